@@ -1,0 +1,81 @@
+//! The layer-sized operations that a decoder is made of.
+
+use anyhow::Result;
+
+use crate::{Activation, Attention, Batch, Heads, KvType, Linear, Norm, Query, Rotary, Weights};
+
+/// What the head keeps of one row's logits.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Prediction {
+    /// The most likely token; the lowest id wins a tie.
+    pub best: u32,
+    /// The log-probability of each of the query's targets.
+    pub logprobs: Vec<f32>,
+    /// False if the logits overflowed or held a NaN, which makes the other fields meaningless.
+    pub finite: bool,
+}
+
+/// One implementation of the arithmetic. Shapes are the caller's to check.
+pub trait Backend: Send + 'static {
+    /// Activations in f32, one row a token.
+    type Rows;
+    /// A weight matrix, one row an output.
+    type Matrix: Send;
+    /// Norm weights or a bias.
+    type Vector: Send;
+    /// One layer's keys and values, addressed by slot.
+    type Cache: Send;
+    /// What every layer needs to know about a batch.
+    type Plan;
+
+    /// The kernels' name, for the run record.
+    fn name(&self) -> String;
+
+    /// Stacks `parts`, which are equally wide but may differ in type.
+    fn matrix(&self, parts: Vec<Weights>) -> Result<Self::Matrix>;
+
+    fn vector(&self, values: Vec<f32>) -> Result<Self::Vector>;
+
+    /// An empty cache, which grows to the highest slot written.
+    fn cache(&self, heads: Heads, kv: KvType) -> Self::Cache;
+
+    /// [`Attention::rotary`] indexes `rotaries`.
+    fn plan(&self, batch: &Batch, rotaries: &[Rotary]) -> Result<Self::Plan>;
+
+    /// The rows `ids` of a one-part matrix, times `scale`.
+    fn embed(&self, table: &Self::Matrix, ids: &[u32], scale: f32) -> Result<Self::Rows>;
+
+    fn norm(&self, x: &Self::Rows, norm: &Norm<Self::Vector>) -> Result<Self::Rows>;
+
+    fn linear(&self, x: &Self::Rows, linear: &Linear<Self>) -> Result<Self::Rows>;
+
+    fn add(&self, x: Self::Rows, y: &Self::Rows) -> Result<Self::Rows>;
+
+    /// Applies `activation`; if `gated`, to each row's first half, times its second half.
+    fn activate(&self, x: &Self::Rows, activation: Activation, gated: bool) -> Result<Self::Rows>;
+
+    /// Takes rows of queries, keys and values side by side, writes the keys and values to their
+    /// slots, and lets each row attend to itself and its ancestors.
+    fn attention(
+        &self,
+        qkv: Self::Rows,
+        attention: &Attention<Self::Vector>,
+        cache: &mut Self::Cache,
+        plan: &Self::Plan,
+    ) -> Result<Self::Rows>;
+
+    /// The row of each query.
+    fn select(&self, x: &Self::Rows, queries: &[Query]) -> Result<Self::Rows>;
+
+    /// Answers query `i` from row `i`, without ever holding all the logits.
+    fn head(
+        &self,
+        x: &Self::Rows,
+        matrix: &Self::Matrix,
+        soft_cap: Option<f32>,
+        queries: &[Query],
+    ) -> Result<Vec<Prediction>>;
+
+    /// The values, row by row.
+    fn download(&self, x: &Self::Rows) -> Result<Vec<f32>>;
+}

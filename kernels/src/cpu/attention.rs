@@ -1,0 +1,330 @@
+//! Attention over the prefix tree.
+//!
+//! A job is one group of rows and one KV head. Its queries meet the group's keys 64 at a time, as
+//! small matrix products, and a mask hides each key from the rows that do not descend from it.
+//!
+//! Which rows share a group depends on the batch, so nothing else may. A score sums over the head's
+//! elements in order. An output sums over the keys in order of position, where a hidden key adds an
+//! exact zero. The softmax denominator is a sum of integers.
+
+use anyhow::{Result, ensure};
+
+use super::Cpu;
+use super::cache::{Element, Pages};
+use super::isa::vectorized;
+use super::math;
+use super::memory::Buffer;
+use super::rows::{Cells, Rows};
+use super::simd::{LANES, Line, Simd};
+use super::tile::{PANELS, Registers, STRIP, Sums, TILE_ROWS, Tile, add_tile};
+use crate::batch::Group;
+use crate::{Attention, Batch, Rotary, Row};
+
+const GROUP_ROWS: usize = 24;
+
+pub struct Plan {
+    /// No two share a slot.
+    rows: Vec<Row>,
+    slots_needed: usize,
+    groups: Vec<Group>,
+    /// The cosines and sines of each rotary scheme.
+    angles: Vec<(Vec<f32>, Vec<f32>)>,
+}
+
+impl Plan {
+    pub(super) fn new(batch: &Batch, rotaries: &[Rotary]) -> Result<Self> {
+        let mut slots = Vec::from_iter(batch.rows.iter().map(|row| row.slot));
+        slots.sort_unstable();
+        ensure!(slots.is_sorted_by(|a, b| a < b), "two rows of a batch share a slot");
+        let positions = || batch.rows.iter().map(|row| row.position);
+        Ok(Self {
+            rows: batch.rows.to_vec(),
+            slots_needed: batch.slots_needed(),
+            groups: batch.groups(GROUP_ROWS),
+            angles: rotaries.iter().map(|rotary| rotary.table(positions())).collect(),
+        })
+    }
+}
+
+pub fn attend<T: Element>(
+    cpu: &Cpu,
+    qkv: Rows,
+    spec: &Attention<Vec<f32>>,
+    cache: &mut Pages<T>,
+    plan: &Plan,
+) -> Rows {
+    let heads = spec.heads;
+    let qkv = rotate_and_store(cpu, qkv, spec, cache, plan);
+    let mut out = Rows::stale(qkv.count(), heads.query_width());
+    let cells = out.cells();
+    cpu.pool.run(plan.groups.len() * heads.kv, |index| {
+        let job = Job::new(spec, cache, plan, index / heads.kv, index % heads.kv);
+        vectorized!(cpu.isa, simd => job.run(simd, &qkv, &cells));
+    });
+    out
+}
+
+fn rotate_and_store<T: Element>(
+    cpu: &Cpu,
+    qkv: Rows,
+    spec: &Attention<Vec<f32>>,
+    cache: &mut Pages<T>,
+    plan: &Plan,
+) -> Rows {
+    let heads = spec.heads;
+    let writer = cache.writer(plan.slots_needed);
+    qkv.update(&cpu.pool, |row, values| {
+        vectorized!(cpu.isa, simd => {
+            for (index, head) in values.chunks_exact_mut(heads.size).enumerate() {
+                if index < heads.query + heads.kv {
+                    if let Some(norms) = &spec.head_norms {
+                        math::normalize(head, &norms[usize::from(index >= heads.query)]);
+                    }
+                    if let Some(table) = spec.rotary {
+                        let (cos, sin) = &plan.angles[table];
+                        let pairs = cos.len() / plan.rows.len();
+                        let angles = row * pairs..(row + 1) * pairs;
+                        math::rotate(head, &cos[angles.clone()], &sin[angles]);
+                    }
+                }
+                if let Some(stored) = index.checked_sub(heads.query) {
+                    // SAFETY: the plan has checked that each row has a slot of its own.
+                    unsafe { writer.write(simd, plan.rows[row].slot, stored, head) };
+                }
+            }
+        })
+    })
+}
+
+/// Query `i` is head `i % queries_per_kv` of the group's row `i / queries_per_kv`.
+struct Job<'a, T> {
+    spec: &'a Attention<Vec<f32>>,
+    cache: &'a Pages<T>,
+    group: &'a Group,
+    rows: &'a [Row],
+    kv_head: usize,
+    /// Keys before this are outside every row's window.
+    first_key: usize,
+}
+
+impl<'a, T: Element> Job<'a, T> {
+    fn new(
+        spec: &'a Attention<Vec<f32>>,
+        cache: &'a Pages<T>,
+        plan: &'a Plan,
+        group: usize,
+        kv_head: usize,
+    ) -> Self {
+        let group = &plan.groups[group];
+        let rows = &plan.rows[group.rows.clone()];
+        let oldest = rows.iter().map(|row| oldest_visible(spec, row)).min();
+        Self {
+            spec,
+            cache,
+            group,
+            rows,
+            kv_head,
+            first_key: group.positions.partition_point(|&key| Some(key) < oldest),
+        }
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, qkv: &Rows, out: &Cells) {
+        let (size, per_kv) = (self.spec.heads.size, self.spec.heads.queries_per_kv());
+        let count = self.rows.len() * per_kv;
+        let columns = self.kv_head * per_kv * size..(self.kv_head + 1) * per_kv * size;
+        let mut queries = Buffer::<f32>::stale(count * size);
+        for (row, queries) in self.group.rows.clone().zip(queries.chunks_exact_mut(per_kv * size)) {
+            queries.copy_from_slice(&qkv.row(row)[columns.clone()]);
+        }
+
+        let mut scores = self.scores(simd, &queries, count);
+        let stride = scores.len() / count;
+        let mut totals = Buffer::<f32>::stale(count);
+        for (query, scores) in scores.chunks_exact_mut(stride).enumerate() {
+            totals[query] = self.exponentiate(query, scores);
+        }
+
+        for start in (0..size).step_by(STRIP) {
+            let width = STRIP.min(size - start);
+            let sums = self.weighted_values(simd, &scores, count, start / LANES);
+            for (query, (sums, total)) in sums.iter().zip(&*totals).enumerate() {
+                let row = self.group.rows.start + query / per_kv;
+                let column = columns.start + query % per_kv * size + start;
+                // SAFETY: this job alone has these rows and heads.
+                let out = unsafe { out.part(row, column..column + width) };
+                let share = total.recip();
+                for (out, sum) in out.iter_mut().zip(sums.as_flattened()) {
+                    *out = sum * share;
+                }
+            }
+        }
+    }
+
+    /// One row a query, padded to whole strips of keys.
+    #[inline(always)]
+    fn scores<S: Simd>(&self, simd: S, queries: &[f32], count: usize) -> Buffer<f32> {
+        let size = self.spec.heads.size;
+        let slots = &self.group.slots[self.first_key..];
+        let stride = slots.len().next_multiple_of(STRIP);
+        let mut scores = Buffer::stale(count * stride);
+        let mut keys = Buffer::<Sums>::zeroed(size.next_multiple_of(LANES));
+        let mut sums = Buffer::<Sums>::stale(count);
+        for (strip, slots) in slots.chunks(STRIP).enumerate() {
+            for (panel, slots) in slots.chunks(LANES).enumerate() {
+                let mut entries = [self.cache.entry(slots[0], self.kv_head); LANES];
+                for (entry, &slot) in entries.iter_mut().zip(slots) {
+                    *entry = self.cache.entry(slot, self.kv_head);
+                }
+                for (line, keys) in keys.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+                    let mut square = [simd.splat(0.0); LANES];
+                    for lane in 0..LANES {
+                        square[lane] = T::load(simd, &entries[lane][line]);
+                    }
+                    for (keys, vector) in keys.iter_mut().zip(simd.transpose(square)) {
+                        keys[panel] = simd.store(vector);
+                    }
+                }
+            }
+            bytemuck::fill_zeroes(&mut sums);
+            let panels = slots.len().div_ceil(LANES);
+            add_product(simd, queries, size, &keys[..size], panels, &mut sums);
+            for (scores, sums) in scores.chunks_exact_mut(stride).zip(&*sums) {
+                scores[strip * STRIP..][..STRIP].copy_from_slice(sums.as_flattened());
+            }
+        }
+        scores
+    }
+
+    /// Turns one query's scores into softmax numerators, and returns their sum.
+    #[inline(always)]
+    fn exponentiate(&self, query: usize, padded: &mut [f32]) -> f32 {
+        let (spec, per_kv) = (self.spec, self.spec.heads.queries_per_kv());
+        let (row, bit) = (&self.rows[query / per_kv], 1 << (query / per_kv));
+        let positions = &self.group.positions[self.first_key..];
+        let seen_by = &self.group.seen_by[self.first_key..];
+        // Whole vectors spare the loops below a scalar tail.
+        let padded = &mut padded[..positions.len().next_multiple_of(LANES)];
+        let (scores, padding) = padded.split_at_mut(positions.len());
+        padding.fill(f32::NEG_INFINITY);
+
+        for score in &mut *scores {
+            *score *= spec.scale;
+        }
+        if let Some(cap) = spec.soft_cap {
+            math::soft_cap(scores, cap);
+        }
+        if let Some(slopes) = &spec.slopes {
+            let slope = slopes[self.kv_head * per_kv + query % per_kv];
+            for (score, &position) in scores.iter_mut().zip(positions) {
+                *score -= slope * (row.position as i32 - position as i32) as f32;
+            }
+        }
+        let oldest = oldest_visible(spec, row);
+        for ((score, &position), &seen_by) in scores.iter_mut().zip(positions).zip(seen_by) {
+            let visible = (seen_by & bit != 0) & (position >= oldest);
+            *score = if visible { *score } else { f32::NEG_INFINITY };
+        }
+
+        let max = math::max(padded);
+        for line in padded.as_chunks_mut::<LANES>().0 {
+            for score in line {
+                *score = math::exp(*score - max);
+            }
+        }
+        unordered_sum(padded)
+    }
+
+    /// Each query's weighted sum of one strip of the values, from line `first`.
+    #[inline(always)]
+    fn weighted_values<S: Simd>(
+        &self,
+        simd: S,
+        weights: &[f32],
+        count: usize,
+        first: usize,
+    ) -> Buffer<Sums> {
+        let heads = self.spec.heads;
+        let panels = PANELS.min(heads.size.div_ceil(LANES) - first);
+        let mut sums = Buffer::<Sums>::zeroed(count);
+        let mut values = [[[0.0; LANES]; PANELS]; STRIP];
+        for (strip, slots) in self.group.slots[self.first_key..].chunks(STRIP).enumerate() {
+            for (values, &slot) in values.iter_mut().zip(slots) {
+                let entry = &self.cache.entry(slot, heads.kv + self.kv_head)[first..];
+                for (value, line) in values.iter_mut().zip(entry) {
+                    *value = simd.store(T::load(simd, line));
+                }
+            }
+            let (left, stride) = (&weights[strip * STRIP..], weights.len() / count);
+            add_product(simd, left, stride, &values[..slots.len()], panels, &mut sums);
+        }
+        sums
+    }
+}
+
+#[inline(always)]
+fn oldest_visible<V>(spec: &Attention<V>, row: &Row) -> u32 {
+    spec.window.map_or(0, |window| (row.position + 1).saturating_sub(window))
+}
+
+/// Sums values between 0 and 1 as multiples of 2⁻⁴², so that their order does not matter.
+#[inline(always)]
+fn unordered_sum(values: &[f32]) -> f32 {
+    const ANCHOR: f64 = 1024.0;
+    let mut units = 0u64;
+    for &value in values {
+        units = units.wrapping_add((f64::from(value) + ANCHOR).to_bits() - ANCHOR.to_bits());
+    }
+    (units as f64 * (ANCHOR * f64::EPSILON)) as f32
+}
+
+/// Adds `left · right` to the first `panels` panels of `sums`. Rows of `left` lie `stride` apart.
+#[inline(always)]
+fn add_product<S: Simd>(
+    simd: S,
+    left: &[f32],
+    stride: usize,
+    right: &[[Line; PANELS]],
+    panels: usize,
+    sums: &mut [Sums],
+) {
+    for (tile, sums) in sums.chunks_mut(TILE_ROWS).enumerate() {
+        let left = &left[tile * TILE_ROWS * stride..];
+        add_tile(&Product { simd, left, stride, right, panels }, sums);
+    }
+}
+
+struct Product<'a, S> {
+    simd: S,
+    left: &'a [f32],
+    stride: usize,
+    right: &'a [[Line; PANELS]],
+    panels: usize,
+}
+
+impl<S: Simd> Tile for Product<'_, S> {
+    const ACCUMULATORS: usize = S::ACCUMULATORS;
+
+    #[inline(always)]
+    fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
+        let Self { simd, right, .. } = *self;
+        if first >= self.panels {
+            return;
+        }
+        let mut left = [self.left; ROWS];
+        for row in 0..ROWS {
+            left[row] = &self.left[row * self.stride..][..right.len()];
+        }
+        let mut registers = Registers::<S, ROWS, WIDTH>::load(simd, sums, first);
+        for depth in 0..right.len() {
+            let mut vectors = [simd.splat(0.0); WIDTH];
+            for panel in 0..WIDTH {
+                vectors[panel] = simd.load(&right[depth][first + panel]);
+            }
+            for row in 0..ROWS {
+                registers.add(simd, row, left[row][depth], &vectors);
+            }
+        }
+        registers.store(simd, sums, first);
+    }
+}

@@ -1,0 +1,106 @@
+//! The output layer, fused with its softmax.
+//!
+//! Each strip of 64 logits shrinks to its maximum, its sum of exponentials and its best token while
+//! it is still in cache. A row's strips then merge in order of index.
+
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+
+use super::Cpu;
+use super::isa::vectorized;
+use super::math;
+use super::matmul::{Matrix, Patch};
+use super::memory::{Buffer, Disjoint};
+use super::rows::Rows;
+use super::tile::STRIP;
+use crate::{Prediction, Query};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Summary {
+    max: f32,
+    /// The sum of `exp(logit - max)`.
+    mass: f32,
+    best: u32,
+}
+
+pub fn predict(
+    cpu: &Cpu,
+    x: &Rows,
+    matrix: &Matrix,
+    soft_cap: Option<f32>,
+    queries: &[Query],
+) -> Result<Vec<Prediction>> {
+    let strips = matrix.strip_count();
+    let mut summaries = Buffer::<Summary>::stale(queries.len() * strips);
+    let mut predictions = Vec::from_iter(queries.iter().map(|query| Prediction {
+        best: 0,
+        logprobs: vec![f32::NAN; query.targets.len()],
+        finite: false,
+    }));
+
+    let summary_cells = Disjoint::new(&mut summaries);
+    let target_cells =
+        Vec::from_iter(predictions.iter_mut().map(|p| Disjoint::new(&mut p.logprobs)));
+    matrix.multiply(cpu, x, &|patch: Patch| {
+        vectorized!(cpu.isa, {
+            for (row, logits) in patch.rows.zip(patch.sums) {
+                if let Some(cap) = soft_cap {
+                    math::soft_cap(logits, cap);
+                }
+                logits[patch.outputs.len()..].fill(f32::NEG_INFINITY);
+                for (index, &target) in queries[row].targets.iter().enumerate() {
+                    if patch.outputs.contains(&(target as usize)) {
+                        // SAFETY: one patch holds this row's logit for the target.
+                        let cell = unsafe { target_cells[row].part(index..index + 1) };
+                        cell[0] = logits[target as usize - patch.outputs.start];
+                    }
+                }
+                let index = row * strips + patch.strip;
+                // SAFETY: one patch holds this strip of this row.
+                let cell = unsafe { summary_cells.part(index..index + 1) };
+                cell[0] = summarize(logits, patch.outputs.start as u32);
+            }
+        })
+    })?;
+
+    let (summaries, cells) = (&*summaries, Disjoint::new(&mut predictions));
+    cpu.pool.run(queries.len(), |row| {
+        // SAFETY: each row is one job.
+        let prediction = &mut unsafe { cells.part(row..row + 1) }[0];
+        vectorized!(cpu.isa, merge(&summaries[row * strips..][..strips], prediction));
+    });
+    Ok(predictions)
+}
+
+#[inline(always)]
+fn summarize(logits: &mut [f32; STRIP], first_token: u32) -> Summary {
+    let max = math::max(logits);
+    let mut best = STRIP as u32;
+    for (index, logit) in logits.iter_mut().enumerate() {
+        best = best.min(if *logit == max { index } else { STRIP } as u32);
+        *logit = math::exp(*logit - max);
+    }
+    Summary { max, mass: math::sum(logits), best: first_token + best }
+}
+
+/// Turns the targets' logits into log-probabilities.
+#[inline(always)]
+fn merge(strips: &[Summary], prediction: &mut Prediction) {
+    let mut top = strips[0];
+    for strip in strips {
+        if strip.max > top.max {
+            top = *strip;
+        }
+    }
+    let mut mass = 0.0;
+    for strip in strips {
+        mass += f64::from(strip.mass * math::exp(strip.max - top.max));
+    }
+    let log_total = f64::from(top.max) + mass.ln();
+    for logprob in &mut prediction.logprobs {
+        *logprob = (f64::from(*logprob) - log_total) as f32;
+    }
+    prediction.best = top.best;
+    prediction.finite = log_total.is_finite() && prediction.logprobs.iter().all(|p| p.is_finite());
+}

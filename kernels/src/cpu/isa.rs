@@ -1,0 +1,86 @@
+//! Which instructions the tuned kernels use.
+
+#[cfg(target_arch = "aarch64")]
+use super::simd::neon::Neon;
+#[cfg(target_arch = "x86_64")]
+use super::simd::{
+    avx2::Avx2,
+    avx512::{Avx512, Avx512Bf16},
+};
+
+/// A set of kernels that this CPU can run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Isa {
+    name: &'static str,
+    pub(super) vectors: Vectors,
+    #[cfg(target_arch = "x86_64")]
+    pub(super) pair_dot: Option<Avx512Bf16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Vectors {
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+}
+
+impl Isa {
+    /// The sets that this CPU can run, the fastest first.
+    pub fn available() -> Vec<Self> {
+        let mut found = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = Avx2::detect() {
+            let mut isa = Self { name: "avx2", vectors: Vectors::Avx2(avx2), pair_dot: None };
+            found.push(isa);
+            if let Some(avx512) = Avx512::detect() {
+                (isa.name, isa.vectors) = ("avx512", Vectors::Avx512(avx512));
+                found.push(isa);
+            }
+            if let Some(pair_dot) = Avx512Bf16::detect() {
+                (isa.name, isa.pair_dot) = ("avx512-bf16", Some(pair_dot));
+                found.push(isa);
+            }
+        }
+        #[cfg(target_arch = "aarch64")]
+        if let Some(neon) = Neon::detect() {
+            found.push(Self { name: "neon", vectors: Vectors::Neon(neon) });
+        }
+        found.reverse();
+        found
+    }
+
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+}
+
+/// Evaluates `$body` with `$simd` bound to the set's [`Simd`](super::simd::Simd) value.
+macro_rules! with_simd {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa.vectors {
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::isa::Vectors::Avx2($simd) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::isa::Vectors::Avx512($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::cpu::isa::Vectors::Neon($simd) => $body,
+        }
+    };
+}
+pub(super) use with_simd;
+
+/// Like [`with_simd`], and compiles `$body` with the set's instructions enabled.
+macro_rules! vectorized {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        $crate::cpu::isa::with_simd!($isa, $simd => {
+            $crate::cpu::simd::Features::enable($simd, #[inline(always)] || $body)
+        })
+    };
+    ($isa:expr, $body:expr) => {
+        $crate::cpu::isa::vectorized!($isa, simd => $body)
+    };
+}
+pub(super) use vectorized;

@@ -1,0 +1,151 @@
+//! Elementwise functions and reductions, written so that the compiler vectorizes them.
+//!
+//! Each is inlined into a caller that has the instruction set enabled. The compiler may not
+//! reorder float arithmetic, so a vector body and its scalar tail give the same bits.
+
+use super::simd::LANES;
+use crate::{Activation, Norm, NormKind};
+
+/// `eˣ` to about one part in 10⁷. It is exactly zero below -69, which keeps subnormals out of later
+/// products, and NaN for NaN.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+    const TAYLOR: [f32; 7] = [1. / 720., 1. / 120., 1. / 24., 1. / 6., 0.5, 1., 1.];
+
+    let bounded = if x > 88.0 { 88.0 } else { x };
+    let rounded = bounded.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let twos = rounded - ROUNDER;
+    let rest = twos.mul_add(-LN_2_LOW, twos.mul_add(-LN_2_HIGH, bounded));
+    let mut series = 1.0f32 / 5040.0;
+    for coefficient in TAYLOR {
+        series = series.mul_add(rest, coefficient);
+    }
+    let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+    if x < -69.0 { 0.0 } else { series * power }
+}
+
+/// `cap · tanh(x / cap)`.
+#[inline(always)]
+pub fn soft_cap(values: &mut [f32], cap: f32) {
+    for x in values {
+        *x = cap - 2.0 * cap / (exp(*x * (2.0 / cap)) + 1.0);
+    }
+}
+
+#[inline(always)]
+pub fn activate(activation: Activation, x: &[f32], out: &mut [f32]) {
+    match activation {
+        Activation::Silu => {
+            for (out, &x) in out.iter_mut().zip(x) {
+                *out = x / (1.0 + exp(-x));
+            }
+        }
+        Activation::GeluTanh => {
+            const SQRT_8_OVER_PI: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+            for (out, &x) in out.iter_mut().zip(x) {
+                *out = x / (1.0 + exp(-SQRT_8_OVER_PI * x * (x * x).mul_add(0.044715, 1.0)));
+            }
+        }
+    }
+}
+
+/// Folds element `i` into lane `i % LANES`, then the lanes into one by halves.
+#[inline(always)]
+pub fn reduce(
+    values: &[f32],
+    identity: f32,
+    term: impl Fn(f32) -> f32,
+    combine: impl Fn(f32, f32) -> f32,
+) -> f32 {
+    let mut lanes = [identity; LANES];
+    let (lines, tail) = values.as_chunks::<LANES>();
+    for line in lines {
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], term(line[lane]));
+        }
+    }
+    for (lane, &value) in lanes.iter_mut().zip(tail) {
+        *lane = combine(*lane, term(value));
+    }
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
+}
+
+#[inline(always)]
+pub fn sum(values: &[f32]) -> f32 {
+    reduce(values, 0.0, |x| x, |a, b| a + b)
+}
+
+/// The largest value, passing over NaN.
+#[inline(always)]
+pub fn max(values: &[f32]) -> f32 {
+    reduce(values, f32::NEG_INFINITY, |x| x, larger)
+}
+
+/// One instruction, where `f32::max` is three.
+#[inline(always)]
+pub fn larger(a: f32, b: f32) -> f32 {
+    if b > a { b } else { a }
+}
+
+#[inline(always)]
+pub fn normalize(values: &mut [f32], norm: &Norm<Vec<f32>>) {
+    let count = values.len() as f32;
+    let mean = match norm.kind {
+        NormKind::Rms => 0.0,
+        NormKind::Layer => sum(values) / count,
+    };
+    let squares = reduce(values, 0.0, |x| (x - mean) * (x - mean), |a, b| a + b);
+    let scale = (squares / count + norm.epsilon).sqrt().recip();
+    for (x, weight) in values.iter_mut().zip(&norm.weight) {
+        *x = (*x - mean) * scale * weight;
+    }
+    if let Some(bias) = &norm.bias {
+        add(values, bias);
+    }
+}
+
+#[inline(always)]
+pub fn add(values: &mut [f32], other: &[f32]) {
+    for (x, y) in values.iter_mut().zip(other) {
+        *x += y;
+    }
+}
+
+#[inline(always)]
+pub fn multiply(values: &mut [f32], other: &[f32]) {
+    for (x, y) in values.iter_mut().zip(other) {
+        *x *= y;
+    }
+}
+
+#[inline(always)]
+pub fn rotate(head: &mut [f32], cos: &[f32], sin: &[f32]) {
+    let (low, high) = head.split_at_mut(cos.len());
+    for ((low, high), (cos, sin)) in low.iter_mut().zip(high).zip(cos.iter().zip(sin)) {
+        (*low, *high) = (*low * cos - *high * sin, *high * cos + *low * sin);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exp_matches_the_standard_library() {
+        for x in (-69_000..88_000).map(|step| step as f32 / 1000.0) {
+            let error = f64::from(exp(x)) / f64::from(x).exp() - 1.0;
+            assert!(error.abs() < 2e-7, "exp({x}) is off by {error}");
+        }
+        assert_eq!([exp(0.0), exp(-70.0), exp(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
+        assert!(exp(f32::NAN).is_nan());
+    }
+}

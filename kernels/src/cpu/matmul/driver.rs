@@ -1,0 +1,148 @@
+//! The threaded loop around every format's inner product.
+//!
+//! Weights lie in *panels* of 16 outputs, each a run of blocks in order of depth. Four panels are a
+//! *strip*. Activations are first rewritten as *tiles* of up to 6 rows, each a run of 32-deep
+//! *steps* with the rows side by side. A job is one strip times a run of tiles; depth is never
+//! split between threads.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use crate::cpu::memory::{Buffer, Disjoint};
+use crate::cpu::pool::Pool;
+use crate::cpu::rows::Rows;
+use crate::cpu::simd::Features;
+use crate::cpu::tile::{PANELS, STRIP, Sums, TILE_ROWS};
+
+pub const STEP: usize = 32;
+
+/// Bounds the activations that a job streams past each strip, and the sums that it keeps.
+const MAX_TILES_PER_JOB: usize = 48;
+const JOBS_PER_THREAD: usize = 8;
+
+/// One format's arithmetic on one instruction set.
+pub trait Kernel: Sync {
+    type Features: Features;
+    type Block: Sync;
+    /// One step of one row of activations.
+    type Input: Pod + Send + Sync;
+
+    fn features(&self) -> Self::Features;
+
+    fn input(&self, values: &[f32; STEP]) -> Self::Input;
+
+    /// Adds the product of the tiles and the strip to their sums.
+    fn accumulate(&self, strip: [&[Self::Block]; PANELS], tiles: &mut [RowTile<Self::Input>]);
+}
+
+/// A few rows of activations and their sums for one strip.
+pub struct RowTile<'a, I> {
+    inputs: &'a [I],
+    pub sums: &'a mut [Sums],
+}
+
+impl<'a, I> RowTile<'a, I> {
+    #[inline(always)]
+    pub fn inputs(&self, steps: Range<usize>) -> &'a [I] {
+        &self.inputs[steps.start * self.sums.len()..steps.end * self.sums.len()]
+    }
+}
+
+/// A finished part of a product. No two patches overlap.
+pub struct Patch<'a> {
+    /// Which strip of the matrix this is.
+    pub strip: usize,
+    pub rows: Range<usize>,
+    pub outputs: Range<usize>,
+    /// One entry a row, of which the first `outputs.len()` count.
+    pub sums: &'a mut [[f32; STRIP]],
+}
+
+pub type Sink<'a> = &'a (dyn Fn(Patch) + Sync);
+
+/// Where one strip's results belong.
+#[derive(Debug, Clone)]
+pub struct Strip {
+    pub index: usize,
+    pub outputs: Range<usize>,
+}
+
+/// Part `index` of `total` things cut into `parts` nearly equal ones.
+#[inline(always)]
+pub fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
+    index * total / parts..(index + 1) * total / parts
+}
+
+pub fn multiply<K: Kernel>(
+    kernel: K,
+    blocks: &[K::Block],
+    strips: &[Strip],
+    pool: &Pool,
+    x: &Rows,
+    sink: Sink,
+) {
+    let steps = x.width().div_ceil(STEP);
+    let tile_count = x.count().div_ceil(TILE_ROWS);
+    let inputs = &*tile_inputs(&kernel, pool, x);
+    let panel_length = blocks.len() / (strips.len() * PANELS);
+    let wanted_runs = (JOBS_PER_THREAD * pool.threads()).div_ceil(strips.len());
+    let runs = wanted_runs.min(tile_count).max(tile_count.div_ceil(MAX_TILES_PER_JOB));
+
+    pool.run(strips.len() * runs, |job| {
+        let (strip, run) = (job / runs, even_part(tile_count, runs, job % runs));
+        let first_row = |tile| even_part(x.count(), tile_count, tile).start;
+        let rows = first_row(run.start)..first_row(run.end);
+        let mut sums = Buffer::<Sums>::zeroed(rows.len());
+        let mut unassigned = &mut sums[..];
+        let mut tiles = Vec::from_iter(run.map(|tile| {
+            let rows = even_part(x.count(), tile_count, tile);
+            RowTile {
+                inputs: &inputs[rows.start * steps..rows.end * steps],
+                sums: unassigned.split_off_mut(..rows.len()).expect("tiles cover the rows"),
+            }
+        }));
+        let panels = std::array::from_fn(|panel| {
+            &blocks[(strip * PANELS + panel) * panel_length..][..panel_length]
+        });
+        kernel.features().enable(
+            #[inline(always)]
+            || kernel.accumulate(panels, &mut tiles),
+        );
+        sink(Patch {
+            strip: strips[strip].index,
+            rows,
+            outputs: strips[strip].outputs.clone(),
+            sums: bytemuck::cast_slice_mut(&mut sums),
+        });
+    });
+}
+
+fn tile_inputs<K: Kernel>(kernel: &K, pool: &Pool, x: &Rows) -> Buffer<K::Input> {
+    let steps = x.width().div_ceil(STEP);
+    let tile_count = x.count().div_ceil(TILE_ROWS);
+    let mut inputs = Buffer::stale(x.count() * steps);
+    let parts = Disjoint::new(&mut inputs);
+    pool.run(tile_count, |tile| {
+        let rows = even_part(x.count(), tile_count, tile);
+        // SAFETY: tiles do not share rows.
+        let tile = unsafe { parts.part(rows.start * steps..rows.end * steps) };
+        kernel.features().enable(
+            #[inline(always)]
+            || {
+                for (offset, row) in rows.clone().enumerate() {
+                    let (whole, tail) = x.row(row).as_chunks();
+                    for (step, values) in whole.iter().enumerate() {
+                        tile[step * rows.len() + offset] = kernel.input(values);
+                    }
+                    if !tail.is_empty() {
+                        let mut padded = [0.0; STEP];
+                        padded[..tail.len()].copy_from_slice(tail);
+                        tile[whole.len() * rows.len() + offset] = kernel.input(&padded);
+                    }
+                }
+            },
+        );
+    });
+    inputs
+}

@@ -1,0 +1,177 @@
+//! Products with f32, f16 and bf16 weights.
+//!
+//! A block is 16 outputs by 32 deep. For f32 and f16 it is 32 lines of one weight an output. For
+//! bf16 it is 16 lines of two, neighbours in depth, which is the form that `vdpbf16ps` takes.
+//! Weights widen in registers, and each output is one chain of fused multiply-adds.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
+use half::{bf16, f16};
+
+use super::Block;
+use super::driver::{Kernel, RowTile, STEP, even_part};
+use crate::cpu::simd::{LANES, Line, Simd};
+use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
+
+/// Keeps a tile's activations in L1, and the strip that they meet in L2.
+const MAX_STEPS_AT_ONCE: usize = 24;
+
+pub trait FloatBlock: Block {
+    /// The 16 weights at depth `2 * pair + half`.
+    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32;
+}
+
+/// `LINES` lines of `T`, which holds one or two weights of an output.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub struct Lines<T, const LINES: usize>(pub [Line<T>; LINES]);
+
+pub type F32Block = Lines<f32, STEP>;
+pub type F16Block = Lines<f16, STEP>;
+pub type Bf16Block = Lines<[bf16; 2], { STEP / 2 }>;
+
+impl<T: Pod + Send + Sync, const LINES: usize> Block for Lines<T, LINES> {
+    const SOURCE_BYTES: usize = LINES * size_of::<T>();
+
+    fn pack(rows: [&[u8]; LANES]) -> Self {
+        let mut lines = [Line::<T>::zeroed(); LINES];
+        for (lane, row) in rows.iter().enumerate() {
+            let whole = row.chunks_exact(size_of::<T>());
+            // A row of bf16 may end in half a pair.
+            if let half @ [_, ..] = whole.remainder() {
+                bytemuck::bytes_of_mut(&mut lines[whole.len()][lane])[..half.len()]
+                    .copy_from_slice(half);
+            }
+            for (line, bytes) in lines.iter_mut().zip(whole) {
+                line[lane] = pod_read_unaligned(bytes);
+            }
+        }
+        Self(lines)
+    }
+
+    fn unpack(&self, lane: usize, bytes: &mut Vec<u8>) {
+        for line in &self.0 {
+            bytes.extend(bytemuck::bytes_of(&line[lane]));
+        }
+    }
+}
+
+impl FloatBlock for F32Block {
+    #[inline(always)]
+    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32 {
+        simd.load(&self.0[2 * pair + half])
+    }
+}
+
+impl FloatBlock for F16Block {
+    #[inline(always)]
+    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32 {
+        simd.load_f16(&self.0[2 * pair + half])
+    }
+}
+
+impl FloatBlock for Bf16Block {
+    #[inline(always)]
+    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32 {
+        simd.load_bf16(&self.0[pair], half)
+    }
+}
+
+/// The operands of one tile over some steps of depth.
+pub struct Operands<'a, K: Kernel> {
+    pub kernel: &'a K,
+    strip: [&'a [K::Block]; PANELS],
+    inputs: &'a [K::Input],
+}
+
+impl<'a, K: Kernel> Operands<'a, K> {
+    /// Each step's inputs, and `WIDTH` panels of as many blocks.
+    #[inline(always)]
+    #[allow(clippy::type_complexity)]
+    pub fn shaped<const ROWS: usize, const WIDTH: usize>(
+        &self,
+        first: usize,
+    ) -> (&'a [[K::Input; ROWS]], [&'a [K::Block]; WIDTH]) {
+        let (steps, _) = self.inputs.as_chunks();
+        let mut panels = [&self.strip[0][..0]; WIDTH];
+        for panel in 0..WIDTH {
+            panels[panel] = &self.strip[first + panel][..steps.len()];
+        }
+        (steps, panels)
+    }
+}
+
+/// [`Kernel::accumulate`] for a kernel whose blocks are one step deep.
+#[inline(always)]
+pub fn accumulate<K: Kernel>(
+    kernel: &K,
+    strip: [&[K::Block]; PANELS],
+    tiles: &mut [RowTile<K::Input>],
+) where
+    for<'a> Operands<'a, K>: Tile,
+{
+    let passes = strip[0].len().div_ceil(MAX_STEPS_AT_ONCE);
+    for pass in 0..passes {
+        let steps = even_part(strip[0].len(), passes, pass);
+        let strip = strip.map(|panel| &panel[steps.clone()]);
+        for tile in &mut *tiles {
+            let inputs = tile.inputs(steps.clone());
+            add_tile(&Operands { kernel, strip, inputs }, tile.sums);
+        }
+    }
+}
+
+/// f32 activations times widened weights.
+pub struct Widening<S, B>(S, PhantomData<B>);
+
+impl<S, B> Widening<S, B> {
+    pub fn new(simd: S) -> Self {
+        Self(simd, PhantomData)
+    }
+}
+
+impl<S: Simd, B: FloatBlock> Kernel for Widening<S, B> {
+    type Features = S;
+    type Block = B;
+    type Input = [f32; STEP];
+
+    fn features(&self) -> S {
+        self.0
+    }
+
+    #[inline(always)]
+    fn input(&self, values: &[f32; STEP]) -> [f32; STEP] {
+        *values
+    }
+
+    #[inline(always)]
+    fn accumulate(&self, strip: [&[B]; PANELS], tiles: &mut [RowTile<Self::Input>]) {
+        accumulate(self, strip, tiles);
+    }
+}
+
+impl<S: Simd, B: FloatBlock> Tile for Operands<'_, Widening<S, B>> {
+    const ACCUMULATORS: usize = S::ACCUMULATORS;
+
+    #[inline(always)]
+    fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
+        let simd = self.kernel.0;
+        let (steps, panels) = self.shaped::<ROWS, WIDTH>(first);
+        let mut registers = Registers::<S, ROWS, WIDTH>::load(simd, sums, first);
+        for (step, inputs) in steps.iter().enumerate() {
+            for pair in 0..STEP / 2 {
+                for half in 0..2 {
+                    let mut weights = [simd.splat(0.0); WIDTH];
+                    for panel in 0..WIDTH {
+                        weights[panel] = panels[panel][step].widen(simd, pair, half);
+                    }
+                    for row in 0..ROWS {
+                        registers.add(simd, row, inputs[row][2 * pair + half], &weights);
+                    }
+                }
+            }
+        }
+        registers.store(simd, sums, first);
+    }
+}

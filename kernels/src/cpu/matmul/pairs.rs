@@ -1,0 +1,57 @@
+//! Products with bf16 weights on `vdpbf16ps`, at twice the rate of f32. Activations are rounded to
+//! bf16 too; sums stay in f32.
+
+use half::bf16;
+
+use super::driver::{Kernel, RowTile, STEP};
+use super::float::{Bf16Block, Operands, accumulate};
+use crate::cpu::simd::{Line, PairDot, Simd};
+use crate::cpu::tile::{PANELS, Registers, Sums, Tile};
+
+pub struct Pairs<D>(pub D);
+
+impl<D: PairDot> Kernel for Pairs<D> {
+    type Features = D;
+    type Block = Bf16Block;
+    type Input = Line<[bf16; 2]>;
+
+    fn features(&self) -> D {
+        self.0
+    }
+
+    #[inline(always)]
+    fn input(&self, values: &[f32; STEP]) -> Self::Input {
+        self.0.round(values)
+    }
+
+    #[inline(always)]
+    fn accumulate(&self, strip: [&[Bf16Block]; PANELS], tiles: &mut [RowTile<Self::Input>]) {
+        accumulate(self, strip, tiles);
+    }
+}
+
+impl<D: PairDot> Tile for Operands<'_, Pairs<D>> {
+    const ACCUMULATORS: usize = D::Simd::ACCUMULATORS;
+
+    #[inline(always)]
+    fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
+        let dot = self.kernel.0;
+        let (steps, panels) = self.shaped::<ROWS, WIDTH>(first);
+        let mut registers = Registers::<_, ROWS, WIDTH>::load(dot.simd(), sums, first);
+        for (step, inputs) in steps.iter().enumerate() {
+            for pair in 0..STEP / 2 {
+                let mut weights = [dot.splat_pair([bf16::ZERO; 2]); WIDTH];
+                for panel in 0..WIDTH {
+                    weights[panel] = dot.load_pairs(&panels[panel][step].0[pair]);
+                }
+                for row in 0..ROWS {
+                    let input = dot.splat_pair(inputs[row][pair]);
+                    for (sum, &weights) in registers.0[row].iter_mut().zip(&weights) {
+                        *sum = dot.dot(weights, input, *sum);
+                    }
+                }
+            }
+        }
+        registers.store(dot.simd(), sums, first);
+    }
+}

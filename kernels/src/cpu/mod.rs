@@ -1,0 +1,152 @@
+//! The tuned CPU backend. Given the same instruction set, a row's result is the same to the bit
+//! whatever else is in its batch and however many threads share the work.
+
+// Indices into small arrays unroll into registers more reliably than zipped iterators do.
+#![allow(clippy::needless_range_loop)]
+
+mod attention;
+mod cache;
+mod head;
+mod isa;
+mod math;
+mod matmul;
+mod memory;
+mod pool;
+mod rows;
+mod simd;
+mod tile;
+
+use anyhow::{Context, Result};
+
+use self::attention::{Plan, attend};
+use self::cache::Cache;
+pub use self::isa::Isa;
+use self::isa::vectorized;
+use self::matmul::{Matrix, Patch};
+use self::pool::Pool;
+use self::rows::Rows;
+use crate::{
+    Activation, Attention, Backend, Batch, Heads, KvType, Linear, Norm, Prediction, Query, Rotary,
+    Weights,
+};
+
+pub struct Cpu {
+    isa: Isa,
+    pool: Pool,
+}
+
+impl Cpu {
+    pub fn new(isa: Isa, threads: usize) -> Result<Self> {
+        let pool = Pool::new(threads)
+            .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
+        Ok(Self { isa, pool })
+    }
+}
+
+impl Backend for Cpu {
+    type Rows = Rows;
+    type Matrix = Matrix;
+    type Vector = Vec<f32>;
+    type Cache = Cache;
+    type Plan = Plan;
+
+    fn name(&self) -> String {
+        self.isa.name().into()
+    }
+
+    fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
+        Matrix::new(&parts)
+    }
+
+    fn vector(&self, values: Vec<f32>) -> Result<Vec<f32>> {
+        Ok(values)
+    }
+
+    fn cache(&self, heads: Heads, kv: KvType) -> Cache {
+        Cache::new(heads, kv)
+    }
+
+    fn plan(&self, batch: &Batch, rotaries: &[Rotary]) -> Result<Plan> {
+        Plan::new(batch, rotaries)
+    }
+
+    fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Rows> {
+        let mut out = Rows::stale(ids.len(), table.depth());
+        for (out, &id) in out.values_mut().chunks_exact_mut(table.depth()).zip(ids) {
+            for (out, value) in out.iter_mut().zip(table.row(id as usize)?) {
+                *out = value * scale;
+            }
+        }
+        Ok(out)
+    }
+
+    fn norm(&self, x: &Rows, norm: &Norm<Vec<f32>>) -> Result<Rows> {
+        Ok(Rows::stale(x.count(), x.width()).update(&self.pool, |row, out| {
+            out.copy_from_slice(x.row(row));
+            vectorized!(self.isa, math::normalize(out, norm));
+        }))
+    }
+
+    fn linear(&self, x: &Rows, linear: &Linear<Self>) -> Result<Rows> {
+        let mut out = Rows::stale(x.count(), linear.matrix.outputs());
+        let cells = out.cells();
+        linear.matrix.multiply(self, x, &|patch: Patch| {
+            for (row, sums) in patch.rows.zip(patch.sums) {
+                // SAFETY: patches do not overlap.
+                let out = unsafe { cells.part(row, patch.outputs.clone()) };
+                out.copy_from_slice(&sums[..out.len()]);
+                if let Some(bias) = &linear.bias {
+                    math::add(out, &bias[patch.outputs.clone()]);
+                }
+            }
+        })?;
+        Ok(out)
+    }
+
+    fn add(&self, x: Rows, y: &Rows) -> Result<Rows> {
+        Ok(x.update(&self.pool, |row, x| vectorized!(self.isa, math::add(x, y.row(row)))))
+    }
+
+    fn activate(&self, x: &Rows, activation: Activation, gated: bool) -> Result<Rows> {
+        let width = if gated { x.width() / 2 } else { x.width() };
+        Ok(Rows::stale(x.count(), width).update(&self.pool, |row, out| {
+            let (inputs, gains) = x.row(row).split_at(width);
+            vectorized!(self.isa, {
+                math::activate(activation, inputs, out);
+                math::multiply(out, gains);
+            });
+        }))
+    }
+
+    fn attention(
+        &self,
+        qkv: Rows,
+        attention: &Attention<Vec<f32>>,
+        cache: &mut Cache,
+        plan: &Plan,
+    ) -> Result<Rows> {
+        Ok(match cache {
+            Cache::F32(pages) => attend(self, qkv, attention, pages, plan),
+            Cache::F16(pages) => attend(self, qkv, attention, pages, plan),
+        })
+    }
+
+    fn select(&self, x: &Rows, queries: &[Query]) -> Result<Rows> {
+        Ok(Rows::stale(queries.len(), x.width())
+            .update(&self.pool, |row, out| out.copy_from_slice(x.row(queries[row].row))))
+    }
+
+    fn head(
+        &self,
+        x: &Rows,
+        matrix: &Matrix,
+        soft_cap: Option<f32>,
+        queries: &[Query],
+    ) -> Result<Vec<Prediction>> {
+        head::predict(self, x, matrix, soft_cap, queries)
+    }
+
+    fn download(&self, x: &Rows) -> Result<Vec<f32>> {
+        Ok(x.values().to_vec())
+    }
+}

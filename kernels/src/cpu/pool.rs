@@ -1,0 +1,160 @@
+//! Persistent threads that take numbered jobs from a shared cursor.
+//!
+//! A forward has hundreds of short parallel regions, too many to wake threads for each, so workers
+//! spin briefly before they park. The caller works too, and waits only for workers that have
+//! joined its region: one that the system has not scheduled holds nobody up.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+const SPIN_TIME: Duration = Duration::from_micros(500);
+
+pub struct Pool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
+    one_region_at_a_time: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// Null, or a region that lives until `visitors` is zero after this is set to null again.
+    region: AtomicPtr<Region<'static>>,
+    regions_started: AtomicUsize,
+    visitors: AtomicUsize,
+    closed: AtomicBool,
+}
+
+struct Region<'a> {
+    job: &'a (dyn Fn(usize) + Sync),
+    count: usize,
+    next: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+impl Region<'_> {
+    /// Never unwinds, since the region must outlive its visitors.
+    fn drain(&self) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            while let index = self.next.fetch_add(1, Relaxed)
+                && index < self.count
+            {
+                (self.job)(index);
+            }
+        }));
+        if outcome.is_err() {
+            self.panicked.store(true, Relaxed);
+        }
+    }
+}
+
+impl Pool {
+    /// `threads` counts the caller's.
+    pub fn new(threads: usize) -> std::io::Result<Self> {
+        let mut pool = Self {
+            shared: Arc::default(),
+            workers: Vec::new(),
+            one_region_at_a_time: Mutex::new(()),
+        };
+        for _ in 1..threads {
+            let shared = Arc::clone(&pool.shared);
+            let thread = thread::Builder::new().name("corvid-kernels".into());
+            pool.workers.push(thread.spawn(move || work(&shared))?);
+        }
+        Ok(pool)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+
+    /// Calls `job` once for each index below `count`.
+    pub fn run(&self, count: usize, job: impl Fn(usize) + Sync) {
+        if count < 2 || self.workers.is_empty() {
+            return (0..count).for_each(job);
+        }
+        let _turn = self.one_region_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+        let region = Region {
+            job: &job,
+            count,
+            next: AtomicUsize::new(0),
+            panicked: AtomicBool::new(false),
+        };
+        let shared = &self.shared;
+        shared.region.store(std::ptr::from_ref(&region).cast_mut().cast(), SeqCst);
+        shared.regions_started.fetch_add(1, SeqCst);
+        for worker in self.workers.iter().take(count - 1) {
+            worker.thread().unpark();
+        }
+        region.drain();
+        shared.region.store(std::ptr::null_mut(), SeqCst);
+        wait_until(|| shared.visitors.load(SeqCst) == 0, thread::yield_now);
+        assert!(!region.panicked.into_inner(), "a kernel panicked");
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closed.store(true, SeqCst);
+        self.shared.regions_started.fetch_add(1, SeqCst);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            // Workers catch their jobs' panics, so there is no error to pass on.
+            let _ = worker.join();
+        }
+    }
+}
+
+fn work(shared: &Shared) {
+    let mut seen = 0;
+    while !shared.closed.load(SeqCst) {
+        wait_until(|| shared.regions_started.load(SeqCst) != seen, thread::park);
+        seen = shared.regions_started.load(SeqCst);
+        shared.visitors.fetch_add(1, SeqCst);
+        // SAFETY: this thread counts as a visitor from before it reads the pointer, and `run`
+        // does not return between publishing a region and seeing no visitors after withdrawing it.
+        if let Some(region) = unsafe { shared.region.load(SeqCst).as_ref() } {
+            region.drain();
+        }
+        shared.visitors.fetch_sub(1, SeqCst);
+    }
+}
+
+fn wait_until(done: impl Fn() -> bool, rest: fn()) {
+    let start = Instant::now();
+    while !done() {
+        if start.elapsed() < SPIN_TIME {
+            std::hint::spin_loop();
+        } else {
+            rest();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_job_runs_once_even_with_more_threads_than_cores() {
+        let pool = Pool::new(7).unwrap();
+        for count in (0..40).cycle().take(400) {
+            let calls: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
+            pool.run(count, |index| _ = calls[index].fetch_add(1, Relaxed));
+            assert!(calls.iter().all(|calls| calls.load(Relaxed) == 1));
+        }
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
+        let pool = Pool::new(3).unwrap();
+        let failing = AssertUnwindSafe(|| pool.run(9, |index| assert_ne!(index, 5)));
+        assert!(catch_unwind(failing).is_err());
+        let sum = AtomicUsize::new(0);
+        pool.run(9, |index| _ = sum.fetch_add(index, Relaxed));
+        assert_eq!(sum.into_inner(), 36);
+    }
+}

@@ -1,0 +1,94 @@
+//! AVX2: a vector is two registers.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use half::{bf16, f16};
+
+use super::{LANES, Line, Simd, features, intrinsics};
+
+features!(Avx2, is_x86_feature_detected, "avx2", "fma", "f16c");
+
+impl Simd for Avx2 {
+    type F32 = [__m256; 2];
+
+    const ACCUMULATORS: usize = 6;
+
+    intrinsics! {
+        fn splat(self, value: f32) -> Self::F32 {
+            [_mm256_set1_ps(value); 2]
+        }
+
+        fn load(self, line: &Line) -> Self::F32 {
+            cast(*line)
+        }
+
+        fn store(self, vector: Self::F32) -> Line {
+            cast(vector)
+        }
+
+        fn load_f16(self, line: &Line<f16>) -> Self::F32 {
+            let [low, high] = cast(*line);
+            [_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)]
+        }
+
+        fn store_f16(self, vector: Self::F32) -> Line<f16> {
+            let [low, high] = vector;
+            cast([
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(low),
+                _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(high),
+            ])
+        }
+
+        fn load_bf16(self, pairs: &Line<[bf16; 2]>, half: usize) -> Self::F32 {
+            let [low, high] = cast(*pairs);
+            if half == 0 {
+                cast([_mm256_slli_epi32::<16>(low), _mm256_slli_epi32::<16>(high)])
+            } else {
+                let upper = _mm256_set1_epi32(!0xffff);
+                cast([_mm256_and_si256(low, upper), _mm256_and_si256(high, upper)])
+            }
+        }
+
+        fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
+            [_mm256_fmadd_ps(a[0], b[0], c[0]), _mm256_fmadd_ps(a[1], b[1], c[1])]
+        }
+
+        fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
+            let mut turned = square;
+            for (down, across) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+                let mut quarter = [_mm256_setzero_ps(); 8];
+                for row in 0..8 {
+                    quarter[row] = square[8 * down + row][across];
+                }
+                let quarter = self.transpose_quarter(quarter);
+                for row in 0..8 {
+                    turned[8 * across + row][down] = quarter[row];
+                }
+            }
+            turned
+        }
+    }
+}
+
+impl Avx2 {
+    intrinsics! {
+        fn transpose_quarter(self, rows: [__m256; 8]) -> [__m256; 8] {
+            // Two rounds turn each 4 x 4 corner within its half register; the third swaps corners.
+            let mut rows = rows;
+            for _ in 0..2 {
+                let before = rows;
+                for (from, to) in [(0, 0), (1, 2), (4, 4), (5, 6)] {
+                    rows[to] = _mm256_unpacklo_ps(before[from], before[from + 2]);
+                    rows[to + 1] = _mm256_unpackhi_ps(before[from], before[from + 2]);
+                }
+            }
+            let before = rows;
+            for row in 0..4 {
+                rows[row] = _mm256_permute2f128_ps::<0x20>(before[row], before[row + 4]);
+                rows[row + 4] = _mm256_permute2f128_ps::<0x31>(before[row], before[row + 4]);
+            }
+            rows
+        }
+    }
+}

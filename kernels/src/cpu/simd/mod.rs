@@ -1,0 +1,119 @@
+//! The few vector operations that the compiler cannot be trusted to find by itself.
+//!
+//! A vector has 16 lanes on every instruction set: one AVX-512 register, two of AVX2 or four of
+//! NEON. So all share one weight layout and one order of summation. A value of a type that
+//! implements [`Simd`] exists only if the CPU has its instructions, which is what makes the
+//! methods safe.
+
+#[cfg(target_arch = "x86_64")]
+pub mod avx2;
+#[cfg(target_arch = "x86_64")]
+pub mod avx512;
+#[cfg(all(target_arch = "x86_64", feature = "emulate-avx512"))]
+mod emulated;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
+
+use half::{bf16, f16};
+
+pub const LANES: usize = 16;
+
+/// One vector's worth of memory.
+pub type Line<T = f32> = [T; LANES];
+
+/// A proof that the CPU has some instructions.
+pub trait Features: Copy + Send + Sync {
+    /// Compiles `body` with them enabled. It, and all that it calls, must be inlined.
+    fn enable<R>(self, body: impl FnOnce() -> R) -> R;
+}
+
+pub trait Simd: Features {
+    type F32: Copy;
+
+    /// How many vectors of sums fit in registers beside the operands.
+    const ACCUMULATORS: usize;
+
+    fn splat(self, value: f32) -> Self::F32;
+    fn load(self, line: &Line) -> Self::F32;
+    fn store(self, vector: Self::F32) -> Line;
+    fn load_f16(self, line: &Line<f16>) -> Self::F32;
+    fn store_f16(self, vector: Self::F32) -> Line<f16>;
+    /// Element `half` of each pair.
+    fn load_bf16(self, pairs: &Line<[bf16; 2]>, half: usize) -> Self::F32;
+    /// `a · b + c`, rounded once.
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES];
+}
+
+/// Instructions that multiply pairs of bf16 values and add them to f32 lanes.
+#[cfg(target_arch = "x86_64")]
+pub trait PairDot: Features {
+    type Simd: Simd;
+    type Pairs: Copy;
+
+    fn simd(self) -> Self::Simd;
+    fn round(self, values: &[f32; 2 * LANES]) -> Line<[bf16; 2]>;
+    fn load_pairs(self, pairs: &Line<[bf16; 2]>) -> Self::Pairs;
+    fn splat_pair(self, pair: [bf16; 2]) -> Self::Pairs;
+    fn dot(
+        self,
+        a: Self::Pairs,
+        b: Self::Pairs,
+        sums: <Self::Simd as Simd>::F32,
+    ) -> <Self::Simd as Simd>::F32;
+}
+
+/// Asks for the memory `bytes` past `from`, which need not exist.
+#[inline(always)]
+pub fn prefetch<T>(from: &T, bytes: usize) {
+    let address = std::ptr::from_ref(from).cast::<i8>().wrapping_add(bytes);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Declares a proof of CPU features, with `detect` as its only constructor.
+macro_rules! features {
+    ($(#[$doc:meta])* $name:ident, $detected:ident, $($feature:tt),+) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub struct $name(());
+
+        impl $name {
+            pub fn detect() -> Option<Self> {
+                ($(std::arch::$detected!($feature))&&+).then_some(Self(()))
+            }
+        }
+
+        impl $crate::cpu::simd::Features for $name {
+            #[inline(always)]
+            fn enable<R>(self, body: impl FnOnce() -> R) -> R {
+                $(#[target_feature(enable = $feature)])+
+                fn enabled<R>(body: impl FnOnce() -> R) -> R {
+                    body()
+                }
+                // SAFETY: `self` exists, so the CPU has these features.
+                unsafe { enabled(body) }
+            }
+        }
+    };
+}
+use features;
+
+/// Defines always-inlined methods whose bodies call intrinsics on registers and whole lines.
+macro_rules! intrinsics {
+    ($(fn $name:ident($this:tt $(, $argument:ident: $type:ty)*) -> $result:ty $body:block)+) => {$(
+        #[inline(always)]
+        #[allow(unused_unsafe)]
+        fn $name($this $(, $argument: $type)*) -> $result {
+            // SAFETY: `self` exists, so the CPU has the instructions. The body passes them no
+            // pointers: memory is moved by `bytemuck::cast`, which checks sizes.
+            unsafe { $body }
+        }
+    )+};
+}
+use intrinsics;

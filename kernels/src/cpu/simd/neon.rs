@@ -1,0 +1,105 @@
+//! NEON: a vector is four registers.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use bytemuck::cast;
+use half::{bf16, f16};
+
+use super::{LANES, Line, Simd, features, intrinsics};
+
+features!(Neon, is_aarch64_feature_detected, "neon");
+
+/// The array of `$value` for each of a vector's four registers.
+macro_rules! quarters {
+    ($index:ident => $value:expr) => {
+        [
+            {
+                let $index = 0;
+                $value
+            },
+            {
+                let $index = 1;
+                $value
+            },
+            {
+                let $index = 2;
+                $value
+            },
+            {
+                let $index = 3;
+                $value
+            },
+        ]
+    };
+}
+
+impl Simd for Neon {
+    type F32 = [float32x4_t; 4];
+
+    const ACCUMULATORS: usize = 6;
+
+    intrinsics! {
+        fn splat(self, value: f32) -> Self::F32 {
+            [vdupq_n_f32(value); 4]
+        }
+
+        fn load(self, line: &Line) -> Self::F32 {
+            cast(*line)
+        }
+
+        fn store(self, vector: Self::F32) -> Line {
+            cast(vector)
+        }
+
+        fn load_f16(self, line: &Line<f16>) -> Self::F32 {
+            let halves: [uint16x4_t; 4] = cast(*line);
+            quarters!(i => {
+                let wide;
+                asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) wide, in(vreg) halves[i],
+                    options(pure, nomem, nostack));
+                wide
+            })
+        }
+
+        fn store_f16(self, vector: Self::F32) -> Line<f16> {
+            cast(quarters!(i => {
+                let narrow: uint16x4_t;
+                asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) narrow, in(vreg) vector[i],
+                    options(pure, nomem, nostack));
+                narrow
+            }))
+        }
+
+        fn load_bf16(self, pairs: &Line<[bf16; 2]>, half: usize) -> Self::F32 {
+            let pairs: [uint32x4_t; 4] = cast(*pairs);
+            if half == 0 {
+                cast(quarters!(i => vshlq_n_u32::<16>(pairs[i])))
+            } else {
+                cast(quarters!(i => vandq_u32(pairs[i], vdupq_n_u32(!0xffff))))
+            }
+        }
+
+        fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
+            quarters!(i => vfmaq_f32(c[i], a[i], b[i]))
+        }
+
+        fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
+            let mut turned = square;
+            for down in 0..4 {
+                for across in 0..4 {
+                    // Two perfect shuffles of 4 x 4 values are a transposition.
+                    let mut rows = quarters!(i => square[4 * down + i][across]);
+                    for _ in 0..2 {
+                        let [a, b, c, d] = rows;
+                        rows = [vzip1q_f32(a, c), vzip2q_f32(a, c), vzip1q_f32(b, d), vzip2q_f32(b, d)];
+                    }
+                    for row in 0..4 {
+                        turned[4 * across + row][down] = rows[row];
+                    }
+                }
+            }
+            turned
+        }
+    }
+}

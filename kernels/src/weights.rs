@@ -1,0 +1,166 @@
+//! A tensor as files store it, on its way to a backend.
+
+use std::borrow::Cow;
+
+use anyhow::{Result, ensure};
+use candle_core::quantized::{QTensor, ggml_file::qtensor_from_ggml};
+use candle_core::{Device, Tensor};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use rayon::prelude::*;
+
+pub use candle_core::quantized::GgmlDType as WeightType;
+
+/// The type's usual name, such as `bf16` or `q4_k`.
+pub fn type_name(dtype: WeightType) -> String {
+    format!("{dtype:?}").replace('K', "_k").to_lowercase()
+}
+
+/// A row-major matrix of little-endian values or GGML blocks. A vector is one column.
+pub struct Weights {
+    dtype: WeightType,
+    rows: usize,
+    columns: usize,
+    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+}
+
+impl Weights {
+    pub fn new(
+        dtype: WeightType,
+        [rows, columns]: [usize; 2],
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let size = bytes.as_ref().len();
+        ensure!(
+            size > 0 && Self::size_of(dtype, [rows, columns]) == Some(size),
+            "{size} bytes are not {rows} x {columns} values of {}",
+            type_name(dtype)
+        );
+        let bytes = Box::new(bytes);
+        Ok(Self { dtype, rows, columns, bytes })
+    }
+
+    pub fn from_f32(shape: [usize; 2], values: &[f32]) -> Result<Self> {
+        Self::new(WeightType::F32, shape, to_bytes(values))
+    }
+
+    /// The bytes that such a matrix takes, if its rows are whole blocks.
+    pub fn size_of(dtype: WeightType, [rows, columns]: [usize; 2]) -> Option<usize> {
+        let blocks =
+            (columns.is_multiple_of(dtype.block_size())).then(|| columns / dtype.block_size())?;
+        blocks.checked_mul(dtype.type_size())?.checked_mul(rows)
+    }
+
+    pub fn dtype(&self) -> WeightType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> [usize; 2] {
+        [self.rows, self.columns]
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+
+    fn row_size(&self) -> usize {
+        self.bytes().len() / self.rows
+    }
+
+    pub(crate) fn row(&self, row: usize) -> &[u8] {
+        &self.bytes()[row * self.row_size()..][..self.row_size()]
+    }
+
+    pub fn to_f32(&self) -> Result<Vec<f32>> {
+        decode(self.dtype, self.bytes())
+    }
+
+    /// The given rows, in the given order.
+    pub fn select_rows(&self, rows: &[usize]) -> Result<Self> {
+        let bytes = rows.iter().map(|&row| self.row(row)).collect::<Vec<_>>();
+        Self::new(self.dtype, [rows.len(), self.columns], bytes.concat())
+    }
+
+    pub fn transposed(&self) -> Result<Self> {
+        ensure!(self.dtype.block_size() == 1, "quantized weights cannot be transposed");
+        let size = self.dtype.type_size();
+        let mut bytes = vec![0; self.bytes().len()];
+        bytes.par_chunks_mut(self.rows * size).enumerate().for_each(|(column, turned)| {
+            for (value, row) in
+                turned.chunks_exact_mut(size).zip(self.bytes().chunks(self.row_size()))
+            {
+                value.copy_from_slice(&row[column * size..][..size]);
+            }
+        });
+        Self::new(self.dtype, [self.columns, self.rows], bytes)
+    }
+
+    /// Rounds or quantizes to `dtype`, a few rows at a time on all threads.
+    pub fn convert(self, dtype: WeightType) -> Result<Self> {
+        const ROWS_AT_ONCE: usize = 16;
+        if dtype == self.dtype {
+            return Ok(self);
+        }
+        let Some(row_size) = Self::size_of(dtype, [1, self.columns]) else {
+            anyhow::bail!("{} columns do not fill blocks of {}", self.columns, type_name(dtype));
+        };
+        let mut bytes = vec![0; self.rows * row_size];
+        (bytes.par_chunks_mut(ROWS_AT_ONCE * row_size))
+            .zip(self.bytes().par_chunks(ROWS_AT_ONCE * self.row_size()))
+            .try_for_each(|(to, from)| {
+                to.copy_from_slice(&encode(dtype, decode(self.dtype, from)?)?);
+                anyhow::Ok(())
+            })?;
+        Self::new(dtype, self.shape(), bytes)
+    }
+
+    pub(crate) fn to_qtensor(&self, device: &Device) -> Result<QTensor> {
+        qtensor(self.dtype, self.bytes(), self.shape().to_vec(), device)
+    }
+}
+
+fn qtensor(dtype: WeightType, bytes: &[u8], shape: Vec<usize>, device: &Device) -> Result<QTensor> {
+    // candle reads the blocks in place, so they must be aligned.
+    let mut aligned = vec![0u32; bytes.len().div_ceil(4)];
+    let aligned = &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes.len()];
+    aligned.copy_from_slice(bytes);
+    Ok(qtensor_from_ggml(dtype, aligned, shape, device)?)
+}
+
+fn to_bytes<T: bytemuck::Pod>(values: &[T]) -> Vec<u8> {
+    bytemuck::cast_slice(values).to_vec()
+}
+
+pub(crate) fn decode(dtype: WeightType, bytes: &[u8]) -> Result<Vec<f32>> {
+    Ok(match dtype {
+        WeightType::F32 => bytemuck::pod_collect_to_vec(bytes),
+        WeightType::F16 => bytemuck::pod_collect_to_vec::<_, f16>(bytes).to_f32_vec(),
+        WeightType::BF16 => bytemuck::pod_collect_to_vec::<_, bf16>(bytes).to_f32_vec(),
+        _ => {
+            let count = bytes.len() / dtype.type_size() * dtype.block_size();
+            let blocks = qtensor(dtype, bytes, vec![count], &Device::Cpu)?;
+            blocks.dequantize(&Device::Cpu)?.to_vec1()?
+        }
+    })
+}
+
+fn encode(dtype: WeightType, values: Vec<f32>) -> Result<Vec<u8>> {
+    fn narrow<T: bytemuck::Pod>(values: &[f32]) -> Vec<u8>
+    where
+        [T]: HalfFloatSliceExt,
+    {
+        let mut narrow = vec![T::zeroed(); values.len()];
+        narrow.convert_from_f32_slice(values);
+        to_bytes(&narrow)
+    }
+    Ok(match dtype {
+        WeightType::F32 => to_bytes(&values),
+        WeightType::F16 => narrow::<f16>(&values),
+        WeightType::BF16 => narrow::<bf16>(&values),
+        _ => {
+            let count = values.len();
+            let blocks = QTensor::quantize(&Tensor::from_vec(values, count, &Device::Cpu)?, dtype)?;
+            blocks.data().map(Cow::into_owned)?
+        }
+    })
+}
