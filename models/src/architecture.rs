@@ -1,0 +1,203 @@
+//! The description of a network that the one decoder follows, and the tensors that it calls for.
+
+use corvid_kernels::{Activation, Heads, KvType, NormKind, Rotary};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Architecture {
+    /// The `model_type` of transformers.
+    pub family: String,
+    pub vocabulary: usize,
+    pub width: usize,
+    pub mlp_width: usize,
+    pub heads: Heads,
+    /// The most tokens that a sequence may hold.
+    pub context: usize,
+    pub(crate) layers: Vec<LayerShape>,
+    pub(crate) positions: Positions,
+    pub(crate) norm: NormKind,
+    pub(crate) epsilon: f32,
+    pub(crate) activation: Activation,
+    pub(crate) gated: bool,
+    pub(crate) biases: Biases,
+    /// The output layer is the embedding.
+    pub(crate) tied: bool,
+    pub(crate) embedding_scale: f32,
+    pub(crate) embedding_norm: bool,
+    /// Each query head and key head is normalized.
+    pub(crate) head_norms: bool,
+    /// The outputs of attention and MLP are normalized before they join the residual.
+    pub(crate) output_norms: bool,
+    pub(crate) attention_scale: f32,
+    pub(crate) attention_cap: Option<f32>,
+    pub(crate) logit_cap: Option<f32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct LayerShape {
+    pub window: Option<u32>,
+    /// An index into [`Positions::Rotary`].
+    pub rotary: usize,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Positions {
+    Rotary(Vec<Rotary>),
+    /// A table with a row for each position of the context.
+    Learned,
+    Alibi,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Biases {
+    pub qkv: bool,
+    pub attention_output: bool,
+    pub mlp: bool,
+}
+
+/// What a weight, and its bias if any, is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    Embedding,
+    Positions,
+    EmbeddingNorm,
+    Layer(usize, Part),
+    FinalNorm,
+    Output,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    AttentionNorm,
+    Query,
+    Key,
+    Value,
+    QueryNorm,
+    KeyNorm,
+    AttentionOutput,
+    AfterAttentionNorm,
+    MlpNorm,
+    Gate,
+    Up,
+    Down,
+    AfterMlpNorm,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Term {
+    Weight,
+    Bias,
+}
+
+impl Role {
+    pub fn is_norm(self) -> bool {
+        use Part::*;
+        matches!(
+            self,
+            Self::EmbeddingNorm
+                | Self::FinalNorm
+                | Self::Layer(
+                    _,
+                    AttentionNorm
+                        | QueryNorm
+                        | KeyNorm
+                        | AfterAttentionNorm
+                        | MlpNorm
+                        | AfterMlpNorm
+                )
+        )
+    }
+}
+
+impl Architecture {
+    pub fn kv_bytes_per_token(&self, kv: KvType) -> usize {
+        self.layers.len() * 2 * self.heads.kv_width() * kv.bytes()
+    }
+
+    pub fn parameters(&self) -> usize {
+        let sizes =
+            self.tensors().map(|(role, term)| self.shape(role, term).iter().product::<usize>());
+        sizes.fold(0, usize::saturating_add)
+    }
+
+    pub(crate) fn rotaries(&self) -> &[Rotary] {
+        match &self.positions {
+            Positions::Rotary(rotaries) => rotaries,
+            Positions::Learned | Positions::Alibi => &[],
+        }
+    }
+
+    /// Every tensor of the network.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (Role, Term)> {
+        use Part::*;
+        let parts = [
+            AttentionNorm,
+            Query,
+            Key,
+            Value,
+            QueryNorm,
+            KeyNorm,
+            AttentionOutput,
+            AfterAttentionNorm,
+            MlpNorm,
+            Gate,
+            Up,
+            Down,
+            AfterMlpNorm,
+        ];
+        let layers = (0..self.layers.len())
+            .flat_map(move |layer| parts.map(|part| Role::Layer(layer, part)));
+        ([Role::Embedding, Role::Positions, Role::EmbeddingNorm].into_iter())
+            .chain(layers)
+            .chain([Role::FinalNorm, Role::Output])
+            .flat_map(|role| [(role, Term::Weight), (role, Term::Bias)])
+            .filter(|&(role, term)| self.has(role) && (term == Term::Weight || self.has_bias(role)))
+    }
+
+    pub(crate) fn has(&self, role: Role) -> bool {
+        match role {
+            Role::Positions => self.positions == Positions::Learned,
+            Role::EmbeddingNorm => self.embedding_norm,
+            Role::Output => !self.tied,
+            Role::Layer(_, Part::QueryNorm | Part::KeyNorm) => self.head_norms,
+            Role::Layer(_, Part::AfterAttentionNorm | Part::AfterMlpNorm) => self.output_norms,
+            Role::Layer(_, Part::Gate) => self.gated,
+            _ => true,
+        }
+    }
+
+    pub(crate) fn has_bias(&self, role: Role) -> bool {
+        match role {
+            Role::Layer(_, Part::Query | Part::Key | Part::Value) => self.biases.qkv,
+            Role::Layer(_, Part::AttentionOutput) => self.biases.attention_output,
+            Role::Layer(_, Part::Gate | Part::Up | Part::Down) => self.biases.mlp,
+            _ => role.is_norm() && self.norm == NormKind::Layer,
+        }
+    }
+
+    /// Outputs by inputs. A norm's weight or a bias is one column.
+    pub(crate) fn shape(&self, role: Role, term: Term) -> [usize; 2] {
+        let [outputs, inputs] = match role {
+            Role::Embedding | Role::Output => [self.vocabulary, self.width],
+            Role::Positions => [self.context, self.width],
+            Role::Layer(_, Part::Query) => [self.heads.query_width(), self.width],
+            Role::Layer(_, Part::Key | Part::Value) => [self.heads.kv_width(), self.width],
+            Role::Layer(_, Part::AttentionOutput) => [self.width, self.heads.query_width()],
+            Role::Layer(_, Part::Gate | Part::Up) => [self.mlp_width, self.width],
+            Role::Layer(_, Part::Down) => [self.width, self.mlp_width],
+            Role::Layer(_, Part::QueryNorm | Part::KeyNorm) => [self.heads.size, 1],
+            _ => [self.width, 1],
+        };
+        [outputs, if term == Term::Bias { 1 } else { inputs }]
+    }
+
+    /// ALiBi's geometric series, with a second one interleaved past a power of two.
+    pub(crate) fn slopes(&self) -> Option<Vec<f32>> {
+        let base = 1usize << self.heads.query.ilog2();
+        let slope = |head: usize| match head.checked_sub(base) {
+            None => (head + 1) as f32,
+            Some(extra) => extra as f32 + 0.5,
+        };
+        let slopes = (0..self.heads.query).map(|head| (-8.0 * slope(head) / base as f32).exp2());
+        (self.positions == Positions::Alibi).then(|| slopes.collect())
+    }
+}

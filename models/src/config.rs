@@ -1,0 +1,90 @@
+//! A JSON object of settings, read with errors that name the file and the key.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::{Blame, refuse};
+
+/// No real model comes near this in any dimension, and products of two such sizes still fit.
+const MAX_SIZE: usize = 1 << 24;
+
+#[derive(Debug)]
+pub struct Config {
+    origin: String,
+    values: Map<String, Value>,
+    asked: RefCell<HashSet<String>>,
+}
+
+impl Config {
+    pub fn new(origin: String, values: Map<String, Value>) -> Self {
+        Self { origin, values, asked: RefCell::default() }
+    }
+
+    pub fn parse(origin: String, text: &str) -> Result<Self> {
+        let values = serde_json::from_str(text).blame(|cause| {
+            format!("{origin} is not a JSON object: {cause}; fetch or mend the file")
+        })?;
+        Ok(Self::new(origin, values))
+    }
+
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// Null reads as absent.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.asked.borrow_mut().insert(key.into());
+        Option::<T>::deserialize(self.values.get(key).unwrap_or(&Value::Null))
+            .blame(|cause| format!("{}: '{key}' is unusable ({cause}); correct it", self.origin))
+    }
+
+    pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
+        Ok(self.get(key)?.unwrap_or(default))
+    }
+
+    /// For a setting that is on when absent, and off when null.
+    pub fn nullable<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<Option<T>> {
+        Ok(self.get(key)?.or((!self.values.contains_key(key)).then_some(default)))
+    }
+
+    pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        match self.get(key)? {
+            Some(value) => Ok(value),
+            None => refuse!("{} lacks '{key}'; add it", self.origin),
+        }
+    }
+
+    /// A dimension, under the first of its spellings that is there.
+    pub fn size(&self, keys: &[&str], default: Option<usize>) -> Result<usize> {
+        for key in keys {
+            match self.get::<usize>(key)? {
+                Some(size @ 1..=MAX_SIZE) => return Ok(size),
+                Some(size) => refuse!("{}: '{key}' cannot be {size}; correct it", self.origin),
+                None => {}
+            }
+        }
+        default.map_or_else(|| self.require(keys[0]), Ok)
+    }
+
+    pub fn section(&self, key: &str) -> Result<Option<Self>> {
+        let values = self.get(key)?;
+        Ok(values.map(|values| Self::new(format!("'{key}' in {}", self.origin), values)))
+    }
+
+    /// The settings that nobody has asked for.
+    pub fn unread(&self) -> Vec<(&str, &Value)> {
+        let asked = self.asked.borrow();
+        let unread =
+            self.values.iter().filter(|(key, value)| !value.is_null() && !asked.contains(*key));
+        unread.map(|(key, value)| (key.as_str(), value)).collect()
+    }
+
+    pub fn unsupported(&self, key: &str, value: impl std::fmt::Display) -> anyhow::Error {
+        crate::family::unsupported(format!("{} sets '{key}' to {value}", self.origin))
+    }
+}

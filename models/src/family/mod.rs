@@ -1,0 +1,137 @@
+//! From a `config.json` to a description of the network and of its checkpoint.
+
+mod llama;
+
+use anyhow::Result;
+use corvid_kernels::Activation;
+use serde_json::Value;
+
+use crate::architecture::Architecture;
+use crate::config::Config;
+use crate::layout::Layout;
+use crate::{BadInput, refuse};
+
+pub struct Family {
+    pub architecture: Architecture,
+    pub layout: Layout,
+}
+
+type Reader = fn(&Config) -> Result<Family>;
+
+/// By `model_type`.
+const FAMILIES: &[(&str, Reader)] = &[("llama", llama::llama)];
+
+/// Keys that change the arithmetic in some family, each with the value that changes nothing. Where
+/// a family's reader has not asked for one, any other value is an error.
+const ARITHMETIC_KEYS: &[(&str, &str)] = &[
+    ("add_cross_attention", "false"),
+    ("alibi", "false"),
+    ("apply_residual_connection_post_layernorm", "false"),
+    ("attention_bias", "false"),
+    ("attention_chunk_size", "null"),
+    ("attention_multiplier", "null"),
+    ("attn_logit_softcapping", "null"),
+    ("clip_qkv", "null"),
+    ("dual_chunk_attention_config", "null"),
+    ("embedding_multiplier", "1"),
+    ("final_logit_softcapping", "null"),
+    ("is_causal", "true"),
+    ("lm_head_bias", "false"),
+    ("logit_scale", "1"),
+    ("logits_scaling", "1"),
+    ("mlp_bias", "false"),
+    ("n_routed_experts", "0"),
+    ("no_rope_layers", "null"),
+    ("num_experts", "0"),
+    ("num_local_experts", "0"),
+    ("original_rope", "true"),
+    ("partial_rotary_factor", "1"),
+    ("post_layer_norm", "true"),
+    ("pre_seq_len", "null"),
+    ("quantization_bit", "0"),
+    ("query_pre_attn_scalar", "null"),
+    ("residual_multiplier", "1"),
+    ("rmsnorm", "true"),
+    ("rope_interleaved", "false"),
+    ("rope_ratio", "1"),
+    ("rope_scaling", "null"),
+    ("rope_traditional", "false"),
+    ("scale_attn_by_inverse_layer_idx", "false"),
+    ("scale_attn_weights", "true"),
+    ("scale_depth", "null"),
+    ("scale_emb", "1"),
+    ("use_bidirectional_attention", "false"),
+    ("use_parallel_residual", "false"),
+    ("use_qk_norm", "false"),
+];
+
+pub fn read(config: &Config) -> Result<Family> {
+    for key in ["quantization_config", "quantization"] {
+        if let Some(section) = config.section(key)? {
+            let method = section.or("quant_method", "unknown".to_owned())?;
+            return Err(unsupported(format!(
+                "{} declares {method} quantized weights ('{key}')",
+                config.origin()
+            )));
+        }
+    }
+    let model_type: String = config.require("model_type")?;
+    let Some((_, reader)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
+        let classes = config.or("architectures", Vec::<String>::new())?;
+        let class = classes.first().map(|class| format!(" ({class})")).unwrap_or_default();
+        return Err(unsupported(format!(
+            "{} describes a '{model_type}' network{class}",
+            config.origin()
+        )));
+    };
+    let mut family = reader(config)?;
+    refuse_ignored_keys(config)?;
+    family.architecture.family = model_type;
+
+    let heads = family.architecture.heads;
+    if !heads.query.is_multiple_of(heads.kv) || heads.size == 0 {
+        refuse!(
+            "{}: {} heads of size {} cannot share {} KV heads; correct it",
+            config.origin(),
+            heads.query,
+            heads.size,
+            heads.kv
+        );
+    }
+    Ok(family)
+}
+
+fn refuse_ignored_keys(config: &Config) -> Result<()> {
+    for (key, value) in config.unread() {
+        if let Some((_, neutral)) = ARITHMETIC_KEYS.iter().find(|(name, _)| *name == key) {
+            let neutral: Value = serde_json::from_str(neutral)?;
+            if *value != neutral && (!neutral.is_number() || value.as_f64() != neutral.as_f64()) {
+                return Err(config.unsupported(key, value));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The error for anything that a model needs and Corvid lacks.
+pub fn unsupported(finding: String) -> anyhow::Error {
+    let fix =
+        "serve the model with vLLM or llama.cpp and pass --endpoint, or use another checkpoint";
+    BadInput(format!("{finding}, which Corvid does not implement; {fix}")).into()
+}
+
+fn layer_count(config: &Config, keys: &[&str]) -> Result<usize> {
+    const MAX_LAYERS: usize = 1024;
+    match config.size(keys, None)? {
+        count @ ..=MAX_LAYERS => Ok(count),
+        count => refuse!("{}: '{}' cannot be {count}; correct it", config.origin(), keys[0]),
+    }
+}
+
+fn activation(config: &Config, key: &str, default: &str) -> Result<Activation> {
+    match config.or(key, default.to_owned())?.as_str() {
+        "silu" | "swish" => Ok(Activation::Silu),
+        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => Ok(Activation::GeluTanh),
+        other => Err(config.unsupported(key, other)),
+    }
+}

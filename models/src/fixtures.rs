@@ -1,0 +1,77 @@
+//! A tiny seeded Llama on disk, for tests.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use candle_core::{Device, Tensor};
+use rand::{Rng, SeedableRng};
+use serde_json::{Map, Value, json};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+
+use crate::architecture::{Role, Term};
+use crate::config::Config;
+use crate::family::{self, Family};
+
+/// Tokens beyond single bytes, each with the two that it is made of. `Ġ` is a space, `Ċ` a newline.
+const MERGES: [[&str; 2]; 6] =
+    [["Ġ", "["], ["Ġ[", "]"], ["]", "Ċ"], ["t", "h"], ["th", "e"], ["Ġ", "the"]];
+
+const TEMPLATE: &str = "{{ bos_token }}{% for message in messages %}<{{ message.role }}>\
+    {{ message.content }}{{ eos_token }}{% endfor %}<assistant>";
+
+/// Writes the model to `folder`, with `changes` laid over its config.
+pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
+    let mut config: Map<String, Value> = serde_json::from_value(json!({
+        "model_type": "llama", "vocab_size": 270, "hidden_size": 64, "intermediate_size": 96,
+        "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
+        "max_position_embeddings": 256, "rms_norm_eps": 1e-5, "rope_theta": 10000.0,
+        "torch_dtype": "float32", "bos_token_id": 0, "eos_token_id": 1,
+    }))?;
+    config.extend(serde_json::from_value::<Map<_, _>>(changes)?);
+    fs::create_dir_all(folder)?;
+    fs::write(folder.join("config.json"), serde_json::to_string(&config)?)?;
+    let settings = json!({"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": true, "chat_template": TEMPLATE});
+    fs::write(folder.join("tokenizer_config.json"), settings.to_string())?;
+    fs::write(folder.join("tokenizer.json"), tokenizer().to_string())?;
+
+    let Family { architecture, layout } = family::read(&Config::new("the fixture".into(), config))?;
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+    let mut tensors = HashMap::new();
+    for (role, term) in architecture.tensors() {
+        let [rows, columns] = architecture.shape(role, term);
+        let (range, shape) = match (term, role.is_norm()) {
+            (Term::Weight, true) => (0.5..1.5, vec![rows]),
+            (Term::Weight, false) => (-0.4..0.4, vec![rows, columns]),
+            (Term::Bias, _) => (-0.4..0.4, vec![rows]),
+        };
+        let values: Vec<f32> =
+            (0..rows * columns).map(|_| random.random_range(range.clone())).collect();
+        let prefix = if role == Role::Output { "" } else { "model." };
+        let name = format!("{prefix}{}", layout.name(role, term));
+        tensors.insert(name, Tensor::from_vec(values, shape, &Device::Cpu)?);
+    }
+    candle_core::safetensors::save(&tensors, folder.join("model.safetensors"))
+        .map_err(|error| anyhow!(error))
+}
+
+/// Byte-level BPE, with fewer tokens than the model has rows.
+fn tokenizer() -> Value {
+    let mut bytes = Vec::from_iter(ByteLevel::alphabet());
+    bytes.sort_unstable();
+    let specials = ["<s>", "</s>"];
+    let tokens = (specials.map(String::from).into_iter())
+        .chain(bytes.iter().map(char::to_string))
+        .chain(MERGES.map(|pair| pair.concat()));
+    let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false});
+    json!({
+        "added_tokens": Vec::from_iter(specials.iter().enumerate().map(|(id, content)| json!({
+            "id": id, "content": content, "special": true,
+            "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+        }))),
+        "truncation": {"max_length": 8, "stride": 0, "strategy": "LongestFirst"},
+        "pre_tokenizer": byte_level, "post_processor": byte_level, "decoder": byte_level,
+        "model": {"type": "BPE", "merges": MERGES, "vocab": Map::from_iter(tokens.zip((0..).map(Value::from)))},
+    })
+}

@@ -1,0 +1,177 @@
+//! The hub's HTTP interface.
+
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use ureq::config::RedirectAuthHeaders;
+use ureq::http::{Method, Request, Response, StatusCode};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+use super::{Hub, bad_input, is_hex};
+
+const MAX_REDIRECTS: u32 = 8;
+
+pub struct Client {
+    agent: Agent,
+    hub: Hub,
+    id: String,
+}
+
+pub struct RemoteFile {
+    pub name: String,
+    pub commit: String,
+    pub size: u64,
+    /// SHA-256 for a large file, and git's SHA-1 for a small one.
+    pub hash: String,
+}
+
+impl Client {
+    pub fn new(hub: Hub, id: &str) -> Self {
+        let config = Agent::config_builder()
+            .tls_config(tls())
+            .http_status_as_error(false)
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .user_agent(concat!("corvid/", env!("CARGO_PKG_VERSION")))
+            .timeout_connect(Some(Duration::from_secs(20)))
+            .timeout_recv_response(Some(Duration::from_secs(300)))
+            // A download that outlasts this resumes, so it only ends one that has stalled.
+            .timeout_recv_body(Some(Duration::from_secs(600)));
+        Self { agent: config.build().into(), hub, id: id.into() }
+    }
+
+    /// The commit that a branch or tag stands at.
+    pub fn commit(&self, revision: &str) -> Result<String> {
+        let revision = revision.replace('/', "%2F");
+        let response = self.head(&revision, "config.json")?;
+        let commit = match header(&response, "x-repo-commit") {
+            Some(commit) => commit.to_owned(),
+            // A repository of GGUF files has no config.
+            None if response.status() == StatusCode::NOT_FOUND => {
+                self.listing(&revision)?["sha"].as_str().unwrap_or_default().to_owned()
+            }
+            None => return Err(self.refusal(&response)),
+        };
+        if !is_hex(&commit, 40) {
+            bail!("{} named no commit for {}; check HF_ENDPOINT", self.hub.endpoint, self.id);
+        }
+        Ok(commit)
+    }
+
+    pub fn listing(&self, revision: &str) -> Result<serde_json::Value> {
+        let path = format!("/api/models/{}/revision/{revision}", self.id);
+        let mut response = self.send(Method::GET, &path, 0)?;
+        if !response.status().is_success() {
+            return Err(self.refusal(&response));
+        }
+        serde_json::from_slice(&response.body_mut().read_to_vec()?)
+            .with_context(|| format!("the hub's list of the files of {} is unreadable", self.id))
+    }
+
+    pub fn describe(&self, commit: &str, name: &str) -> Result<Option<RemoteFile>> {
+        let response = self.head(commit, name)?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
+        } else if response.status().as_u16() >= 400 {
+            return Err(self.refusal(&response));
+        }
+        let either = |linked, own| header(&response, linked).or_else(|| header(&response, own));
+        let hash = either("x-linked-etag", "etag").unwrap_or_default();
+        let hash = hash.trim_start_matches("W/").trim_matches('"');
+        match either("x-linked-size", "content-length").and_then(|size| size.parse().ok()) {
+            Some(size) if is_hex(hash, 40) || is_hex(hash, 64) => Ok(Some(RemoteFile {
+                name: name.into(),
+                commit: commit.into(),
+                size,
+                hash: hash.to_lowercase(),
+            })),
+            _ => {
+                bail!("the hub gave no size and hash for {name} of {}; check HF_ENDPOINT", self.id)
+            }
+        }
+    }
+
+    /// The file from `offset` on, or from its start if the server takes no ranges; and which.
+    pub fn read(&self, commit: &str, name: &str, offset: u64) -> Result<(u64, impl Read + use<>)> {
+        let response = self.send(Method::GET, &self.path(commit, name), offset)?;
+        match response.status() {
+            StatusCode::OK => Ok((0, response.into_body().into_reader())),
+            StatusCode::PARTIAL_CONTENT => Ok((offset, response.into_body().into_reader())),
+            _ => Err(self.refusal(&response)),
+        }
+    }
+
+    fn path(&self, revision: &str, name: &str) -> String {
+        format!("/{}/resolve/{revision}/{}", self.id, name.replace(' ', "%20"))
+    }
+
+    /// Follows redirects within the hub only: the one that leaves it describes the file.
+    fn head(&self, revision: &str, name: &str) -> Result<Response<Body>> {
+        let mut path = self.path(revision, name);
+        for _ in 0..MAX_REDIRECTS {
+            let response = self.send(Method::HEAD, &path, 0)?;
+            match header(&response, "location") {
+                Some(next) if next.starts_with('/') => path = next.into(),
+                _ => return Ok(response),
+            }
+        }
+        bail!("the hub redirects {name} of {} in a circle; try again later", self.id)
+    }
+
+    fn send(&self, method: Method, path: &str, offset: u64) -> Result<Response<Body>> {
+        let endpoint = &self.hub.endpoint;
+        let redirects = if method == Method::HEAD { 0 } else { MAX_REDIRECTS };
+        let mut request = Request::builder().method(method).uri(format!("{endpoint}{path}"));
+        request = request.header("accept-encoding", "identity");
+        if let Some(token) = &self.hub.token {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        if offset > 0 {
+            request = request.header("range", format!("bytes={offset}-"));
+        }
+        let request = request.body(()).context("check HF_ENDPOINT and HF_TOKEN")?;
+        let request = self.agent.configure_request(request).max_redirects(redirects).build();
+        self.agent.run(request).map_err(|cause| {
+            anyhow!(
+                "the hub cannot be reached for {} ({cause}); check the network, or pass a folder",
+                self.id
+            )
+        })
+    }
+
+    fn refusal(&self, response: &Response<Body>) -> anyhow::Error {
+        let (id, status) = (&self.id, response.status());
+        let page = format!("https://huggingface.co/{id}");
+        match (header(response, "x-error-code"), status.as_u16()) {
+            (Some("GatedRepo"), _) => bad_input(format!(
+                "{id} is gated: accept its licence at {page}, then set HF_TOKEN to your access token"
+            )),
+            (Some("RevisionNotFound"), _) => {
+                bad_input(format!("{id} has no such revision; check the part after '@'"))
+            }
+            (_, 401 | 403 | 404) => bad_input(format!(
+                "{id} is not a folder, and the hub does not offer it ({status}); check the spelling, \
+                 or, if it is gated or private, accept its licence at {page} and set HF_TOKEN"
+            )),
+            _ => anyhow!("the hub answered {status} for {id}; try again later"),
+        }
+    }
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// Trusts what the system trusts, as a company's proxy needs.
+fn tls() -> TlsConfig {
+    let config = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+    #[cfg(target_os = "macos")]
+    let config = config.provider(ureq::tls::TlsProvider::NativeTls);
+    // ring builds in seconds, where the newer provider takes minutes.
+    #[cfg(not(target_os = "macos"))]
+    #[allow(deprecated)]
+    let config =
+        config.unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+    config.build()
+}

@@ -1,0 +1,81 @@
+//! What `--model` names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::refuse;
+
+#[derive(Debug, PartialEq)]
+pub enum ModelName {
+    Folder(PathBuf),
+    GgufFile(PathBuf),
+    Hub {
+        id: String,
+        revision: String,
+        /// The GGUF to take, such as `Q4_K_M`.
+        variant: Option<String>,
+    },
+}
+
+impl ModelName {
+    /// A path that exists wins over a hub id.
+    pub fn parse(name: &str) -> Result<Self> {
+        let path = Path::new(name);
+        let is_gguf = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"));
+        if path.is_dir() {
+            return Ok(Self::Folder(path.into()));
+        } else if path.is_file() && is_gguf {
+            return Ok(Self::GgufFile(path.into()));
+        } else if path.is_file() {
+            refuse!("{name} is a file but no GGUF; pass the folder that holds config.json");
+        }
+
+        let (rest, variant) =
+            name.split_once(':').map_or((name, None), |(rest, v)| (rest, Some(v)));
+        let (id, revision) = rest.split_once('@').unwrap_or((rest, "main"));
+        let is_id = id.split('/').count() == 2 && id.split('/').all(is_plain_word);
+        if !is_id || !revision.split('/').all(is_plain_word) || (is_gguf && variant.is_none()) {
+            refuse!(
+                "no model at '{name}'; pass a folder, a .gguf file or a hub id such as \
+                 HuggingFaceTB/SmolLM2-135M"
+            );
+        }
+        Ok(Self::Hub {
+            id: id.into(),
+            revision: revision.into(),
+            variant: variant.map(String::from),
+        })
+    }
+}
+
+/// Safe as one part of a path or a URL.
+pub fn is_plain_word(word: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte);
+    !word.is_empty() && !word.starts_with('.') && word.bytes().all(allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hub_ids_take_a_revision_and_a_variant() {
+        let expected = ModelName::Hub {
+            id: "org/name-1.5".into(),
+            revision: "refs/pr/2".into(),
+            variant: Some("Q4_K_M".into()),
+        };
+        assert_eq!(ModelName::parse("org/name-1.5@refs/pr/2:Q4_K_M").unwrap(), expected);
+    }
+
+    #[test]
+    fn missing_paths_are_not_taken_for_hub_ids() {
+        for name in
+            ["", "name", "./gone", "../gone", "/a/b", "a/b/c", "a/b.gguf", "a/b@../c", "a/b c"]
+        {
+            let error = ModelName::parse(name).unwrap_err().to_string();
+            assert!(error.starts_with("no model at"), "{name}: {error}");
+        }
+    }
+}

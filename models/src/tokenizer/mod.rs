@@ -1,0 +1,180 @@
+//! Text to token ids and back, with the rules for BOS and for the edge of a choice.
+
+mod stream;
+
+use anyhow::{Result, anyhow, bail};
+use serde_json::Value;
+use tokenizers::{Encoding, PostProcessorWrapper};
+
+pub use self::stream::TextStream;
+use crate::Blame;
+use crate::config::Config;
+use crate::files::Files;
+
+pub struct Tokenizer {
+    codec: Box<dyn Codec>,
+    /// What the tokenizer's own rule puts before a text: BOS, nothing, or GLM's two marks.
+    opening: Vec<u32>,
+    bos: Option<u32>,
+    eos: Option<u32>,
+    /// Every token that ends a generation.
+    ends: Vec<u32>,
+}
+
+/// A context and one choice, tokenized together.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Continuation {
+    pub tokens: Vec<u32>,
+    /// The first token that covers a character of the choice. It is never 0.
+    pub first_scored: usize,
+    /// That token starts inside the context.
+    pub merged: bool,
+}
+
+/// The part of `tokenizers` that we use, whatever its pieces are.
+trait Codec: Send + Sync {
+    fn encode(&self, text: &str) -> tokenizers::Result<Encoding>;
+    fn decode(&self, ids: &[u32]) -> tokenizers::Result<String>;
+    fn id(&self, token: &str) -> Option<u32>;
+    fn token(&self, id: u32) -> Option<String>;
+}
+
+impl<M, N, PT, PP, D> Codec for tokenizers::TokenizerImpl<M, N, PT, PP, D>
+where
+    M: tokenizers::Model,
+    N: tokenizers::Normalizer,
+    PT: tokenizers::PreTokenizer,
+    PP: tokenizers::PostProcessor,
+    D: tokenizers::Decoder,
+    Self: Send + Sync,
+{
+    fn encode(&self, text: &str) -> tokenizers::Result<Encoding> {
+        self.encode(text, false)
+    }
+
+    fn decode(&self, ids: &[u32]) -> tokenizers::Result<String> {
+        self.decode(ids, false)
+    }
+
+    fn id(&self, token: &str) -> Option<u32> {
+        self.token_to_id(token)
+    }
+
+    fn token(&self, id: u32) -> Option<String> {
+        self.id_to_token(id)
+    }
+}
+
+impl Tokenizer {
+    /// Reads the transformers layout. `settings` is its `tokenizer_config.json`.
+    pub(crate) fn read(files: &Files, settings: &Config, config: &Config) -> Result<Self> {
+        let Some(json) = files.text("tokenizer.json")? else {
+            return Err(files.lacks("tokenizer.json"));
+        };
+        let (codec, mut opening) = from_json(&json).blame(|cause| {
+            format!("tokenizer.json of {files} is unreadable: {cause}; fetch it again")
+        })?;
+
+        let (named, generation) =
+            (files.json("special_tokens_map.json")?, files.json("generation_config.json")?);
+        let declared = |name: &str| {
+            let token = settings.get::<Value>(name)?.or(named.get(name)?);
+            let text =
+                token.as_ref().and_then(|token| token.get("content").unwrap_or(token).as_str());
+            let mut ids = Vec::from_iter(text.and_then(|text| codec.id(text)));
+            for config in [config, &generation] {
+                ids.extend(token_ids(config.get(&format!("{name}_id"))?));
+            }
+            anyhow::Ok(ids)
+        };
+        let (bos, ends) = (declared("bos_token")?.first().copied(), declared("eos_token")?);
+        match settings.get("add_bos_token")? {
+            Some(true) if opening.is_empty() => opening.extend(bos),
+            Some(false) => opening.retain(|&id| Some(id) != bos),
+            _ => {}
+        }
+        Ok(Self { codec, opening, bos, eos: ends.first().copied(), ends })
+    }
+
+    /// The text's own tokens.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.encoding(text)?.get_ids().to_vec())
+    }
+
+    /// The text's tokens after the opening ones, which are not added twice.
+    pub fn encode_with_opening(&self, text: &str) -> Result<Vec<u32>> {
+        let ids = self.encode(text)?;
+        Ok([self.missing_opening(&ids), &ids].concat())
+    }
+
+    /// What a generation starts from, which is never nothing.
+    pub fn prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let ids = self.encode_with_opening(text)?;
+        Ok(if ids.is_empty() { vec![self.stand_in()?] } else { ids })
+    }
+
+    pub fn continuation(&self, context: &str, choice: &str) -> Result<Continuation> {
+        let encoding = self.encoding(&format!("{context}{choice}"))?;
+        let (ids, offsets) = (encoding.get_ids(), encoding.get_offsets());
+        let Some(first) = offsets.iter().position(|&(_, end)| end > context.len()) else {
+            bail!("the choice {choice:?} has no token to score; give each choice some text");
+        };
+        let mut before = self.missing_opening(ids).to_vec();
+        if before.is_empty() && first == 0 {
+            before.push(self.stand_in()?);
+        }
+        Ok(Continuation {
+            tokens: [&before, ids].concat(),
+            first_scored: before.len() + first,
+            merged: offsets[first].0 < context.len(),
+        })
+    }
+
+    pub fn opening(&self) -> &[u32] {
+        &self.opening
+    }
+
+    pub fn is_end(&self, token: u32) -> bool {
+        self.ends.contains(&token)
+    }
+
+    /// The spellings of BOS and EOS, for chat templates.
+    pub(crate) fn bos_and_eos(&self) -> [String; 2] {
+        [self.bos, self.eos].map(|id| id.and_then(|id| self.codec.token(id)).unwrap_or_default())
+    }
+
+    fn encoding(&self, text: &str) -> Result<Encoding> {
+        self.codec.encode(text).map_err(|cause| anyhow!("the text cannot be tokenized: {cause}"))
+    }
+
+    fn missing_opening(&self, ids: &[u32]) -> &[u32] {
+        if ids.starts_with(&self.opening) { &[] } else { &self.opening }
+    }
+
+    /// What an empty context is conditioned on.
+    fn stand_in(&self) -> Result<u32> {
+        let token = self.bos.or(self.eos);
+        token.ok_or_else(|| anyhow!("the model has no BOS or EOS to start from; give a context"))
+    }
+}
+
+/// One id or a list of them. Some configs hold -1 for none.
+fn token_ids(value: Option<Value>) -> Vec<u32> {
+    let values = match value {
+        Some(Value::Array(values)) => values,
+        one => Vec::from_iter(one),
+    };
+    values.iter().filter_map(|value| value.as_u64()?.try_into().ok()).collect()
+}
+
+/// The codec and its opening tokens.
+fn from_json(json: &str) -> tokenizers::Result<(Box<dyn Codec>, Vec<u32>)> {
+    let mut tokenizer = json.parse::<tokenizers::Tokenizer>()?.into_inner();
+    tokenizer.with_truncation(None)?.with_padding(None);
+    let sample = tokenizer.encode("a", true)?;
+    let added = sample.get_special_tokens_mask().iter().take_while(|&&added| added == 1);
+    let opening = sample.get_ids()[..added.count()].to_vec();
+    // It would also trim spaces from the offsets, which decide what is scored.
+    tokenizer.with_post_processor(None::<PostProcessorWrapper>);
+    Ok((Box::new(tokenizer), opening))
+}
