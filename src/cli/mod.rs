@@ -1,0 +1,68 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod model;
+mod run;
+mod score;
+mod tasks;
+mod tokenize;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use corvid_models::{BadInput, notice};
+
+/// Runs published cognitive experiments on open-weight language models.
+#[derive(Parser)]
+#[command(name = "corvid", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  corvid run --model HuggingFaceTB/SmolLM2-135M
+  corvid run --model ./my-llama --task digit-matrices --limit 320 --out runs/mine
+  corvid score --model HuggingFaceTB/SmolLM2-135M requests.jsonl";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Put a model through experiments, and show its scores beside people's
+    Run(run::Run),
+    /// Score choices or generate text for requests in JSON Lines
+    Score(score::Score),
+    /// Print the token ids of the text on standard input
+    Tokenize(tokenize::Tokenize),
+    /// List the tasks, or export one's items
+    Tasks(tasks::Tasks),
+}
+
+/// Runs the `corvid` program with the process's arguments.
+///
+/// The status is 0 on success, 2 for a wrong call or bad input, and 1 for any other failure.
+pub fn main() -> ExitCode {
+    let Err(error) = execute(Arguments::parse().command) else {
+        return ExitCode::SUCCESS;
+    };
+    // A reader such as `head` has all that it wants.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    notice(format!("error: {error:#}"));
+    ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+}
+
+fn execute(command: Command) -> Result<()> {
+    let out = &mut io::BufWriter::new(io::stdout().lock());
+    match command {
+        Command::Run(run) => run.execute(out),
+        Command::Score(score) => score.execute(out),
+        Command::Tokenize(tokenize) => tokenize.execute(out),
+        Command::Tasks(tasks) => tasks.execute(out),
+    }?;
+    Ok(out.flush()?)
+}

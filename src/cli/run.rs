@@ -1,0 +1,133 @@
+//! `corvid run`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::Args;
+use corvid_models::{notice, printable, refuse};
+use indicatif::HumanCount;
+use sha2::{Digest, Sha256};
+
+use super::model::{ModelOptions, Runner};
+use super::tasks::ItemOptions;
+use crate::engine::Usage;
+use crate::machine::Machine;
+use crate::run::{Assignment, Launch, Manifest, ModelRecord, RunFolder, TaskRecord, drive};
+use crate::table;
+
+#[derive(Args)]
+pub struct Run {
+    /// The tasks to run, or all [default: a short suite]
+    #[arg(long, value_name = "TASK,..", value_delimiter = ',')]
+    task: Vec<String>,
+    #[command(flatten)]
+    items: ItemOptions,
+    /// The run folder; the same command again resumes it [default: one under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print every breakdown, such as by subtype; summary.json always holds them
+    #[arg(long)]
+    details: bool,
+    #[command(flatten)]
+    model: ModelOptions,
+}
+
+impl Run {
+    pub fn execute(self, out: &mut impl Write) -> Result<()> {
+        let assignments = self.items.assignments(&self.task)?;
+        let mut runner = self.model.load()?;
+        let path = self.out.clone().unwrap_or_else(|| self.default_folder(&runner));
+        let mut folder = RunFolder::open(&path, self.manifest(&runner, &assignments)?)?;
+        let kept = folder.saved_episodes()?.len();
+        if kept > 0 {
+            notice(format!("resuming {}: kept {kept} finished items", path.display()));
+        }
+
+        let start = Instant::now();
+        let mut engine = runner.engine();
+        drive(&mut engine, &assignments, self.items.seed, &mut folder)?;
+        let (seconds, usage) = (start.elapsed().as_secs_f64(), engine.usage());
+        let summary = folder.close(seconds, usage)?;
+
+        writeln!(out, "{} at {}\n", printable(&self.model.model), runner.loaded.precision)?;
+        for (_, task) in &summary.tasks.0 {
+            writeln!(out, "{}", table::task_results(task, self.details))?;
+        }
+        writeln!(
+            out,
+            "{}\nSaved in {}",
+            speed(seconds, usage),
+            printable(&path.display().to_string())
+        )?;
+        if let Some((count, first)) =
+            summary.tasks.0.iter().find_map(|(_, task)| task.failures.as_ref())
+        {
+            out.flush()?;
+            refuse!(
+                "{count} items had a request fail, which their scores leave out; the first is {first}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The same for the same command, and different for one that could not share a folder.
+    fn default_folder(&self, runner: &Runner) -> PathBuf {
+        let model = Path::new(&self.model.model);
+        let model = model.canonicalize().unwrap_or(model.into());
+        let mut parts = vec![model.file_name().unwrap_or_default().to_string_lossy().into_owned()];
+        parts.push(runner.loaded.precision.clone());
+        parts.push(if self.task.is_empty() { "suite".into() } else { self.task.join("+") });
+        parts.extend(self.items.limit.map(|limit| format!("limit{limit}")));
+        parts.push(format!("seed{}", self.items.seed));
+        let unsafe_in_a_name = |c: char| !c.is_alphanumeric() && !"-_.+".contains(c);
+        Path::new("runs").join(parts.join("-").replace(unsafe_in_a_name, "_"))
+    }
+
+    fn manifest(&self, runner: &Runner, assignments: &[Assignment]) -> Result<Manifest> {
+        let Runner { model, loaded, .. } = runner;
+        let tasks = assignments.iter().map(|Assignment { task, limit }| {
+            let info = task.info();
+            (info.name, TaskRecord { version: info.version, source: info.source, limit: *limit })
+        });
+        Ok(Manifest {
+            format_version: Manifest::FORMAT_VERSION,
+            model: ModelRecord {
+                name: self.model.model.clone(),
+                revision: model.revision().map(String::from),
+                sha256: model.fingerprint(loaded)?,
+                family: model.architecture.family.clone(),
+                parameters: model.architecture.parameters(),
+                precision: loaded.precision.clone(),
+                kv_precision: format!("{:?}", loaded.kv).to_lowercase(),
+                opening_tokens: model.tokenizer.opening().to_vec(),
+                chat_format: model.chat.origin().name().into(),
+                chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
+                tensor_types: loaded.tensor_types.clone(),
+            },
+            seed: self.items.seed,
+            tasks: tasks.collect(),
+            launches: vec![Launch {
+                corvid_version: env!("CARGO_PKG_VERSION").into(),
+                settings: runner.settings.clone(),
+                machine: Machine::this(),
+                load_seconds: runner.load_seconds,
+                seconds: None,
+                usage: Usage::default(),
+            }],
+        })
+    }
+}
+
+fn speed(seconds: f64, usage: Usage) -> String {
+    if usage.tokens_computed == 0 {
+        return "Speed: not measured, since no tokens were left to compute".into();
+    }
+    format!(
+        "Speed: {} tokens/s ({} tokens computed in {seconds:.1} s, for {} requested)",
+        HumanCount((usage.tokens_computed as f64 / seconds).round() as u64),
+        HumanCount(usage.tokens_computed),
+        HumanCount(usage.tokens_requested),
+    )
+}

@@ -1,0 +1,32 @@
+//! `corvid tokenize`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::Args;
+use corvid_models::{Blame, Model};
+
+use super::model::MODEL_HELP;
+
+#[derive(Args)]
+pub struct Tokenize {
+    #[arg(long, help = MODEL_HELP)]
+    model: String,
+    /// Leave out what the tokenizer puts before a text, such as BOS
+    #[arg(long)]
+    no_special: bool,
+}
+
+impl Tokenize {
+    pub fn execute(self, out: &mut impl Write) -> Result<()> {
+        let tokenizer = Model::open_tokenizer(&self.model)?;
+        let text = io::read_to_string(io::stdin())
+            .blame(|cause| format!("cannot read standard input: {cause}; send UTF-8 text"))?;
+        let ids = if self.no_special {
+            tokenizer.encode(&text)
+        } else {
+            tokenizer.encode_with_opening(&text)
+        };
+        Ok(writeln!(out, "{}", serde_json::to_string(&ids?)?)?)
+    }
+}

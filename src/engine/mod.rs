@@ -1,0 +1,199 @@
+//! Answers requests from a local model, computing each distinct token once.
+//!
+//! Work arrives in *turns*: requests that are answered together. A finished turn's tokens stay in
+//! the tree until the next step, so an episode that asks again at once keeps its KV.
+
+mod prepare;
+mod scheduler;
+#[cfg(test)]
+mod tests;
+mod transcript;
+mod tree;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use corvid_models::{Forward, Model};
+use corvid_tasks::{Answer, ChoiceScore, Finish, Reply, Request};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use self::prepare::{Prepared, prepare};
+use self::scheduler::{Budget, Finished, Scheduler};
+use self::transcript::Transcript;
+use self::tree::Path;
+
+/// The window of pending work, which bounds memory however long the input is.
+const WINDOW_TURNS: usize = 4096;
+const WINDOW_TOKENS: usize = 1 << 16;
+
+/// Turns to submit at once: enough to tokenize on all threads, and little beside the window.
+pub const INTAKE: usize = 64;
+
+const NOT_FINITE: &str = "the model's logits are not finite; try --precision f32, and if that fails too, fetch the weights again";
+
+/// Names a turn among those pending. Lower tickets go first.
+pub type Ticket = usize;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub batch_tokens: usize,
+    pub kv_tokens: usize,
+    /// Refuse a sequence longer than `kv_tokens`, instead of running it alone.
+    pub kv_is_strict: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Every token of every sequence, with shared prefixes counted each time.
+    pub tokens_requested: u64,
+    /// The rows that went through the model.
+    pub tokens_computed: u64,
+    /// Choices whose first token starts inside the context.
+    pub merged_joins: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SequenceId {
+    ticket: Ticket,
+    request: usize,
+    choice: usize,
+}
+
+#[derive(Default)]
+struct Turn {
+    /// Filled in as sequences finish.
+    answers: Vec<Answer>,
+    /// For each generation that is under way.
+    transcripts: Vec<Option<Transcript>>,
+    sequences_left: usize,
+    paths: Vec<Path>,
+}
+
+pub struct Engine<'a> {
+    model: &'a Model,
+    decoder: &'a mut dyn Forward,
+    kv_limit: Option<usize>,
+    scheduler: Scheduler<SequenceId>,
+    turns: HashMap<Ticket, Turn>,
+    complete: Vec<Ticket>,
+    /// The paths of the turns that the last step returned.
+    lingering: Vec<Path>,
+    usage: Usage,
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(model: &'a Model, decoder: &'a mut dyn Forward, limits: Limits) -> Self {
+        let Limits { batch_tokens, kv_tokens, kv_is_strict } = limits;
+        Self {
+            model,
+            decoder,
+            kv_limit: kv_is_strict.then_some(kv_tokens),
+            scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens }),
+            turns: HashMap::new(),
+            complete: Vec::new(),
+            lingering: Vec::new(),
+            usage: Usage::default(),
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage { tokens_computed: self.scheduler.tokens_computed(), ..self.usage }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.turns.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.is_idle()
+            || (self.turns.len() < WINDOW_TURNS && self.scheduler.tokens_held() < WINDOW_TOKENS)
+    }
+
+    pub fn submit(&mut self, turns: Vec<(Ticket, Vec<Request>)>) {
+        let (model, kv_limit) = (self.model, self.kv_limit);
+        let prepare_all = |requests: &[Request]| {
+            Vec::from_iter(requests.iter().map(|request| prepare(model, request, kv_limit)))
+        };
+        let prepared: Vec<_> =
+            turns.par_iter().map(|(ticket, requests)| (*ticket, prepare_all(requests))).collect();
+        for (ticket, requests) in prepared {
+            self.open_turn(ticket, requests);
+        }
+    }
+
+    fn open_turn(&mut self, ticket: Ticket, requests: Vec<Result<Prepared>>) {
+        let mut turn = Turn::default();
+        for (request, prepared) in requests.into_iter().enumerate() {
+            let blank = ChoiceScore { token_logprobs: Vec::new() };
+            turn.answers.push(match &prepared {
+                Ok(prepared) => Ok(Reply::Scores(vec![blank; prepared.sequences.len()])),
+                Err(error) => Err(format!("{error:#}")),
+            });
+            let Prepared { sequences, transcript, merged_joins } = prepared.unwrap_or_default();
+            turn.transcripts.push(transcript);
+            turn.sequences_left += sequences.len();
+            self.usage.merged_joins += merged_joins as u64;
+            for (choice, (tokens, goal)) in sequences.into_iter().enumerate() {
+                self.usage.tokens_requested += tokens.len() as u64;
+                self.scheduler.add(SequenceId { ticket, request, choice }, &tokens, goal);
+            }
+        }
+        if turn.sequences_left == 0 {
+            self.complete.push(ticket);
+        }
+        self.turns.insert(ticket, turn);
+    }
+
+    /// Runs one batch, and returns the turns that are now answered.
+    pub fn step(&mut self) -> Result<Vec<(Ticket, Vec<Answer>)>> {
+        for path in self.lingering.drain(..) {
+            self.scheduler.release(path);
+        }
+        let finished = self.scheduler.step(self.decoder, |id, token| {
+            self.usage.tokens_requested += 1;
+            let turn = self.turns.get_mut(&id.ticket).expect("a sequence belongs to a turn");
+            turn.hear(self.model, id.request, token)
+        })?;
+        for sequence in finished {
+            let ticket = sequence.id.ticket;
+            let turn = self.turns.get_mut(&ticket).expect("a sequence belongs to a turn");
+            turn.finish(sequence);
+            if turn.sequences_left == 0 {
+                self.complete.push(ticket);
+            }
+        }
+        let turns = self.complete.drain(..).filter_map(|ticket| self.turns.remove_entry(&ticket));
+        Ok(Vec::from_iter(turns.map(|(ticket, turn)| {
+            self.lingering.extend(turn.paths);
+            (ticket, turn.answers)
+        })))
+    }
+}
+
+impl Turn {
+    fn hear(&mut self, model: &Model, request: usize, token: u32) -> ControlFlow<()> {
+        let transcript =
+            self.transcripts[request].as_mut().expect("only a generation has new tokens");
+        let Some(ending) = transcript.push(&model.tokenizer, token).transpose() else {
+            return ControlFlow::Continue(());
+        };
+        self.answers[request] = ending.map(Reply::Text).map_err(|error| error.to_string());
+        self.transcripts[request] = None;
+        ControlFlow::Break(())
+    }
+
+    fn finish(&mut self, Finished { id, logprobs, path }: Finished<SequenceId>) {
+        match (logprobs, self.transcripts[id.request].take(), &mut self.answers[id.request]) {
+            (Err(_), _, answer) => *answer = Err(NOT_FINITE.into()),
+            (_, Some(cut_off), answer) => *answer = Ok(Reply::Text(cut_off.ended(Finish::Length))),
+            (Ok(logprobs), _, Ok(Reply::Scores(scores))) => {
+                scores[id.choice].token_logprobs = logprobs
+            }
+            (Ok(_), None, Ok(Reply::Text(_)) | Err(_)) => {}
+        }
+        self.paths.push(path);
+        self.sequences_left -= 1;
+    }
+}

@@ -1,0 +1,250 @@
+//! Packs sequences of token ids into batches. It handles integers only: no text and no tensors.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use corvid_kernels::{Batch, Query, Row};
+use corvid_models::Forward;
+
+use super::tree::{NodeId, NotFinite, Path, Tree};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub batch_tokens: usize,
+    /// A sequence that needs more runs alone.
+    pub kv_tokens: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Goal {
+    /// The log-probabilities of the last `tokens` tokens, which are not all of them.
+    Score { tokens: usize },
+    /// At most `tokens` greedy tokens more, and at least one.
+    Generate { tokens: usize },
+}
+
+/// A sequence that has reached its goal. Its tokens stay in the tree while `path` is kept.
+pub struct Finished<Id> {
+    pub id: Id,
+    /// Empty for a generation.
+    pub logprobs: Result<Vec<f32>, NotFinite>,
+    pub path: Path,
+}
+
+struct Sequence {
+    path: Path,
+    goal: Goal,
+}
+
+impl Sequence {
+    /// The deepest node that needs a forward pass: a choice's last token never does.
+    fn tip(&self, tree: &Tree) -> NodeId {
+        match self.goal {
+            Goal::Score { .. } => {
+                tree[self.path.end()].parent.expect("a context precedes a choice")
+            }
+            Goal::Generate { .. } => self.path.end(),
+        }
+    }
+
+    /// The slots that it may yet need beyond its tip.
+    fn growth(&self) -> usize {
+        match self.goal {
+            Goal::Score { .. } => 0,
+            Goal::Generate { tokens } => tokens.saturating_sub(1),
+        }
+    }
+
+    /// How many nodes, from the tip up, it needs the logits of.
+    fn logit_rows(&self) -> usize {
+        match self.goal {
+            Goal::Score { tokens } => tokens,
+            Goal::Generate { .. } => 1,
+        }
+    }
+}
+
+/// Sequences run in the order of their ids.
+pub struct Scheduler<Id> {
+    budget: Budget,
+    tree: Tree,
+    waiting: BTreeMap<Id, Sequence>,
+    /// Each has its tip pinned, and room for its growth, so none is ever pre-empted.
+    running: Vec<(Id, Sequence)>,
+    tokens_computed: u64,
+}
+
+/// The nodes of the next batch; a parent comes before its children.
+#[derive(Default)]
+struct Selection {
+    nodes: Vec<NodeId>,
+    members: HashSet<NodeId>,
+}
+
+impl<Id: Ord + Copy> Scheduler<Id> {
+    pub fn new(budget: Budget) -> Self {
+        Self {
+            budget,
+            tree: Tree::default(),
+            waiting: BTreeMap::new(),
+            running: Vec::new(),
+            tokens_computed: 0,
+        }
+    }
+
+    pub fn tokens_computed(&self) -> u64 {
+        self.tokens_computed
+    }
+
+    pub fn tokens_held(&self) -> usize {
+        self.tree.node_count()
+    }
+
+    pub fn add(&mut self, id: Id, tokens: &[u32], goal: Goal) {
+        let path = self.tree.insert(None, tokens);
+        match goal {
+            Goal::Score { tokens } => {
+                for node in Vec::from_iter(self.tree.ancestry(path.end()).take(tokens)) {
+                    self.tree.await_logprob(node);
+                }
+            }
+            Goal::Generate { .. } => self.tree.await_best(path.end()),
+        }
+        self.waiting.insert(id, Sequence { path, goal });
+    }
+
+    pub fn release(&mut self, path: Path) {
+        self.tree.release(path);
+    }
+
+    /// Runs one batch. `on_token` hears each generated token, and may end its sequence.
+    pub fn step(
+        &mut self,
+        model: &mut dyn Forward,
+        mut on_token: impl FnMut(Id, u32) -> ControlFlow<()>,
+    ) -> Result<Vec<Finished<Id>>> {
+        let nodes = self.select();
+        if !nodes.is_empty() {
+            self.compute(model, &nodes)?;
+        }
+        let mut finished = Vec::new();
+        for (id, mut sequence) in std::mem::take(&mut self.running) {
+            let outcome = match sequence.goal {
+                Goal::Score { tokens } => self.logprobs(&sequence.path, tokens),
+                Goal::Generate { .. } => self.extend(&mut sequence, |token| on_token(id, token)),
+            };
+            if let Some(logprobs) = outcome {
+                self.tree.unpin(sequence.tip(&self.tree));
+                finished.push(Finished { id, logprobs, path: sequence.path });
+            } else {
+                self.running.push((id, sequence));
+            }
+        }
+        Ok(finished)
+    }
+
+    /// Serves the running sequences, then starts waiting ones while the batch and the KV have room.
+    fn select(&mut self) -> Vec<NodeId> {
+        let mut selection = Selection::default();
+        let mut growth: usize = self.running.iter().map(|(_, sequence)| sequence.growth()).sum();
+        for index in 0.. {
+            if selection.nodes.len() == self.budget.batch_tokens {
+                break;
+            }
+            if index == self.running.len() {
+                let Some(next) = self.waiting.first_entry() else { break };
+                let tip = next.get().tip(&self.tree);
+                growth += next.get().growth();
+                let needed = self.tree.pinned_count() + self.tree.pin_cost(tip) + growth;
+                if needed > self.budget.kv_tokens && index > 0 {
+                    break;
+                }
+                self.tree.pin(tip);
+                self.running.push(next.remove_entry());
+            }
+            for node in self.unfinished_nodes(&self.running[index].1) {
+                if selection.nodes.len() < self.budget.batch_tokens
+                    && selection.members.insert(node)
+                {
+                    if self.tree[node].slot.is_none() {
+                        self.tree.give_slot(node, self.budget.kv_tokens);
+                    }
+                    selection.nodes.push(node);
+                }
+            }
+        }
+        selection.nodes
+    }
+
+    /// From the root down. A node that has its KV runs again only if its logits were asked for late.
+    fn unfinished_nodes(&self, sequence: &Sequence) -> Vec<NodeId> {
+        let tree = &self.tree;
+        let mut nodes = Vec::new();
+        for (height, id) in tree.ancestry(sequence.tip(tree)).enumerate() {
+            let (node, gives_logits) = (&tree[id], height < sequence.logit_rows());
+            if (gives_logits && node.awaited.is_some())
+                || (!nodes.is_empty() && node.slot.is_none())
+            {
+                nodes.push(id);
+            } else if !gives_logits {
+                break;
+            }
+        }
+        nodes.reverse();
+        nodes
+    }
+
+    fn compute(&mut self, model: &mut dyn Forward, nodes: &[NodeId]) -> Result<()> {
+        let (mut rows, mut queries) = (Vec::new(), Vec::new());
+        for (row, node) in nodes.iter().map(|&id| &self.tree[id]).enumerate() {
+            let slot = node.slot.expect("a selected node has a slot");
+            rows.push(Row { token: node.token, position: node.position, slot });
+            if let Some(children) = &node.awaited {
+                let targets = children.iter().map(|&child| self.tree[child].token).collect();
+                queries.push(Query { row, targets });
+            }
+        }
+        let parents = self.tree.slot_parents();
+        let predictions = model.forward(&Batch { rows: &rows, queries: &queries, parents })?;
+        for (query, prediction) in queries.iter().zip(&predictions) {
+            self.tree.record(nodes[query.row], prediction);
+        }
+        self.tokens_computed += rows.len() as u64;
+        Ok(())
+    }
+
+    fn logprobs(&self, path: &Path, tokens: usize) -> Option<Result<Vec<f32>, NotFinite>> {
+        let scored = self.tree.ancestry(path.end()).take(tokens);
+        let backwards = scored.map(|node| self.tree[node].logprob).collect::<Option<Vec<_>>>()?;
+        Some(backwards.into_iter().rev().collect())
+    }
+
+    /// Follows the best tokens as far as they are known, which along a scored choice is several.
+    fn extend(
+        &mut self,
+        sequence: &mut Sequence,
+        mut on_token: impl FnMut(u32) -> ControlFlow<()>,
+    ) -> Option<Result<Vec<f32>, NotFinite>> {
+        while let Goal::Generate { tokens } = &mut sequence.goal {
+            let end = sequence.path.end();
+            let token = match self.tree[end].best? {
+                Ok(token) => token,
+                Err(error) => return Some(Err(error)),
+            };
+            *tokens -= 1;
+            if on_token(token).is_break() || *tokens == 0 {
+                break;
+            }
+            let longer = self.tree.insert(Some(end), &[token]);
+            self.tree.await_best(longer.end());
+            self.tree.pin(longer.end());
+            self.tree.unpin(end);
+            self.tree.release(std::mem::replace(&mut sequence.path, longer));
+        }
+        Some(Ok(Vec::new()))
+    }
+}
+
+#[cfg(test)]
+mod tests;

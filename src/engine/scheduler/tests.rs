@@ -1,0 +1,148 @@
+//! The scheduler against a path with no sharing, on a model whose output is a hash of its history.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use corvid_kernels::Prediction;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+
+const VOCABULARY: u32 = 4;
+const STOP: u32 = 0;
+
+fn hash(history: &[u32]) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    history.hash(&mut hasher);
+    hasher.finish() as u32
+}
+
+fn logprob(history: &[u32], next: u32) -> f32 {
+    -((hash(&[history, &[next]].concat()) % 9973) as f32)
+}
+
+/// Reads each row's history out of the slots, as attention would.
+#[derive(Default)]
+struct HashModel {
+    slots: Vec<u32>,
+    largest_batch: usize,
+}
+
+impl Forward for HashModel {
+    fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        self.largest_batch = self.largest_batch.max(batch.rows.len());
+        self.slots.resize(batch.parents.len(), u32::MAX);
+        for row in batch.rows {
+            self.slots[row.slot.index()] = row.token;
+        }
+        let predict = |query: &Query| {
+            let row = batch.rows[query.row];
+            let path = std::iter::successors(Some(row.slot), |slot| batch.parents[slot.index()]);
+            let mut history = Vec::from_iter(path.take(999).map(|slot| self.slots[slot.index()]));
+            history.reverse();
+            assert_eq!(history.len(), row.position as usize + 1);
+            Prediction {
+                best: hash(&history) % VOCABULARY,
+                logprobs: query.targets.iter().map(|&next| logprob(&history, next)).collect(),
+                finite: true,
+            }
+        };
+        Ok(batch.queries.iter().map(predict).collect())
+    }
+}
+
+type Job = (Vec<u32>, Goal);
+
+/// Log-probabilities and generated tokens.
+type Results = (Vec<f32>, Vec<u32>);
+
+fn alone((tokens, goal): &Job) -> Results {
+    match *goal {
+        Goal::Score { tokens: count } => {
+            let scored = tokens.len() - count..tokens.len();
+            (scored.map(|index| logprob(&tokens[..index], tokens[index])).collect(), Vec::new())
+        }
+        Goal::Generate { tokens: limit } => {
+            let mut generated = Vec::new();
+            while generated.len() < limit && generated.last() != Some(&STOP) {
+                generated.push(hash(&[&tokens[..], &generated].concat()) % VOCABULARY);
+            }
+            (Vec::new(), generated)
+        }
+    }
+}
+
+fn random_jobs(random: &mut ChaCha8Rng) -> Vec<Job> {
+    let mut jobs: Vec<Job> = Vec::new();
+    for _ in 0..random.random_range(1..60) {
+        let mut tokens =
+            jobs.get(random.random_range(0..=jobs.len())).map_or(Vec::new(), |job| job.0.clone());
+        tokens.truncate(random.random_range(0..20));
+        while tokens.len() < 2 || (tokens.len() < 24 && random.random_bool(0.7)) {
+            tokens.push(random.random_range(0..VOCABULARY));
+        }
+        let goal = match random.random() {
+            true => Goal::Score { tokens: random.random_range(1..tokens.len()) },
+            false => Goal::Generate { tokens: random.random_range(1..8) },
+        };
+        jobs.push((tokens, goal));
+    }
+    jobs
+}
+
+/// Adds `arrivals` jobs before each step, and keeps each finished path for one step more.
+fn together(jobs: &[Job], budget: Budget, arrivals: usize) -> (Vec<Results>, u64, HashModel) {
+    let (mut scheduler, mut model) = (Scheduler::new(budget), HashModel::default());
+    let mut results = vec![Results::default(); jobs.len()];
+    let (mut arriving, mut kept, mut left) = (jobs.iter().enumerate(), Vec::new(), jobs.len());
+    while left > 0 {
+        for (id, (tokens, goal)) in arriving.by_ref().take(arrivals) {
+            scheduler.add(id, tokens, *goal);
+        }
+        kept.drain(..).for_each(|path| scheduler.release(path));
+        let finished = scheduler.step(&mut model, |id, token| {
+            results[id].1.push(token);
+            if token == STOP { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        for Finished { id, logprobs, path } in finished.unwrap() {
+            results[id].0 = logprobs.unwrap();
+            kept.push(path);
+            left -= 1;
+        }
+    }
+    kept.into_iter().for_each(|path| scheduler.release(path));
+    assert_eq!((scheduler.tokens_held(), scheduler.tree.pinned_count()), (0, 0), "nodes leaked");
+    (results, scheduler.tokens_computed(), model)
+}
+
+#[test]
+fn sharing_changes_no_result_and_keeps_within_both_budgets() {
+    for seed in 0..1500 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let jobs = random_jobs(&mut random);
+        let budget = Budget {
+            batch_tokens: random.random_range(1..50),
+            kv_tokens: random.random_range(1..120),
+        };
+        let (results, _, model) = together(&jobs, budget, random.random_range(1..70));
+        assert_eq!(results, Vec::from_iter(jobs.iter().map(alone)), "seed {seed}");
+        assert!(model.largest_batch <= budget.batch_tokens, "seed {seed}");
+        let longest =
+            jobs.iter().zip(&results).map(|(job, result)| job.0.len() + result.1.len() - 1).max();
+        assert!(Some(model.slots.len()) <= longest.max(Some(budget.kv_tokens)), "seed {seed}");
+    }
+}
+
+#[test]
+fn scoring_computes_each_distinct_token_once() {
+    for seed in 0..300 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut jobs = random_jobs(&mut random);
+        jobs.retain(|(_, goal)| matches!(goal, Goal::Score { .. }));
+        let prefixes =
+            jobs.iter().flat_map(|(tokens, _)| (1..tokens.len()).map(|length| &tokens[..length]));
+        let budget = Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999 };
+        let (_, computed, _) = together(&jobs, budget, jobs.len());
+        assert_eq!(computed as usize, HashSet::<&[u32]>::from_iter(prefixes).len(), "seed {seed}");
+    }
+}

@@ -1,0 +1,105 @@
+//! The engine's handling of text and turns, on a model that recites a script.
+
+use corvid_kernels::{Batch, Prediction};
+use corvid_models::fixtures;
+use corvid_tasks::{Context, Generation, Message};
+
+use super::*;
+
+const LIMITS: Limits = Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false };
+
+/// After the token at position `p`, predicts `script[p + 1]`, and fails past its end.
+struct Reciter(Vec<u32>);
+
+impl Forward for Reciter {
+    fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        Ok(Vec::from_iter(batch.queries.iter().map(|query| {
+            let next = self.0.get(batch.rows[query.row].position as usize + 1);
+            Prediction {
+                best: next.copied().unwrap_or(0),
+                logprobs: vec![-1.0; query.targets.len()],
+                finite: next.is_some(),
+            }
+        })))
+    }
+}
+
+fn model() -> Model {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({"eos_token_id": [1, 269]})).unwrap();
+    Model::open(folder.path().to_str().unwrap()).unwrap()
+}
+
+fn ask(engine: &mut Engine, requests: Vec<Request>) -> Vec<Answer> {
+    engine.submit(vec![(0, requests)]);
+    std::iter::repeat_with(|| engine.step().unwrap()).flatten().next().unwrap().1
+}
+
+fn generate(model: &Model, reply: &[u32], stop: &[&str], max_tokens: usize) -> Answer {
+    let mut reciter = Reciter([&model.tokenizer.prompt("Q").unwrap(), reply].concat());
+    let stop = stop.iter().map(|&stop| stop.into()).collect();
+    let request = Request::Generate { context: Context::Text("Q".into()), stop, max_tokens };
+    ask(&mut Engine::new(model, &mut reciter, LIMITS), vec![request]).remove(0)
+}
+
+fn text(text: &str, finish: Finish) -> Answer {
+    Ok(Reply::Text(Generation { text: text.into(), finish }))
+}
+
+#[test]
+fn a_stop_is_found_inside_a_token_and_across_tokens() {
+    let model = model();
+    let reply = model.tokenizer.encode("1 é日]\nrest").unwrap();
+    assert_eq!(model.tokenizer.encode("]\n").unwrap().len(), 1);
+    assert_eq!(generate(&model, &reply, &["\n", "]"], 20), text("1 é日", Finish::Stop("]".into())));
+    assert_eq!(generate(&model, &reply, &["é日"], 20), text("1 ", Finish::Stop("é日".into())));
+    assert_eq!(generate(&model, &reply, &["x"], 4), text("1 é", Finish::Length));
+}
+
+#[test]
+fn every_declared_end_token_ends_a_generation_and_unknown_ids_are_silent() {
+    let model = model();
+    let a = model.tokenizer.encode("a").unwrap()[0];
+    for end in [1, 269] {
+        assert_eq!(generate(&model, &[a, 268, a, end, a], &[], 9), text("aa", Finish::Eos));
+    }
+}
+
+#[test]
+fn logits_that_are_not_finite_are_an_error() {
+    assert_eq!(generate(&model(), &[5, 6], &[], 9), Err(NOT_FINITE.into()));
+}
+
+#[test]
+fn a_conversation_computes_only_its_new_tokens() {
+    let (model, mut reciter) = (model(), Reciter(vec![9; 256]));
+    let mut engine = Engine::new(&model, &mut reciter, LIMITS);
+    let (mut messages, mut prompt) = (Vec::new(), String::new());
+    for _ in 0..6 {
+        messages.push(Message { role: "user".into(), content: "k".into() });
+        let context = Context::Chat(messages.clone());
+        prompt = prepare::render(&model, &context).unwrap();
+        let choices = vec!["m".into(), "-".into()];
+        assert!(ask(&mut engine, vec![Request::Score { context, choices }])[0].is_ok());
+        messages.push(Message { role: "assistant".into(), content: "m".into() });
+    }
+    assert_eq!(
+        engine.usage().tokens_computed as usize,
+        model.tokenizer.prompt(&prompt).unwrap().len()
+    );
+}
+
+#[test]
+fn a_free_answer_along_a_scored_choice_costs_nothing() {
+    let model = model();
+    let mut reciter = Reciter(model.tokenizer.prompt("[1 2 3]").unwrap());
+    let length = reciter.0.len();
+    let mut engine = Engine::new(&model, &mut reciter, LIMITS);
+    let context = Context::Text("[".into());
+    let free =
+        Request::Generate { context: context.clone(), stop: vec!["]".into()], max_tokens: 9 };
+    let answers =
+        ask(&mut engine, vec![free, Request::Score { context, choices: vec!["1 2 3]".into()] }]);
+    assert_eq!(answers[0], text("1 2 3", Finish::Stop("]".into())));
+    assert_eq!(engine.usage().tokens_computed as usize, length - 1);
+}

@@ -1,0 +1,13 @@
+//! Corvid runs published cognitive experiments on open-weight language models.
+//!
+//! Its interface is the `corvid` program. `docs/architecture.md` describes how it is built.
+
+mod cli;
+mod engine;
+mod machine;
+mod run;
+mod score;
+mod stats;
+mod table;
+
+pub use cli::main;

@@ -1,0 +1,182 @@
+//! The run folder: its manifest, its trials and its summary.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use corvid_models::{Blame, refuse};
+use corvid_tasks::Trial;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Manifest, Summary};
+use crate::engine::Usage;
+
+const MANIFEST: &str = "manifest.json";
+const TRIALS: &str = "trials.jsonl";
+const SUMMARY: &str = "summary.json";
+const LOCK: &str = ".lock";
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub struct EpisodeKey {
+    pub task: String,
+    pub episode: usize,
+}
+
+#[derive(Serialize)]
+struct TrialLine {
+    #[serde(flatten)]
+    trial: Trial,
+    episode: usize,
+}
+
+/// A run folder that this process alone writes to.
+pub struct RunFolder {
+    path: PathBuf,
+    manifest: Manifest,
+    trials: File,
+    _lock: File,
+}
+
+impl RunFolder {
+    /// Starts a folder, or continues one that was made with the same model and items.
+    pub fn open(path: &Path, launch: Manifest) -> Result<Self> {
+        let shown = path.display();
+        let lock = fs::create_dir_all(path)
+            .and_then(|()| File::options().create(true).append(true).open(path.join(LOCK)))
+            .blame(|cause| format!("cannot write to {shown}: {cause}; pass another --out"))?;
+        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            refuse!("another run is writing to {shown}; wait for it, or pass another --out");
+        }
+        let manifest = match read_manifest(&path.join(MANIFEST))? {
+            Some(mut earlier) => {
+                earlier
+                    .continue_with(launch)
+                    .blame(|what| format!("{shown} was made with {what}; pass another --out"))?;
+                earlier
+            }
+            None if path.join(TRIALS).exists() => {
+                refuse!("{shown} has trials but no {MANIFEST}; pass another --out")
+            }
+            None => launch,
+        };
+        write_json(&path.join(MANIFEST), &manifest)?;
+        let trials = File::options().create(true).append(true).open(path.join(TRIALS));
+        let trials = trials.with_context(|| unwritable(&path.join(TRIALS)))?;
+        let folder = Self { path: path.into(), manifest, trials, _lock: lock };
+        // Drops a last line that a crash cut short.
+        folder.trials.set_len(folder.scan(|_: EpisodeKey, _| {})?)?;
+        Ok(folder)
+    }
+
+    pub fn saved_episodes(&self) -> Result<HashSet<EpisodeKey>> {
+        let mut saved = HashSet::new();
+        self.scan(|key, _| _ = saved.insert(key))?;
+        Ok(saved)
+    }
+
+    pub fn append(&mut self, key: &EpisodeKey, trials: Vec<Trial>) -> Result<()> {
+        let mut lines = Vec::new();
+        for trial in trials {
+            serde_json::to_writer(&mut lines, &TrialLine { trial, episode: key.episode })?;
+            lines.push(b'\n');
+        }
+        self.trials.write_all(&lines).with_context(|| unwritable(&self.path.join(TRIALS)))
+    }
+
+    /// Records the launch's work, orders the trials and sums them up.
+    pub fn close(mut self, seconds: f64, usage: Usage) -> Result<Summary> {
+        if let Some(launch) = self.manifest.launches.last_mut() {
+            (launch.seconds, launch.usage) = (Some(seconds), usage);
+        }
+        write_json(&self.path.join(MANIFEST), &self.manifest)?;
+        self.sort_trials()?;
+        let mut summary = Summary::new(&self.manifest);
+        self.scan(|trial, _| summary.record(&trial))?;
+        write_json(&self.path.join(SUMMARY), &summary)?;
+        Ok(summary)
+    }
+
+    /// Episodes end in an order that depends on the batches; the finished file must not.
+    fn sort_trials(&self) -> Result<()> {
+        let mut lines = Vec::new();
+        self.scan(|key: EpisodeKey, bytes| lines.push((key, bytes)))?;
+        lines.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut unsorted = File::open(self.path.join(TRIALS))?;
+        replace(&self.path.join(TRIALS), |out| {
+            lines.iter().try_for_each(|(_, bytes)| {
+                unsorted.seek(SeekFrom::Start(bytes.start))?;
+                io::copy(&mut (&mut unsorted).take(bytes.end - bytes.start), out).map(drop)
+            })
+        })
+    }
+
+    /// Visits each whole line of the trials with its place in the file, and returns where they end.
+    fn scan<T: DeserializeOwned>(
+        &self,
+        mut visit: impl FnMut(T, std::ops::Range<u64>),
+    ) -> Result<u64> {
+        let path = self.path.join(TRIALS);
+        let mut reader = BufReader::new(File::open(&path)?);
+        let (mut line, mut start, mut number) = (Vec::new(), 0, 1);
+        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            let value = serde_json::from_slice(&line).blame(|cause| {
+                format!(
+                    "line {number} of {} is damaged ({cause}); delete it, and it will be run again",
+                    path.display()
+                )
+            })?;
+            let end = start + line.len() as u64;
+            visit(value, start..end);
+            (start, number) = (end, number + 1);
+            line.clear();
+        }
+        Ok(start)
+    }
+}
+
+fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format_version: u32,
+    }
+    if !path.exists() {
+        return Ok(None);
+    }
+    let unreadable =
+        |cause| format!("{} is not a run's manifest ({cause}); pass another --out", path.display());
+    let bytes = fs::read(path).blame(unreadable)?;
+    let Versioned { format_version } = serde_json::from_slice(&bytes).blame(unreadable)?;
+    if format_version > Manifest::FORMAT_VERSION {
+        refuse!(
+            "{} has format version {format_version}, which is newer than this Corvid; upgrade it",
+            path.display()
+        );
+    }
+    serde_json::from_slice(&bytes).blame(unreadable)
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, |out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// Leaves the old file or the whole new one, whenever it is interrupted.
+fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
+    let draft = path.with_extension("draft");
+    let attempt = || {
+        let mut out = BufWriter::new(File::create(&draft)?);
+        write(&mut out)?;
+        out.into_inner()?.sync_all()?;
+        fs::rename(&draft, path)
+    };
+    attempt().with_context(|| unwritable(path))
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}; free some space, then run the same command to resume", path.display())
+}

@@ -1,0 +1,12 @@
+//! Running tasks into a run folder, and reading results out of one.
+
+mod driver;
+mod folder;
+mod manifest;
+mod progress;
+mod summary;
+
+pub use driver::{Assignment, drive};
+pub use folder::RunFolder;
+pub use manifest::{Launch, Manifest, ModelRecord, Settings, TaskRecord};
+pub use summary::{Metric, Metrics, Summary, TaskSummary};

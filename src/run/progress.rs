@@ -1,0 +1,43 @@
+//! Progress on standard error: a bar on a terminal, and an occasional line otherwise.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use corvid_models::notice;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Progress {
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+impl Progress {
+    pub fn new(total: usize, done: usize) -> Result<Self> {
+        let style =
+            ProgressStyle::with_template("{wide_bar} {pos}/{len} items, {msg}, {eta} left")?;
+        let bar =
+            ProgressBar::new(total.max(done) as u64).with_style(style).with_position(done as u64);
+        bar.reset_eta();
+        Ok(Self { bar: bar.with_finish(ProgressFinish::AndClear), last_line: Instant::now() })
+    }
+
+    pub fn finish_one(&mut self) {
+        self.bar.inc(1);
+    }
+
+    pub fn show(&mut self, tokens_computed: u64) {
+        let speed =
+            format!("{:.0} tokens/s", tokens_computed as f64 / self.bar.elapsed().as_secs_f64());
+        if self.bar.is_hidden() && self.last_line.elapsed() >= LINE_INTERVAL {
+            notice(format!(
+                "{}/{} items, {speed}",
+                self.bar.position(),
+                self.bar.length().unwrap_or(0)
+            ));
+            self.last_line = Instant::now();
+        }
+        self.bar.set_message(speed);
+    }
+}

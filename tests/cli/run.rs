@@ -1,0 +1,117 @@
+use serde_json::json;
+
+use crate::support::{Sandbox, from_lines, list, number};
+
+const RUN: &str = "run --model tiny --task digit-matrices";
+
+#[test]
+fn a_run_prints_its_scores_and_fills_its_folder() {
+    let sandbox = Sandbox::new();
+    let printed = sandbox.corvid(&format!("{RUN} --limit 64 --out a")).succeeded().stdout;
+    for word in ["free answer", "8-way choice", "people", "GPT-3", "59.1%", "91.1%", "tokens/s"] {
+        assert!(printed.contains(word), "{word} is missing from:\n{printed}");
+    }
+    let manifest = sandbox.json("a/manifest.json");
+    assert_eq!(
+        (&manifest["format_version"], &manifest["model"]["precision"]),
+        (&json!(1), &json!("f32"))
+    );
+
+    let trials = from_lines(&sandbox.read("a/trials.jsonl"));
+    let summary = &sandbox.json("a/summary.json")["tasks"]["digit-matrices"];
+    for (metric, mark) in [("accuracy", "correct"), ("choice_accuracy", "choice_correct")] {
+        let (metric, right) = (
+            &summary["metrics"][metric],
+            trials.iter().filter(|trial| trial[mark] == true).count(),
+        );
+        assert_eq!((number(&metric["value"]), &metric["n"]), (right as f64 / 64.0, &json!(64)));
+        assert!(
+            (number(&metric["ci95"][0])..number(&metric["ci95"][1]))
+                .contains(&number(&metric["value"]))
+        );
+    }
+    let subtypes = summary["by"]["subtype"].as_object().unwrap();
+    assert_eq!(subtypes.values().filter(|metrics| metrics["accuracy"]["n"] == 2).count(), 32);
+}
+
+#[test]
+fn a_run_agrees_with_scoring_its_export() {
+    let sandbox = Sandbox::new();
+    sandbox.corvid(&format!("{RUN} --limit 40 --seed 5 --out a")).succeeded();
+    let mut items =
+        sandbox.corvid("tasks export digit-matrices --limit 40 --seed 5").succeeded().lines();
+    let scored = sandbox.score("--model tiny", &items);
+    items.iter_mut().for_each(|item| item["choices"] = json!(null));
+    let generated = sandbox.score("--model tiny", &items);
+
+    for (index, trial) in from_lines(&sandbox.read("a/trials.jsonl")).iter().enumerate() {
+        let mean = |choice: &serde_json::Value| {
+            number(&choice["logprob"]) / list(&choice["token_logprobs"]).len() as f64
+        };
+        let means = Vec::from_iter(list(&scored[index]["choices"]).iter().map(mean));
+        assert_eq!(
+            means[number(&trial["chosen"]) as usize],
+            means.iter().copied().fold(f64::MIN, f64::max)
+        );
+        assert_eq!(
+            (&trial["id"], &trial["response"]),
+            (&items[index]["id"], &generated[index]["text"])
+        );
+    }
+}
+
+#[test]
+fn a_run_resumes_after_a_torn_line_and_ends_as_an_unbroken_one() {
+    let sandbox = Sandbox::new();
+    sandbox.corvid(&format!("{RUN} --limit 50 --out whole")).succeeded();
+    sandbox.corvid(&format!("{RUN} --limit 20 --out broken --batch-tokens 31")).succeeded();
+    let trials = sandbox.read("broken/trials.jsonl");
+    std::fs::write(sandbox.path("broken/trials.jsonl"), &trials.as_bytes()[..trials.len() - 30])
+        .unwrap();
+
+    let resumed = sandbox.corvid(&format!("{RUN} --limit 50 --out broken --threads 1")).succeeded();
+    assert!(resumed.stderr.contains("kept 19"), "{}", resumed.stderr);
+    for file in ["trials.jsonl", "summary.json"] {
+        assert_eq!(sandbox.read(&format!("broken/{file}")), sandbox.read(&format!("whole/{file}")));
+    }
+}
+
+#[test]
+fn a_folder_made_otherwise_is_refused_and_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.model("other", 1, json!({}));
+    sandbox.corvid("run --model tiny --limit 3 --out a").succeeded();
+    let files = || {
+        ["manifest.json", "trials.jsonl", "summary.json"]
+            .map(|file| sandbox.read(&format!("a/{file}")))
+    };
+    let before = files();
+    for (options, difference) in [
+        ("other", "weights"),
+        ("tiny --seed 1", "seed 0, not 1"),
+        ("tiny --precision f16", "f32, not f16"),
+    ] {
+        sandbox
+            .corvid(&format!("run --limit 3 --out a --model {options}"))
+            .refused(&[difference, "--out"]);
+    }
+    assert_eq!(files(), before);
+}
+
+#[test]
+fn the_same_command_finds_its_default_folder_again() {
+    let sandbox = Sandbox::new();
+    sandbox.corvid("run --model ./tiny --limit 4").succeeded();
+    assert!(sandbox.corvid("run --model ./tiny --limit 4").succeeded().stderr.contains("kept 4"));
+}
+
+#[test]
+fn items_beyond_the_context_fail_and_are_not_counted_as_wrong() {
+    let sandbox = Sandbox::new();
+    sandbox.model("short", 0, json!({"max_position_embeddings": 50}));
+    sandbox.corvid("run --model short --limit 32 --out a").refused(&["context of 50"]);
+    let summary = &sandbox.json("a/summary.json")["tasks"]["digit-matrices"];
+    let (failed, counted) =
+        (number(&summary["outcomes"]["failed"]), number(&summary["metrics"]["accuracy"]["n"]));
+    assert!(failed > 0.0 && counted > 0.0 && failed + counted == 32.0, "{summary}");
+}
