@@ -1,0 +1,85 @@
+//! The rate of the tuned matrix products at real models' shapes: `cargo bench --bench matmul`.
+//!
+//! Arguments choose weight types, as in `cargo bench --bench matmul -- bf16`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use corvid_kernels::{Backend, Cpu, Isa, Linear, WeightType, Weights, type_name};
+
+const TYPES: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::BF16];
+const ROWS: [usize; 4] = [1, 8, 64, 512];
+
+/// Outputs by inputs.
+const SHAPES: [(&str, [usize; 2]); 3] = [
+    ("SmolLM2-135M gate and up", [3072, 576]),
+    ("SmolLM2-135M down", [576, 1536]),
+    ("Vicuna-7B down", [4096, 11008]),
+];
+
+/// Copies of a matrix take turns up to this size, so that weights come from memory, as in a model.
+const BEYOND_CACHE: usize = 128 << 20;
+
+fn noise([rows, columns]: [usize; 2]) -> Result<Weights> {
+    let values = Vec::from_iter(
+        (0..rows * columns).map(|index| (index * 7919 % 2003) as f32 / 1001.0 - 1.0),
+    );
+    Weights::from_f32([rows, columns], &values)
+}
+
+/// The median seconds of one product.
+fn time(cpu: &Cpu, copies: &[Linear<Cpu>], rows: usize, inputs: usize) -> Result<f64> {
+    let x = cpu.embed(
+        &cpu.matrix(vec![noise([rows, inputs])?])?,
+        &Vec::from_iter(0..rows as u32),
+        1.0,
+    )?;
+    let (mut samples, start) = (Vec::new(), Instant::now());
+    for linear in copies.iter().cycle() {
+        let sample = Instant::now();
+        cpu.linear(&x, linear)?;
+        samples.push(sample.elapsed());
+        if samples.len() >= 3 && start.elapsed() > Duration::from_millis(200) {
+            break;
+        }
+    }
+    samples.sort();
+    Ok(samples[samples.len() / 2].as_secs_f64())
+}
+
+fn main() -> Result<()> {
+    let chosen =
+        Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
+    let threads = std::thread::available_parallelism()?.get();
+    println!("G operations a second on {threads} threads, at {ROWS:?} rows");
+    for isa in Isa::available() {
+        let cpu = Cpu::new(isa, threads)?;
+        for dtype in TYPES
+            .into_iter()
+            .filter(|&dtype| chosen.is_empty() || chosen.contains(&type_name(dtype)))
+        {
+            for (name, shape @ [outputs, inputs]) in SHAPES {
+                let Some(size) = Weights::size_of(dtype, shape) else { continue };
+                let weights = noise(shape)?.convert(dtype)?;
+                let copy = |_| {
+                    let matrix =
+                        cpu.matrix(vec![Weights::new(dtype, shape, weights.bytes().to_vec())?])?;
+                    Ok(Linear { matrix, bias: None })
+                };
+                let copies =
+                    (0..BEYOND_CACHE.div_ceil(size)).map(copy).collect::<Result<Vec<_>>>()?;
+                print!("{:12}{:6}{name:26}", isa.name(), type_name(dtype));
+                for rows in ROWS {
+                    print!(
+                        "{:7.0}",
+                        (2 * rows * outputs * inputs) as f64
+                            / time(&cpu, &copies, rows, inputs)?
+                            / 1e9
+                    );
+                }
+                println!();
+            }
+        }
+    }
+    Ok(())
+}
