@@ -1,6 +1,6 @@
 //! The register tile that every product is built from: up to 6 rows by up to 4 vectors of outputs.
 //!
-//! Each lane is one output, which sums its terms one by one in order of depth. So neither the
+//! Each lane is one output, which sums its terms one by one in a fixed order. So neither the
 //! tile's shape nor its place in the batch changes a bit of the result.
 
 use super::simd::{LANES, Line, Simd};

@@ -2,7 +2,8 @@
 //!
 //! A block is 16 outputs by 32 deep. For f32 and f16 it is 32 lines of one weight an output. For
 //! bf16 it is 16 lines of two, neighbours in depth, which is the form that `vdpbf16ps` takes.
-//! Weights widen in registers, and each output is one chain of fused multiply-adds.
+//! Weights widen in registers, and each output is one chain of fused multiply-adds: in order
+//! of depth, except that a bf16 block gives its even depths first, which needs fewer registers.
 
 use std::marker::PhantomData;
 
@@ -11,15 +12,18 @@ use half::{bf16, f16};
 
 use super::Block;
 use super::driver::{Kernel, RowTile, STEP, even_part};
-use crate::cpu::simd::{LANES, Line, Simd};
+use crate::cpu::simd::{LANES, Line, Simd, prefetch};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
 /// Keeps a tile's activations in L1, and the strip that they meet in L2.
 const MAX_STEPS_AT_ONCE: usize = 24;
 
 pub trait FloatBlock: Block {
-    /// The 16 weights at depth `2 * pair + half`.
-    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32;
+    /// How many weights of an output lie together in a line.
+    const PER_LINE: usize;
+
+    /// The 16 weights at depth `PER_LINE * line + place`.
+    fn widen<S: Simd>(&self, simd: S, line: usize, place: usize) -> S::F32;
 }
 
 /// `LINES` lines of `T`, which holds one or two weights of an output.
@@ -58,23 +62,29 @@ impl<T: Pod + Send + Sync, const LINES: usize> Block for Lines<T, LINES> {
 }
 
 impl FloatBlock for F32Block {
+    const PER_LINE: usize = 1;
+
     #[inline(always)]
-    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32 {
-        simd.load(&self.0[2 * pair + half])
+    fn widen<S: Simd>(&self, simd: S, line: usize, _: usize) -> S::F32 {
+        simd.load(&self.0[line])
     }
 }
 
 impl FloatBlock for F16Block {
+    const PER_LINE: usize = 1;
+
     #[inline(always)]
-    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32 {
-        simd.load_f16(&self.0[2 * pair + half])
+    fn widen<S: Simd>(&self, simd: S, line: usize, _: usize) -> S::F32 {
+        simd.load_f16(&self.0[line])
     }
 }
 
 impl FloatBlock for Bf16Block {
+    const PER_LINE: usize = 2;
+
     #[inline(always)]
-    fn widen<S: Simd>(&self, simd: S, pair: usize, half: usize) -> S::F32 {
-        simd.load_bf16(&self.0[pair], half)
+    fn widen<S: Simd>(&self, simd: S, line: usize, place: usize) -> S::F32 {
+        simd.load_bf16(&self.0[line], place)
     }
 }
 
@@ -160,14 +170,20 @@ impl<S: Simd, B: FloatBlock> Tile for Operands<'_, Widening<S, B>> {
         let (steps, panels) = self.shaped::<ROWS, WIDTH>(first);
         let mut registers = Registers::<S, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in steps.iter().enumerate() {
-            for pair in 0..STEP / 2 {
-                for half in 0..2 {
+            for place in 0..B::PER_LINE {
+                for line in 0..STEP / B::PER_LINE {
                     let mut weights = [simd.splat(0.0); WIDTH];
                     for panel in 0..WIDTH {
-                        weights[panel] = panels[panel][step].widen(simd, pair, half);
+                        weights[panel] = panels[panel][step].widen(simd, line, place);
+                        if place == 0 {
+                            prefetch(
+                                &panels[panel][step],
+                                line * size_of::<B>() * B::PER_LINE / STEP,
+                            );
+                        }
                     }
                     for row in 0..ROWS {
-                        registers.add(simd, row, inputs[row][2 * pair + half], &weights);
+                        registers.add(simd, row, inputs[row][B::PER_LINE * line + place], &weights);
                     }
                 }
             }

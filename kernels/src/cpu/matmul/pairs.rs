@@ -5,7 +5,7 @@ use half::bf16;
 
 use super::driver::{Kernel, RowTile, STEP};
 use super::float::{Bf16Block, Operands, accumulate};
-use crate::cpu::simd::{Line, PairDot, Simd};
+use crate::cpu::simd::{Line, PairDot, Simd, prefetch};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile};
 
 pub struct Pairs<D>(pub D);
@@ -42,7 +42,9 @@ impl<D: PairDot> Tile for Operands<'_, Pairs<D>> {
             for pair in 0..STEP / 2 {
                 let mut weights = [dot.splat_pair([bf16::ZERO; 2]); WIDTH];
                 for panel in 0..WIDTH {
-                    weights[panel] = dot.load_pairs(&panels[panel][step].0[pair]);
+                    let line = &panels[panel][step].0[pair];
+                    prefetch(line, 0);
+                    weights[panel] = dot.load_pairs(line);
                 }
                 for row in 0..ROWS {
                     let input = dot.splat_pair(inputs[row][pair]);

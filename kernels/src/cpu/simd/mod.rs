@@ -63,10 +63,11 @@ pub trait PairDot: Features {
     ) -> <Self::Simd as Simd>::F32;
 }
 
-/// Asks for the memory `bytes` past `from`, which need not exist.
+/// For a loop that streams weights and has got `bytes` past `from`: asks for what lies ahead.
 #[inline(always)]
 pub fn prefetch<T>(from: &T, bytes: usize) {
-    let address = std::ptr::from_ref(from).cast::<i8>().wrapping_add(bytes);
+    const AHEAD: usize = 2048;
+    let address = std::ptr::from_ref(from).cast::<i8>().wrapping_add(bytes + AHEAD);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and never faults.
     unsafe {
