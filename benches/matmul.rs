@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use corvid_kernels::{Backend, Cpu, Isa, Linear, WeightType, Weights, type_name};
 
-const TYPES: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::BF16];
+const TYPES: [WeightType; 8] = {
+    use WeightType::*;
+    [F32, F16, BF16, Q8_0, Q4_0, Q4K, Q5K, Q6K]
+};
 const ROWS: [usize; 4] = [1, 8, 64, 512];
 
 /// Outputs by inputs.

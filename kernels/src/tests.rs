@@ -20,6 +20,16 @@ macro_rules! on_every_backend {
 
 const FLOATS: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::BF16];
 
+const QUANTIZED: [WeightType; 7] = {
+    use WeightType::*;
+    [Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K]
+};
+const THROUGH_CANDLE: [WeightType; 3] = [WeightType::Q4_1, WeightType::Q2K, WeightType::Q3K];
+
+fn all_types() -> impl Iterator<Item = WeightType> {
+    FLOATS.into_iter().chain(QUANTIZED).chain(THROUGH_CANDLE)
+}
+
 fn random(seed: usize, count: usize, range: Range<f32>) -> Vec<f32> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
     (0..count).map(|_| rng.random_range(range.clone())).collect()
@@ -86,6 +96,58 @@ fn products_match_below_on_and_above_each_edge() {
     on_every_backend!(check);
 }
 
+/// Whole numbers with 127 in each 32, which survive quantizing to 8 bits.
+fn bytes(seed: usize, count: usize) -> Vec<f32> {
+    let values = random(seed, count, -127.0..127.0).into_iter().enumerate();
+    values.map(|(index, value)| if index % 32 == 5 { 127.0 } else { value.round() }).collect()
+}
+
+#[test]
+fn integer_products_match_candles_dequantized_weights() {
+    for (isa, dtype) in Isa::available().into_iter().flat_map(|isa| QUANTIZED.map(|t| (isa, t))) {
+        let (cpu, depth) = (Cpu::new(isa, 2).unwrap(), 512);
+        // The largest levels against the largest activations are where narrow sums overflow.
+        let extreme =
+            |sign: f32| (0..depth).map(move |index| if index % 16 == 0 { -sign } else { sign });
+        let extremes = Vec::from_iter(extreme(1.0).chain(extreme(-1.0)).chain(vec![1.0; depth]));
+        let values = [extremes.clone(), random(1, 67 * depth, -1.0..1.0)].concat();
+        let quantized = || Weights::from_f32([70, depth], &values).unwrap().convert(dtype).unwrap();
+        let inputs = [1, 2, 3, 4, 5, 6, 13].map(|rows| bytes(rows, rows * depth));
+        for x in inputs.into_iter().chain([extremes.iter().map(|sign| 127.0 * sign).collect()]) {
+            let expected = plain_product(&x, &quantized().to_f32().unwrap(), depth);
+            let case = format!("{} {dtype:?} {} rows", isa.name(), x.len() / depth);
+            assert_close(&product(&cpu, &x, vec![quantized()]), &expected, 0.05, &case);
+        }
+    }
+}
+
+#[test]
+fn every_type_stays_close_on_real_valued_inputs_beside_other_types() {
+    fn check<B: Backend>(backend: &B) {
+        let parts = Vec::from_iter(all_types().map(|dtype| weights(dtype, [24, 256])));
+        let stacked = Vec::from_iter(parts.iter().flat_map(|part| part.to_f32().unwrap()));
+        let x = random(9, 70 * 256, -1.0..1.0);
+        assert_close(
+            &product(backend, &x, parts),
+            &plain_product(&x, &stacked, 256),
+            0.2,
+            &backend.name(),
+        );
+    }
+    on_every_backend!(check);
+}
+
+#[test]
+fn quantizing_activations_hides_no_overflow() {
+    for (isa, dtype) in Isa::available().into_iter().flat_map(|isa| QUANTIZED.map(|t| (isa, t))) {
+        for bad in [f32::NAN, f32::INFINITY] {
+            let x = [vec![1.0; 255], vec![bad]].concat();
+            let out = product(&Cpu::new(isa, 1).unwrap(), &x, vec![weights(dtype, [3, 256])]);
+            assert!(out.iter().all(|value| !value.is_finite()), "{} {dtype:?}", isa.name());
+        }
+    }
+}
+
 #[test]
 fn stacked_parts_keep_their_order_and_bias() {
     fn check<B: Backend>(backend: &B) {
@@ -109,7 +171,9 @@ fn stacked_parts_keep_their_order_and_bias() {
 
 #[test]
 fn a_row_of_a_product_has_the_same_bits_in_any_batch() {
-    for (isa, dtype) in Isa::available().into_iter().flat_map(|isa| FLOATS.map(|t| (isa, t))) {
+    for (isa, dtype) in
+        Isa::available().into_iter().flat_map(|isa| all_types().map(move |t| (isa, t)))
+    {
         let (shape, x) = ([70, 1024], random(5, 29 * 1024, -3.0..3.0));
         let whole = product(&Cpu::new(isa, 3).unwrap(), &x, vec![weights(dtype, shape)]);
         let cpu = Cpu::new(isa, 1).unwrap();
@@ -124,7 +188,7 @@ fn a_row_of_a_product_has_the_same_bits_in_any_batch() {
 #[test]
 fn embeddings_come_back_out_of_packed_weights() {
     fn check<B: Backend>(backend: &B) {
-        for dtype in FLOATS {
+        for dtype in all_types() {
             let table = weights(dtype, [70, 256]);
             let rows = table.select_rows(&[69, 0, 17]).unwrap().to_f32().unwrap();
             let expected = Vec::from_iter(rows.iter().map(|&value| 2.0 * f64::from(value)));

@@ -1,11 +1,11 @@
 //! Which instructions the tuned kernels use.
 
 #[cfg(target_arch = "aarch64")]
-use super::simd::neon::Neon;
+use super::simd::neon::{Neon, NeonDot};
 #[cfg(target_arch = "x86_64")]
 use super::simd::{
     avx2::Avx2,
-    avx512::{Avx512, Avx512Bf16},
+    avx512::{Avx512, Avx512Bf16, Avx512Vnni},
 };
 
 /// A set of kernels that this CPU can run.
@@ -13,6 +13,7 @@ use super::simd::{
 pub struct Isa {
     name: &'static str,
     pub(super) vectors: Vectors,
+    pub(super) dots: Dots,
     #[cfg(target_arch = "x86_64")]
     pub(super) pair_dot: Option<Avx512Bf16>,
 }
@@ -27,16 +28,37 @@ pub(super) enum Vectors {
     Neon(Neon),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dots {
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Vnni(Avx512Vnni),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+    #[cfg(target_arch = "aarch64")]
+    NeonDot(NeonDot),
+}
+
 impl Isa {
     /// The sets that this CPU can run, the fastest first.
     pub fn available() -> Vec<Self> {
         let mut found = Vec::new();
         #[cfg(target_arch = "x86_64")]
         if let Some(avx2) = Avx2::detect() {
-            let mut isa = Self { name: "avx2", vectors: Vectors::Avx2(avx2), pair_dot: None };
+            let mut isa = Self {
+                name: "avx2",
+                vectors: Vectors::Avx2(avx2),
+                dots: Dots::Avx2(avx2),
+                pair_dot: None,
+            };
             found.push(isa);
             if let Some(avx512) = Avx512::detect() {
                 (isa.name, isa.vectors) = ("avx512", Vectors::Avx512(avx512));
+                found.push(isa);
+            }
+            if let Some(vnni) = Avx512Vnni::detect() {
+                (isa.name, isa.dots) = ("avx512-vnni", Dots::Vnni(vnni));
                 found.push(isa);
             }
             if let Some(pair_dot) = Avx512Bf16::detect() {
@@ -46,7 +68,13 @@ impl Isa {
         }
         #[cfg(target_arch = "aarch64")]
         if let Some(neon) = Neon::detect() {
-            found.push(Self { name: "neon", vectors: Vectors::Neon(neon) });
+            let isa = Self { name: "neon", vectors: Vectors::Neon(neon), dots: Dots::Neon(neon) };
+            found.push(isa);
+            found.extend(NeonDot::detect().map(|dot| Self {
+                name: "neon-dot",
+                dots: Dots::NeonDot(dot),
+                ..isa
+            }));
         }
         found.reverse();
         found
@@ -84,3 +112,23 @@ macro_rules! vectorized {
     };
 }
 pub(super) use vectorized;
+
+/// Evaluates `$body` with `$dot` bound to the set's integer dot product; `$avx2` names AVX2's.
+macro_rules! with_dot {
+    ($isa:expr, $avx2:ident, $dot:ident => $body:expr) => {
+        match $isa.dots {
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::isa::Dots::Avx2(avx2) => {
+                let $dot = $crate::cpu::simd::avx2::$avx2(avx2);
+                $body
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::isa::Dots::Vnni($dot) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::cpu::isa::Dots::Neon($dot) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::cpu::isa::Dots::NeonDot($dot) => $body,
+        }
+    };
+}
+pub(super) use with_dot;

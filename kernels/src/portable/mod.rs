@@ -9,7 +9,7 @@ use anyhow::Result;
 use candle_core::{D, Device, Tensor};
 
 use self::attention::{Cache, Plan};
-use self::matrix::Matrix;
+pub use self::matrix::Matrix;
 use crate::{
     Activation, Attention, Backend, Batch, Heads, KvType, Linear, Norm, NormKind, Prediction,
     Query, Rotary, Weights,

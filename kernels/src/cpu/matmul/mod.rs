@@ -2,22 +2,27 @@
 
 mod driver;
 mod float;
+mod integer;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
+mod quantized;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
 pub use self::driver::Patch;
 use self::driver::{Sink, Strip, multiply};
 use self::float::{Bf16Block, F16Block, F32Block, Widening};
+use self::integer::Integers;
+use self::quantized::{Q4_0, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use super::Cpu;
-use super::isa::with_simd;
+use super::isa::{with_dot, with_simd};
 use super::rows::Rows;
 use super::simd::LANES;
 use super::tile::{PANELS, STRIP};
 use crate::weights::decode;
-use crate::{WeightType, Weights, type_name};
+use crate::{WeightType, Weights, portable};
 
 /// The weights of 16 outputs over some depth, interleaved so that each output is one lane.
 pub trait Block: Copy + Send + Sync {
@@ -33,49 +38,48 @@ pub trait Block: Copy + Send + Sync {
 
 /// The only copy of a weight matrix: embeddings are read back out of it.
 pub struct Matrix {
-    runs: Vec<Run>,
+    runs: Vec<(Box<dyn Run>, Vec<Strip>)>,
     outputs: usize,
     depth: usize,
 }
 
-/// Neighbouring parts of one type, each padded to whole strips.
-struct Run {
-    dtype: WeightType,
-    blocks: Blocks,
-    strips: Vec<Strip>,
-}
+/// Neighbouring parts of one type.
+trait Run: Send + Sync {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()>;
 
-enum Blocks {
-    F32(Vec<F32Block>),
-    F16(Vec<F16Block>),
-    Bf16(Vec<Bf16Block>),
+    /// It may be padded with zeros.
+    fn row(&self, row: usize) -> Result<Vec<f32>>;
 }
 
 impl Matrix {
     pub(super) fn new(parts: &[Weights]) -> Result<Self> {
-        let (mut runs, mut outputs, mut strip_count) = (Vec::new(), 0, 0);
+        let mut matrix = Self { runs: Vec::new(), outputs: 0, depth: parts[0].shape()[1] };
         for parts in parts.chunk_by(|a, b| a.dtype() == b.dtype()) {
             let mut strips = Vec::new();
             for part in parts {
-                let end = outputs + part.shape()[0];
-                for start in (outputs..end).step_by(STRIP) {
-                    strips
-                        .push(Strip { index: strip_count, outputs: start..end.min(start + STRIP) });
-                    strip_count += 1;
+                let end = matrix.outputs + part.shape()[0];
+                for start in (matrix.outputs..end).step_by(STRIP) {
+                    let index = matrix.strip_count() + strips.len();
+                    strips.push(Strip { index, outputs: start..end.min(start + STRIP) });
                 }
-                outputs = end;
+                matrix.outputs = end;
             }
-            let dtype = parts[0].dtype();
-            let blocks = match dtype {
-                WeightType::F32 => Blocks::F32(pack(parts)),
-                WeightType::F16 => Blocks::F16(pack(parts)),
-                WeightType::BF16 => Blocks::Bf16(pack(parts)),
-                other => bail!("no kernel takes {} weights", type_name(other)),
+            let run = match parts[0].dtype() {
+                WeightType::F32 => Panels::<F32Block>::pack(parts),
+                WeightType::F16 => Panels::<F16Block>::pack(parts),
+                WeightType::BF16 => Panels::<Bf16Block>::pack(parts),
+                WeightType::Q8_0 => Panels::<Q8_0>::pack(parts),
+                WeightType::Q4_0 => Panels::<Q4_0>::pack(parts),
+                WeightType::Q5_0 => Panels::<Q5_0>::pack(parts),
+                WeightType::Q5_1 => Panels::<Q5_1>::pack(parts),
+                WeightType::Q4K => Panels::<Q4K>::pack(parts),
+                WeightType::Q5K => Panels::<Q5K>::pack(parts),
+                WeightType::Q6K => Panels::<Q6K>::pack(parts),
+                _ => Box::new(portable::Matrix::new(parts, &Device::Cpu)?),
             };
-            runs.push(Run { dtype, blocks, strips });
+            matrix.runs.push((run, strips));
         }
-        let depth = parts[0].shape()[1];
-        Ok(Self { runs, outputs, depth })
+        Ok(matrix)
     }
 
     pub(super) fn outputs(&self) -> usize {
@@ -87,73 +91,122 @@ impl Matrix {
     }
 
     pub(super) fn strip_count(&self) -> usize {
-        self.runs.iter().map(|run| run.strips.len()).sum()
+        self.runs.iter().map(|(_, strips)| strips.len()).sum()
     }
 
-    /// One row of a matrix of one part.
+    /// One row of a matrix of one part, perhaps padded with zeros.
     pub(super) fn row(&self, row: usize) -> Result<Vec<f32>> {
-        let Run { dtype, blocks, strips } = &self.runs[0];
-        let bytes = match blocks {
-            Blocks::F32(blocks) => unpack(blocks, strips, row),
-            Blocks::F16(blocks) => unpack(blocks, strips, row),
-            Blocks::Bf16(blocks) => unpack(blocks, strips, row),
-        };
-        let mut values = decode(*dtype, &bytes)?;
-        values.truncate(self.depth);
-        Ok(values)
+        self.runs[0].0.row(row)
     }
 
     /// Hands `x · selfᵀ` to `sink` patch by patch, on the pool's threads.
     pub(super) fn multiply(&self, cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()> {
         assert_eq!(x.width(), self.depth);
-        let Cpu { isa, pool } = cpu;
-        for Run { blocks, strips, .. } in &self.runs {
-            macro_rules! widening {
-                ($blocks:ident) => {
-                    with_simd!(isa, simd => multiply(Widening::new(simd), $blocks, strips, pool, x, sink))
-                };
-            }
-            match blocks {
-                Blocks::F32(blocks) => widening!(blocks),
-                Blocks::F16(blocks) => widening!(blocks),
-                Blocks::Bf16(blocks) => {
-                    #[cfg(target_arch = "x86_64")]
-                    if let Some(dot) = isa.pair_dot {
-                        multiply(pairs::Pairs(dot), blocks, strips, pool, x, sink);
-                        continue;
-                    }
-                    widening!(blocks)
+        self.runs.iter().try_for_each(|(run, strips)| run.multiply(strips, cpu, x, sink))
+    }
+}
+
+/// Each part is padded to whole strips.
+struct Panels<B> {
+    dtype: WeightType,
+    panel_length: usize,
+    blocks: Vec<B>,
+}
+
+/// A block that knows its fastest kernel on each instruction set.
+trait Dispatch: Block + 'static {
+    fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink);
+}
+
+macro_rules! dispatch {
+    ($($block:ty),+: |$isa:ident, $run:ident| $choice:expr) => {$(
+        impl Dispatch for $block {
+            fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) {
+                macro_rules! $run {
+                    ($kernel:expr) => {
+                        multiply($kernel, blocks, strips, &cpu.pool, x, sink)
+                    };
                 }
+                let $isa = cpu.isa;
+                $choice
             }
+        }
+    )+};
+}
+
+dispatch!(F32Block, F16Block: |isa, run| with_simd!(isa, simd => run!(Widening::new(simd))));
+dispatch!(Bf16Block: |isa, run| {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(dot) = isa.pair_dot {
+        return run!(pairs::Pairs(dot));
+    }
+    with_simd!(isa, simd => run!(Widening::new(simd)))
+});
+dispatch!(Q4_0, Q4K: |isa, run| with_dot!(isa, Avx2Bytes, dot => run!(Integers::new(dot))));
+dispatch!(Q5_0, Q5_1, Q5K, Q6K, Q8_0: |isa, run| {
+    with_dot!(isa, Avx2Words, dot => run!(Integers::new(dot)))
+});
+
+impl<B: Dispatch> Panels<B> {
+    fn pack(parts: &[Weights]) -> Box<dyn Run> {
+        let row_size = parts[0].row(0).len();
+        let panel_length = row_size.div_ceil(B::SOURCE_BYTES);
+        let length = |part: &Weights| part.shape()[0].div_ceil(STRIP) * PANELS * panel_length;
+        let mut blocks = Vec::with_capacity(parts.iter().map(length).sum());
+        for part in parts {
+            let bytes = part.bytes();
+            blocks.par_extend((0..length(part)).into_par_iter().map(|index| {
+                let first_row = index / panel_length * LANES;
+                let offset = index % panel_length * B::SOURCE_BYTES;
+                let size = B::SOURCE_BYTES.min(row_size - offset);
+                B::pack(std::array::from_fn(|lane| {
+                    let start = (first_row + lane) * row_size + offset;
+                    bytes.get(start..start + size).unwrap_or_default()
+                }))
+            }));
+        }
+        Box::new(Self { dtype: parts[0].dtype(), panel_length, blocks })
+    }
+}
+
+impl<B: Dispatch> Run for Panels<B> {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()> {
+        B::multiply(&self.blocks, strips, cpu, x, sink);
+        Ok(())
+    }
+
+    fn row(&self, row: usize) -> Result<Vec<f32>> {
+        let mut bytes = Vec::with_capacity(self.panel_length * B::SOURCE_BYTES);
+        for block in &self.blocks[row / LANES * self.panel_length..][..self.panel_length] {
+            block.unpack(row % LANES, &mut bytes);
+        }
+        decode(self.dtype, &bytes)
+    }
+}
+
+/// The rarer types go through candle.
+impl Run for portable::Matrix {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()> {
+        /// Bounds the product, which for an output layer is wide.
+        const ROWS_AT_ONCE: usize = 64;
+        for (chunk, values) in x.values().chunks(ROWS_AT_ONCE * x.width()).enumerate() {
+            let (first, count) = (chunk * ROWS_AT_ONCE, values.len() / x.width());
+            let inputs = Tensor::from_slice(values, (count, x.width()), &Device::Cpu)?;
+            let product = self.multiply(&inputs)?.to_vec2::<f32>()?;
+            cpu.pool.run(strips.len(), |job| {
+                let Strip { index, outputs } = strips[job].clone();
+                let mut sums = vec![[0.0; STRIP]; count];
+                for (sums, row) in sums.iter_mut().zip(&product) {
+                    let own = &row[outputs.start - strips[0].outputs.start..][..outputs.len()];
+                    sums[..own.len()].copy_from_slice(own);
+                }
+                sink(Patch { strip: index, rows: first..first + count, outputs, sums: &mut sums });
+            });
         }
         Ok(())
     }
-}
 
-fn pack<B: Block>(parts: &[Weights]) -> Vec<B> {
-    let panel_length = parts[0].row(0).len().div_ceil(B::SOURCE_BYTES);
-    let length = |part: &Weights| part.shape()[0].div_ceil(STRIP) * PANELS * panel_length;
-    let mut blocks = Vec::with_capacity(parts.iter().map(length).sum());
-    for part in parts {
-        let (bytes, row_size) = (part.bytes(), part.row(0).len());
-        blocks.par_extend((0..length(part)).into_par_iter().map(|index| {
-            let first_row = index / panel_length * LANES;
-            let offset = index % panel_length * B::SOURCE_BYTES;
-            let size = B::SOURCE_BYTES.min(row_size - offset);
-            B::pack(std::array::from_fn(|lane| {
-                let start = (first_row + lane) * row_size + offset;
-                bytes.get(start..start + size).unwrap_or_default()
-            }))
-        }));
+    fn row(&self, row: usize) -> Result<Vec<f32>> {
+        Ok(self.rows(&Tensor::new(&[row as u32], &Device::Cpu)?)?.flatten_all()?.to_vec1()?)
     }
-    blocks
-}
-
-fn unpack<B: Block>(blocks: &[B], strips: &[Strip], row: usize) -> Vec<u8> {
-    let panel_length = blocks.len() / (strips.len() * PANELS);
-    let mut bytes = Vec::with_capacity(panel_length * B::SOURCE_BYTES);
-    for block in &blocks[row / LANES * panel_length..][..panel_length] {
-        block.unpack(row % LANES, &mut bytes);
-    }
-    bytes
 }

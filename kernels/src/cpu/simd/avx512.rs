@@ -6,6 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
+use super::dot::{IntegerDot, byte_quads};
 #[cfg(feature = "emulate-avx512")]
 use super::emulated::{features, *};
 #[cfg(not(feature = "emulate-avx512"))]
@@ -17,6 +18,10 @@ features!(
     /// AVX-512 with `vdpbf16ps`.
     Avx512Bf16, is_x86_feature_detected, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf16"
 );
+
+features!(
+/// AVX-512 with `vpdpbusd`.
+Avx512Vnni, is_x86_feature_detected, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni");
 
 impl Simd for Avx512 {
     type F32 = __m512;
@@ -97,6 +102,50 @@ impl PairDot for Avx512Bf16 {
 
         fn dot(self, a: __m512bh, b: __m512bh, sums: __m512) -> __m512 {
             _mm512_dpbf16_ps(sums, a, b)
+        }
+    }
+}
+
+impl IntegerDot for Avx512Vnni {
+    type Features = Self;
+    type Simd = Avx512;
+    type Vector = __m512i;
+    type Levels = Line<u32>;
+    type Quad = u32;
+
+    #[inline(always)]
+    fn levels(bytes: Line<u32>) -> Line<u32> {
+        bytes
+    }
+
+    #[inline(always)]
+    fn quads(activations: &[i32; 32]) -> [u32; 8] {
+        byte_quads(activations)
+    }
+
+    intrinsics! {
+        fn features(self) -> Self {
+            self
+        }
+
+        fn simd(self) -> Avx512 {
+            Avx512(())
+        }
+
+        fn load(self, levels: Line<u32>, _part: usize) -> __m512i {
+            cast(levels)
+        }
+
+        fn splat(self, word: u32) -> __m512i {
+            _mm512_set1_epi32(word as i32)
+        }
+
+        fn add(self, totals: __m512i, levels: __m512i, activations: __m512i) -> __m512i {
+            _mm512_dpbusd_epi32(totals, levels, activations)
+        }
+
+        fn to_f32(self, totals: __m512i) -> __m512 {
+            _mm512_cvtepi32_ps(totals)
         }
     }
 }

@@ -100,3 +100,14 @@ pub fn _mm512_dpbf16_ps(sums: __m512, a: __m512bh, b: __m512bh) -> __m512 {
         flush(even(a[i]).mul_add(even(b[i]), sum))
     })
 }
+
+#[inline(always)]
+pub fn _mm512_dpbusd_epi32(sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    let (a, b): (Line<[u8; 4]>, Line<[i8; 4]>) = (cast(a), cast(b));
+    lanes(|i| words(sums)[i] + (0..4).map(|j| i32::from(a[i][j]) * i32::from(b[i][j])).sum::<i32>())
+}
+
+#[inline(always)]
+pub fn _mm512_cvtepi32_ps(a: __m512i) -> __m512 {
+    lanes(|i| words(a)[i] as f32)
+}

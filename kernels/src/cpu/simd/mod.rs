@@ -9,6 +9,7 @@
 pub mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub mod avx512;
+pub mod dot;
 #[cfg(all(target_arch = "x86_64", feature = "emulate-avx512"))]
 mod emulated;
 #[cfg(target_arch = "aarch64")]
@@ -20,6 +21,18 @@ pub const LANES: usize = 16;
 
 /// One vector's worth of memory.
 pub type Line<T = f32> = [T; LANES];
+
+/// The line of `$value` for each `$lane`, as a loop that the compiler turns into vector code.
+macro_rules! lanes {
+    ($lane:ident => $value:expr) => {{
+        let mut line = [Default::default(); $crate::cpu::simd::LANES];
+        for $lane in 0..$crate::cpu::simd::LANES {
+            line[$lane] = $value;
+        }
+        line
+    }};
+}
+pub(super) use lanes;
 
 /// A proof that the CPU has some instructions.
 pub trait Features: Copy + Send + Sync {

@@ -6,9 +6,11 @@ use std::arch::asm;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::{LANES, Line, Simd, features, intrinsics};
+use super::dot::{IntegerDot, byte_quads, sum};
+use super::{Features, LANES, Line, Simd, features, intrinsics, lanes};
 
 features!(Neon, is_aarch64_feature_detected, "neon");
+features!(NeonDot, is_aarch64_feature_detected, "neon", "dotprod");
 
 /// The array of `$value` for each of a vector's four registers.
 macro_rules! quarters {
@@ -100,6 +102,90 @@ impl Simd for Neon {
                 }
             }
             turned
+        }
+    }
+}
+
+/// Adds the dot product of each four signed bytes to a lane.
+pub trait SignedDot: Features {
+    fn dot(self, totals: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t;
+}
+
+impl SignedDot for NeonDot {
+    intrinsics! {
+        fn dot(self, totals: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+            sdot(totals, a, b)
+        }
+    }
+}
+
+/// The intrinsic is not stable yet.
+#[inline]
+#[target_feature(enable = "dotprod")]
+fn sdot(mut totals: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    // SAFETY: the instruction is enabled here, and touches only these registers.
+    unsafe {
+        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) totals, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack));
+    }
+    totals
+}
+
+impl SignedDot for Neon {
+    intrinsics! {
+        fn dot(self, totals: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+            let (low, high) = (vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+            vaddq_s32(totals, vpaddq_s32(vpaddlq_s16(low), vpaddlq_s16(high)))
+        }
+    }
+}
+
+/// Both operands are signed, so levels are stored less 128.
+impl<D: SignedDot> IntegerDot for D {
+    type Features = D;
+    type Simd = Neon;
+    type Vector = [int32x4_t; 4];
+    type Levels = Line<u32>;
+    type Quad = u32;
+
+    #[inline(always)]
+    fn levels(bytes: Line<u32>) -> Line<u32> {
+        lanes!(lane => bytes[lane] ^ 0x8080_8080)
+    }
+
+    #[inline(always)]
+    fn quads(activations: &[i32; 32]) -> [u32; 8] {
+        byte_quads(activations)
+    }
+
+    #[inline(always)]
+    fn start(activations: &[i32], zero: i32) -> u32 {
+        sum(activations).wrapping_mul(128 - zero) as u32
+    }
+
+    intrinsics! {
+        fn features(self) -> D {
+            self
+        }
+
+        fn simd(self) -> Neon {
+            Neon(())
+        }
+
+        fn load(self, levels: Line<u32>, _part: usize) -> Self::Vector {
+            cast(levels)
+        }
+
+        fn splat(self, word: u32) -> Self::Vector {
+            [vdupq_n_s32(word as i32); 4]
+        }
+
+        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector) -> Self::Vector {
+            quarters!(i => self.dot(totals[i], cast(levels[i]), cast(input[i])))
+        }
+
+        fn to_f32(self, totals: Self::Vector) -> [float32x4_t; 4] {
+            quarters!(i => vcvtq_f32_s32(totals[i]))
         }
     }
 }
