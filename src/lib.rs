@@ -5,6 +5,7 @@
 mod cli;
 mod engine;
 mod machine;
+mod memory;
 mod run;
 mod score;
 mod stats;

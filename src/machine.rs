@@ -9,20 +9,19 @@ pub struct Machine {
     pub arch: String,
     pub cpu: String,
     pub cores: usize,
-    pub memory_bytes: u64,
+    pub memory_bytes: usize,
 }
 
 impl Machine {
     pub fn this() -> Self {
-        let wanted = RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing());
         let system =
-            System::new_with_specifics(wanted.with_memory(MemoryRefreshKind::nothing().with_ram()));
+            System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
         Self {
             os: std::env::consts::OS.into(),
             arch: std::env::consts::ARCH.into(),
             cpu: system.cpus().first().map(|cpu| cpu.brand().trim().into()).unwrap_or_default(),
             cores: usable_cores(),
-            memory_bytes: system.total_memory(),
+            memory_bytes: usable_memory(),
         }
     }
 }
@@ -31,4 +30,16 @@ impl Machine {
 pub fn usable_cores() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, usize::from);
     System::physical_core_count().map_or(allowed, |physical| physical.clamp(1, allowed))
+}
+
+/// The machine's memory, or its container's limit. Where neither is known, there is no limit.
+pub fn usable_memory() -> usize {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    match system.total_memory() {
+        0 => usize::MAX,
+        total => {
+            system.cgroup_limits().map_or(total, |limits| limits.total_memory.min(total)) as usize
+        }
+    }
 }

@@ -1,6 +1,9 @@
 //! The description of a network that the one decoder follows, and the tensors that it calls for.
 
+use anyhow::Result;
 use corvid_kernels::{Activation, Heads, KvType, NormKind, Rotary};
+
+use crate::refuse;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Architecture {
@@ -30,6 +33,16 @@ pub struct Architecture {
     pub(crate) attention_scale: f32,
     pub(crate) attention_cap: Option<f32>,
     pub(crate) logit_cap: Option<f32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Dimensions {
+    pub vocabulary: usize,
+    pub width: usize,
+    pub mlp_width: usize,
+    pub heads: Heads,
+    pub context: usize,
+    pub layers: usize,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -109,6 +122,75 @@ impl Role {
 }
 
 impl Architecture {
+    /// RMS norms, a gated MLP and no biases. Its rotation is yet to be set.
+    pub(crate) fn like_llama(dimensions: Dimensions) -> Self {
+        let Dimensions { vocabulary, width, mlp_width, heads, context, layers } = dimensions;
+        Self {
+            family: String::new(),
+            vocabulary,
+            width,
+            mlp_width,
+            heads,
+            context,
+            layers: vec![LayerShape::default(); layers],
+            positions: Positions::Rotary(Vec::new()),
+            norm: NormKind::Rms,
+            epsilon: 1e-5,
+            activation: Activation::Silu,
+            gated: true,
+            biases: Biases::default(),
+            tied: false,
+            embedding_scale: 1.0,
+            embedding_norm: false,
+            head_norms: false,
+            output_norms: false,
+            attention_scale: (heads.size as f32).sqrt().recip(),
+            attention_cap: None,
+            logit_cap: None,
+        }
+    }
+
+    pub(crate) fn like_gpt2(dimensions: Dimensions) -> Self {
+        Self {
+            positions: Positions::Learned,
+            norm: NormKind::Layer,
+            activation: Activation::GeluTanh,
+            gated: false,
+            biases: Biases { qkv: true, attention_output: true, mlp: true },
+            ..Self::like_llama(dimensions)
+        }
+    }
+
+    /// Layers that have a window take the second rotation.
+    pub(crate) fn rotate_global_and_local(&mut self, rotaries: [Rotary; 2]) {
+        self.positions = Positions::Rotary(rotaries.into());
+        for layer in &mut self.layers {
+            layer.rotary = usize::from(layer.window.is_some());
+        }
+    }
+
+    pub(crate) fn limit_context(&mut self, limit: usize) {
+        self.context = self.context.min(limit);
+    }
+
+    /// Refuses sizes that do not fit together.
+    pub(crate) fn check(&self, origin: &str) -> Result<()> {
+        let Heads { query, kv, size } = self.heads;
+        if !query.is_multiple_of(kv) || size == 0 {
+            refuse!(
+                "{origin}: {query} heads of size {size} cannot share {kv} KV heads; correct it"
+            );
+        }
+        if self.rotaries().iter().any(|rotary| !(1..=size / 2).contains(&rotary.frequencies.len()))
+        {
+            refuse!("{origin}: the rotation does not fit heads of size {size}; correct it");
+        }
+        if self.vocabulary == 0 || self.mlp_width == 0 {
+            refuse!("{origin}: the vocabulary or the MLP is empty; correct it");
+        }
+        Ok(())
+    }
+
     pub fn kv_bytes_per_token(&self, kv: KvType) -> usize {
         self.layers.len() * 2 * self.heads.kv_width() * kv.bytes()
     }

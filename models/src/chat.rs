@@ -1,11 +1,12 @@
 //! Chat messages to the text that a model was trained on.
 
+use std::path::Path;
+
 use anyhow::{Result, anyhow, bail};
 use minijinja::{Environment, Error, ErrorKind, Value, context};
 
-use crate::config::Config;
-use crate::files::Files;
-use crate::{Tokenizer, notice};
+use crate::files::{Files, read_text};
+use crate::{Tokenizer, notice, refuse};
 
 /// Templates that ask for today's date get this one, so that a prompt is the same on every day.
 const DATE: jiff::civil::DateTime = jiff::civil::datetime(2024, 7, 26, 0, 0, 0, 0);
@@ -16,41 +17,47 @@ const FUEL: u64 = 5_000_000;
 const TRANSCRIPT: &str = "{% for message in messages %}\
     {{ message.role | capitalize }}: {{ message.content }}\n{% endfor %}Assistant:";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ChatOrigin {
-    /// The model's own template.
-    Model,
-    /// The model has none, so turns are simply labelled.
+/// FastChat's format for Vicuna 1.1 and later.
+const VICUNA: &str = "{% if messages[0].role == 'system' %}{{ messages[0].content }}{% else %}\
+    A chat between a curious user and an artificial intelligence assistant. The assistant gives \
+    helpful, detailed, and polite answers to the user's questions.{% endif %}{{ ' ' }}\
+    {% for message in messages %}\
+    {% if message.role == 'user' %}USER: {{ message.content + ' ' }}\
+    {% elif message.role == 'assistant' %}ASSISTANT: {{ message.content + eos_token }}\
+    {% elif not loop.first or message.role != 'system' %}\
+    {{ raise_exception('Vicuna takes one system message, and then user and assistant turns') }}\
+    {% endif %}{% endfor %}ASSISTANT:";
+
+pub enum Template {
+    Model(String),
+    File(String),
+    Vicuna,
+    /// Turns are simply labelled.
     Transcript,
 }
 
-impl ChatOrigin {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Model => "model",
-            Self::Transcript => "transcript",
-        }
+impl Template {
+    /// What `--chat-template` names.
+    pub(crate) fn chosen(name: &str) -> Result<Self> {
+        Ok(match name {
+            "vicuna" => Self::Vicuna,
+            "transcript" => Self::Transcript,
+            path if Path::new(path).is_file() => Self::File(read_text(Path::new(path))?),
+            other => refuse!(
+                "there is no chat template '{other}'; pass a Jinja file, vicuna or transcript"
+            ),
+        })
     }
-}
 
-pub struct ChatFormat {
-    origin: ChatOrigin,
-    source: String,
-    /// A template that does not compile is an error only for those who chat.
-    environment: Result<Environment<'static>, String>,
-    warned: std::sync::Once,
-}
-
-impl ChatFormat {
     /// The template that the transformers layout holds, if any.
-    pub(crate) fn find(files: &Files, settings: &Config) -> Result<Option<String>> {
+    pub(crate) fn find(files: &Files) -> Result<Option<String>> {
         #[derive(serde::Deserialize)]
         #[serde(untagged)]
         enum Templates {
             One(String),
             Named(Vec<std::collections::HashMap<String, String>>),
         }
-        let inline = match settings.get("chat_template")? {
+        let inline = match files.json("tokenizer_config.json")?.get("chat_template")? {
             Some(Templates::One(template)) => Some(template),
             Some(Templates::Named(templates)) => (templates.into_iter())
                 .find(|entry| entry.get("name").is_some_and(|name| name == "default"))
@@ -60,25 +67,77 @@ impl ChatFormat {
         Ok(files.text("chat_template.jinja")?.or(inline))
     }
 
-    pub(crate) fn new(template: Option<String>, tokenizer: &Tokenizer) -> Self {
-        let (origin, source) = match template {
-            Some(source) => (ChatOrigin::Model, source),
-            None => (ChatOrigin::Transcript, TRANSCRIPT.into()),
-        };
+    fn source(&self) -> &str {
+        match self {
+            Self::Model(source) | Self::File(source) => source,
+            Self::Vicuna => VICUNA,
+            Self::Transcript => TRANSCRIPT,
+        }
+    }
+}
+
+/// A reasoning model's trace, which is never part of its answer.
+pub struct Thinking;
+
+impl Thinking {
+    const OPEN: &str = "<think>";
+    const CLOSE: &str = "</think>";
+
+    /// What follows a trace that opens the reply, or `None` while that is still open.
+    pub fn strip(reply: &str) -> Option<&str> {
+        match reply.trim_start().strip_prefix(Self::OPEN) {
+            Some(trace) => Some(trace.split_once(Self::CLOSE)?.1.trim_start()),
+            None => Some(reply),
+        }
+    }
+
+    /// Ends the prompt with an empty trace where the template has no switch for that: where it
+    /// opens one itself, or only knows how one closes, so that the model would open it.
+    fn switch_off(prompt: &mut String, template: &str) {
+        let opened = prompt.trim_end().ends_with(Self::OPEN);
+        if opened || (template.contains(Self::CLOSE) && !template.contains(Self::OPEN)) {
+            prompt.truncate(prompt.rfind(Self::OPEN).filter(|_| opened).unwrap_or(prompt.len()));
+            *prompt += &format!("{}\n\n{}\n\n", Self::OPEN, Self::CLOSE);
+        }
+    }
+}
+
+pub struct ChatFormat {
+    template: Template,
+    /// A template that does not compile is an error only for those who chat.
+    environment: Result<Environment<'static>, String>,
+    warned: std::sync::Once,
+}
+
+impl ChatFormat {
+    pub(crate) fn new(template: Template, tokenizer: &Tokenizer) -> Self {
         Self {
-            environment: environment(&source, tokenizer).map_err(|error| error.to_string()),
-            origin,
-            source,
+            environment: environment(template.source(), tokenizer)
+                .map_err(|error| error.to_string()),
+            template,
             warned: std::sync::Once::new(),
         }
     }
 
-    pub fn origin(&self) -> ChatOrigin {
-        self.origin
+    /// Where the template comes from, for the run record.
+    pub fn origin(&self) -> &'static str {
+        match self.template {
+            Template::Model(_) => "model",
+            Template::File(_) => "file",
+            Template::Vicuna => "vicuna",
+            Template::Transcript => "transcript",
+        }
     }
 
     pub fn source(&self) -> &str {
-        &self.source
+        self.template.source()
+    }
+
+    /// Whether the template is a reasoning model's, whose thinking is then switched off.
+    pub fn knows_thinking(&self) -> bool {
+        [Thinking::OPEN, Thinking::CLOSE, "enable_thinking"]
+            .iter()
+            .any(|mark| self.source().contains(mark))
     }
 
     /// Takes roles with their contents, and ends where the assistant's answer begins.
@@ -86,7 +145,7 @@ impl ChatFormat {
         if messages.is_empty() {
             bail!("'messages' is empty; give at least one");
         }
-        if self.origin == ChatOrigin::Transcript {
+        if matches!(self.template, Template::Transcript) {
             self.warned.call_once(|| {
                 notice("note: the model has no chat template, so it gets a plain transcript; pass --chat-template to set one");
             });
@@ -96,7 +155,10 @@ impl ChatFormat {
             system.all(|(_, content)| prompt.contains(content.trim()))
         };
         match (self.apply(messages), messages) {
-            (Ok(prompt), _) if keeps_system_text(&prompt) => Ok(prompt),
+            (Ok(mut prompt), _) if keeps_system_text(&prompt) => {
+                Thinking::switch_off(&mut prompt, self.source());
+                Ok(prompt)
+            }
             // Where a template refuses or drops a system turn, its text opens the user's.
             (_, [("system", system), ("user", user), rest @ ..]) => {
                 self.render(&[&[("user", &*format!("{system}\n\n{user}"))], rest].concat())
@@ -141,7 +203,8 @@ fn environment(source: &str, tokenizer: &Tokenizer) -> Result<Environment<'stati
     environment.add_global("eos_token", eos);
     // transformers' own tag marks the assistant's text for training, and prints it unchanged.
     let tags = [(" generation ", " if true "), (" endgeneration ", " endif ")];
-    let mut source = source.replace("\r\n", "\n");
+    // ChatGLM 3 spells its second opening mark as a plain word; our tokenizer spells it as GLM-4 does.
+    let mut source = source.replace("\r\n", "\n").replace("[gMASK]sop", "[gMASK]<sop>");
     for (opener, (tag, plain)) in
         ["{%", "{%-"].into_iter().flat_map(|opener| tags.map(|tag| (opener, tag)))
     {

@@ -1,7 +1,7 @@
 //! A JSON object of settings, read with errors that name the file and the key.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -17,12 +17,12 @@ const MAX_SIZE: usize = 1 << 24;
 pub struct Config {
     origin: String,
     values: Map<String, Value>,
-    asked: RefCell<HashSet<String>>,
+    asked: Mutex<HashSet<String>>,
 }
 
 impl Config {
     pub fn new(origin: String, values: Map<String, Value>) -> Self {
-        Self { origin, values, asked: RefCell::default() }
+        Self { origin, values, asked: Mutex::default() }
     }
 
     pub fn parse(origin: String, text: &str) -> Result<Self> {
@@ -38,7 +38,7 @@ impl Config {
 
     /// Null reads as absent.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        self.asked.borrow_mut().insert(key.into());
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner).insert(key.into());
         Option::<T>::deserialize(self.values.get(key).unwrap_or(&Value::Null))
             .blame(|cause| format!("{}: '{key}' is unusable ({cause}); correct it", self.origin))
     }
@@ -47,9 +47,37 @@ impl Config {
         Ok(self.get(key)?.unwrap_or(default))
     }
 
-    /// For a setting that is on when absent, and off when null.
-    pub fn nullable<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<Option<T>> {
-        Ok(self.get(key)?.or((!self.values.contains_key(key)).then_some(default)))
+    pub fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    /// Gives each absent key the family's default. A null stays, since it switches a setting off.
+    pub fn fill(&mut self, defaults: Value) {
+        for (key, value) in defaults.as_object().into_iter().flatten() {
+            self.values.entry(key).or_insert(value.clone());
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: Value) {
+        self.values.insert(key.into(), value);
+    }
+
+    pub fn positive(&self, key: &str) -> Result<Option<f32>> {
+        match self.get::<f32>(key)? {
+            Some(value) if value <= 0.0 => {
+                refuse!("{}: '{key}' cannot be {value}; correct it", self.origin)
+            }
+            value => Ok(value),
+        }
+    }
+
+    /// The keys that start with `prefix`, without it.
+    pub fn under(&self, prefix: &str) -> Self {
+        let values = self
+            .values
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.into(), value.clone())));
+        Self::new(self.origin.clone(), values.collect())
     }
 
     pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
@@ -78,7 +106,7 @@ impl Config {
 
     /// The settings that nobody has asked for.
     pub fn unread(&self) -> Vec<(&str, &Value)> {
-        let asked = self.asked.borrow();
+        let asked = self.asked.lock().unwrap_or_else(PoisonError::into_inner);
         let unread =
             self.values.iter().filter(|(key, value)| !value.is_null() && !asked.contains(*key));
         unread.map(|(key, value)| (key.as_str(), value)).collect()

@@ -1,6 +1,7 @@
 //! A model's files, in a folder or on the hub.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -22,9 +23,36 @@ impl Files {
         {
             refuse!("{self} refers to '{name}', which lies outside it; fetch the model again");
         }
+        let path = match self {
+            Self::Folder(folder) => Some(folder.join(name)).filter(|path| path.is_file()),
+            Self::Hub(repository) => repository.fetch(name)?,
+        };
+        path.as_deref().map_or(Ok(()), refuse_lfs_pointer)?;
+        Ok(path)
+    }
+
+    /// The file's content, of which only what is read is downloaded.
+    pub fn stream(&self, name: &str) -> Result<Box<dyn Read>> {
+        if let Self::Hub(repository) = self
+            && let Some(remote) = repository.stream_uncached(name)?
+        {
+            return Ok(Box::new(remote));
+        }
+        Ok(Box::new(File::open(self.require(name)?)?))
+    }
+
+    /// The files that are on this machine already.
+    pub fn at_hand(&self) -> Vec<String> {
         match self {
-            Self::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
-            Self::Hub(repository) => repository.fetch(name),
+            Self::Folder(folder) => names_in(folder, 0),
+            Self::Hub(repository) => names_in(&repository.snapshot(), 1),
+        }
+    }
+
+    pub fn list(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Hub(repository) if !repository.is_offline() => repository.list(),
+            _ => Ok(self.at_hand()),
         }
     }
 
@@ -40,7 +68,7 @@ impl Files {
             Self::Hub(repository) if repository.is_offline() => {
                 "only its cached part can be read while offline, so connect and unset HF_HUB_OFFLINE"
             }
-            _ => "check that it is a whole language model in the transformers layout",
+            _ => "check that it is a whole language model",
         };
         crate::BadInput(format!("{self} has no {what}; {fix}")).into()
     }
@@ -69,6 +97,36 @@ impl std::fmt::Display for Files {
             Self::Hub(repository) => repository.id().fmt(formatter),
         }
     }
+}
+
+/// The files in a folder, and in its subfolders down to `depth`.
+fn names_in(folder: &Path, depth: usize) -> Vec<String> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.path().is_file() {
+            names.push(name);
+        } else if depth > 0 {
+            names.extend(
+                names_in(&entry.path(), depth - 1).iter().map(|inner| format!("{name}/{inner}")),
+            );
+        }
+    }
+    names
+}
+
+fn refuse_lfs_pointer(path: &Path) -> Result<()> {
+    const POINTER: &[u8; 23] = b"version https://git-lfs";
+    let mut start = [0; POINTER.len()];
+    if File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *POINTER
+    {
+        refuse!(
+            "{} is a Git LFS pointer, not the file itself; run `git lfs pull` there",
+            path.display()
+        );
+    }
+    Ok(())
 }
 
 /// Reads UTF-8, with or without a byte-order mark.

@@ -36,7 +36,8 @@ pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
     fs::write(folder.join("tokenizer_config.json"), settings.to_string())?;
     fs::write(folder.join("tokenizer.json"), tokenizer().to_string())?;
 
-    let Family { architecture, layout } = family::read(&Config::new("the fixture".into(), config))?;
+    let Family { architecture, layout } =
+        family::read(&mut Config::new("the fixture".into(), config))?;
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
     let mut tensors = HashMap::new();
     for (role, term) in architecture.tensors() {

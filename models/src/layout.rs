@@ -172,6 +172,6 @@ impl Layout {
             .unwrap_or_default();
         let prefixes = prefix.match_indices('.').map(|(dot, _)| &prefix[..=dot]).rev().chain([""]);
         let mut names = prefixes.map(|prefix| format!("{prefix}{name}"));
-        names.find(|name| checkpoint.dtype(name).is_some()).unwrap_or_else(|| name.into())
+        names.find(|name| checkpoint.has(name)).unwrap_or_else(|| name.into())
     }
 }

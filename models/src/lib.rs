@@ -13,18 +13,22 @@ mod family;
 mod files;
 #[cfg(feature = "fixtures")]
 pub mod fixtures;
+mod gguf;
 mod hub;
 mod layout;
+mod load;
 mod model;
 mod name;
 mod precision;
 mod rotary;
+mod source;
 mod tokenizer;
 
 pub use architecture::Architecture;
-pub use chat::{ChatFormat, ChatOrigin};
+pub use chat::{ChatFormat, Thinking};
 pub use decoder::Forward;
 pub use error::{BadInput, Blame, notice, printable};
-pub use model::{Kernels, Loaded, Model};
+pub use load::{Footprint, Kernels, Loaded};
+pub use model::{Model, OpenOptions};
 pub use precision::Precision;
 pub use tokenizer::{Continuation, TextStream, Tokenizer};

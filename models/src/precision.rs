@@ -3,35 +3,100 @@
 use std::fmt;
 use std::str::FromStr;
 
-use corvid_kernels::WeightType;
+use corvid_kernels::WeightType::{self, *};
+
+use crate::architecture::{Architecture, Part, Role, Term};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precision {
     /// Each tensor as the checkpoint stores it.
     Auto,
-    F32,
-    F16,
-    Bf16,
+    /// A main type, with more bits where llama.cpp gives more.
+    Mix(WeightType, Size),
+}
+
+/// How many of a K-quant's sensitive tensors get more bits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Size {
+    Small,
+    Medium,
 }
 
 impl Precision {
-    const NAMES: [(Self, &str); 4] =
-        [(Self::Auto, "auto"), (Self::F32, "f32"), (Self::F16, "f16"), (Self::Bf16, "bf16")];
+    /// The most exact first.
+    pub const NAMED: [(&str, Self); 12] = [
+        ("auto", Self::Auto),
+        ("f32", Self::Mix(F32, Size::Small)),
+        ("bf16", Self::Mix(BF16, Size::Small)),
+        ("f16", Self::Mix(F16, Size::Small)),
+        ("q8_0", Self::Mix(Q8_0, Size::Small)),
+        ("q6_k", Self::Mix(Q6K, Size::Small)),
+        ("q5_k_m", Self::Mix(Q5K, Size::Medium)),
+        ("q5_k_s", Self::Mix(Q5K, Size::Small)),
+        ("q5_0", Self::Mix(Q5_0, Size::Small)),
+        ("q4_k_m", Self::Mix(Q4K, Size::Medium)),
+        ("q4_k_s", Self::Mix(Q4K, Size::Small)),
+        ("q4_0", Self::Mix(Q4_0, Size::Small)),
+    ];
 
-    pub(crate) fn matrix_type(self, stored: WeightType) -> WeightType {
-        match self {
-            Self::Auto => stored,
-            Self::F32 => WeightType::F32,
-            Self::F16 => WeightType::F16,
-            Self::Bf16 => WeightType::BF16,
-        }
+    /// `fused` says that queries, keys and values are one stored tensor, which has one type.
+    pub(crate) fn matrix_type(
+        self,
+        network: &Architecture,
+        role: Role,
+        fused: bool,
+        stored: WeightType,
+    ) -> WeightType {
+        let (main, size) = match self {
+            Self::Auto => return stored,
+            Self::Mix(float @ (F32 | F16 | BF16), _) => return float,
+            Self::Mix(main, size) => (main, size),
+        };
+        let layers = network.layers.len();
+        let sensitive =
+            |layer| layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
+        let is_70b = layers == 80 && network.heads.kv < network.heads.query;
+        let [_, columns] = network.shape(role, Term::Weight);
+        let role = match role {
+            Role::Embedding if network.tied => Role::Output,
+            Role::Layer(layer, Part::Query | Part::Key) if fused => Role::Layer(layer, Part::Value),
+            other => other,
+        };
+        let wanted = match (role, main, size) {
+            (Role::Positions, ..) => F32,
+            (Role::Output, ..) if main == Q8_0 || !columns.is_multiple_of(main.block_size()) => {
+                Q8_0
+            }
+            (Role::Output, ..) => Q6K,
+            (Role::Layer(layer, Part::Value | Part::Down), _, Size::Medium) if sensitive(layer) => {
+                Q6K
+            }
+            (Role::Layer(layer, Part::Value), Q4K, _)
+                if is_70b || (size == Size::Small && layer < 4) =>
+            {
+                Q5K
+            }
+            (Role::Layer(layer, Part::Down), Q4K, Size::Small) if layer < layers / 8 => Q5K,
+            _ => main,
+        };
+        // Rows that do not fill blocks of 256 take a type with blocks of 32, or else none.
+        let smaller_blocks = match wanted {
+            Q4K => Q5_0,
+            Q5K => Q5_1,
+            Q6K => Q8_0,
+            other => other,
+        };
+        [wanted, smaller_blocks]
+            .into_iter()
+            .find(|dtype| columns.is_multiple_of(dtype.block_size()))
+            .unwrap_or(F16)
     }
 }
 
 impl fmt::Display for Precision {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let name = Self::NAMES.iter().find(|(precision, _)| precision == self);
-        formatter.write_str(name.ok_or(fmt::Error)?.1)
+        let named = Self::NAMED.iter().find(|(_, precision)| precision == self);
+        formatter.write_str(named.ok_or(fmt::Error)?.0)
     }
 }
 
@@ -39,8 +104,8 @@ impl FromStr for Precision {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::NAMES.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
-        let unknown = || format!("choose one of {}", Self::NAMES.map(|(_, name)| name).join(", "));
-        found.map(|&(precision, _)| precision).ok_or_else(unknown)
+        let found = Self::NAMED.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        let unknown = || format!("choose one of {}", Self::NAMED.map(|(name, _)| name).join(", "));
+        found.map(|&(_, precision)| precision).ok_or_else(unknown)
     }
 }

@@ -4,7 +4,9 @@ use std::f32::consts::TAU;
 
 use anyhow::Result;
 use corvid_kernels::Rotary;
+use serde_json::Value;
 
+use crate::architecture::Architecture;
 use crate::config::Config;
 use crate::refuse;
 
@@ -26,34 +28,91 @@ pub fn base(config: &Config) -> Result<f32> {
     Ok(new.transpose()?.flatten().unwrap_or(config.or("rope_theta", 10_000.0)?))
 }
 
-/// Applies a scaling section to the frequencies of `base`, unless it names a base of its own.
-pub fn scaled(section: Option<&Config>, base: f32, size: usize, context: usize) -> Result<Rotary> {
-    let Some(section) = section else { return Ok(plain(base, size)) };
-    let base = section.or("rope_theta", base)?;
-    let mut rotary = plain(base, size);
-    let (kind, older_kind) = (section.get::<String>("rope_type")?, section.get::<String>("type")?);
-    let trained = section.or("original_max_position_embeddings", context as f32)?;
+pub fn divided(mut rotary: Rotary, factors: impl IntoIterator<Item = f32>) -> Rotary {
+    rotary.frequencies.iter_mut().zip(factors).for_each(|(frequency, factor)| *frequency /= factor);
+    rotary
+}
 
-    match kind.or(older_kind).as_deref().unwrap_or("default") {
-        "default" => {}
-        "linear" => stretch(&mut rotary, section.require("factor")?, |_, _| 1.0),
-        "llama3" => {
-            let low: f32 = section.require("low_freq_factor")?;
-            let high: f32 = section.require("high_freq_factor")?;
-            let share = |_, frequency| (high - trained * frequency / TAU) / (high - low);
-            stretch(&mut rotary, section.require("factor")?, share);
+/// What a scaling section starts from.
+#[derive(Clone, Copy)]
+pub struct Scaling {
+    /// Unless the section names its own.
+    pub base: f32,
+    /// How many elements of a head rotate.
+    pub size: usize,
+    pub context: usize,
+    /// The context before it was stretched, unless the section names it.
+    pub trained: Option<usize>,
+}
+
+impl Scaling {
+    pub fn whole_heads(base: f32, architecture: &Architecture) -> Self {
+        Self { base, size: architecture.heads.size, context: architecture.context, trained: None }
+    }
+
+    /// The rotation, and the context within which it holds.
+    pub fn apply(self, section: Option<&Config>) -> Result<(Rotary, usize)> {
+        let Self { size, mut context, .. } = self;
+        let Some(section) = section else { return Ok((plain(self.base, size), context)) };
+        let base = section.or("rope_theta", self.base)?;
+        let mut rotary = plain(base, size);
+        let (kind, older_kind) =
+            (section.get::<String>("rope_type")?, section.get::<String>("type")?);
+        let trained =
+            section.size(&["original_max_position_embeddings"], self.trained.or(Some(context)))?;
+        let stretched = context as f32 / trained as f32;
+
+        match kind.or(older_kind).as_deref().unwrap_or("default") {
+            "default" => {}
+            "linear" => stretch(&mut rotary, section.require("factor")?, |_, _| 1.0),
+            "llama3" => {
+                let low: f32 = section.require("low_freq_factor")?;
+                let high: f32 = section.require("high_freq_factor")?;
+                let share = |_, frequency| (high - trained as f32 * frequency / TAU) / (high - low);
+                stretch(&mut rotary, section.require("factor")?, share);
+            }
+            "yarn" => {
+                let factor = section.or("factor", stretched)?;
+                yarn(&mut rotary, section, base, trained as f32, factor)?;
+                // Qwen's instructions for YaRN leave the config's own context as it was.
+                context = context.max((trained as f32 * factor) as usize);
+            }
+            // Past its first context, LongRoPE turns earlier tokens anew, which no shared KV can follow.
+            "longrope" | "su" if self.trained.is_some() => {
+                rotary =
+                    long_rope(rotary, section, trained as f32, section.or("factor", stretched)?)?;
+                context = context.min(trained);
+            }
+            other => return Err(section.unsupported("rope_type", other)),
         }
-        "yarn" => yarn(&mut rotary, section, base, trained, context)?,
-        other => return Err(section.unsupported("rope_type", other)),
+        let is_known = |key: &str| ["finetuned", "long_factor"].contains(&key);
+        let changes_nothing =
+            |key: &str, value: &Value| key == "partial_rotary_factor" && value == 1.0;
+        let mut unread = section.unread().into_iter();
+        if let Some((key, value)) =
+            unread.find(|(key, value)| !is_known(key) && !changes_nothing(key, value))
+        {
+            return Err(section.unsupported(key, value));
+        }
+        if !rotary.frequencies.iter().chain([&rotary.gain]).all(|value| value.is_finite()) {
+            refuse!("{} gives rotary angles that are not finite; correct it", section.origin());
+        }
+        Ok((rotary, context))
     }
-    // Some YaRN configs carry this note on their history.
-    if let Some((key, value)) = section.unread().into_iter().find(|(key, _)| *key != "finetuned") {
-        return Err(section.unsupported(key, value));
+}
+
+fn long_rope(plain: Rotary, section: &Config, trained: f32, factor: f32) -> Result<Rotary> {
+    let factors: Vec<f32> = section.require("short_factor")?;
+    if factors.len() != plain.frequencies.len() {
+        refuse!(
+            "{}: 'short_factor' must have {} entries; correct it",
+            section.origin(),
+            plain.frequencies.len()
+        );
     }
-    if !rotary.frequencies.iter().chain([&rotary.gain]).all(|value| value.is_finite()) {
-        refuse!("{} gives rotary angles that are not finite; correct it", section.origin());
-    }
-    Ok(rotary)
+    let gain =
+        section.or("attention_factor", (1.0 + factor.max(1.0).ln() / trained.ln()).sqrt())?;
+    Ok(Rotary { gain, ..divided(plain, factors) })
 }
 
 /// Slows each frequency by `factor`, to the degree that `share` gives for it.
@@ -64,14 +123,7 @@ fn stretch(rotary: &mut Rotary, factor: f32, share: impl Fn(usize, f32) -> f32) 
     }
 }
 
-fn yarn(
-    rotary: &mut Rotary,
-    section: &Config,
-    base: f32,
-    trained: f32,
-    context: usize,
-) -> Result<()> {
-    let factor = section.or("factor", context as f32 / trained)?;
+fn yarn(rotary: &mut Rotary, section: &Config, base: f32, trained: f32, factor: f32) -> Result<()> {
     let pairs = rotary.frequencies.len() as f32;
     let pair_with = |turns: f32| pairs * (trained / (turns * TAU)).ln() / base.ln();
     let (mut first, mut last) =

@@ -34,7 +34,7 @@ fn candle_llama(folder: &Path, tokens: &[u32]) -> Vec<Vec<f32>> {
 }
 
 fn ours(folder: &Path, kernels: Kernels, tokens: &[u32], batch_size: usize) -> Vec<Vec<f32>> {
-    let model = Model::open(folder.to_str().unwrap()).unwrap();
+    let model = Model::open(folder.to_str().unwrap(), &Default::default()).unwrap();
     let mut decoder = model.load(Precision::Auto, kernels).unwrap().decoder;
     let rows = Vec::from_iter((0..).zip(tokens).map(|(position, &token)| Row {
         token,

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod dry_run;
 mod model;
 mod run;
 mod score;

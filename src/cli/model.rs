@@ -7,28 +7,35 @@ use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use corvid_kernels::Isa;
-use corvid_models::{Kernels, Loaded, Model, Precision, notice, refuse};
+use corvid_models::{Footprint, Kernels, Loaded, Model, OpenOptions, Precision, notice, refuse};
 use indicatif::HumanBytes;
 
 use crate::engine::{Engine, Limits};
 use crate::machine;
+use crate::memory::{MIB, Memory};
 use crate::run::Settings;
 
-const MIB: usize = 1 << 20;
-
-/// The default KV budget is half the weights' size, but no less than this.
-const MIN_KV_BYTES: usize = 320 * MIB;
-
-pub const MODEL_HELP: &str = "A hub id (org/name or org/name@revision) or a folder";
+pub const MODEL_HELP: &str =
+    "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a .gguf file";
 
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
     #[arg(long, help = MODEL_HELP)]
     pub model: String,
-    /// The type that weights run in: auto (the checkpoint's own), f32, f16 or bf16
+    /// The type that weights run in: auto (the checkpoint's own), f32, f16, bf16, q8_0, q6_k, q5_k_m,
+    /// q5_k_s, q5_0, q4_k_m, q4_k_s or q4_0
     #[arg(long, default_value = "auto")]
-    pub precision: Precision,
+    precision: Precision,
+    /// A Jinja file, vicuna or transcript, in place of the model's own chat template
+    #[arg(long, value_name = "TEMPLATE")]
+    chat_template: Option<String>,
+    /// Make up the weights from the config, for speed tests and sizing; answers then mean nothing
+    #[arg(long)]
+    random_weights: bool,
+    /// Show the first prompt, whether the longest fits, and the memory needed; fetch no weights
+    #[arg(long)]
+    pub dry_run: bool,
     /// Where the model runs: auto or cpu
     #[arg(long, default_value = "auto")]
     device: String,
@@ -50,6 +57,8 @@ pub struct ModelOptions {
 pub struct Runner {
     pub model: Model,
     pub loaded: Loaded,
+    /// Its name and precision, and a warning if its weights are random.
+    pub label: String,
     pub settings: Settings,
     pub load_seconds: f64,
     limits: Limits,
@@ -62,6 +71,17 @@ impl Runner {
 }
 
 impl ModelOptions {
+    /// The model without its weights, and what they will take.
+    pub fn open(&self) -> Result<(Model, Footprint)> {
+        let options = OpenOptions {
+            chat_template: self.chat_template.clone(),
+            random_weights: self.random_weights,
+        };
+        let model = Model::open(&self.model, &options)?;
+        let footprint = model.footprint(self.precision)?;
+        Ok((model, footprint))
+    }
+
     pub fn load(&self) -> Result<Runner> {
         let start = Instant::now();
         let threads = self.threads.unwrap_or_else(machine::usable_cores);
@@ -70,15 +90,12 @@ impl ModelOptions {
             .num_threads(threads)
             .build_global()
             .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
-        let model = Model::open(&self.model)?;
+        let (model, estimate) = self.open()?;
+        self.memory().check(&model, &estimate)?;
         let loaded = model.load(self.precision, kernels)?;
 
-        let kv_bytes = self.kv_budget(loaded.weight_bytes);
-        let limits = Limits {
-            batch_tokens: self.batch_tokens.get(),
-            kv_tokens: kv_bytes / model.architecture.kv_bytes_per_token(loaded.kv),
-            kv_is_strict: self.kv_memory.is_some(),
-        };
+        let (limits, label) =
+            (self.limits(&model, &loaded.footprint), self.label(&loaded.footprint));
         let settings = Settings {
             device: "cpu".into(),
             kernels: loaded.kernels.clone(),
@@ -87,19 +104,46 @@ impl ModelOptions {
             kv_tokens: limits.kv_tokens,
             sampling: "greedy".into(),
         };
+        let size = HumanBytes(loaded.footprint.weight_bytes as u64);
         notice(format!(
-            "{}: {} at {}, on the CPU with {} kernels and {threads} threads",
-            self.model,
-            HumanBytes(loaded.weight_bytes as u64),
-            loaded.precision,
+            "{label}: {size} on the CPU, {} kernels, {threads} threads",
             loaded.kernels
         ));
-        Ok(Runner { model, loaded, settings, limits, load_seconds: start.elapsed().as_secs_f64() })
+        Ok(Runner {
+            model,
+            loaded,
+            label,
+            settings,
+            limits,
+            load_seconds: start.elapsed().as_secs_f64(),
+        })
     }
 
-    fn kv_budget(&self, weight_bytes: usize) -> usize {
-        self.kv_memory
-            .map_or((weight_bytes / 2).max(MIN_KV_BYTES), |mib| mib.get().saturating_mul(MIB))
+    pub fn memory(&self) -> Memory {
+        Memory {
+            total: machine::usable_memory(),
+            kv: self.kv_memory.map(|mib| mib.get().saturating_mul(MIB)),
+        }
+    }
+
+    pub fn limits(&self, model: &Model, footprint: &Footprint) -> Limits {
+        Limits {
+            batch_tokens: self.batch_tokens.get(),
+            kv_tokens: self.memory().kv_budget(footprint)
+                / model.architecture.kv_bytes_per_token(footprint.kv),
+            kv_is_strict: self.kv_memory.is_some(),
+        }
+    }
+
+    pub fn label(&self, Footprint { precision, stored_precision, .. }: &Footprint) -> String {
+        let remark = if self.random_weights {
+            " with random weights, whose answers mean nothing".into()
+        } else if precision != stored_precision && stored_precision.starts_with('q') {
+            format!(", converted from {stored_precision}")
+        } else {
+            String::new()
+        };
+        format!("{} at {precision}{remark}", self.model)
     }
 
     fn choose_kernels(&self, threads: usize) -> Result<Kernels> {

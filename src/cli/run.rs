@@ -10,6 +10,7 @@ use corvid_models::{notice, printable, refuse};
 use indicatif::HumanCount;
 use sha2::{Digest, Sha256};
 
+use super::dry_run::dry_run;
 use super::model::{ModelOptions, Runner};
 use super::tasks::ItemOptions;
 use crate::engine::Usage;
@@ -37,6 +38,15 @@ pub struct Run {
 impl Run {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
         let assignments = self.items.assignments(&self.task)?;
+        if self.model.dry_run {
+            let episodes = assignments
+                .iter()
+                .flat_map(|Assignment { task, limit }| task.episodes(self.items.seed).take(*limit));
+            let requests = episodes.flat_map(|episode| episode.items()).flat_map(|item| {
+                item.requests().into_iter().map(move |request| Ok((item.id.clone(), Ok(request))))
+            });
+            return dry_run(&self.model, requests, out);
+        }
         let mut runner = self.model.load()?;
         let path = self.out.clone().unwrap_or_else(|| self.default_folder(&runner));
         let mut folder = RunFolder::open(&path, self.manifest(&runner, &assignments)?)?;
@@ -51,7 +61,7 @@ impl Run {
         let (seconds, usage) = (start.elapsed().as_secs_f64(), engine.usage());
         let summary = folder.close(seconds, usage)?;
 
-        writeln!(out, "{} at {}\n", printable(&self.model.model), runner.loaded.precision)?;
+        writeln!(out, "{}\n", printable(&runner.label))?;
         for (_, task) in &summary.tasks.0 {
             writeln!(out, "{}", table::task_results(task, self.details))?;
         }
@@ -77,7 +87,8 @@ impl Run {
         let model = Path::new(&self.model.model);
         let model = model.canonicalize().unwrap_or(model.into());
         let mut parts = vec![model.file_name().unwrap_or_default().to_string_lossy().into_owned()];
-        parts.push(runner.loaded.precision.clone());
+        parts.extend(runner.model.random_weights.then(|| "random".into()));
+        parts.push(runner.loaded.footprint.precision.clone());
         parts.push(if self.task.is_empty() { "suite".into() } else { self.task.join("+") });
         parts.extend(self.items.limit.map(|limit| format!("limit{limit}")));
         parts.push(format!("seed{}", self.items.seed));
@@ -86,7 +97,7 @@ impl Run {
     }
 
     fn manifest(&self, runner: &Runner, assignments: &[Assignment]) -> Result<Manifest> {
-        let Runner { model, loaded, .. } = runner;
+        let (model, footprint) = (&runner.model, &runner.loaded.footprint);
         let tasks = assignments.iter().map(|Assignment { task, limit }| {
             let info = task.info();
             (info.name, TaskRecord { version: info.version, source: info.source, limit: *limit })
@@ -96,15 +107,18 @@ impl Run {
             model: ModelRecord {
                 name: self.model.model.clone(),
                 revision: model.revision().map(String::from),
-                sha256: model.fingerprint(loaded)?,
+                sha256: model.fingerprint(&runner.loaded)?,
                 family: model.architecture.family.clone(),
                 parameters: model.architecture.parameters(),
-                precision: loaded.precision.clone(),
-                kv_precision: format!("{:?}", loaded.kv).to_lowercase(),
+                random_weights: model.random_weights,
+                precision: footprint.precision.clone(),
+                stored_precision: footprint.stored_precision.clone(),
+                kv_precision: format!("{:?}", footprint.kv).to_lowercase(),
                 opening_tokens: model.tokenizer.opening().to_vec(),
-                chat_format: model.chat.origin().name().into(),
+                chat_format: model.chat.origin().into(),
                 chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
-                tensor_types: loaded.tensor_types.clone(),
+                thinking_switched_off: model.chat.knows_thinking(),
+                tensor_types: footprint.tensor_types.clone(),
             },
             seed: self.items.seed,
             tasks: tasks.collect(),

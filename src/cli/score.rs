@@ -10,6 +10,7 @@ use clap::Args;
 use corvid_models::{Blame, refuse};
 use serde::Serialize;
 
+use super::dry_run::dry_run;
 use super::model::ModelOptions;
 use crate::engine::Usage;
 use crate::score::{Input, answer_all};
@@ -41,11 +42,15 @@ struct Stats<'a> {
     precision: &'a str,
     kernels: &'a str,
     weight_bytes: usize,
+    random_weights: bool,
 }
 
 impl Score {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
         let input = self.input()?;
+        if self.model.dry_run {
+            return dry_run(&self.model, input.requests(), out);
+        }
         let stats_file = self.stats_file()?;
         let mut runner = self.model.load()?;
         let start = Instant::now();
@@ -59,9 +64,10 @@ impl Score {
                 seconds,
                 load_seconds: runner.load_seconds,
                 usage,
-                precision: &runner.loaded.precision,
+                precision: &runner.loaded.footprint.precision,
                 kernels: &runner.loaded.kernels,
-                weight_bytes: runner.loaded.weight_bytes,
+                weight_bytes: runner.loaded.footprint.weight_bytes,
+                random_weights: runner.model.random_weights,
             };
             // A pipe or a device has no length to cut.
             let _ = file.set_len(0);

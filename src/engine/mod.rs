@@ -20,6 +20,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use self::prepare::{Prepared, prepare};
+pub use self::prepare::{Preview, preview};
 use self::scheduler::{Budget, Finished, Scheduler};
 use self::transcript::Transcript;
 use self::tree::Path;
@@ -74,7 +75,7 @@ struct Turn {
 pub struct Engine<'a> {
     model: &'a Model,
     decoder: &'a mut dyn Forward,
-    kv_limit: Option<usize>,
+    limits: Limits,
     scheduler: Scheduler<SequenceId>,
     turns: HashMap<Ticket, Turn>,
     complete: Vec<Ticket>,
@@ -85,17 +86,21 @@ pub struct Engine<'a> {
 
 impl<'a> Engine<'a> {
     pub fn new(model: &'a Model, decoder: &'a mut dyn Forward, limits: Limits) -> Self {
-        let Limits { batch_tokens, kv_tokens, kv_is_strict } = limits;
+        let Limits { batch_tokens, kv_tokens, .. } = limits;
         Self {
             model,
             decoder,
-            kv_limit: kv_is_strict.then_some(kv_tokens),
+            limits,
             scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens }),
             turns: HashMap::new(),
             complete: Vec::new(),
             lingering: Vec::new(),
             usage: Usage::default(),
         }
+    }
+
+    pub fn model(&self) -> &Model {
+        self.model
     }
 
     pub fn usage(&self) -> Usage {
@@ -112,9 +117,9 @@ impl<'a> Engine<'a> {
     }
 
     pub fn submit(&mut self, turns: Vec<(Ticket, Vec<Request>)>) {
-        let (model, kv_limit) = (self.model, self.kv_limit);
+        let (model, limits) = (self.model, self.limits);
         let prepare_all = |requests: &[Request]| {
-            Vec::from_iter(requests.iter().map(|request| prepare(model, request, kv_limit)))
+            Vec::from_iter(requests.iter().map(|request| prepare(model, request, limits)))
         };
         let prepared: Vec<_> =
             turns.par_iter().map(|(ticket, requests)| (*ticket, prepare_all(requests))).collect();

@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use corvid_models::Model;
 use corvid_tasks::{Context, Request};
 
+use super::Limits;
 use super::scheduler::Goal;
 use super::transcript::Transcript;
 
@@ -16,48 +17,79 @@ pub struct Prepared {
     pub merged_joins: usize,
 }
 
-/// `kv_limit` is the most tokens that the user lets one sequence hold.
-pub fn prepare(model: &Model, request: &Request, kv_limit: Option<usize>) -> Result<Prepared> {
+/// A request as the model would see it.
+pub struct Preview {
+    pub prompt: String,
+    pub tokens: Vec<u32>,
+    /// With the longest choice, or with all that it may generate.
+    pub length: usize,
+    /// Why it could not run.
+    pub problem: Option<String>,
+}
+
+pub fn prepare(model: &Model, request: &Request, limits: Limits) -> Result<Prepared> {
     let prepared = tokenize(model, request)?;
-    let architecture = &model.architecture;
-    for (tokens, goal) in &prepared.sequences {
-        let (length, what, fix) = match *goal {
-            Goal::Score { .. } => (tokens.len(), "the context and a choice", "shorten them"),
-            Goal::Generate { tokens: more } => (
-                tokens.len().saturating_add(more),
-                "the prompt and max_tokens",
-                "shorten the prompt or lower max_tokens",
-            ),
+    prepared.check(model, limits)?;
+    Ok(prepared)
+}
+
+pub fn preview(model: &Model, request: &Request, limits: Limits) -> Result<Preview> {
+    let (prepared, prompt) = (tokenize(model, request)?, render(model, request.context())?);
+    Ok(Preview {
+        tokens: model.tokenizer.prompt(&prompt)?,
+        prompt,
+        length: prepared.length(),
+        problem: prepared.check(model, limits).err().map(|error| error.to_string()),
+    })
+}
+
+impl Prepared {
+    fn length(&self) -> usize {
+        let lengths = self.sequences.iter().map(|(tokens, goal)| match *goal {
+            Goal::Score { .. } => tokens.len(),
+            Goal::Generate { tokens: more } => tokens.len().saturating_add(more),
+        });
+        lengths.max().unwrap_or(0)
+    }
+
+    fn check(&self, model: &Model, limits: Limits) -> Result<()> {
+        let (length, architecture) = (self.length(), &model.architecture);
+        let (what, fix) = match self.transcript {
+            None => ("the context and a choice", "shorten them"),
+            Some(_) => ("the prompt and max_tokens", "shorten the prompt or lower max_tokens"),
         };
-        ensure!(
-            length <= architecture.context,
-            "{what} come to {length} tokens, beyond the model's context of {}; {fix}",
-            architecture.context
-        );
-        if let Some(limit) = kv_limit.filter(|&limit| length > limit) {
-            bail!("{what} come to {length} tokens, and --kv-memory holds {limit}; raise it");
+        if length > architecture.context {
+            bail!(
+                "{what} come to {length} tokens, beyond the model's context of {}; {fix}",
+                architecture.context
+            );
         }
-        if let Some(token) = tokens.iter().find(|&&token| token as usize >= architecture.vocabulary)
-        {
+        if limits.kv_is_strict && length > limits.kv_tokens {
+            bail!(
+                "{what} come to {length} tokens, and --kv-memory holds {}; raise it",
+                limits.kv_tokens
+            );
+        }
+        let mut tokens = self.sequences.iter().flat_map(|(tokens, _)| tokens);
+        if let Some(token) = tokens.find(|&&token| token as usize >= architecture.vocabulary) {
             bail!(
                 "the tokenizer gave the id {token}, which the model has no row for; check that the two belong together"
             );
         }
+        Ok(())
     }
-    Ok(prepared)
 }
 
-pub fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
-    let mut prepared = Prepared::default();
+fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
+    let (mut prepared, text) = (Prepared::default(), render(model, request.context())?);
     match request {
-        Request::Score { context, choices } => {
+        Request::Score { choices, .. } => {
             ensure!(
                 !choices.is_empty(),
                 "'choices' is empty; give at least one, or leave it out to generate"
             );
-            let context = render(model, context)?;
             for choice in choices {
-                let joined = model.tokenizer.continuation(&context, choice)?;
+                let joined = model.tokenizer.continuation(&text, choice)?;
                 let tokens = joined.tokens.len() - joined.first_scored;
                 prepared.merged_joins += usize::from(joined.merged);
                 prepared.sequences.push((joined.tokens, Goal::Score { tokens }));
@@ -66,9 +98,11 @@ pub fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
         Request::Generate { context, stop, max_tokens } => {
             ensure!(*max_tokens > 0, "'max_tokens' is 0; allow at least one token");
             ensure!(!stop.contains(&String::new()), "a stop string is empty; remove it");
-            let tokens = model.tokenizer.prompt(&render(model, context)?)?;
-            prepared.sequences.push((tokens, Goal::Generate { tokens: *max_tokens }));
-            prepared.transcript = Some(Transcript::new(&model.tokenizer, stop.clone())?);
+            prepared
+                .sequences
+                .push((model.tokenizer.prompt(&text)?, Goal::Generate { tokens: *max_tokens }));
+            let may_think = matches!(context, Context::Chat(_));
+            prepared.transcript = Some(Transcript::new(&model.tokenizer, stop.clone(), may_think)?);
         }
     }
     Ok(prepared)

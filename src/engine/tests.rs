@@ -27,7 +27,7 @@ impl Forward for Reciter {
 fn model() -> Model {
     let folder = tempfile::tempdir().unwrap();
     fixtures::write_llama(folder.path(), 0, serde_json::json!({"eos_token_id": [1, 269]})).unwrap();
-    Model::open(folder.path().to_str().unwrap()).unwrap()
+    Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap()
 }
 
 fn ask(engine: &mut Engine, requests: Vec<Request>) -> Vec<Answer> {
@@ -102,4 +102,19 @@ fn a_free_answer_along_a_scored_choice_costs_nothing() {
         ask(&mut engine, vec![free, Request::Score { context, choices: vec!["1 2 3]".into()] }]);
     assert_eq!(answers[0], text("1 2 3", Finish::Stop("]".into())));
     assert_eq!(engine.usage().tokens_computed as usize, length - 1);
+}
+
+#[test]
+fn a_reasoning_trace_is_no_part_of_a_chat_answer() {
+    let model = model();
+    let context = Context::Chat(vec![Message { role: "user".into(), content: "Q".into() }]);
+    let prompt = prepare::render(&model, &context).unwrap();
+    let reply = |reply: &str| {
+        let mut reciter = Reciter(model.tokenizer.prompt(&format!("{prompt}{reply}")).unwrap());
+        let request =
+            Request::Generate { context: context.clone(), stop: vec!["]".into()], max_tokens: 50 };
+        ask(&mut Engine::new(&model, &mut reciter, LIMITS), vec![request]).remove(0)
+    };
+    assert_eq!(reply("<think>[1]?</think>\n\n2] 3"), text("2", Finish::Stop("]".into())));
+    assert_eq!(reply("<think>[1]?</s>"), text("", Finish::Length));
 }

@@ -1,17 +1,18 @@
 //! The text of one generation, and where it ends.
 
 use anyhow::Result;
-use corvid_models::{TextStream, Tokenizer};
+use corvid_models::{TextStream, Thinking, Tokenizer};
 use corvid_tasks::{Finish, Generation};
 
 pub struct Transcript {
     stream: TextStream,
     stop: Vec<String>,
+    may_think: bool,
 }
 
 impl Transcript {
-    pub fn new(tokenizer: &Tokenizer, stop: Vec<String>) -> Result<Self> {
-        Ok(Self { stream: TextStream::new(tokenizer)?, stop })
+    pub fn new(tokenizer: &Tokenizer, stop: Vec<String>, may_think: bool) -> Result<Self> {
+        Ok(Self { stream: TextStream::new(tokenizer)?, stop, may_think })
     }
 
     /// The whole generation, if this token ends it.
@@ -21,7 +22,7 @@ impl Transcript {
         }
         self.stream.push(tokenizer, token)?;
         // Stops are found in the text, since one may lie inside a token or across several.
-        let text = self.stream.text();
+        let text = self.answer().unwrap_or_default();
         let found = self.stop.iter().filter_map(|stop| Some((text.find(stop)?, stop))).min();
         Ok(found.map(|(end, stop)| Generation {
             text: text[..end].into(),
@@ -29,7 +30,15 @@ impl Transcript {
         }))
     }
 
+    /// A trace that never closed counts as cut off.
     pub fn ended(&self, finish: Finish) -> Generation {
-        Generation { text: self.stream.text().into(), finish }
+        match self.answer() {
+            Some(text) => Generation { text: text.into(), finish },
+            None => Generation { text: String::new(), finish: Finish::Length },
+        }
+    }
+
+    fn answer(&self) -> Option<&str> {
+        if self.may_think { Thinking::strip(self.stream.text()) } else { Some(self.stream.text()) }
     }
 }

@@ -27,12 +27,17 @@ pub struct ModelRecord {
     pub sha256: String,
     pub family: String,
     pub parameters: usize,
+    /// The weights were made up, so the scores mean nothing.
+    pub random_weights: bool,
     pub precision: String,
+    pub stored_precision: String,
     pub kv_precision: String,
     /// The tokens put before every prompt, such as BOS.
     pub opening_tokens: Vec<u32>,
     pub chat_format: String,
     pub chat_template_sha256: String,
+    /// It is a reasoning model, whose thinking was switched off.
+    pub thinking_switched_off: bool,
     pub tensor_types: BTreeMap<String, String>,
 }
 
@@ -75,6 +80,7 @@ impl Manifest {
             let (old, new) = (old.to_string(), new.to_string());
             if old == new { Ok(()) } else { Err(format!("{what} {old:.16}, not {new:.16}")) }
         };
+        differs("random weights", &old.random_weights, &new.random_weights)?;
         differs("a model whose weights, config and tokenizer hash to", &old.sha256, &new.sha256)?;
         differs("the precision", &old.precision, &new.precision)?;
         differs(

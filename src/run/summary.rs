@@ -14,6 +14,7 @@ pub struct Named<T>(pub Vec<(String, T)>);
 #[derive(Serialize)]
 pub struct Summary {
     format_version: u32,
+    random_weights: bool,
     pub tasks: Named<TaskSummary>,
 }
 
@@ -59,7 +60,11 @@ impl Summary {
             let source = manifest.tasks.get(&name)?.source;
             Some((name, TaskSummary::new(&*task, source)))
         });
-        Self { format_version: Manifest::FORMAT_VERSION, tasks: Named(tasks.collect()) }
+        Self {
+            format_version: Manifest::FORMAT_VERSION,
+            random_weights: manifest.model.random_weights,
+            tasks: Named(tasks.collect()),
+        }
     }
 
     pub fn record(&mut self, trial: &Trial) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use corvid_models::Blame;
-use corvid_tasks::Answer;
+use corvid_tasks::{Answer, Request};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
@@ -42,6 +42,19 @@ impl Input {
         })?;
         Ok(Self { name, lines })
     }
+
+    /// Each line's request, named by its number.
+    pub fn requests(&self) -> impl Iterator<Item = Result<(String, Result<Request, String>)>> {
+        self.lines
+            .iter()
+            .map(|(line, bytes)| Ok((format!("line {line}"), self.parse(bytes)?.request)))
+    }
+
+    fn parse(&self, bytes: io::Result<Vec<u8>>) -> Result<wire::Line> {
+        let unreadable =
+            |cause| format!("cannot read {}: {cause}; pass a JSON Lines file", self.name);
+        Ok(wire::parse(&bytes.blame(unreadable)?))
+    }
 }
 
 #[derive(Default)]
@@ -70,10 +83,7 @@ pub fn answer_all(engine: &mut Engine, input: &Input, out: &mut impl Write) -> R
                     break;
                 }
             };
-            let bytes = bytes.blame(|cause| {
-                format!("cannot read {}: {cause}; pass a JSON Lines file", input.name)
-            })?;
-            let wire::Line { id, request } = wire::parse(&bytes);
+            let wire::Line { id, request } = input.parse(bytes)?;
             let ticket = tally.items + unwritten.len();
             let answer = request.map(|request| turns.push((ticket, vec![request]))).err().map(Err);
             unwritten.push_back(Unwritten { line, id, answer });
@@ -90,7 +100,7 @@ pub fn answer_all(engine: &mut Engine, input: &Input, out: &mut impl Write) -> R
             unwritten.pop_front_if(|next| next.answer.is_some())
         {
             let answer = answer.map_err(|cause| format!("line {line}: {cause}"));
-            writeln!(out, "{}", wire::format(&id, &answer)?)?;
+            writeln!(out, "{}", wire::format(&id, &answer, engine.model().random_weights)?)?;
             tally.items += 1;
             if let Err(cause) = answer {
                 tally.failures += 1;

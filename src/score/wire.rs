@@ -85,11 +85,20 @@ fn field<T: DeserializeOwned>(
 }
 
 #[derive(Serialize)]
+struct Output<'a> {
+    id: &'a Value,
+    #[serde(flatten)]
+    body: Body<'a>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    random_weights: bool,
+}
+
+#[derive(Serialize)]
 #[serde(untagged)]
-enum Output<'a> {
-    Scores { id: &'a Value, choices: Vec<Choice<'a>>, best: Option<usize> },
-    Text { id: &'a Value, text: &'a str, finish: &'a str },
-    Error { id: &'a Value, error: &'a str },
+enum Body<'a> {
+    Scores { choices: Vec<Choice<'a>>, best: Option<usize> },
+    Text { text: &'a str, finish: &'a str },
+    Error { error: &'a str },
 }
 
 #[derive(Serialize)]
@@ -98,10 +107,9 @@ struct Choice<'a> {
     token_logprobs: &'a [f32],
 }
 
-pub fn format(id: &Value, answer: &Answer) -> serde_json::Result<String> {
-    serde_json::to_string(&match answer {
-        Ok(Reply::Scores(scores)) => Output::Scores {
-            id,
+pub fn format(id: &Value, answer: &Answer, random_weights: bool) -> serde_json::Result<String> {
+    let body = match answer {
+        Ok(Reply::Scores(scores)) => Body::Scores {
             choices: Vec::from_iter(scores.iter().map(|score| Choice {
                 logprob: score.sum(),
                 token_logprobs: &score.token_logprobs,
@@ -109,8 +117,9 @@ pub fn format(id: &Value, answer: &Answer) -> serde_json::Result<String> {
             best: best(scores.iter().map(ChoiceScore::sum)),
         },
         Ok(Reply::Text(generation)) => {
-            Output::Text { id, text: &generation.text, finish: generation.finish.name() }
+            Body::Text { text: &generation.text, finish: generation.finish.name() }
         }
-        Err(error) => Output::Error { id, error },
-    })
+        Err(error) => Body::Error { error },
+    };
+    serde_json::to_string(&Output { id, body, random_weights })
 }

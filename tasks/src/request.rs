@@ -27,6 +27,13 @@ pub enum Request {
     Generate { context: Context, stop: Vec<String>, max_tokens: usize },
 }
 
+impl Request {
+    pub fn context(&self) -> &Context {
+        let (Self::Score { context, .. } | Self::Generate { context, .. }) = self;
+        context
+    }
+}
+
 /// A reply, or why there is none.
 pub type Answer = Result<Reply, String>;
 

@@ -133,7 +133,7 @@ pub struct Item {
 
 impl Item {
     /// The free answer, then the choices.
-    pub(crate) fn requests(&self) -> Vec<Request> {
+    pub fn requests(&self) -> Vec<Request> {
         vec![
             Request::Generate {
                 context: self.context.clone(),

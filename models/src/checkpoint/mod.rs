@@ -1,65 +1,90 @@
 //! Weight files of any format, as one index of tensors that are mapped one at a time.
 
+pub mod random;
 mod safetensors;
+mod torch;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use corvid_kernels::{WeightType, Weights};
 
+use crate::family::unsupported;
 use crate::files::Files;
-use crate::{Blame, refuse};
+use crate::{BadInput, Blame, refuse};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Checkpoint {
+    file_names: Vec<String>,
+    /// Where the files are, once they are fetched.
     paths: Vec<PathBuf>,
     /// Each with the index of its file.
     tensors: BTreeMap<String, (usize, Entry)>,
 }
 
-/// A contiguous row-major tensor within a file.
+/// A contiguous tensor within a file.
 #[derive(Debug, Clone)]
 pub struct Entry {
-    /// The name of a type that has no kernels, otherwise. That matters only if it is read.
+    /// Or the name of a type that has no kernels, which matters only if the tensor is read.
     pub dtype: Result<WeightType, String>,
     pub shape: Vec<usize>,
     pub offset: u64,
+    pub column_major: bool,
 }
 
-type Index = Vec<(String, Entry)>;
+pub type Index = Vec<(String, Entry)>;
 type Indexer = fn(&Path) -> Result<Index>;
 
 /// The formats of the transformers layout, the preferred first.
-const FORMATS: [(&str, Indexer); 1] = [("model.safetensors", safetensors::index)];
+const FORMATS: [(&str, Indexer); 2] =
+    [("model.safetensors", safetensors::index), ("pytorch_model.bin", torch::index)];
 
 impl Checkpoint {
-    /// Fetches the weights in one format only, sharded or not.
-    pub fn fetch(files: &Files) -> Result<Self> {
+    /// Fetches the weights of the transformers layout, in one format only, sharded or not.
+    pub fn discover(files: &Files) -> Result<Self> {
         for (name, indexer) in FORMATS {
-            if let Some(path) = files.fetch(name)? {
-                return Self::open(vec![path], indexer);
+            let names = if files.fetch(name)?.is_some() {
+                BTreeSet::from([name.to_owned()])
+            } else {
+                let index = files.json(&format!("{name}.index.json"))?;
+                let Some(shards) = index.get::<BTreeMap<String, String>>("weight_map")? else {
+                    continue;
+                };
+                shards.into_values().collect()
+            };
+            let mut checkpoint = Self::default();
+            for name in names {
+                let path = files.require(&name)?;
+                match indexer(&path) {
+                    Err(error) if error.is::<BadInput>() => return Err(error),
+                    index => {
+                        checkpoint.add(name, index.blame(|cause| damaged(&path.display(), &cause))?)
+                    }
+                }
             }
-            let index = files.json(&format!("{name}.index.json"))?;
-            if let Some(shards) = index.get::<BTreeMap<String, String>>("weight_map")? {
-                let shards = BTreeSet::from_iter(shards.into_values());
-                let paths = shards.iter().map(|shard| files.require(shard));
-                return Self::open(paths.collect::<Result<_>>()?, indexer);
-            }
+            return checkpoint.fetch(files);
         }
         Err(files.lacks(&format!("weights ({})", FORMATS.map(|(name, _)| name).join(" or "))))
     }
 
-    fn open(paths: Vec<PathBuf>, indexer: Indexer) -> Result<Self> {
-        let mut tensors = BTreeMap::new();
-        for (file, path) in paths.iter().enumerate() {
-            refuse_lfs_pointer(path)?;
-            let index = indexer(path).blame(|cause| damaged(path, &cause))?;
-            tensors.extend(index.into_iter().map(|(name, entry)| (name, (file, entry))));
-        }
-        Ok(Self { paths, tensors })
+    pub fn add(&mut self, file_name: String, index: Index) {
+        let file = self.file_names.len();
+        self.tensors.extend(index.into_iter().map(|(name, entry)| (name, (file, entry))));
+        self.file_names.push(file_name);
+    }
+
+    /// Brings the files to this machine, so that tensors can be read.
+    pub fn fetch(mut self, files: &Files) -> Result<Self> {
+        self.paths =
+            self.file_names.iter().map(|name| files.require(name)).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
+    pub fn file_names(&self) -> &[String] {
+        &self.file_names
     }
 
     pub fn paths(&self) -> &[PathBuf] {
@@ -70,35 +95,40 @@ impl Checkpoint {
         self.tensors.keys().map(String::as_str)
     }
 
-    pub fn dtype(&self, name: &str) -> Option<&Result<WeightType, String>> {
-        self.tensors.get(name).map(|(_, entry)| &entry.dtype)
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        self.tensors.get(name).map(|(_, entry)| entry)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
+    }
+
+    pub fn dtype(&self, name: &str) -> Result<WeightType> {
+        let Some((file, entry)) = self.tensors.get(name) else {
+            let files = self.file_names.join(", ");
+            refuse!("the weights ({files}) lack '{name}'; check that they belong to the config");
+        };
+        entry.dtype.clone().map_err(|dtype| {
+            unsupported(format!("{} stores '{name}' as {dtype}", self.file_names[*file]))
+        })
     }
 
     /// Maps one tensor, which must have the given shape; a vector is one column.
-    pub fn read(&self, name: &str, shape: [usize; 2]) -> Result<Weights> {
-        let Some((file, entry)) = self.tensors.get(name) else {
-            let folder = self.paths.first().and_then(|path| path.parent()).unwrap_or(Path::new(""));
+    pub fn read(&self, name: &str, shape @ [rows, columns]: [usize; 2]) -> Result<Weights> {
+        let dtype = self.dtype(name)?;
+        let (file, entry) = &self.tensors[name];
+        let (path, shown) = (&self.paths[*file], self.paths[*file].display());
+        if entry.shape != shape && (entry.shape != [rows] || columns != 1) {
             refuse!(
-                "the weights in {} lack '{name}'; check that they belong to the config",
-                folder.display()
-            );
-        };
-        let path = &self.paths[*file];
-        let dtype = entry.dtype.clone().map_err(|dtype| {
-            crate::family::unsupported(format!("{} stores '{name}' as {dtype}", path.display()))
-        })?;
-        if entry.shape != shape && (entry.shape != shape[..1] || shape[1] != 1) {
-            refuse!(
-                "{}: '{name}' has the shape {:?}, where the config calls for {shape:?}; check that the two belong together",
-                path.display(),
+                "{shown}: '{name}' has the shape {:?}, where the config calls for {shape:?}; check that the two belong together",
                 entry.shape
             );
         }
-        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        let file = File::open(path).with_context(|| format!("cannot open {shown}"))?;
         let available = file.metadata()?.len().saturating_sub(entry.offset);
         let Some(size) = Weights::size_of(dtype, shape).filter(|&size| size as u64 <= available)
         else {
-            refuse!("{}", damaged(path, &format!("it does not hold all of '{name}'")));
+            refuse!("{}", damaged(&shown, &format!("it does not hold all of '{name}'")));
         };
         #[allow(unsafe_code)]
         // SAFETY: the range lies within the file, and the map lives only while this tensor is
@@ -106,24 +136,15 @@ impl Checkpoint {
         let bytes = unsafe {
             memmap2::MmapOptions::new().offset(entry.offset).len(size).populate().map(&file)
         };
-        Weights::new(dtype, shape, bytes.with_context(|| format!("cannot map {}", path.display()))?)
+        let bytes = bytes.with_context(|| format!("cannot map {shown}"))?;
+        if entry.column_major {
+            Weights::new(dtype, [columns, rows], bytes)?.transposed()
+        } else {
+            Weights::new(dtype, shape, bytes)
+        }
     }
 }
 
-fn damaged(path: &Path, cause: &str) -> String {
-    format!("{} is damaged or cut short: {cause}; fetch it again", path.display())
-}
-
-fn refuse_lfs_pointer(path: &Path) -> Result<()> {
-    const POINTER: &[u8; 23] = b"version https://git-lfs";
-    let mut start = [0; POINTER.len()];
-    if File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == *POINTER
-    {
-        refuse!(
-            "{} is a Git LFS pointer, not the weights; run `git lfs pull` there",
-            path.display()
-        );
-    }
-    Ok(())
+pub fn damaged(file: &dyn Display, cause: &str) -> String {
+    format!("{file} is damaged or cut short: {cause}; fetch it again")
 }

@@ -35,6 +35,6 @@ pub fn index(path: &Path) -> Result<Index> {
             other => Err(other.to_string()),
         };
         let offset = start + info.data_offsets.0 as u64;
-        (name, Entry { dtype, shape: info.shape.clone(), offset })
+        (name, Entry { dtype, shape: info.shape.clone(), offset, column_major: false })
     })))
 }

@@ -1,13 +1,14 @@
 //! Llama, and the families that differ from it in a few switches.
 
 use anyhow::Result;
-use corvid_kernels::{Heads, NormKind};
+use corvid_kernels::Heads;
+use serde_json::json;
 
-use super::{Family, activation, layer_count};
-use crate::architecture::{Architecture, Biases, LayerShape, Positions};
+use super::{Family, activation, layer_count, set_windows};
+use crate::architecture::{Architecture, Biases, Dimensions, Positions};
 use crate::config::Config;
 use crate::layout::{Layout, Qkv};
-use crate::rotary;
+use crate::rotary::{self, Scaling};
 
 pub const LAYOUT: Layout = Layout {
     embedding: "embed_tokens",
@@ -31,73 +32,106 @@ pub const LAYOUT: Layout = Layout {
     norms_less_one: false,
 };
 
-pub fn llama(config: &Config) -> Result<Family> {
-    let mut architecture = network(config)?;
-    architecture.positions = Positions::Rotary(vec![rotation(config, &architecture, None)?]);
-    let attention_bias = config.or("attention_bias", false)?;
-    architecture.biases = Biases {
-        qkv: attention_bias,
-        attention_output: attention_bias,
-        mlp: config.or("mlp_bias", false)?,
-    };
-    // Llama has no window, so a config that names one is only unambiguous within it.
-    architecture.context =
-        config.size(&["sliding_window"], Some(architecture.context))?.min(architecture.context);
+pub fn llama(config: &mut Config) -> Result<Family> {
+    let mut architecture = rotating_network(config, None)?;
+    architecture.biases =
+        Biases { mlp: config.or("mlp_bias", false)?, ..attention_biases(config)? };
+    // Llama has no window, so a config that names one is unambiguous only within it.
+    architecture.limit_context(config.size(&["sliding_window"], Some(architecture.context))?);
     Ok(Family { architecture, layout: LAYOUT })
 }
 
-/// Llama's network without its positions, from the keys that its relatives share.
-pub fn network(config: &Config) -> Result<Architecture> {
+pub fn mistral(config: &mut Config) -> Result<Family> {
+    config.fill(json!({"sliding_window": 4096, "num_key_value_heads": 8, "max_position_embeddings": 131_072}));
+    let mut architecture = rotating_network(config, None)?;
+    set_windows(config, &mut architecture, |_| true)?;
+    Ok(Family { architecture, layout: LAYOUT })
+}
+
+pub fn qwen2(config: &mut Config) -> Result<Family> {
+    let mut architecture = qwen(config)?;
+    architecture.biases.qkv = true;
+    Ok(Family { architecture, layout: LAYOUT })
+}
+
+pub fn qwen3(config: &mut Config) -> Result<Family> {
+    config.fill(json!({"head_dim": 128}));
+    let architecture =
+        Architecture { head_norms: true, biases: attention_biases(config)?, ..qwen(config)? };
+    Ok(Family { architecture, layout: LAYOUT })
+}
+
+fn qwen(config: &mut Config) -> Result<Architecture> {
+    config.fill(json!({"sliding_window": 4096, "max_position_embeddings": 32_768}));
+    let mut architecture = rotating_network(config, None)?;
+    if config.or("use_sliding_window", false)? {
+        let first_local = config.or("max_window_layers", 28)?;
+        set_windows(config, &mut architecture, |layer| layer >= first_local)?;
+    }
+    Ok(architecture)
+}
+
+pub fn phi3(config: &mut Config) -> Result<Family> {
+    config.fill(json!({"rms_norm_eps": 1e-5, "max_position_embeddings": 4096}));
+    let mut architecture = rotating_network(config, Some(1.0))?;
+    set_windows(config, &mut architecture, |_| true)?;
+    let layout = Layout {
+        qkv: Qkv::Stacked("self_attn.qkv_proj"),
+        gate: None,
+        up: "mlp.gate_up_proj",
+        ..LAYOUT
+    };
+    Ok(Family { architecture, layout })
+}
+
+pub fn attention_biases(config: &Config) -> Result<Biases> {
+    let present = config.or("attention_bias", false)?;
+    Ok(Biases { qkv: present, attention_output: present, mlp: false })
+}
+
+/// Llama's network without its rotation, from the keys that its relatives share.
+pub fn network(config: &Config, activation_key: &str) -> Result<Architecture> {
     let width = config.size(&["hidden_size"], None)?;
     let query = config.size(&["num_attention_heads"], None)?;
-    let heads = Heads {
-        query,
-        kv: config.size(&["num_key_value_heads"], Some(query))?,
-        size: config.size(&["head_dim"], Some(width / query))?,
-    };
-    Ok(Architecture {
-        family: String::new(),
+    let dimensions = Dimensions {
         vocabulary: config.size(&["vocab_size"], None)?,
         width,
         mlp_width: config.size(&["intermediate_size"], None)?,
-        heads,
+        heads: Heads {
+            query,
+            kv: config.size(&["num_key_value_heads"], Some(query))?,
+            size: config.size(&["head_dim"], Some(width / query))?,
+        },
         context: config.size(&["max_position_embeddings", "max_sequence_length"], Some(2048))?,
-        layers: vec![LayerShape::default(); layer_count(config, &["num_hidden_layers"])?],
-        positions: Positions::Rotary(Vec::new()),
-        norm: NormKind::Rms,
+        layers: layer_count(config, &["num_hidden_layers"])?,
+    };
+    Ok(Architecture {
         epsilon: config.or("rms_norm_eps", 1e-6)?,
-        activation: activation(config, "hidden_act", "silu")?,
-        gated: true,
-        biases: Biases::default(),
+        activation: activation(config, activation_key, "silu")?,
         tied: config.or("tie_word_embeddings", false)?,
-        embedding_scale: 1.0,
-        embedding_norm: false,
-        head_norms: false,
-        output_norms: false,
-        attention_scale: (heads.size as f32).sqrt().recip(),
-        attention_cap: None,
-        logit_cap: None,
+        ..Architecture::like_llama(dimensions)
     })
 }
 
-/// A family that may rotate only part of each head gives its usual `share`.
-pub fn rotation(
-    config: &Config,
-    architecture: &Architecture,
-    share: Option<f32>,
-) -> Result<corvid_kernels::Rotary> {
+/// A family that may rotate only part of each head gives its `usual_share`.
+pub fn rotating_network(config: &Config, usual_share: Option<f32>) -> Result<Architecture> {
     const SHARE: &str = "partial_rotary_factor";
+    let mut architecture = network(config, "hidden_act")?;
     let section = rotary::section(config)?;
     let stated = section.as_ref().map(|section| section.get::<f32>(SHARE)).transpose()?.flatten();
-    let share = match (stated.or(config.get(SHARE)?), share) {
+    let share = match (stated.or(config.get(SHARE)?), usual_share) {
         (None, usual) => usual.unwrap_or(1.0),
-        (Some(stated), usual)
-            if stated == 1.0 || (usual.is_some() && (0.0..1.0).contains(&stated)) =>
-        {
-            stated
-        }
+        (Some(1.0), _) => 1.0,
+        (Some(stated @ 0.0..1.0), Some(_)) => stated,
         (Some(stated), _) => return Err(config.unsupported(SHARE, stated)),
     };
-    let size = (architecture.heads.size as f32 * share) as usize;
-    rotary::scaled(section.as_ref(), rotary::base(config)?, size, architecture.context)
+    let scaling = Scaling {
+        base: rotary::base(config)?,
+        size: (architecture.heads.size as f32 * share) as usize,
+        context: architecture.context,
+        trained: config.get("original_max_position_embeddings")?,
+    };
+    let (rotary, context) = scaling.apply(section.as_ref())?;
+    (architecture.positions, architecture.context) = (Positions::Rotary(vec![rotary]), context);
+    Ok(architecture)
 }

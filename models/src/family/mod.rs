@@ -1,5 +1,8 @@
 //! From a `config.json` to a description of the network and of its checkpoint.
 
+mod gemma;
+mod glm;
+mod gpt2;
 mod llama;
 
 use anyhow::Result;
@@ -16,10 +19,24 @@ pub struct Family {
     pub layout: Layout,
 }
 
-type Reader = fn(&Config) -> Result<Family>;
+type Reader = fn(&mut Config) -> Result<Family>;
 
 /// By `model_type`.
-const FAMILIES: &[(&str, Reader)] = &[("llama", llama::llama)];
+const FAMILIES: &[(&str, Reader)] = &[
+    ("bloom", gpt2::bloom),
+    ("chatglm", glm::chatglm),
+    ("gemma2", gemma::gemma2),
+    ("gemma3", gemma::gemma3),
+    ("gemma3_text", gemma::gemma3_text),
+    ("glm", glm::glm),
+    ("glm4", glm::glm4),
+    ("gpt2", gpt2::gpt2),
+    ("llama", llama::llama),
+    ("mistral", llama::mistral),
+    ("phi3", llama::phi3),
+    ("qwen2", llama::qwen2),
+    ("qwen3", llama::qwen3),
+];
 
 /// Keys that change the arithmetic in some family, each with the value that changes nothing. Where
 /// a family's reader has not asked for one, any other value is an error.
@@ -65,7 +82,7 @@ const ARITHMETIC_KEYS: &[(&str, &str)] = &[
     ("use_qk_norm", "false"),
 ];
 
-pub fn read(config: &Config) -> Result<Family> {
+pub fn read(config: &mut Config) -> Result<Family> {
     for key in ["quantization_config", "quantization"] {
         if let Some(section) = config.section(key)? {
             let method = section.or("quant_method", "unknown".to_owned())?;
@@ -87,17 +104,7 @@ pub fn read(config: &Config) -> Result<Family> {
     let mut family = reader(config)?;
     refuse_ignored_keys(config)?;
     family.architecture.family = model_type;
-
-    let heads = family.architecture.heads;
-    if !heads.query.is_multiple_of(heads.kv) || heads.size == 0 {
-        refuse!(
-            "{}: {} heads of size {} cannot share {} KV heads; correct it",
-            config.origin(),
-            heads.query,
-            heads.size,
-            heads.kv
-        );
-    }
+    family.architecture.check(config.origin())?;
     Ok(family)
 }
 
@@ -120,7 +127,30 @@ pub fn unsupported(finding: String) -> anyhow::Error {
     BadInput(format!("{finding}, which Corvid does not implement; {fix}")).into()
 }
 
-fn layer_count(config: &Config, keys: &[&str]) -> Result<usize> {
+/// Gives the window to the layers that `layer_types` names, or else to those that are `usually_local`.
+fn set_windows(
+    config: &Config,
+    architecture: &mut Architecture,
+    usually_local: impl Fn(usize) -> bool,
+) -> Result<()> {
+    let window = config.get::<std::num::NonZeroU32>("sliding_window")?.map(u32::from);
+    let types = config.get::<Vec<String>>("layer_types")?;
+    for (index, layer) in architecture.layers.iter_mut().enumerate() {
+        let local = match types
+            .as_ref()
+            .map(|types| types.get(index).map_or("too few entries", String::as_str))
+        {
+            None => usually_local(index),
+            Some("sliding_attention") => true,
+            Some("full_attention") => false,
+            Some(other) => return Err(config.unsupported("layer_types", other)),
+        };
+        layer.window = window.filter(|_| local);
+    }
+    Ok(())
+}
+
+pub fn layer_count(config: &Config, keys: &[&str]) -> Result<usize> {
     const MAX_LAYERS: usize = 1024;
     match config.size(keys, None)? {
         count @ ..=MAX_LAYERS => Ok(count),

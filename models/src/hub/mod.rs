@@ -101,8 +101,21 @@ impl Repository {
         self.client.is_none()
     }
 
-    fn snapshot(&self) -> PathBuf {
+    pub fn snapshot(&self) -> PathBuf {
         self.cached.pointer_path(&self.commit)
+    }
+
+    pub fn list(&self) -> Result<Vec<String>> {
+        let Some(client) = &self.client else { return Ok(Vec::new()) };
+        let listing = client.listing(&self.commit)?;
+        let files = listing["siblings"].as_array().into_iter().flatten();
+        Ok(files.filter_map(|file| file["rfilename"].as_str().map(String::from)).collect())
+    }
+
+    /// `None` if the file is in the cache, or cannot be asked for.
+    pub fn stream_uncached(&self, name: &str) -> Result<Option<impl std::io::Read + use<>>> {
+        let client = self.client.as_ref().filter(|_| !self.snapshot().join(name).is_file());
+        client.map(|client| Ok(client.read(&self.commit, name, 0)?.1)).transpose()
     }
 
     pub fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {

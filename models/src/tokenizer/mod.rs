@@ -1,15 +1,17 @@
 //! Text to token ids and back, with the rules for BOS and for the edge of a choice.
 
+mod byte_level;
+mod gguf;
+mod glm;
+mod pieces;
+mod sentencepiece;
 mod stream;
+mod transformers;
 
 use anyhow::{Result, anyhow, bail};
-use serde_json::Value;
-use tokenizers::{Encoding, PostProcessorWrapper};
+use tokenizers::Encoding;
 
 pub use self::stream::TextStream;
-use crate::Blame;
-use crate::config::Config;
-use crate::files::Files;
 
 pub struct Tokenizer {
     codec: Box<dyn Codec>,
@@ -66,34 +68,13 @@ where
 }
 
 impl Tokenizer {
-    /// Reads the transformers layout. `settings` is its `tokenizer_config.json`.
-    pub(crate) fn read(files: &Files, settings: &Config, config: &Config) -> Result<Self> {
-        let Some(json) = files.text("tokenizer.json")? else {
-            return Err(files.lacks("tokenizer.json"));
-        };
-        let (codec, mut opening) = from_json(&json).blame(|cause| {
-            format!("tokenizer.json of {files} is unreadable: {cause}; fetch it again")
-        })?;
-
-        let (named, generation) =
-            (files.json("special_tokens_map.json")?, files.json("generation_config.json")?);
-        let declared = |name: &str| {
-            let token = settings.get::<Value>(name)?.or(named.get(name)?);
-            let text =
-                token.as_ref().and_then(|token| token.get("content").unwrap_or(token).as_str());
-            let mut ids = Vec::from_iter(text.and_then(|text| codec.id(text)));
-            for config in [config, &generation] {
-                ids.extend(token_ids(config.get(&format!("{name}_id"))?));
-            }
-            anyhow::Ok(ids)
-        };
-        let (bos, ends) = (declared("bos_token")?.first().copied(), declared("eos_token")?);
-        match settings.get("add_bos_token")? {
-            Some(true) if opening.is_empty() => opening.extend(bos),
-            Some(false) => opening.retain(|&id| Some(id) != bos),
-            _ => {}
-        }
-        Ok(Self { codec, opening, bos, eos: ends.first().copied(), ends })
+    /// One token a byte, for a model that has no tokenizer.
+    pub(crate) fn of_bytes() -> Result<Self> {
+        let pieces = (0..=u8::MAX).map(|byte| byte_level::ranked_piece(&[byte], 0)).collect();
+        let codec = byte_level::Splitter::default()
+            .with_scores(pieces, Vec::new())
+            .map_err(|cause| anyhow!(cause))?;
+        Ok(Self { codec, opening: Vec::new(), bos: Some(0), eos: None, ends: Vec::new() })
     }
 
     /// The text's own tokens.
@@ -156,25 +137,4 @@ impl Tokenizer {
         let token = self.bos.or(self.eos);
         token.ok_or_else(|| anyhow!("the model has no BOS or EOS to start from; give a context"))
     }
-}
-
-/// One id or a list of them. Some configs hold -1 for none.
-fn token_ids(value: Option<Value>) -> Vec<u32> {
-    let values = match value {
-        Some(Value::Array(values)) => values,
-        one => Vec::from_iter(one),
-    };
-    values.iter().filter_map(|value| value.as_u64()?.try_into().ok()).collect()
-}
-
-/// The codec and its opening tokens.
-fn from_json(json: &str) -> tokenizers::Result<(Box<dyn Codec>, Vec<u32>)> {
-    let mut tokenizer = json.parse::<tokenizers::Tokenizer>()?.into_inner();
-    tokenizer.with_truncation(None)?.with_padding(None);
-    let sample = tokenizer.encode("a", true)?;
-    let added = sample.get_special_tokens_mask().iter().take_while(|&&added| added == 1);
-    let opening = sample.get_ids()[..added.count()].to_vec();
-    // It would also trim spaces from the offsets, which decide what is scored.
-    tokenizer.with_post_processor(None::<PostProcessorWrapper>);
-    Ok((Box::new(tokenizer), opening))
 }

@@ -1,0 +1,86 @@
+//! Gemma 2, and the text network of Gemma 3.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Family, llama, refuse_ignored_keys, set_windows};
+use crate::architecture::{Architecture, Positions};
+use crate::config::Config;
+use crate::layout::Layout;
+use crate::rotary::{self, Scaling};
+
+const LAYOUT: Layout = Layout {
+    after_attention_norm: "post_attention_layernorm",
+    mlp_norm: "pre_feedforward_layernorm",
+    after_mlp_norm: "post_feedforward_layernorm",
+    norms_less_one: true,
+    ..llama::LAYOUT
+};
+
+pub fn gemma2(config: &mut Config) -> Result<Family> {
+    config.fill(json!({
+        "max_position_embeddings": 8192, "attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0,
+    }));
+    let mut architecture = network(config)?;
+    architecture.attention_cap = config.positive("attn_logit_softcapping")?;
+    set_windows(config, &mut architecture, |layer| layer % 2 == 0)?;
+    let scaling = Scaling::whole_heads(rotary::base(config)?, &architecture);
+    architecture.positions =
+        Positions::Rotary(vec![scaling.apply(rotary::section(config)?.as_ref())?.0]);
+    Ok(Family { architecture, layout: LAYOUT })
+}
+
+/// A checkpoint that also holds a vision network, which is never read.
+pub fn gemma3(config: &mut Config) -> Result<Family> {
+    let Some(mut text) = config.section("text_config")? else { return gemma3_text(config) };
+    let family = gemma3_text(&mut text)?;
+    refuse_ignored_keys(&text)?;
+    Ok(family)
+}
+
+pub fn gemma3_text(config: &mut Config) -> Result<Family> {
+    config.fill(json!({"max_position_embeddings": 131_072, "vocab_size": 262_208}));
+    let mut architecture = Architecture { head_norms: true, ..network(config)? };
+    let period = config.size(&["sliding_window_pattern", "_sliding_window_pattern"], Some(6))?;
+    set_windows(config, &mut architecture, |layer| (layer + 1) % period != 0)?;
+
+    // Local layers have a base of their own, and the old spelling's scaling is not for them.
+    let by_layer_type = config.section("rope_parameters")?;
+    let section = |name| by_layer_type.as_ref().map_or(Ok(None), |sections| sections.section(name));
+    let global = section("full_attention")?.or(config.section("rope_scaling")?);
+    let local = section("sliding_attention")?;
+    if let Some((key, value)) = by_layer_type.as_ref().and_then(|sections| sections.unread().pop())
+    {
+        return Err(config.unsupported(&format!("rope_parameters.{key}"), value));
+    }
+    let rotary = |base, section: Option<Config>| {
+        anyhow::Ok(Scaling::whole_heads(base, &architecture).apply(section.as_ref())?.0)
+    };
+    let rotaries = [
+        rotary(config.or("rope_theta", 1e6)?, global)?,
+        rotary(config.or("rope_local_base_freq", 1e4)?, local)?,
+    ];
+    architecture.rotate_global_and_local(rotaries);
+    Ok(Family { architecture, layout: LAYOUT })
+}
+
+fn network(config: &mut Config) -> Result<Architecture> {
+    config.fill(json!({
+        "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26, "head_dim": 256,
+        "num_attention_heads": 8, "num_key_value_heads": 4, "query_pre_attn_scalar": 256,
+        "sliding_window": 4096, "tie_word_embeddings": true,
+    }));
+    if config.get::<String>("hidden_activation")?.is_none() {
+        config.set("hidden_activation", json!("gelu_pytorch_tanh"));
+    }
+    let network = llama::network(config, "hidden_activation")?;
+    let scalar = config.positive("query_pre_attn_scalar")?.unwrap_or(network.heads.size as f32);
+    Ok(Architecture {
+        biases: llama::attention_biases(config)?,
+        embedding_scale: (network.width as f32).sqrt(),
+        output_norms: true,
+        attention_scale: scalar.sqrt().recip(),
+        logit_cap: config.positive("final_logit_softcapping")?,
+        ..network
+    })
+}

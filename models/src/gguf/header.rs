@@ -1,0 +1,151 @@
+//! The start of a GGUF file: its metadata and its list of tensors.
+//!
+//! It is read from a stream, so that a file on the hub need not be downloaded for it.
+
+use std::io::{BufReader, Read, Take};
+
+use anyhow::{Result, bail, ensure};
+use corvid_kernels::WeightType;
+use serde_json::{Map, Value};
+
+use crate::checkpoint::{Entry, Index};
+
+/// Several times what the largest vocabularies need.
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_VALUES: u64 = 1 << 23;
+const MAX_DIMENSIONS: u32 = 4;
+
+pub struct Header {
+    pub metadata: Map<String, Value>,
+    pub tensors: Index,
+}
+
+struct Reader<R> {
+    source: Take<BufReader<R>>,
+    values_left: u64,
+}
+
+pub fn read(source: impl Read) -> Result<Header> {
+    let mut reader =
+        Reader { source: BufReader::new(source).take(MAX_BYTES), values_left: MAX_VALUES };
+    ensure!(reader.bytes()? == *b"GGUF", "it does not start as a GGUF file does");
+    let version = reader.u32()?;
+    ensure!(version == 2 || version == 3, "its GGUF version is {version}, not 2 or 3");
+    let (tensor_count, key_count) = (reader.count()?, reader.count()?);
+
+    let mut metadata = Map::new();
+    for _ in 0..key_count {
+        let (key, kind) = (reader.string()?, reader.u32()?);
+        metadata.insert(key, reader.value(kind)?);
+    }
+    let mut tensors: Index = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_>>()?;
+
+    let alignment = metadata.get("general.alignment").and_then(Value::as_u64).unwrap_or(32);
+    ensure!(alignment.is_power_of_two(), "its alignment is {alignment}");
+    let data_start = (MAX_BYTES - reader.source.limit()).next_multiple_of(alignment);
+    for (_, entry) in &mut tensors {
+        entry.offset = entry.offset.saturating_add(data_start);
+    }
+    Ok(Header { metadata, tensors })
+}
+
+impl<R: Read> Reader<R> {
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.source.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn u32(&mut self) -> Result<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> Result<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    fn count(&mut self) -> Result<u64> {
+        let count = self.u64()?;
+        ensure!(count <= self.values_left, "its header claims {count} entries");
+        self.values_left -= count;
+        Ok(count)
+    }
+
+    fn string(&mut self) -> Result<String> {
+        let (length, mut bytes) = (self.u64()?, Vec::new());
+        ensure!(length <= self.source.limit(), "its header claims a text of {length} bytes");
+        let read = (&mut self.source).take(length).read_to_end(&mut bytes)?;
+        ensure!(read as u64 == length, "it ends inside its header");
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn value(&mut self, kind: u32) -> Result<Value> {
+        const ARRAY: u32 = 9;
+        Ok(match kind {
+            0 => u8::from_le_bytes(self.bytes()?).into(),
+            1 => i8::from_le_bytes(self.bytes()?).into(),
+            2 => u16::from_le_bytes(self.bytes()?).into(),
+            3 => i16::from_le_bytes(self.bytes()?).into(),
+            4 => self.u32()?.into(),
+            5 => i32::from_le_bytes(self.bytes()?).into(),
+            6 => f32::from_le_bytes(self.bytes()?).into(),
+            7 => (self.bytes()? != [0]).into(),
+            8 => self.string()?.into(),
+            ARRAY => {
+                let (kind, count) = (self.u32()?, self.count()?);
+                ensure!(kind != ARRAY, "its header nests arrays");
+                (0..count).map(|_| self.value(kind)).collect::<Result<_>>()?
+            }
+            10 => self.u64()?.into(),
+            11 => i64::from_le_bytes(self.bytes()?).into(),
+            12 => f64::from_le_bytes(self.bytes()?).into(),
+            _ => bail!("its header holds a value of the unknown type {kind}"),
+        })
+    }
+
+    fn tensor(&mut self) -> Result<(String, Entry)> {
+        let (name, dimensions) = (self.string()?, self.u32()?);
+        ensure!(dimensions <= MAX_DIMENSIONS, "'{name}' has {dimensions} dimensions");
+        let mut shape =
+            (0..dimensions).map(|_| Ok(self.u64()?.try_into()?)).collect::<Result<Vec<_>>>()?;
+        shape.reverse();
+        Ok((
+            name,
+            Entry {
+                dtype: weight_type(self.u32()?),
+                shape,
+                offset: self.u64()?,
+                column_major: false,
+            },
+        ))
+    }
+}
+
+fn weight_type(code: u32) -> Result<WeightType, String> {
+    #[rustfmt::skip]
+    const UNSUPPORTED: [(u32, &str); 19] = [
+        (9, "Q8_1"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"),
+        (21, "IQ3_S"), (22, "IQ2_S"), (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"),
+        (28, "F64"), (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"),
+    ];
+    Ok(match code {
+        0 => WeightType::F32,
+        1 => WeightType::F16,
+        2 => WeightType::Q4_0,
+        3 => WeightType::Q4_1,
+        6 => WeightType::Q5_0,
+        7 => WeightType::Q5_1,
+        8 => WeightType::Q8_0,
+        10 => WeightType::Q2K,
+        11 => WeightType::Q3K,
+        12 => WeightType::Q4K,
+        13 => WeightType::Q5K,
+        14 => WeightType::Q6K,
+        15 => WeightType::Q8K,
+        30 => WeightType::BF16,
+        _ => {
+            let known = UNSUPPORTED.iter().find(|(known, _)| *known == code);
+            return Err(known.map_or(format!("the GGML type {code}"), |(_, name)| (*name).into()));
+        }
+    })
+}

@@ -1,0 +1,192 @@
+//! Sizing a model's weights, and loading them into a decoder.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use corvid_kernels::{Backend, Cpu, Isa, KvType, Portable, WeightType, Weights, type_name};
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+
+use crate::architecture::{Architecture, Part, Role, Term};
+use crate::checkpoint::{Checkpoint, random};
+use crate::decoder::{Decoder, Forward};
+use crate::layout::Layout;
+use crate::{Model, Precision, files, gguf};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Kernels {
+    Tuned { isa: Isa, threads: usize },
+    Portable,
+}
+
+/// What a model takes at one precision.
+#[derive(Debug, Clone)]
+pub struct Footprint {
+    /// What `auto` comes to, or the precision asked for.
+    pub precision: String,
+    /// The precision of the files.
+    pub stored_precision: String,
+    pub kv: KvType,
+    pub weight_bytes: usize,
+    /// The type that each matrix runs in.
+    pub tensor_types: BTreeMap<String, String>,
+}
+
+pub struct Loaded {
+    pub decoder: Box<dyn Forward>,
+    pub kernels: String,
+    pub footprint: Footprint,
+    paths: Vec<PathBuf>,
+}
+
+/// Decides each tensor's type.
+struct Recipe<'a> {
+    architecture: &'a Architecture,
+    layout: &'a Layout,
+    /// Without one, every tensor counts as stored in `assumed`.
+    checkpoint: Option<&'a Checkpoint>,
+    assumed: WeightType,
+    precision: Precision,
+    /// The name of a GGUF's mix.
+    mix: Option<&'a str>,
+}
+
+impl Recipe<'_> {
+    fn stored(&self, role: Role) -> Result<WeightType> {
+        let Some(checkpoint) = self.checkpoint else { return Ok(self.assumed) };
+        checkpoint.dtype(&self.layout.full_name(checkpoint, &self.layout.name(role, Term::Weight)))
+    }
+
+    fn dtype(&self, role: Role, term: Term) -> Result<WeightType> {
+        if term == Term::Bias || role.is_norm() {
+            return Ok(WeightType::F32);
+        }
+        // A file that is in the precision asked for runs as it is.
+        let precision = if self.mix == Some(&self.precision.to_string()) {
+            Precision::Auto
+        } else {
+            self.precision
+        };
+        let fused = self.layout.is_fused(self.architecture, Part::Value);
+        Ok(precision.matrix_type(self.architecture, role, fused, self.stored(role)?))
+    }
+
+    fn footprint(&self) -> Result<Footprint> {
+        let (mut weight_bytes, mut tensor_types) = (0usize, BTreeMap::new());
+        for (role, term) in self.architecture.tensors() {
+            let dtype = self.dtype(role, term)?;
+            let size = Weights::size_of(dtype, self.architecture.shape(role, term));
+            weight_bytes = weight_bytes.saturating_add(size.unwrap_or(0));
+            if term == Term::Weight && !role.is_norm() {
+                tensor_types.insert(self.layout.name(role, term), type_name(dtype));
+            }
+        }
+        let typical = Role::Layer(0, Part::Up);
+        let stored_precision = self.mix.map_or(type_name(self.stored(typical)?), String::from);
+        Ok(Footprint {
+            precision: match self.precision {
+                Precision::Auto => stored_precision.clone(),
+                asked => asked.to_string(),
+            },
+            stored_precision,
+            kv: if self.dtype(typical, Term::Weight)? == WeightType::F32 {
+                KvType::F32
+            } else {
+                KvType::F16
+            },
+            weight_bytes,
+            tensor_types,
+        })
+    }
+}
+
+impl Model {
+    /// An estimate that needs no weights: exact for a GGUF, and otherwise as true as the config.
+    pub fn footprint(&self, precision: Precision) -> Result<Footprint> {
+        let checkpoint = self.source.gguf.as_ref().map(|gguf| &gguf.checkpoint);
+        self.recipe(&self.architecture, checkpoint, precision).footprint()
+    }
+
+    fn recipe<'a>(
+        &'a self,
+        architecture: &'a Architecture,
+        checkpoint: Option<&'a Checkpoint>,
+        precision: Precision,
+    ) -> Recipe<'a> {
+        let declared = self.declared_precision.as_deref();
+        let assumed = match declared {
+            Some("f32") => WeightType::F32,
+            Some("bf16") => WeightType::BF16,
+            _ => WeightType::F16,
+        };
+        let mix = declared.filter(|_| self.source.gguf.is_some());
+        Recipe { architecture, layout: &self.layout, checkpoint, assumed, precision, mix }
+    }
+
+    pub fn load(&self, precision: Precision, kernels: Kernels) -> Result<Loaded> {
+        match kernels {
+            Kernels::Tuned { isa, threads } => self.load_on(Cpu::new(isa, threads)?, precision),
+            Kernels::Portable => self.load_on(Portable::new(candle_core::Device::Cpu), precision),
+        }
+    }
+
+    fn load_on<B: Backend>(&self, backend: B, precision: Precision) -> Result<Loaded> {
+        let mut architecture = self.architecture.clone();
+        let fetched =
+            (!self.random_weights).then(|| self.fetch_weights(&mut architecture)).transpose()?;
+        let headers = self.source.gguf.as_ref().map(|gguf| &gguf.checkpoint);
+        let recipe = self.recipe(&architecture, fetched.as_ref().or(headers), precision);
+        let (footprint, kernels) = (recipe.footprint()?, backend.name());
+        let decoder = Decoder::load(backend, &architecture, footprint.kv, &mut |role, term| {
+            let dtype = recipe.dtype(role, term)?;
+            match &fetched {
+                Some(checkpoint) => {
+                    self.layout.read(checkpoint, &architecture, role, term)?.convert(dtype)
+                }
+                None => random::tensor(role, term, architecture.shape(role, term), dtype),
+            }
+        })?;
+        let paths = fetched.map(|checkpoint| checkpoint.paths().to_vec()).unwrap_or_default();
+        Ok(Loaded { decoder: Box::new(decoder), kernels, footprint, paths })
+    }
+
+    /// Also completes the description with what only the weights tell.
+    fn fetch_weights(&self, architecture: &mut Architecture) -> Result<Checkpoint> {
+        let files = &self.source.files;
+        if let Some(file) = &self.source.gguf {
+            let checkpoint = file.checkpoint.clone().fetch(files)?;
+            gguf::apply_rotary_factors(&checkpoint, architecture)?;
+            return Ok(checkpoint);
+        }
+        let checkpoint = Checkpoint::discover(files)?;
+        let output =
+            self.layout.full_name(&checkpoint, &self.layout.name(Role::Output, Term::Weight));
+        // As in transformers, a stored output layer that is no copy of the embedding is used.
+        if architecture.tied && checkpoint.has(&output) {
+            let read = |role| self.layout.read(&checkpoint, architecture, role, Term::Weight);
+            architecture.tied = read(Role::Embedding)?.bytes() == read(Role::Output)?.bytes();
+        }
+        Ok(checkpoint)
+    }
+
+    /// A SHA-256 over the files that decide the model's answers.
+    pub fn fingerprint(&self, loaded: &Loaded) -> Result<String> {
+        let mut paths = loaded.paths.clone();
+        if self.source.gguf.is_none() {
+            let files = &self.source.files;
+            for name in
+                ["config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json"]
+            {
+                paths.extend(files.fetch(name)?);
+            }
+            if files.fetch("tokenizer.json")?.is_none() {
+                paths.extend(files.fetch("tokenizer.model")?);
+            }
+        }
+        let mut hashes =
+            paths.par_iter().map(|path| files::sha256(path)).collect::<Result<Vec<_>>>()?;
+        hashes.extend(self.random_weights.then(|| format!("{:?}", self.architecture)));
+        Ok(format!("{:x}", Sha256::digest(hashes.concat())))
+    }
+}

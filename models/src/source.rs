@@ -1,0 +1,67 @@
+//! From a model's name to its files, and to the format that they are in.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::files::Files;
+use crate::gguf::{self, Gguf};
+use crate::hub::{Hub, Repository};
+use crate::name::ModelName;
+use crate::refuse;
+
+pub struct Source {
+    pub files: Files,
+    /// `None` for the transformers layout.
+    pub gguf: Option<Gguf>,
+}
+
+impl Source {
+    pub fn open(name: &str) -> Result<Self> {
+        let (files, gguf) = match ModelName::parse(name)? {
+            ModelName::GgufFile(path) => {
+                let folder = path
+                    .parent()
+                    .filter(|folder| *folder != Path::new(""))
+                    .unwrap_or(Path::new("."));
+                let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+                (Files::Folder(folder.into()), Some(file))
+            }
+            ModelName::Folder(folder) => find_gguf(Files::Folder(folder), None)?,
+            ModelName::Hub { id, revision, variant } => {
+                let repository = Repository::open(Hub::from_env()?, &id, &revision)?;
+                find_gguf(Files::Hub(Box::new(repository)), variant)?
+            }
+        };
+        Ok(Self { gguf: gguf.map(|name| Gguf::open(&files, &name)).transpose()?, files })
+    }
+}
+
+/// With no variant, the transformers layout comes first, and then a lone GGUF.
+fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<String>)> {
+    if variant.is_none() && files.fetch("config.json")?.is_some() {
+        return Ok((files, None));
+    }
+    if let Some(cached) = variant
+        .as_ref()
+        .and_then(|variant| gguf::choose(&files.at_hand(), variant).map(String::from))
+    {
+        return Ok((files, Some(cached)));
+    }
+    let names = files.list()?;
+    let models = gguf::models(&names);
+    let stems = Vec::from_iter(models.iter().map(|&(stem, _)| stem)).join(", ");
+    let chosen = match (&variant, &models[..]) {
+        (None, []) => None,
+        (Some(_), []) => return Err(files.lacks("GGUF file")),
+        (None, &[(_, only)]) => Some(only),
+        (None, _) => refuse!(
+            "{files} holds several GGUF models ({stems}); name one, as in org/name:Q4_K_M or by its path"
+        ),
+        (Some(variant), _) => match gguf::choose(&names, variant) {
+            None => refuse!("{files} has no GGUF that ends in {variant}; choose among {stems}"),
+            found => found,
+        },
+    };
+    Ok((files, chosen.map(String::from)))
+}

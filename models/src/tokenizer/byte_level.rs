@@ -1,0 +1,154 @@
+//! Byte-level BPE vocabularies that come without a `tokenizer.json`: GGUF's and tiktoken's.
+
+use base64::Engine;
+use tokenizers::models::bpe::BPE;
+use tokenizers::normalizers::NFC;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers::{
+    AddedToken, DecoderWrapper, Model, NormalizerWrapper, PostProcessorWrapper,
+    PreTokenizerWrapper, Result, SplitDelimiterBehavior, TokenizerImpl,
+};
+
+use super::Codec;
+use super::pieces::{Kind, Piece, Pieces};
+
+const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const BLOOM: &str = r" ?[^(\s|.,!?…。，、।۔،)]+";
+
+/// How a vocabulary cuts text into words.
+#[derive(Default)]
+pub struct Splitter {
+    patterns: Vec<String>,
+    composes: bool,
+    /// A word that is one token is taken as it is.
+    whole_first: bool,
+    pub usually_adds_bos: bool,
+}
+
+impl Splitter {
+    /// By GGUF's `tokenizer.ggml.pre`.
+    pub fn named(name: &str) -> Option<Self> {
+        let by = |patterns: &[&str]| Self {
+            patterns: patterns.iter().map(|&p| p.into()).collect(),
+            ..Self::default()
+        };
+        Some(match name {
+            "gpt-2" => by(&[GPT2]),
+            "smollm" => by(&[r"\p{N}", GPT2]),
+            "bloom" => by(&[BLOOM]),
+            "llama3" | "llama-v3" | "llama-bpe" => {
+                Self { whole_first: true, usually_adds_bos: true, ..by(&[LLAMA3]) }
+            }
+            "glm4" | "chatglm-bpe" => Self { whole_first: true, ..by(&[LLAMA3]) },
+            "dbrx" | "smaug-bpe" => by(&[LLAMA3]),
+            "qwen2" | "deepseek-r1-qwen" => {
+                Self { composes: true, ..by(&[&LLAMA3.replace("{1,3}", "")]) }
+            }
+            "tekken" => {
+                Self { whole_first: true, usually_adds_bos: true, ..by(&[&by_letter_case("", "")]) }
+            }
+            "gpt-4o" => by(&[&by_letter_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "{1,3}")]),
+            _ => return None,
+        })
+    }
+
+    fn around<M: Model + Send + Sync + 'static>(
+        &self,
+        model: M,
+        added: Vec<AddedToken>,
+    ) -> Result<Box<dyn Codec>> {
+        let bytes = ByteLevel::new(false, false, false);
+        let split = |pattern: &String| {
+            Ok(Split::new(
+                SplitPattern::Regex(pattern.clone()),
+                SplitDelimiterBehavior::Isolated,
+                false,
+            )?
+            .into())
+        };
+        let steps =
+            self.patterns.iter().map(split).chain([Ok(bytes.into())]).collect::<Result<_>>()?;
+        let mut tokenizer = TokenizerImpl::<
+            M,
+            NormalizerWrapper,
+            PreTokenizerWrapper,
+            PostProcessorWrapper,
+            DecoderWrapper,
+        >::new(model);
+        tokenizer.with_normalizer(self.composes.then_some(NFC))?;
+        tokenizer.with_pre_tokenizer(Some(Sequence::new(steps))).with_decoder(Some(bytes));
+        tokenizer.add_tokens(added)?;
+        Ok(Box::new(tokenizer))
+    }
+
+    /// Each merge is two tokens with a space between them.
+    pub fn with_merges(&self, pieces: Vec<Piece>, merges: &[String]) -> Result<Box<dyn Codec>> {
+        let added =
+            pieces.iter().filter(|piece| matches!(piece.kind, Kind::Control | Kind::UserDefined));
+        let added = added.map(|piece| AddedToken::from(piece.text.clone(), true)).collect();
+        let vocabulary: tokenizers::models::bpe::Vocab =
+            pieces.into_iter().map(|piece| piece.text).zip(0..).collect();
+        let pair = |merge: &String| {
+            merge
+                .split_once(' ')
+                .map(|(a, b)| (a.into(), b.into()))
+                .ok_or("a merge is not two tokens")
+        };
+        let merges = merges.iter().map(pair).collect::<std::result::Result<_, _>>()?;
+        self.around(
+            BPE::builder()
+                .vocab_and_merges(vocabulary, merges)
+                .ignore_merges(self.whole_first)
+                .build()?,
+            added,
+        )
+    }
+
+    pub fn with_scores(
+        &self,
+        pieces: Vec<Piece>,
+        added: Vec<AddedToken>,
+    ) -> Result<Box<dyn Codec>> {
+        self.around(Pieces::new(pieces, self.whole_first), added)
+    }
+}
+
+/// Words end where lower case turns to upper.
+fn by_letter_case(contraction: &str, digits: &str) -> String {
+    let (lead, upper, lower) =
+        (r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]");
+    let rest = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+    format!(
+        r"{lead}{upper}*{lower}+{contraction}|{lead}{upper}+{lower}*{contraction}|\p{{N}}{digits}|{rest}"
+    )
+}
+
+/// A piece of the given rank, spelled as byte-level vocabularies spell bytes: a visible Latin-1
+/// character stands for itself, and the other bytes take the characters from U+0100 in order.
+pub fn ranked_piece(bytes: &[u8], rank: usize) -> Piece {
+    let character = |&byte: &u8| match u32::from(byte) {
+        low @ ..=0x20 => 0x100 + low,
+        control @ 0x7f..=0xa0 => 0x121 + control - 0x7f,
+        0xad => 0x143,
+        visible => visible,
+    };
+    Piece {
+        text: bytes.iter().map(character).filter_map(char::from_u32).collect(),
+        score: -(rank as f32),
+        kind: Kind::Normal,
+    }
+}
+
+/// Lines of a token in base 64 and its rank, or `None` if the file is something else.
+pub fn parse_tiktoken(bytes: &[u8]) -> Option<Vec<Piece>> {
+    let lines =
+        std::str::from_utf8(bytes).ok().filter(|text| !text.is_empty())?.lines().enumerate();
+    let piece = |(rank, line): (usize, &str)| {
+        let (token, _) = line.split_once(' ').filter(|(_, stated)| stated.parse() == Ok(rank))?;
+        Some(ranked_piece(&base64::prelude::BASE64_STANDARD.decode(token).ok()?, rank))
+    };
+    lines.map(piece).collect()
+}

@@ -1,0 +1,145 @@
+//! SentencePiece vocabularies, from a `tokenizer.model` or a GGUF.
+
+use prost::Message;
+use tokenizers::decoders::byte_fallback::ByteFallback;
+use tokenizers::decoders::sequence::Sequence;
+use tokenizers::normalizers::replace::ReplacePattern;
+use tokenizers::normalizers::{Precompiled, Replace};
+use tokenizers::{
+    AddedToken, DecoderWrapper, Normalizer, NormalizerWrapper, PostProcessorWrapper,
+    PreTokenizedString, PreTokenizer, Result, TokenizerImpl,
+};
+
+use super::Codec;
+use super::pieces::{Kind, Piece, Pieces};
+
+const SPACE: &str = "\u{2581}";
+
+/// The fields that we use of SentencePiece's `ModelProto`.
+#[derive(Message)]
+struct ModelFile {
+    #[prost(message, repeated, tag = "1")]
+    pieces: Vec<StoredPiece>,
+    #[prost(message, optional, tag = "2")]
+    trainer: Option<TrainerSpec>,
+    #[prost(message, optional, tag = "3")]
+    normalizer: Option<NormalizerSpec>,
+}
+
+#[derive(Message)]
+struct StoredPiece {
+    #[prost(string, tag = "1")]
+    text: String,
+    #[prost(float, tag = "2")]
+    score: f32,
+    #[prost(int32, tag = "3")]
+    kind: i32,
+}
+
+#[derive(Message)]
+struct TrainerSpec {
+    #[prost(int32, tag = "3")]
+    algorithm: i32,
+    #[prost(bool, tag = "24")]
+    space_as_suffix: bool,
+}
+
+#[derive(Message)]
+struct NormalizerSpec {
+    #[prost(bytes = "vec", tag = "2")]
+    character_map: Vec<u8>,
+    #[prost(bool, optional, tag = "3")]
+    adds_space: Option<bool>,
+    #[prost(bool, optional, tag = "4")]
+    removes_extra_spaces: Option<bool>,
+}
+
+/// Where a space is put before text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Prefix {
+    Never,
+    AtStart,
+    /// And after each special token, which transformers calls `legacy`.
+    EachSegment,
+}
+
+/// Prepares the text between special tokens.
+pub struct Spacing {
+    pub prefix: Prefix,
+    cleaners: Vec<NormalizerWrapper>,
+}
+
+impl Spacing {
+    pub fn new(prefix: Prefix) -> Self {
+        Self { prefix, cleaners: Vec::new() }
+    }
+}
+
+impl PreTokenizer for Spacing {
+    fn pre_tokenize(&self, segments: &mut PreTokenizedString) -> Result<()> {
+        segments.normalize(|segment| {
+            let at_start = segment.offsets_original().0 == 0;
+            self.cleaners.iter().try_for_each(|cleaner| cleaner.normalize(segment))?;
+            segment.replace(' ', SPACE)?;
+            if self.prefix == Prefix::EachSegment || (self.prefix == Prefix::AtStart && at_start) {
+                segment.prepend(SPACE);
+            }
+            Ok(())
+        })
+    }
+}
+
+pub fn parse(bytes: &[u8]) -> Result<(Vec<Piece>, Spacing)> {
+    const BPE: i32 = 2;
+    let file = ModelFile::decode(bytes)?;
+    let (Some(trainer), Some(normalizer)) = (file.trainer, file.normalizer) else {
+        return Err("it is not a whole SentencePiece model".into());
+    };
+    if trainer.algorithm != BPE || trainer.space_as_suffix {
+        return Err(
+            "only BPE models that mark the start of words are read without a tokenizer.json".into(),
+        );
+    }
+    let mut spacing = Spacing::new(if normalizer.adds_space.unwrap_or(true) {
+        Prefix::AtStart
+    } else {
+        Prefix::Never
+    });
+    if !normalizer.character_map.is_empty() {
+        spacing.cleaners.push(Precompiled::from(&normalizer.character_map)?.into());
+    }
+    if normalizer.removes_extra_spaces.unwrap_or(true) {
+        for (pattern, with) in [(r"\A +| +\z", ""), (" {2,}", " ")] {
+            spacing
+                .cleaners
+                .push(Replace::new(ReplacePattern::Regex(pattern.into()), with)?.into());
+        }
+    }
+    let piece = |stored: StoredPiece| Piece {
+        text: stored.text,
+        score: stored.score,
+        kind: Kind::from_code(stored.kind),
+    };
+    Ok((file.pieces.into_iter().map(piece).collect(), spacing))
+}
+
+/// `added` are matched before anything else, and may restate how a special piece is matched.
+pub fn codec(
+    mut pieces: Vec<Piece>,
+    spacing: Spacing,
+    added: Vec<AddedToken>,
+) -> Result<Box<dyn Codec>> {
+    for piece in pieces.iter_mut().filter(|piece| piece.kind == Kind::UserDefined) {
+        piece.text = piece.text.replace(' ', SPACE);
+    }
+    let pieces = Pieces::new(pieces, false);
+    let special = pieces.special_tokens();
+    let mut tokenizer =
+        TokenizerImpl::<_, NormalizerWrapper, Spacing, PostProcessorWrapper, DecoderWrapper>::new(
+            pieces,
+        );
+    let decoders = vec![Replace::new(SPACE, " ")?.into(), ByteFallback::new().into()];
+    tokenizer.with_pre_tokenizer(Some(spacing)).with_decoder(Some(Sequence::new(decoders)));
+    tokenizer.add_tokens(special.into_iter().chain(added))?;
+    Ok(Box::new(tokenizer))
+}
