@@ -54,3 +54,17 @@ fn real_models_match_transformers() {
     check_cases("real", "--kernels auto");
     check_cases("real", "--kernels portable");
 }
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn a_tiny_checkpoint_of_each_family_matches_transformers() {
+    for options in ["--kernels auto", "--batch-tokens 1", "--kernels portable --batch-tokens 19"] {
+        check_cases("families", options);
+    }
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn an_f32_gguf_matches_its_twin() {
+    check_cases("gguf", "");
+}

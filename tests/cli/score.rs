@@ -14,9 +14,9 @@ fn mixed_requests() -> Vec<Value> {
 #[test]
 fn order_threads_batch_and_kv_budget_change_no_bit() {
     let sandbox = Sandbox::new();
-    sandbox.model("deep", 1, json!({"num_hidden_layers": 9}));
+    sandbox.model("deep", 1, json!({"num_hidden_layers": 9, "intermediate_size": 256}));
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
-    for precision in ["f32", "f16", "bf16"] {
+    for precision in ["f32", "f16", "bf16", "q8_0", "q4_0", "q5_k_m"] {
         let (model, mut requests) =
             (format!("--model deep --precision {precision}"), mixed_requests());
         let expected = sandbox.score(&model, &requests);
@@ -38,7 +38,7 @@ fn order_threads_batch_and_kv_budget_change_no_bit() {
 fn the_portable_kernels_agree_with_the_tuned_ones() {
     let (sandbox, requests) = (Sandbox::new(), &workload("mc.jsonl")[..20]);
     let tuned = sandbox.score("--model tiny", requests);
-    for (precision, limit) in [("f32", 1e-4), ("f16", 0.05), ("bf16", 0.3)] {
+    for (precision, limit) in [("f32", 1e-4), ("f16", 0.05), ("bf16", 0.3), ("q8_0", 0.5)] {
         let portable = sandbox
             .score(&format!("--model tiny --kernels portable --precision {precision}"), requests);
         assert!(drift(&tuned, &portable) < limit, "{precision}");

@@ -1,11 +1,11 @@
 //! The standard workloads on real weights.
 
-use crate::support::{Sandbox, drift, number, workload};
+use crate::support::{Sandbox, drift, folder_from, number, workload};
 
 const MODEL: &str = "--model HuggingFaceTB/SmolLM2-135M";
 
 #[test]
-#[ignore = "needs the hub"]
+#[ignore = "needs the hub and CORVID_REFERENCE"]
 fn mc_shares_its_prefixes_and_drifts_little_at_lower_precision() {
     let (sandbox, requests) = (Sandbox::new(), workload("mc.jsonl"));
     let exact = sandbox.score(&format!("{MODEL} --precision f32 --stats stats.json"), &requests);
@@ -14,10 +14,20 @@ fn mc_shares_its_prefixes_and_drifts_little_at_lower_precision() {
     assert_eq!(stats["tokens_requested"], 58_736);
     assert!(number(&stats["tokens_computed"]) <= 8400.0);
 
-    for (precision, limit) in [("bf16", 0.015), ("f16", 0.015)] {
-        let drift =
-            drift(&exact, &sandbox.score(&format!("{MODEL} --precision {precision}"), &requests));
-        println!("{precision} drifts by {drift:.4} nats a choice");
+    let gguf = folder_from("CORVID_REFERENCE").join("gguf/SmolLM2-135M");
+    let at_load = |precision| format!("{MODEL} --precision {precision}");
+    let from_file = |precision| format!("--model {}-{precision}.gguf", gguf.display());
+    let limits = [
+        (at_load("bf16"), 0.015),
+        (at_load("f16"), 0.015),
+        (at_load("q8_0"), 0.085),
+        (from_file("Q8_0"), 0.085),
+        (at_load("q4_0"), 0.55),
+        (from_file("Q4_0"), 0.55),
+    ];
+    for (options, limit) in limits {
+        let drift = drift(&exact, &sandbox.score(&options, &requests));
+        println!("{options} drifts by {drift:.4} nats a choice");
         assert!(drift <= limit);
     }
 }

@@ -1,0 +1,201 @@
+//! GGUF files that llama.cpp's own tools made.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tiny_http::{Header, Method, Response, Server};
+
+use crate::support::{Sandbox, drift, finish, folder_from, workload};
+
+fn reference(name: &str) -> PathBuf {
+    folder_from("CORVID_REFERENCE").join("gguf").join(name)
+}
+
+/// Checks a vocabulary against the texts and ids that lie beside it.
+fn check_vocabulary(file: &Path) {
+    let beside = |ending| std::fs::read_to_string(format!("{}.{ending}", file.display())).unwrap();
+    let (texts, ids, sandbox) = (beside("inp"), beside("out"), Sandbox::new());
+    let texts = Vec::from_iter(texts.split_terminator("\n__ggml_vocab_test__\n"));
+    assert!(texts.len() > 40 && texts.len() == ids.lines().count());
+    for (text, ids) in texts.into_iter().zip(ids.lines()) {
+        let expected =
+            Value::from_iter(ids.split_whitespace().map(|id| id.parse::<u32>().unwrap()));
+        let call = format!("tokenize --no-special --model {}", file.display());
+        assert_eq!(
+            sandbox.feed(&call, text).succeeded().lines(),
+            [expected],
+            "{text:?} in {}",
+            file.display()
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs CORVID_TOKENIZER_CASES"]
+fn tokenize_gives_the_expected_ids_for_gpt2_and_llama() {
+    for name in ["gpt-2", "llama-spm"] {
+        check_vocabulary(
+            &folder_from("CORVID_TOKENIZER_CASES").join(format!("ggml-vocab-{name}.gguf")),
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs CORVID_LLAMA_CPP"]
+fn tokenize_gives_the_expected_ids_for_llama3_qwen_and_phi3() {
+    for name in ["llama-bpe", "qwen2", "phi-3"] {
+        check_vocabulary(
+            &folder_from("CORVID_LLAMA_CPP").join(format!("models/ggml-vocab-{name}.gguf")),
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn quantizing_at_load_gives_each_tensor_the_type_that_llama_cpp_does() {
+    let sandbox = Sandbox::new();
+    for name in ["wide", "fused", "narrow"] {
+        let mixes: Value = serde_json::from_slice(
+            &std::fs::read(reference(&format!("mixes/{name}.json"))).unwrap(),
+        )
+        .unwrap();
+        for (mix, expected) in mixes.as_object().unwrap() {
+            let models = [format!("{name}.gguf --precision {mix}"), format!("{name}-{mix}.gguf")];
+            for (index, model) in models.iter().enumerate() {
+                let out = format!("{name}-{mix}-{index}");
+                sandbox
+                    .corvid(&format!(
+                        "run --limit 1 --out {out} --model {}",
+                        reference("mixes").join(model).display()
+                    ))
+                    .succeeded();
+                let record = &sandbox.json(&format!("{out}/manifest.json"))["model"];
+                assert_eq!(
+                    (&record["tensor_types"], &record["precision"]),
+                    (expected, &json!(mix.to_lowercase())),
+                    "{model}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn each_type_stays_close_to_its_own_weights_in_f32_and_the_rest_are_refused() {
+    let (sandbox, requests) = (Sandbox::new(), &workload("mc.jsonl")[..4]);
+    let model =
+        |mix: &str| format!("--model {}", reference(&format!("mixes/wide-{mix}.gguf")).display());
+    for mix in ["Q8_0", "Q6_K", "Q5_K_M", "Q5_0", "Q4_K_M", "Q4_0", "Q4_1", "Q3_K_M", "Q2_K"] {
+        let plain = sandbox.score(&format!("{} --precision f32", model(mix)), requests);
+        let drift = drift(&plain, &sandbox.score(&model(mix), requests));
+        assert!(drift < 0.1, "{mix} drifts by {drift}");
+    }
+    sandbox.corvid(&format!("score - {}", model("IQ4_NL"))).refused(&["IQ4_NL", "--endpoint"]);
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn a_damaged_or_unknown_gguf_is_refused_by_name() {
+    let sandbox = Sandbox::new();
+    let whole = std::fs::read(reference("gpt2.gguf")).unwrap();
+    let replaced = |old: &[u8], new: &[u8]| {
+        let start = whole.windows(old.len()).position(|window| window == old).unwrap();
+        [&whole[..start], new, &whole[start + old.len()..]].concat()
+    };
+    let files = [
+        (whole[..whole.len() - 40].to_vec(), "cut short"),
+        (whole[..999].to_vec(), "cut short"),
+        ([&whole[..8], &[0xff; 8], &whole[16..]].concat(), "claims"),
+        (replaced(b"gpt2", b"jais"), "'jais'"),
+        (replaced(b"\0smollm", b"\0wobble"), "wobble"),
+        (replaced(b"norm_epsilon", b"norm_upsilon"), "norm_upsilon"),
+    ];
+    for (bytes, cause) in files {
+        std::fs::write(sandbox.path("bad.gguf"), bytes).unwrap();
+        sandbox.corvid("score --model bad.gguf -").refused(&["bad.gguf", cause]);
+    }
+}
+
+/// Serves `files` as every repository on a loopback hub, and logs the names that are downloaded.
+fn serve(files: Vec<(String, Vec<u8>)>) -> (String, Arc<Mutex<Vec<String>>>) {
+    const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+    let (server, downloads) =
+        (Server::http("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let (endpoint, log) = (format!("http://{}", server.server_addr()), Arc::clone(&downloads));
+    std::thread::spawn(move || {
+        for request in server.incoming_requests() {
+            let header = |name: &str, value: &str| Header::from_bytes(name, value).unwrap();
+            let response = match files
+                .iter()
+                .find(|(name, _)| request.url().ends_with(&format!("/{name}")))
+            {
+                Some((name, bytes)) => {
+                    log.lock()
+                        .unwrap()
+                        .extend((*request.method() == Method::Get).then(|| name.clone()));
+                    Response::from_data(bytes.clone())
+                        .with_header(header("etag", &format!("{:x}", Sha256::digest(bytes))))
+                        .with_header(header("x-repo-commit", COMMIT))
+                }
+                None if request.url().starts_with("/api/") => {
+                    let siblings =
+                        Value::from_iter(files.iter().map(|(name, _)| json!({"rfilename": name})));
+                    Response::from_data(json!({"sha": COMMIT, "siblings": siblings}).to_string())
+                }
+                None => Response::from_data("").with_status_code(404),
+            };
+            // A client that wants only a header hangs up early.
+            let _ = request.respond(response.with_chunked_threshold(usize::MAX));
+        }
+    });
+    (endpoint, downloads)
+}
+
+fn from_hub(
+    sandbox: &Sandbox,
+    endpoint: &str,
+    offline: &str,
+    call: &str,
+) -> crate::support::Outcome {
+    let mut command = sandbox.command(call);
+    command.env("HF_ENDPOINT", endpoint).env("HF_HUB_OFFLINE", offline).env_remove("HF_TOKEN");
+    command.env("HF_HOME", sandbox.path("hf")).env_remove("HF_HUB_CACHE");
+    finish(&mut command, br#"{"context":"a","choices":["b"]}"#)
+}
+
+#[test]
+fn only_one_format_of_weights_is_downloaded() {
+    let sandbox = Sandbox::new();
+    let names = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"];
+    let mut files = Vec::from(
+        names.map(|name| (name.into(), std::fs::read(sandbox.path("tiny").join(name)).unwrap())),
+    );
+    files.extend(["pytorch_model.bin", "tiny-Q8_0.gguf"].map(|name| (name.into(), vec![0])));
+    let (endpoint, downloads) = serve(files);
+
+    from_hub(&sandbox, &endpoint, "0", "score --model org/tiny - --dry-run").succeeded();
+    assert_eq!(downloads.lock().unwrap().len(), 3);
+    from_hub(&sandbox, &endpoint, "0", "score --model org/tiny -").succeeded();
+    assert_eq!(downloads.lock().unwrap()[3..], ["model.safetensors"]);
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn a_variant_comes_from_the_hub_alone_and_then_works_offline() {
+    let sandbox = Sandbox::new();
+    let file = |name: &str| (name.into(), std::fs::read(reference("mixes").join(name)).unwrap());
+    let (endpoint, downloads) = serve(vec![file("wide-Q8_0.gguf"), file("wide-Q4_K_M.gguf")]);
+    let corvid = |offline, call| from_hub(&sandbox, &endpoint, offline, call);
+
+    corvid("0", "score - --model org/wide").refused(&["wide-Q8_0", "wide-Q4_K_M"]);
+    corvid("0", "score - --model org/wide:Q2_K").refused(&["Q2_K", "wide-Q8_0"]);
+    corvid("0", "score - --model org/wide:q4_k_m --dry-run").succeeded();
+    assert!(!sandbox.path("hf/hub/models--org--wide/blobs").exists());
+
+    let online = corvid("0", "score - --model org/wide:Q4_K_M").succeeded().stdout;
+    assert_eq!(corvid("1", "score - --model org/wide:Q4_K_M").succeeded().stdout, online);
+    assert!(downloads.lock().unwrap().iter().all(|name| name == "wide-Q4_K_M.gguf"));
+}

@@ -1,0 +1,154 @@
+//! What is loaded, what is refused, and what can be known without the weights.
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, folder_from};
+
+fn config_only(sandbox: &Sandbox, name: &str, config: Value) {
+    std::fs::create_dir_all(sandbox.path(name)).unwrap();
+    std::fs::write(sandbox.path(name).join("config.json"), config.to_string()).unwrap();
+}
+
+#[test]
+fn what_we_do_not_implement_is_named_and_never_ignored() {
+    let sandbox = Sandbox::new();
+    let changes = [
+        (
+            json!({"model_type": "mixtral", "architectures": ["MixtralForCausalLM"]}),
+            "MixtralForCausalLM",
+        ),
+        (json!({"model_type": "chatglm", "position_encoding_2d": true}), "chatglm-6b"),
+        (json!({"quantization_config": {"quant_method": "gptq"}}), "gptq"),
+        (json!({"quantization_config": {"quant_method": "awq"}}), "awq"),
+        (json!({"quantization_config": {"quant_method": "fp8"}}), "fp8"),
+        (json!({"num_local_experts": 8}), "num_local_experts"),
+        (json!({"hidden_act": "relu2"}), "relu2"),
+        (json!({"rope_scaling": {"type": "dynamic", "factor": 2.0}}), "dynamic"),
+        (json!({"rope_parameters": {"rope_type": "longrope"}}), "longrope"),
+        (
+            json!({"rope_scaling": {"type": "linear", "factor": 2.0, "mrope_section": [1]}}),
+            "mrope_section",
+        ),
+        (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
+        (json!({"final_logit_softcapping": 30.0}), "final_logit_softcapping"),
+        (json!({"model_type": "mistral", "attention_bias": true}), "attention_bias"),
+        (json!({"model_type": "mistral", "layer_types": ["linear_attention"]}), "linear_attention"),
+        (
+            json!({"model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true}),
+            "scale_attn_by_inverse_layer_idx",
+        ),
+        (
+            json!({"model_type": "gemma3_text", "use_bidirectional_attention": true}),
+            "use_bidirectional_attention",
+        ),
+    ];
+    let original = sandbox.json("tiny/config.json");
+    for (change, found) in changes {
+        let mut config = original.clone();
+        config.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        config_only(&sandbox, "tiny", config);
+        sandbox.corvid("score --model tiny -").refused(&[found, "--endpoint"]);
+    }
+}
+
+#[test]
+fn an_untied_model_needs_its_output_layer() {
+    let sandbox = Sandbox::new();
+    sandbox.model("tied", 0, json!({"tie_word_embeddings": true}));
+    sandbox.edit_json("tied/config.json", |config| config["tie_word_embeddings"] = json!(false));
+    sandbox.corvid("score --model tied -").refused(&["lm_head.weight"]);
+}
+
+#[test]
+fn a_bin_file_that_is_old_or_no_checkpoint_is_refused() {
+    let sandbox = Sandbox::new();
+    std::fs::remove_file(sandbox.path("tiny/model.safetensors")).unwrap();
+    for (bytes, cause) in
+        [(&b"\x80\x02\x8a\x0a"[..], "before 1.6"), (b"PK\x03\x04", "damaged"), (b"", "damaged")]
+    {
+        std::fs::write(sandbox.path("tiny/pytorch_model.bin"), bytes).unwrap();
+        sandbox.corvid("score --model tiny -").refused(&["pytorch_model.bin", cause]);
+    }
+}
+
+#[test]
+fn a_dry_run_needs_no_weights_and_writes_nothing() {
+    let sandbox = Sandbox::new();
+    std::fs::remove_file(sandbox.path("tiny/model.safetensors")).unwrap();
+    let first = &sandbox.corvid("tasks export digit-matrices --limit 1").succeeded().lines()[0];
+    let first = first["context"].as_str().unwrap();
+    let ids = sandbox.feed("tokenize --model tiny", first).succeeded().stdout;
+
+    let shown = sandbox.corvid("run --model tiny --dry-run").succeeded().stdout;
+    for part in [first, &ids.replace(',', ", "), "which fits the context of 256", "Memory needed"] {
+        assert!(shown.contains(part), "{part} is missing from:\n{shown}");
+    }
+    assert!(!sandbox.path("runs").exists());
+
+    sandbox.edit_json("tiny/config.json", |config| config["max_position_embeddings"] = json!(50));
+    assert!(
+        sandbox
+            .corvid("run --model tiny --dry-run")
+            .refused(&["context of 50"])
+            .stdout
+            .contains("does not fit")
+    );
+}
+
+#[test]
+fn a_model_too_large_is_refused_with_a_precision_that_fits() {
+    let sandbox = Sandbox::new();
+    sandbox.corvid("run --model tiny --limit 1 --out small").succeeded();
+    let memory = sandbox.json("small/manifest.json")["launches"][0]["machine"]["memory_bytes"]
+        .as_u64()
+        .unwrap();
+    // At f32 it takes 1.3 times the memory, nearly all of it in the MLP.
+    let mlp_width = (memory * 13 / 10 / (4 * 3 * 100 * 1024)).next_multiple_of(256);
+    sandbox.edit_json("tiny/config.json", |config| {
+        (config["hidden_size"], config["head_dim"]) = (json!(1024), json!(16));
+        (config["num_hidden_layers"], config["intermediate_size"]) = (json!(100), json!(mlp_width));
+    });
+    for options in ["", "--dry-run", "--random-weights"] {
+        sandbox
+            .corvid(&format!("run --model tiny {options}"))
+            .refused(&["at f32", "pass --precision bf16"]);
+    }
+}
+
+#[test]
+fn random_weights_need_only_a_config_and_are_marked_everywhere() {
+    let sandbox = Sandbox::new();
+    let mut config = sandbox.json("tiny/config.json");
+    (config["hidden_size"], config["intermediate_size"]) = (json!(256), json!(96));
+    config_only(&sandbox, "bare", config);
+    let model = "--model bare --random-weights --precision q4_k_m";
+
+    let run = sandbox.corvid(&format!("run {model} --limit 2 --out a")).succeeded();
+    assert!(run.stdout.contains("random weights") && run.stderr.contains("random weights"));
+    let reply = &sandbox.score(
+        &format!("{model} --stats stats.json"),
+        &[json!({"context": "a", "choices": ["b"]})],
+    )[0];
+    let manifest = &sandbox.json("a/manifest.json")["model"];
+    for record in [manifest, &sandbox.json("a/summary.json"), &sandbox.json("stats.json"), reply] {
+        assert_eq!(record["random_weights"], true, "{record}");
+    }
+    let types = ["layers.0.mlp.up_proj", "layers.0.mlp.down_proj", "lm_head"];
+    assert_eq!(
+        types.map(|name| manifest["tensor_types"][format!("{name}.weight")].clone()),
+        ["q4_k", "q5_0", "q6_k"]
+    );
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn a_checkpoint_laid_out_like_vicuna_runs_as_it_is() {
+    let (sandbox, model) =
+        (Sandbox::new(), folder_from("CORVID_REFERENCE").join("families/vicuna"));
+    sandbox.corvid(&format!("run --model {} --limit 4 --out a", model.display())).succeeded();
+    let record = &sandbox.json("a/manifest.json")["model"];
+    assert_eq!(
+        [&record["precision"], &record["chat_format"], &record["opening_tokens"]],
+        [&json!("f16"), &json!("vicuna"), &json!([1])]
+    );
+}

@@ -1,0 +1,259 @@
+"""Write a tiny random checkpoint of each family, and transformers' answers, to FOLDER/families."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from oracle import LONG_TEXT, Json, Oracle, text_requests
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from vocabularies import SentencePieces
+
+Tensors = dict[str, torch.Tensor]
+
+LLAMA = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "rms_norm_eps": 1e-3,
+}
+STRETCHED = {"factor": 4.0, "original_max_position_embeddings": 128, "rope_theta": 5000.0}
+LLAMA3 = STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1.0, 1.2, 1.5, 2.0, 2.5, 3.0],
+    "long_factor": [9.0] * 6,
+    "partial_rotary_factor": 0.75,
+}
+# The caps are low enough to be reached.
+GEMMA = LLAMA | {"head_dim": 24, "query_pre_attn_scalar": 24, "sliding_window": 9}
+GEMMA2 = GEMMA | {"attn_logit_softcapping": 4.0, "final_logit_softcapping": 6.0}
+GEMMA3 = GEMMA | {
+    "num_hidden_layers": 7,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+    },
+}
+GLM = LLAMA | {"head_dim": 16, "rope_parameters": {"rope_type": "default", "rope_theta": 5e4}}
+
+
+def edit_config(folder: Path, edit: Callable[[Json], Json]) -> None:
+    path = folder / "config.json"
+    path.write_text(json.dumps(edit(json.loads(path.read_text()))))
+
+
+def take_weights(folder: Path) -> Tensors:
+    path = folder / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    path.unlink()
+    return tensors
+
+
+def old_spelling(folder: Path) -> None:
+    """The config as transformers wrote it before version 5."""
+
+    def edit(config: Json) -> Json:
+        scaling = config.pop("rope_parameters")
+        config.pop("layer_types", None)
+        if local := scaling.get("sliding_attention"):
+            config["rope_local_base_freq"] = local["rope_theta"]
+            scaling = scaling["full_attention"]
+        config["rope_theta"] = scaling.pop("rope_theta")
+        scaling["type"] = scaling.pop("rope_type")
+        return config | {"rope_scaling": scaling, "torch_dtype": config.pop("dtype")}
+
+    edit_config(folder, edit)
+
+
+def save_bin_shards(folder: Path, shards: list[Tensors]) -> None:
+    weight_map = {}
+    for number, shard in enumerate(shards, 1):
+        file = f"pytorch_model-{number:05}-of-{len(shards):05}.bin"
+        torch.save(shard, folder / file)
+        weight_map |= dict.fromkeys(shard, file)
+    (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": weight_map}))
+
+
+def like_vicuna(folder: Path) -> None:
+    """Two f16 `.bin` shards with rotary buffers, and a config with no rotary base."""
+    tensors = {name: tensor.half() for name, tensor in take_weights(folder).items()}
+    tensors |= {f"model.layers.{n}.self_attn.rotary_emb.inv_freq": torch.ones(8) for n in (0, 1)}
+    items = sorted(tensors.items())
+    save_bin_shards(folder, [dict(items[:9]), dict(items[9:])])
+    kept = {*LLAMA, "architectures", "model_type", "vocab_size", "hidden_act", "tie_word_embeddings"}
+    added = {"_name_or_path": "vicuna-7b-v1.5", "torch_dtype": "float16", "rope_scaling": None}
+    edit_config(folder, lambda config: {key: config[key] for key in kept} | added)
+
+
+def shared_storage(folder: Path) -> None:
+    """One `.bin` whose tensors are views on one storage, the matrices column by column."""
+    tensors = take_weights(folder)
+    storage = torch.cat([tensor.t().flatten() for tensor in tensors.values()])
+    parts = storage.split([tensor.numel() for tensor in tensors.values()])
+    views = {
+        name.removeprefix("transformer."): part.view(tensor.t().shape).t()
+        for (name, tensor), part in zip(tensors.items(), parts, strict=True)
+    }
+    torch.save(views | {"h.0.attn.bias": torch.ones(1, 1, 4, 4).bool()}, folder / "pytorch_model.bin")
+
+
+def redundant_output(folder: Path) -> None:
+    tensors = take_weights(folder)
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
+    save_file(tensors, folder / "model.safetensors")
+
+
+def with_vision(folder: Path) -> None:
+    """Gemma 3 as the larger models ship: the text network inside another."""
+    old_spelling(folder)
+    tensors = {f"language_model.{name}": tensor for name, tensor in take_weights(folder).items()}
+    save_file(tensors | {"vision_tower.probe": torch.ones(3)}, folder / "model.safetensors")
+    edit_config(folder, lambda config: {"model_type": "gemma3", "text_config": config})
+
+
+def like_chatglm(folder: Path) -> None:
+    """The names in its makers' own code, which transformers does not ship."""
+    renames = {
+        "model.embed_tokens": "transformer.embedding.word_embeddings",
+        "model.layers": "transformer.encoder.layers",
+        "model.norm": "transformer.encoder.final_layernorm",
+        "lm_head": "transformer.output_layer",
+        "self_attn.q_proj": "self_attention.query_key_value",
+        "self_attn.o_proj": "self_attention.dense",
+        "gate_up_proj": "dense_h_to_4h",
+        "down_proj": "dense_4h_to_h",
+    }
+    tensors, renamed = take_weights(folder), {}
+    for name, tensor in tensors.items():
+        if "q_proj" in name:
+            tensor = torch.cat([tensors[name.replace("q_proj", f"{x}_proj")] for x in "qkv"])
+        if "k_proj" not in name and "v_proj" not in name:
+            for old, new in renames.items():
+                name = name.replace(old, new)
+            renamed[name] = tensor
+    save_file(renamed, folder / "model.safetensors")
+    edit_config(
+        folder,
+        lambda config: {
+            "model_type": "chatglm",
+            "architectures": ["ChatGLMModel"],
+            "padded_vocab_size": config["vocab_size"],
+            "vocab_size": config["vocab_size"],
+            "hidden_size": 64,
+            "ffn_hidden_size": 96,
+            "num_layers": 2,
+            "num_attention_heads": 4,
+            "kv_channels": 16,
+            "multi_query_attention": True,
+            "multi_query_group_num": 2,
+            "add_qkv_bias": True,
+            "layernorm_epsilon": 1e-3,
+            "rope_ratio": 5,
+            "seq_length": 512,
+        },
+    )
+
+
+@dataclass(frozen=True)
+class Case:
+    model_type: str
+    config: Json = field(default_factory=dict)
+    vocabulary: str = "pieces"
+    rewrite: Callable[[Path], None] | None = None
+
+
+def rope(kind: str, parameters: Json) -> Json:
+    return {"rope_parameters": parameters | {"rope_type": kind}}
+
+
+LINEAR = rope("linear", {"factor": 4.0, "rope_theta": 5000.0})
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
+PHI3 = LLAMA | {"original_max_position_embeddings": 512}
+GPT2 = {"n_embd": 48, "n_head": 4, "n_layer": 2, "n_positions": 512, "n_ctx": 512}
+
+CASES = {
+    "vicuna": Case("llama", LLAMA | {"num_key_value_heads": 4}, rewrite=like_vicuna),
+    "llama-biases": Case("llama", LLAMA | {"attention_bias": True, "mlp_bias": True}),
+    "llama-tied": Case("llama", LLAMA | {"tie_word_embeddings": True}, rewrite=redundant_output),
+    "llama-linear": Case("llama", LLAMA | LINEAR),
+    "llama-linear-old": Case("llama", LLAMA | LINEAR, rewrite=old_spelling),
+    "llama3": Case("llama", LLAMA | rope("llama3", LLAMA3), "bytes"),
+    "llama3-old": Case("llama", LLAMA | rope("llama3", LLAMA3), rewrite=old_spelling),
+    "llama-yarn": Case("llama", LLAMA | rope("yarn", STRETCHED)),
+    "llama-yarn-old": Case(
+        "llama",
+        LLAMA | rope("yarn", STRETCHED | {"beta_fast": 8.0, "attention_factor": 1.3}),
+        rewrite=old_spelling,
+    ),
+    "mistral": Case("mistral", LLAMA | {"head_dim": 24, "sliding_window": None}),
+    "mistral-window": Case("mistral", LLAMA | {"sliding_window": 9}),
+    "qwen2": Case("qwen2", LLAMA),
+    "qwen2-window": Case("qwen2", LLAMA | QWEN_WINDOW, rewrite=old_spelling),
+    "qwen3": Case("qwen3", LLAMA | {"head_dim": 24, "tie_word_embeddings": True}),
+    "gemma2": Case("gemma2", GEMMA2, "bare pieces"),
+    "gemma2-scalar": Case("gemma2", GEMMA2 | {"query_pre_attn_scalar": 9}, "bare pieces"),
+    "gemma3": Case("gemma3_text", GEMMA3, "bare pieces"),
+    "gemma3-vision": Case("gemma3_text", GEMMA3, "bare pieces", with_vision),
+    "phi3": Case("phi3", PHI3 | {"sliding_window": 9}),
+    "phi3-long": Case(
+        "phi3", PHI3 | {"max_position_embeddings": 4096} | rope("longrope", LONG_ROPE)
+    ),
+    "gpt2": Case("gpt2", GPT2, "bytes"),
+    "gpt2-bin": Case("gpt2", GPT2 | {"n_inner": 80}, rewrite=shared_storage),
+    "bloom": Case("bloom", {"hidden_size": 48, "n_head": 6, "n_layer": 2}, "bytes"),
+    "glm": Case("glm", GLM, "bytes"),
+    "glm4": Case("glm4", GLM, "bytes"),
+    "chatglm": Case("glm", GLM, "bytes", like_chatglm),
+}
+
+
+def make_tokenizer(kind: str) -> Any:
+    if kind != "bytes":
+        return SentencePieces(leading_space=kind == "pieces")
+    # llama.cpp's converter takes only byte-level vocabularies that it knows.
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M")
+    tokenizer.add_tokens(["<|user|>"], special_tokens=True)
+    return tokenizer
+
+
+def make_model(case: Case, tokenizer: Any) -> Any:
+    ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+    settings = json.loads(json.dumps(case.config)) | ids | {"pad_token_id": None}
+    config = AutoConfig.for_model(case.model_type, vocab_size=len(tokenizer), **settings)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        # Norm weights move from where they start; all values survive being stored as f16.
+        start = parameter.data if parameter.dim() == 1 else 0
+        parameter.data = (start + 0.25 * torch.randn_like(parameter)).half().float()
+    return model
+
+
+def write_checkpoint(case: Case, folder: Path) -> Oracle:
+    tokenizer = make_tokenizer(case.vocabulary)
+    model = make_model(case, tokenizer)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    if case.rewrite:
+        case.rewrite(folder)
+    return Oracle(model, tokenizer)
+
+
+def main(root: Path) -> None:
+    for name, case in CASES.items():
+        folder = root / "families" / name
+        oracle = write_checkpoint(case, folder)
+        requests = text_requests(LONG_TEXT[:500])
+        oracle.write_case(folder.with_suffix(".json"), str(folder), requests)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
