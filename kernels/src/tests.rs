@@ -96,29 +96,47 @@ fn products_match_below_on_and_above_each_edge() {
     on_every_backend!(check);
 }
 
-/// Whole numbers with 127 in each 32, which survive quantizing to 8 bits.
+/// Whole numbers that survive quantizing to 8 bits: each 32 start with 127 and 0, and no later pair
+/// sums to more.
 fn bytes(seed: usize, count: usize) -> Vec<f32> {
-    let values = random(seed, count, -127.0..127.0).into_iter().enumerate();
-    values.map(|(index, value)| if index % 32 == 5 { 127.0 } else { value.round() }).collect()
+    let values = random(seed, count, -63.0..63.0).into_iter().enumerate();
+    values
+        .map(|(index, value)| [127.0, 0.0].get(index % 32).copied().unwrap_or(value.round()))
+        .collect()
+}
+
+fn with_each_tuned_type(check: impl Fn(&Cpu, WeightType)) {
+    for isa in Isa::available() {
+        QUANTIZED.into_iter().for_each(|dtype| check(&Cpu::new(isa, 2).unwrap(), dtype));
+    }
 }
 
 #[test]
 fn integer_products_match_candles_dequantized_weights() {
-    for (isa, dtype) in Isa::available().into_iter().flat_map(|isa| QUANTIZED.map(|t| (isa, t))) {
-        let (cpu, depth) = (Cpu::new(isa, 2).unwrap(), 512);
-        // The largest levels against the largest activations are where narrow sums overflow.
-        let extreme =
-            |sign: f32| (0..depth).map(move |index| if index % 16 == 0 { -sign } else { sign });
-        let extremes = Vec::from_iter(extreme(1.0).chain(extreme(-1.0)).chain(vec![1.0; depth]));
-        let values = [extremes.clone(), random(1, 67 * depth, -1.0..1.0)].concat();
-        let quantized = || Weights::from_f32([70, depth], &values).unwrap().convert(dtype).unwrap();
-        let inputs = [1, 2, 3, 4, 5, 6, 13].map(|rows| bytes(rows, rows * depth));
-        for x in inputs.into_iter().chain([extremes.iter().map(|sign| 127.0 * sign).collect()]) {
-            let expected = plain_product(&x, &quantized().to_f32().unwrap(), depth);
-            let case = format!("{} {dtype:?} {} rows", isa.name(), x.len() / depth);
-            assert_close(&product(&cpu, &x, vec![quantized()]), &expected, 0.05, &case);
+    with_each_tuned_type(|cpu, dtype| {
+        for rows in [1, 2, 3, 4, 5, 6, 13] {
+            let (x, weights) = (bytes(rows, rows * 512), weights(dtype, [70, 512]));
+            let expected = plain_product(&x, &weights.to_f32().unwrap(), 512);
+            let case = format!("{} {dtype:?} {rows} rows", cpu.name());
+            assert_close(&product(cpu, &x, vec![weights]), &expected, 0.01, &case);
         }
-    }
+    });
+}
+
+#[test]
+fn the_largest_levels_times_the_largest_activations_do_not_saturate() {
+    with_each_tuned_type(|cpu, dtype| {
+        let against_one =
+            |sign: f32| (0..256).map(move |index| if index % 16 == 0 { -sign } else { sign });
+        let extremes = Vec::from_iter(
+            against_one(1.0).chain(against_one(-1.0)).chain([1.0; 256]).chain([-1.0; 256]),
+        );
+        let weights = Weights::from_f32([4, 256], &extremes).unwrap().convert(dtype).unwrap();
+        let expected = plain_product(&extremes, &weights.to_f32().unwrap(), 256);
+        // Where pairs are limited, 63.5 rounds to 64.
+        let (tolerance, case) = (256.0 / 127.0 + 0.1, format!("{} {dtype:?}", cpu.name()));
+        assert_close(&product(cpu, &extremes, vec![weights]), &expected, tolerance, &case);
+    });
 }
 
 #[test]
@@ -139,13 +157,13 @@ fn every_type_stays_close_on_real_valued_inputs_beside_other_types() {
 
 #[test]
 fn quantizing_activations_hides_no_overflow() {
-    for (isa, dtype) in Isa::available().into_iter().flat_map(|isa| QUANTIZED.map(|t| (isa, t))) {
+    with_each_tuned_type(|cpu, dtype| {
         for bad in [f32::NAN, f32::INFINITY] {
             let x = [vec![1.0; 255], vec![bad]].concat();
-            let out = product(&Cpu::new(isa, 1).unwrap(), &x, vec![weights(dtype, [3, 256])]);
-            assert!(out.iter().all(|value| !value.is_finite()), "{} {dtype:?}", isa.name());
+            let out = product(cpu, &x, vec![weights(dtype, [3, 256])]);
+            assert!(out.iter().all(|value| !value.is_finite()), "{} {dtype:?}", cpu.name());
         }
-    }
+    });
 }
 
 #[test]

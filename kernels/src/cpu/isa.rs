@@ -113,15 +113,12 @@ macro_rules! vectorized {
 }
 pub(super) use vectorized;
 
-/// Evaluates `$body` with `$dot` bound to the set's integer dot product; `$avx2` names AVX2's.
+/// Evaluates `$body` with `$dot` bound to the set's integer dot product.
 macro_rules! with_dot {
-    ($isa:expr, $avx2:ident, $dot:ident => $body:expr) => {
+    ($isa:expr, $dot:ident => $body:expr) => {
         match $isa.dots {
             #[cfg(target_arch = "x86_64")]
-            $crate::cpu::isa::Dots::Avx2(avx2) => {
-                let $dot = $crate::cpu::simd::avx2::$avx2(avx2);
-                $body
-            }
+            $crate::cpu::isa::Dots::Avx2($dot) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::cpu::isa::Dots::Vnni($dot) => $body,
             #[cfg(target_arch = "aarch64")]

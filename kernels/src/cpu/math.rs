@@ -6,12 +6,13 @@
 use super::simd::LANES;
 use crate::{Activation, Norm, NormKind};
 
+/// Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
 /// `eˣ` to about one part in 10⁷. It is exactly zero below -69, which keeps subnormals out of later
 /// products, and NaN for NaN.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
     const TAYLOR: [f32; 7] = [1. / 720., 1. / 120., 1. / 24., 1. / 6., 0.5, 1., 1.];

@@ -18,7 +18,7 @@ use crate::cpu::tile::{PANELS, STRIP, Sums, TILE_ROWS};
 pub const STEP: usize = 32;
 
 /// Bounds the activations that a job streams past each strip, and the sums that it keeps.
-const MAX_TILES_PER_JOB: usize = 48;
+const MAX_TILES_PER_JOB: usize = 32;
 const JOBS_PER_THREAD: usize = 8;
 
 /// One format's arithmetic on one instruction set.

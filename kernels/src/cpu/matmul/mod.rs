@@ -142,9 +142,8 @@ dispatch!(Bf16Block: |isa, run| {
     }
     with_simd!(isa, simd => run!(Widening::new(simd)))
 });
-dispatch!(Q4_0, Q4K: |isa, run| with_dot!(isa, Avx2Bytes, dot => run!(Integers::new(dot))));
-dispatch!(Q5_0, Q5_1, Q5K, Q6K, Q8_0: |isa, run| {
-    with_dot!(isa, Avx2Words, dot => run!(Integers::new(dot)))
+dispatch!(Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K: |isa, run| {
+    with_dot!(isa, dot => run!(Integers::new(dot)))
 });
 
 impl<B: Dispatch> Panels<B> {

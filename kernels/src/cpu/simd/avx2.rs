@@ -5,8 +5,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::dot::{IntegerDot, byte_quads, sum};
-use super::{LANES, Line, Simd, features, intrinsics, lanes};
+use super::dot::{IntegerDot, sum};
+use super::{LANES, Line, Simd, features, intrinsics};
 
 features!(Avx2, is_x86_feature_detected, "avx2", "fma", "f16c");
 
@@ -74,6 +74,11 @@ impl Simd for Avx2 {
 
 impl Avx2 {
     intrinsics! {
+        // Sums neighbouring 16-bit values into 32 bits.
+        fn widen(self, pairs: __m256i) -> __m256i {
+            _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
+        }
+
         fn transpose_quarter(self, rows: [__m256; 8]) -> [__m256; 8] {
             // Two rounds turn each 4 x 4 corner within its half register; the third swaps corners.
             let mut rows = rows;
@@ -94,124 +99,58 @@ impl Avx2 {
     }
 }
 
-/// For levels of up to 4 bits: `vpmaddubsw`, with a whole step summed in two 16-bit halves a lane.
-#[derive(Clone, Copy)]
-pub struct Avx2Bytes(pub Avx2);
-
-/// For wider levels, which would saturate `vpmaddubsw`: `vpmaddwd` on 16-bit values. A quad's first
-/// part is its even depths, and its second its odd ones.
-#[derive(Clone, Copy)]
-pub struct Avx2Words(pub Avx2);
-
-impl IntegerDot for Avx2Bytes {
-    type Features = Avx2;
-    type Simd = Avx2;
+/// `vpmaddubsw` sums pairs of products in 16 bits, and saturates. With a pair of activations at most
+/// 128 together, it cannot, and the sums of levels under 8 bits fit those 16 bits to their end.
+impl IntegerDot for Avx2 {
+    type Simd = Self;
     type Vector = [__m256i; 2];
-    type Levels = Line<u32>;
-    type Quad = u32;
-
-    const MAX_BITS: u32 = 4;
 
     #[inline(always)]
-    fn levels(bytes: Line<u32>) -> Line<u32> {
-        bytes
+    fn limits_pairs(bits: u32) -> bool {
+        bits > 4
     }
 
     #[inline(always)]
-    fn quads(activations: &[i32; 32]) -> [u32; 8] {
-        byte_quads(activations)
-    }
-
-    #[inline(always)]
-    fn start(activations: &[i32], zero: i32) -> u32 {
+    fn start(activations: &[i32], zero: i32, bits: u32) -> u32 {
         let mut sums = [0i32; 4];
         for quad in activations.as_chunks::<4>().0 {
             for place in 0..4 {
                 sums[place] = sums[place].wrapping_add(quad[place]);
             }
         }
-        let half = |pair: &[i32]| sum(pair).wrapping_mul(-zero) as i16;
-        cast([half(&sums[..2]), half(&sums[2..])])
+        let (low, high) =
+            (sum(&sums[..2]).wrapping_mul(-zero), sum(&sums[2..]).wrapping_mul(-zero));
+        if bits == 8 { low.wrapping_add(high) as u32 } else { cast([low as i16, high as i16]) }
     }
 
     intrinsics! {
-        fn features(self) -> Avx2 {
-            self.0
+        fn simd(self) -> Self {
+            self
         }
 
-        fn simd(self) -> Avx2 {
-            self.0
+        fn load_levels(self, levels: &Line<u32>) -> Self::Vector {
+            cast(*levels)
         }
 
-        fn load(self, levels: Line<u32>, _part: usize) -> Self::Vector {
-            cast(levels)
-        }
-
-        fn splat(self, word: u32) -> Self::Vector {
+        fn broadcast(self, word: u32) -> Self::Vector {
             [_mm256_set1_epi32(word as i32); 2]
         }
 
-        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector) -> Self::Vector {
-            [
-                _mm256_add_epi16(totals[0], _mm256_maddubs_epi16(levels[0], input[0])),
-                _mm256_add_epi16(totals[1], _mm256_maddubs_epi16(levels[1], input[1])),
-            ]
+        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector, bits: u32) -> Self::Vector {
+            let mut totals = totals;
+            for half in 0..2 {
+                let pairs = _mm256_maddubs_epi16(levels[half], input[half]);
+                totals[half] = match bits {
+                    8 => _mm256_add_epi32(totals[half], self.widen(pairs)),
+                    _ => _mm256_add_epi16(totals[half], pairs),
+                };
+            }
+            totals
         }
 
-        fn to_f32(self, totals: Self::Vector) -> [__m256; 2] {
-            let ones = _mm256_set1_epi16(1);
-            Avx2Words(self.0).to_f32([_mm256_madd_epi16(totals[0], ones), _mm256_madd_epi16(totals[1], ones)])
-        }
-    }
-}
-
-impl IntegerDot for Avx2Words {
-    type Features = Avx2;
-    type Simd = Avx2;
-    type Vector = [__m256i; 2];
-    type Levels = [Line<u32>; 2];
-    type Quad = [u32; 2];
-
-    #[inline(always)]
-    fn levels(bytes: Line<u32>) -> Self::Levels {
-        [lanes!(lane => bytes[lane] & 0x00ff_00ff), lanes!(lane => bytes[lane] >> 8 & 0x00ff_00ff)]
-    }
-
-    #[inline(always)]
-    fn quads(activations: &[i32; 32]) -> [[u32; 2]; 8] {
-        let mut words = [[0; 4]; 8];
-        for (words, &[a, b, c, d]) in words.iter_mut().zip(activations.as_chunks().0) {
-            *words = [a as i16, c as i16, b as i16, d as i16];
-        }
-        cast(words)
-    }
-
-    intrinsics! {
-        fn features(self) -> Avx2 {
-            self.0
-        }
-
-        fn simd(self) -> Avx2 {
-            self.0
-        }
-
-        fn load(self, levels: Self::Levels, part: usize) -> Self::Vector {
-            cast(levels[part])
-        }
-
-        fn splat(self, word: u32) -> Self::Vector {
-            [_mm256_set1_epi32(word as i32); 2]
-        }
-
-        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector) -> Self::Vector {
-            [
-                _mm256_add_epi32(totals[0], _mm256_madd_epi16(levels[0], input[0])),
-                _mm256_add_epi32(totals[1], _mm256_madd_epi16(levels[1], input[1])),
-            ]
-        }
-
-        fn to_f32(self, totals: Self::Vector) -> [__m256; 2] {
-            [_mm256_cvtepi32_ps(totals[0]), _mm256_cvtepi32_ps(totals[1])]
+        fn to_f32(self, totals: Self::Vector, bits: u32) -> [__m256; 2] {
+            let [low, high] = if bits == 8 { totals } else { [self.widen(totals[0]), self.widen(totals[1])] };
+            [_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)]
         }
     }
 }

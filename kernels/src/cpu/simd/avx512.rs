@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::dot::{IntegerDot, byte_quads};
+use super::dot::IntegerDot;
 #[cfg(feature = "emulate-avx512")]
 use super::emulated::{features, *};
 #[cfg(not(feature = "emulate-avx512"))]
@@ -107,44 +107,27 @@ impl PairDot for Avx512Bf16 {
 }
 
 impl IntegerDot for Avx512Vnni {
-    type Features = Self;
     type Simd = Avx512;
     type Vector = __m512i;
-    type Levels = Line<u32>;
-    type Quad = u32;
-
-    #[inline(always)]
-    fn levels(bytes: Line<u32>) -> Line<u32> {
-        bytes
-    }
-
-    #[inline(always)]
-    fn quads(activations: &[i32; 32]) -> [u32; 8] {
-        byte_quads(activations)
-    }
 
     intrinsics! {
-        fn features(self) -> Self {
-            self
-        }
-
         fn simd(self) -> Avx512 {
             Avx512(())
         }
 
-        fn load(self, levels: Line<u32>, _part: usize) -> __m512i {
-            cast(levels)
+        fn load_levels(self, levels: &Line<u32>) -> __m512i {
+            cast(*levels)
         }
 
-        fn splat(self, word: u32) -> __m512i {
+        fn broadcast(self, word: u32) -> __m512i {
             _mm512_set1_epi32(word as i32)
         }
 
-        fn add(self, totals: __m512i, levels: __m512i, activations: __m512i) -> __m512i {
-            _mm512_dpbusd_epi32(totals, levels, activations)
+        fn add(self, totals: __m512i, levels: __m512i, input: __m512i, _bits: u32) -> __m512i {
+            _mm512_dpbusd_epi32(totals, levels, input)
         }
 
-        fn to_f32(self, totals: __m512i) -> __m512 {
+        fn to_f32(self, totals: __m512i, _bits: u32) -> __m512 {
             _mm512_cvtepi32_ps(totals)
         }
     }

@@ -1,49 +1,43 @@
 //! Dot products of unsigned weight levels and signed 8-bit activations, one output a lane.
 
-use bytemuck::{Pod, cast};
-
 use super::{Features, Line, Simd};
 
-pub trait IntegerDot: Copy + Sync {
-    type Features: Features;
+/// Operands are four bytes a lane. `bits` is the levels' width, always a constant. A sum runs over
+/// at most 32 of them, or 16 if they have six bits.
+pub trait IntegerDot: Features {
     type Simd: Simd;
     type Vector: Copy;
-    /// Four neighbouring levels of each of 16 outputs, as `PARTS` lines.
-    type Levels: Pod + Sync;
-    /// Four neighbouring activations, as `PARTS` words.
-    type Quad: Pod + Send + Sync;
 
-    const PARTS: usize = size_of::<Self::Quad>() / 4;
-    /// The widest levels of which 32 sum without overflow.
-    const MAX_BITS: u32 = 8;
-
-    fn features(self) -> Self::Features;
     fn simd(self) -> Self::Simd;
 
-    /// From one level a byte.
-    fn levels(bytes: Line<u32>) -> Self::Levels;
-    fn quads(activations: &[i32; 32]) -> [Self::Quad; 8];
-
-    /// The word from which the sum over `activations` comes out as if `zero` were taken from each level.
+    /// Whether each even activation and the next must sum to at most 128 in magnitude.
     #[inline(always)]
-    fn start(activations: &[i32], zero: i32) -> u32 {
+    fn limits_pairs(_bits: u32) -> bool {
+        false
+    }
+
+    /// The form in which [`Self::add`] takes levels.
+    #[inline(always)]
+    fn levels(bytes: Line<u32>) -> Line<u32> {
+        bytes
+    }
+
+    /// The word to start a sum from, so that it comes out as if `zero` were taken from each level.
+    #[inline(always)]
+    fn start(activations: &[i32], zero: i32, _bits: u32) -> u32 {
         sum(activations).wrapping_mul(-zero) as u32
     }
 
-    #[inline(always)]
-    fn word(quad: Self::Quad, part: usize) -> u32 {
-        bytemuck::cast_slice(&[quad])[part]
-    }
-
-    fn load(self, levels: Self::Levels, part: usize) -> Self::Vector;
-    fn splat(self, word: u32) -> Self::Vector;
+    fn load_levels(self, levels: &Line<u32>) -> Self::Vector;
+    fn broadcast(self, word: u32) -> Self::Vector;
     fn add(
         self,
         totals: Self::Vector,
         levels: Self::Vector,
         activations: Self::Vector,
+        bits: u32,
     ) -> Self::Vector;
-    fn to_f32(self, totals: Self::Vector) -> <Self::Simd as Simd>::F32;
+    fn to_f32(self, totals: Self::Vector, bits: u32) -> <Self::Simd as Simd>::F32;
 }
 
 #[inline(always)]
@@ -53,14 +47,4 @@ pub fn sum(values: &[i32]) -> i32 {
         sum = sum.wrapping_add(value);
     }
     sum
-}
-
-/// One activation a byte.
-#[inline(always)]
-pub fn byte_quads(activations: &[i32; 32]) -> [u32; 8] {
-    let mut bytes = [0; 32];
-    for (byte, &activation) in bytes.iter_mut().zip(activations) {
-        *byte = activation as i8;
-    }
-    cast(bytes)
 }

@@ -6,7 +6,7 @@ use std::arch::asm;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::dot::{IntegerDot, byte_quads, sum};
+use super::dot::{IntegerDot, sum};
 use super::{Features, LANES, Line, Simd, features, intrinsics, lanes};
 
 features!(Neon, is_aarch64_feature_detected, "neon");
@@ -140,13 +140,10 @@ impl SignedDot for Neon {
     }
 }
 
-/// Both operands are signed, so levels are stored less 128.
+/// Both operands are signed, so levels are taken less 128.
 impl<D: SignedDot> IntegerDot for D {
-    type Features = D;
     type Simd = Neon;
     type Vector = [int32x4_t; 4];
-    type Levels = Line<u32>;
-    type Quad = u32;
 
     #[inline(always)]
     fn levels(bytes: Line<u32>) -> Line<u32> {
@@ -154,37 +151,28 @@ impl<D: SignedDot> IntegerDot for D {
     }
 
     #[inline(always)]
-    fn quads(activations: &[i32; 32]) -> [u32; 8] {
-        byte_quads(activations)
-    }
-
-    #[inline(always)]
-    fn start(activations: &[i32], zero: i32) -> u32 {
+    fn start(activations: &[i32], zero: i32, _bits: u32) -> u32 {
         sum(activations).wrapping_mul(128 - zero) as u32
     }
 
     intrinsics! {
-        fn features(self) -> D {
-            self
-        }
-
         fn simd(self) -> Neon {
             Neon(())
         }
 
-        fn load(self, levels: Line<u32>, _part: usize) -> Self::Vector {
-            cast(levels)
+        fn load_levels(self, levels: &Line<u32>) -> Self::Vector {
+            cast(*levels)
         }
 
-        fn splat(self, word: u32) -> Self::Vector {
+        fn broadcast(self, word: u32) -> Self::Vector {
             [vdupq_n_s32(word as i32); 4]
         }
 
-        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector) -> Self::Vector {
+        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector, _bits: u32) -> Self::Vector {
             quarters!(i => self.dot(totals[i], cast(levels[i]), cast(input[i])))
         }
 
-        fn to_f32(self, totals: Self::Vector) -> [float32x4_t; 4] {
+        fn to_f32(self, totals: Self::Vector, _bits: u32) -> [float32x4_t; 4] {
             quarters!(i => vcvtq_f32_s32(totals[i]))
         }
     }
