@@ -20,7 +20,7 @@ DEFAULT_CELLS = [
     *(
         f"llama.cpp/{workload}/{precision}"
         for workload in ("mc", "gen")
-        for precision in ("f32", "f16", "bf16")
+        for precision in ("f32", "f16", "bf16", "q8_0", "q4_0")
     ),
     "lm-eval/mc/bf16",
 ]
@@ -67,7 +67,9 @@ def time_peer(args: argparse.Namespace, cell: Cell, workload: Path) -> float:
 
 def measure(args: argparse.Namespace, cell: Cell) -> str:
     """One row of the table."""
-    lines = (BENCHES / "workloads" / f"{cell.workload}.jsonl").read_text().splitlines()[: args.limit]
+    lines = (
+        (BENCHES / "workloads" / f"{cell.workload}.jsonl").read_text().splitlines()[: args.limit]
+    )
     ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
         workload = Path(folder, f"{cell.workload}.jsonl")
@@ -98,7 +100,9 @@ def main() -> None:
     parser.add_argument("--limit", type=int, help="use only the first LIMIT items")
     args = parser.parse_intermixed_args()
 
-    print("| Work | Precision | Peer | Corvid, s | Peer, s | Ratio (range) | Peak over weights, MB |")
+    print(
+        "| Work | Precision | Peer | Corvid, s | Peer, s | Ratio (range) | Peak over weights, MB |"
+    )
     print("| --- | --- | --- | --: | --: | --- | --: |")
     for cell in args.cells or DEFAULT_CELLS:
         print(measure(args, Cell(*cell.split("/"))), flush=True)

@@ -113,6 +113,7 @@ impl Run {
                 random_weights: model.random_weights,
                 precision: footprint.precision.clone(),
                 stored_precision: footprint.stored_precision.clone(),
+                weight_bytes: footprint.weight_bytes,
                 kv_precision: format!("{:?}", footprint.kv).to_lowercase(),
                 opening_tokens: model.tokenizer.opening().to_vec(),
                 chat_format: model.chat.origin().into(),

@@ -31,6 +31,7 @@ pub struct ModelRecord {
     pub random_weights: bool,
     pub precision: String,
     pub stored_precision: String,
+    pub weight_bytes: usize,
     pub kv_precision: String,
     /// The tokens put before every prompt, such as BOS.
     pub opening_tokens: Vec<u32>,

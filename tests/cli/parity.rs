@@ -20,7 +20,7 @@ fn check_cases(folder: &str, options: &str) {
         println!("{} {options}: off by at most {error:.1e}", case.file_stem().unwrap().display());
         error > TOLERANCE
     });
-    assert_eq!(Vec::from_iter(failures), Vec::<&Path>::new());
+    assert_eq!(failures.count(), 0, "cases are off by more than {TOLERANCE}");
 }
 
 /// In nats a token. Other text, or other tokens, are infinitely far off.

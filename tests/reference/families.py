@@ -88,7 +88,14 @@ def like_vicuna(folder: Path) -> None:
     tensors |= {f"model.layers.{n}.self_attn.rotary_emb.inv_freq": torch.ones(8) for n in (0, 1)}
     items = sorted(tensors.items())
     save_bin_shards(folder, [dict(items[:9]), dict(items[9:])])
-    kept = {*LLAMA, "architectures", "model_type", "vocab_size", "hidden_act", "tie_word_embeddings"}
+    kept = {
+        *LLAMA,
+        "architectures",
+        "model_type",
+        "vocab_size",
+        "hidden_act",
+        "tie_word_embeddings",
+    }
     added = {"_name_or_path": "vicuna-7b-v1.5", "torch_dtype": "float16", "rope_scaling": None}
     edit_config(folder, lambda config: {key: config[key] for key in kept} | added)
 
@@ -102,7 +109,9 @@ def shared_storage(folder: Path) -> None:
         name.removeprefix("transformer."): part.view(tensor.t().shape).t()
         for (name, tensor), part in zip(tensors.items(), parts, strict=True)
     }
-    torch.save(views | {"h.0.attn.bias": torch.ones(1, 1, 4, 4).bool()}, folder / "pytorch_model.bin")
+    torch.save(
+        views | {"h.0.attn.bias": torch.ones(1, 1, 4, 4).bool()}, folder / "pytorch_model.bin"
+    )
 
 
 def redundant_output(folder: Path) -> None:
@@ -168,6 +177,7 @@ class Case:
     config: Json = field(default_factory=dict)
     vocabulary: str = "pieces"
     rewrite: Callable[[Path], None] | None = None
+    spread: float = 0.25
 
 
 def rope(kind: str, parameters: Json) -> Json:
@@ -209,7 +219,7 @@ CASES = {
     "gpt2": Case("gpt2", GPT2, "bytes"),
     "gpt2-bin": Case("gpt2", GPT2 | {"n_inner": 80}, rewrite=shared_storage),
     "bloom": Case("bloom", {"hidden_size": 48, "n_head": 6, "n_layer": 2}, "bytes"),
-    "glm": Case("glm", GLM, "bytes"),
+    "glm": Case("glm", LLAMA | {"head_dim": 16, "rms_norm_eps": 1e-5}, "bytes"),
     "glm4": Case("glm4", GLM, "bytes"),
     "chatglm": Case("glm", GLM, "bytes", like_chatglm),
 }
@@ -233,7 +243,7 @@ def make_model(case: Case, tokenizer: Any) -> Any:
     for parameter in model.parameters():
         # Norm weights move from where they start; all values survive being stored as f16.
         start = parameter.data if parameter.dim() == 1 else 0
-        parameter.data = (start + 0.25 * torch.randn_like(parameter)).half().float()
+        parameter.data = (start + case.spread * torch.randn_like(parameter)).half().float()
     return model
 
 

@@ -14,8 +14,8 @@ from families import LLAMA, PHI3, Case, write_checkpoint
 from gguf import GGUFReader
 from huggingface_hub import snapshot_download
 
-# The converter writes no window for Mistral or Qwen and no query scale for Gemma, and it takes
-# none of the layouts that the other cases rewrite.
+# Each family, but no case that needs what the converter leaves out: Mistral's and Qwen's window,
+# Gemma's query scale, and the rotary base and epsilon of a `glm` config.
 TWINS = [
     *("vicuna", "llama-biases", "llama-linear", "llama3", "llama-yarn", "llama-yarn-old"),
     *("mistral", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "phi3-long"),
@@ -24,7 +24,7 @@ TWINS = [
 MIXES = ["Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_0"]
 WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 16}
 MIX_CASES = {
-    "wide": Case("llama", LLAMA | WIDE),
+    "wide": Case("llama", LLAMA | WIDE, spread=0.03),
     "fused": Case("phi3", PHI3 | WIDE | {"tie_word_embeddings": True}),
     "narrow": Case("llama", LLAMA | WIDE | {"hidden_size": 96}),
 }

@@ -8,7 +8,7 @@ import torch
 
 Json = dict[str, Any]
 
-LONG_TEXT = " ".join(f"Crate {n} holds {n * 7 % 23} figs." for n in range(130))
+LONG_TEXT = " ".join(f"Crate {n} holds {n * 7 % 23} figs." for n in range(160))
 
 
 def chat(*contents: str) -> list[Json]:
@@ -26,7 +26,7 @@ def text_requests(long_text: str) -> list[Json]:
         {"id": "one token with its choice", "context": "t", "choices": ["he end", "o"]},
         {"id": "empty", "context": "", "choices": ["Hello world", " a"]},
         {"id": "non-ASCII", "context": "Grüße, 日本", "choices": ["語です", " naïve 🦉"]},
-        {"id": "long", "context": long_text, "choices": [" Crate 130 holds", " The end."]},
+        {"id": "long", "context": long_text, "choices": [" Crate 160 holds", " The end."]},
         {"id": "generate", "context": grid, "stop": ["]"], "max_tokens": 12},
         {"id": "generate after a space", "context": "Once upon a ", "max_tokens": 16},
         {"id": "generate from nothing", "context": "", "max_tokens": 8},

@@ -7,7 +7,11 @@ import torch
 from oracle import LONG_TEXT, Oracle, chat_requests, text_requests
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+MODELS = [
+    "HuggingFaceTB/SmolLM2-135M",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "openai-community/gpt2",
+]
 
 
 def main(folder: Path) -> None:

@@ -5,7 +5,6 @@ Usage: templates.py FOLDER LLAMA_CPP_SOURCES. The templates come from those sour
 
 import json
 import sys
-from datetime import datetime
 from pathlib import Path
 
 from oracle import chat
@@ -20,7 +19,7 @@ NAMES = [
     "microsoft-Phi-3.5-mini-instruct",
     "mistralai-Mistral-Nemo-Instruct-2407",
 ]
-PINNED_DATE = datetime(2024, 7, 26)
+PINNED_DATE = "26 Jul 2024"
 
 
 def main(root: Path, sources: Path) -> None:
@@ -35,7 +34,7 @@ def main(root: Path, sources: Path) -> None:
                 chat_template=path.read_text(),
                 add_generation_prompt=True,
                 enable_thinking=False,
-                strftime_now=PINNED_DATE.strftime,
+                date_string=PINNED_DATE,
                 bos_token="<s>",
                 eos_token="</s>",
             )

@@ -36,7 +36,9 @@ def varied_strings() -> list[str]:
         lambda: draw.choice(WORDS),
         lambda: " " + draw.choice(WORDS).upper(),
         lambda: draw.choice(" \n\t-=.*") * draw.randint(1, 40),
-        lambda: draw.choice([" ", "\r\n", "\u2581", "\u00a0", "\0", "e\u0301", "'ll", "<0x41>", "@@"]),
+        lambda: draw.choice(
+            [" ", "\r\n", "\u2581", "\u00a0", "\0", "e\u0301", "'ll", "<0x41>", "@@"]
+        ),
         lambda: str(draw.randrange(10 ** draw.randint(1, 9))),
         lambda: letters(*draw.choice(SCRIPTS)),
         lambda: letters(0x1F300, 0x1F64F),
@@ -47,7 +49,9 @@ def varied_strings() -> list[str]:
 def llama_model(sources: Path) -> bytes:
     """The 32,000 pieces of Llama 2 and Vicuna, as a `tokenizer.model`."""
     fields = GGUFReader(sources / "models/ggml-vocab-llama-spm.gguf").fields
-    columns = [fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "scores", "token_type")]
+    columns = [
+        fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "scores", "token_type")
+    ]
     model = proto.ModelProto.FromString(train(384, **LIKE_LLAMA))
     del model.pieces[:]
     for piece, score, kind in zip(*columns, strict=True):
@@ -74,9 +78,15 @@ def main(root: Path, sources: Path) -> None:
         write(root / "token-ids" / name, model, {"model_type": "llama"}, encode)
 
     spelled = {character: byte for byte, character in bytes_to_unicode().items()}
-    tokens = AutoTokenizer.from_pretrained("openai-community/gpt2").convert_ids_to_tokens(list(range(50_256)))
-    ranks = {bytes(spelled[character] for character in token): rank for rank, token in enumerate(tokens)}
-    encoding = tiktoken.Encoding("glm", pat_str=GLM4_PATTERN, mergeable_ranks=ranks, special_tokens={})
+    tokens = AutoTokenizer.from_pretrained("openai-community/gpt2").convert_ids_to_tokens(
+        list(range(50_256))
+    )
+    ranks = {
+        bytes(spelled[character] for character in token): rank for rank, token in enumerate(tokens)
+    }
+    encoding = tiktoken.Encoding(
+        "glm", pat_str=GLM4_PATTERN, mergeable_ranks=ranks, special_tokens={}
+    )
     lines = b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items())
     write(root / "token-ids/tiktoken", lines, {"model_type": "chatglm"}, encoding.encode)
 

@@ -1,6 +1,7 @@
 """Small SentencePiece models, and the library behind the part of a tokenizer that the oracle uses."""
 
 import io
+import itertools
 import json
 import random
 from pathlib import Path
@@ -9,10 +10,7 @@ from typing import Any
 
 import sentencepiece
 
-WORDS = (
-    "the capital of France is Paris unbelievable Crate holds figs Once upon a time Hello world "
-    "people [1] [2] USER: ASSISTANT: Grüße 日本語 naïve answer assistant questions"
-).split()
+WORDS = ["the", "capital", "of", "France", "is", "Paris", "unbelievable", "Crate", "holds", "figs", "Once", "upon", "a", "time", "Hello", "world", "people", "[1]", "[2]", "USER:", "ASSISTANT:", "Grüße", "日本語", "naïve", "answer", "assistant", "questions"]
 
 LIKE_LLAMA = {
     "normalization_rule_name": "identity",
@@ -55,19 +53,28 @@ class SentencePieces:
     def __call__(self, text: str, add_special_tokens: bool, **_: Any) -> SimpleNamespace:
         ids = self.processor.encode(text)
         # A piece ends where the text decoded so far does, or within the character that it starts.
-        decoded = [self.decode(ids[: count + 1]) for count in range(len(ids))]
+        decoded = [self.processor.decode(ids[: count + 1]) for count in range(len(ids))]
         ends = [max(1, len(part.rstrip("\ufffd")) + part.endswith("\ufffd")) for part in decoded]
         if add_special_tokens:
             ids, ends = [self.bos_token_id, *ids], [0, *ends]
         return SimpleNamespace(input_ids=ids, offset_mapping=[(None, end) for end in ends])
 
     def decode(self, ids: list[int], **_: Any) -> str:
-        return str(self.processor.decode(ids))
+        """Unlike the library, spells out special pieces. The text must start with a letter."""
+        text, letter = "", self.processor.piece_to_id("a")
+        for special, run in itertools.groupby(ids, lambda token: token <= self.eos_token_id):
+            if special:
+                text += "".join(map(self.processor.id_to_piece, run))
+            else:
+                text += self.processor.decode([letter, *run])[1:]
+        return text.lstrip(" ")
 
     def save_pretrained(self, folder: Path) -> None:
         (folder / "tokenizer.model").write_bytes(self.model)
         marks = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
-        described = {name: {"__type": "AddedToken", "content": mark} for name, mark in marks.items()}
+        described = {
+            name: {"__type": "AddedToken", "content": mark} for name, mark in marks.items()
+        }
         settings = {"add_bos_token": True, "legacy": False, "tokenizer_class": "LlamaTokenizer"}
         (folder / "tokenizer_config.json").write_text(json.dumps(settings | described))
         (folder / "special_tokens_map.json").write_text(json.dumps(marks))

@@ -76,15 +76,18 @@ pub fn family(gguf: &Gguf) -> Result<Family> {
         rotates_neighbours: ["llama", "chatglm", "glm4"].contains(&name.as_str()),
         ..LAYOUT
     };
-    let dimensions = dimensions(config, checkpoint)?;
+    let mut dimensions = dimensions(config, checkpoint)?;
+    // For these two the converter writes the width where it finds no length.
+    dimensions.context = match name.as_str() {
+        "bloom" if dimensions.context == dimensions.width => 2048,
+        "chatglm" if dimensions.context == dimensions.width => 8192,
+        _ => dimensions.context,
+    };
     let mut network = match name.as_str() {
         "gpt2" => Architecture::like_gpt2(dimensions),
-        "bloom" => Architecture {
-            positions: Positions::Alibi,
-            // The converter writes the width where a config has no length; BLOOM trained on 2048.
-            context: dimensions.context.max(2048),
-            ..Architecture::like_gpt2(dimensions)
-        },
+        "bloom" => {
+            Architecture { positions: Positions::Alibi, ..Architecture::like_gpt2(dimensions) }
+        }
         _ => rotating_network(config, &name, checkpoint, dimensions)?,
     };
 

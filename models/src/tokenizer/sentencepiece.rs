@@ -109,7 +109,7 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<Piece>, Spacing)> {
         spacing.cleaners.push(Precompiled::from(&normalizer.character_map)?.into());
     }
     if normalizer.removes_extra_spaces.unwrap_or(true) {
-        for (pattern, with) in [(r"\A +| +\z", ""), (" {2,}", " ")] {
+        for (pattern, with) in [(r"\A +|[ \x{2581}]+\z", ""), (" {2,}", " ")] {
             spacing
                 .cleaners
                 .push(Replace::new(ReplacePattern::Regex(pattern.into()), with)?.into());

@@ -4,38 +4,51 @@ use anyhow::{Result, anyhow};
 
 use super::Tokenizer;
 
-/// Decodes only the newest tokens, after a neutral one, so that a leading space is kept.
+const BROKEN: char = char::REPLACEMENT_CHARACTER;
+
+/// Decodes only the newest tokens, after a neutral letter, so that a leading space is kept.
 pub struct TextStream {
     text: String,
-    /// How much of the text can no longer change. The rest ends inside a character.
+    /// How much of the text can no longer change.
     settled: usize,
-    /// The neutral tokens, then those of the unsettled text.
-    window: Vec<u32>,
-    neutral_tokens: usize,
+    /// The tokens of the rest, which may end inside a character.
+    pending: Vec<u32>,
+    neutral: Vec<u32>,
     neutral_bytes: usize,
 }
 
 impl TextStream {
     pub fn new(tokenizer: &Tokenizer) -> Result<Self> {
-        let window = tokenizer.encode("a")?;
-        Ok(Self {
+        let neutral = tokenizer.encode("a")?;
+        let mut stream = Self {
             text: String::new(),
             settled: 0,
-            neutral_tokens: window.len(),
-            neutral_bytes: decode(tokenizer, &window)?.len(),
-            window,
-        })
+            pending: Vec::new(),
+            neutral,
+            neutral_bytes: 0,
+        };
+        stream.neutral_bytes = stream.decode(tokenizer, &[])?.len();
+        Ok(stream)
     }
 
     /// A token that the tokenizer lacks adds no text.
     pub fn push(&mut self, tokenizer: &Tokenizer, token: u32) -> Result<()> {
-        self.window.push(token);
-        let decoded = decode(tokenizer, &self.window)?;
+        self.pending.push(token);
+        let mut fresh = self.decode(tokenizer, &self.pending)?;
+        // One stray byte token makes `tokenizers` give up on its whole run. A character that
+        // follows one, such as the newline that we stop at, is therefore decoded apart.
+        for split in (1..self.pending.len()).rev().take(char::MAX.len_utf8()) {
+            let (stray, last) = self.pending.split_at(split);
+            let last = self.decode(tokenizer, last)?;
+            if fresh.ends_with(BROKEN) && !last.is_empty() && !last.contains(BROKEN) {
+                fresh = self.decode(tokenizer, stray)? + &last;
+            }
+        }
         self.text.truncate(self.settled);
-        self.text += decoded.get(self.neutral_bytes..).unwrap_or(&decoded);
-        if !decoded.ends_with(char::REPLACEMENT_CHARACTER) {
+        self.text += &fresh;
+        if !fresh.ends_with(BROKEN) {
             self.settled = self.text.len();
-            self.window.truncate(self.neutral_tokens);
+            self.pending.clear();
         }
         Ok(())
     }
@@ -43,8 +56,10 @@ impl TextStream {
     pub fn text(&self) -> &str {
         &self.text
     }
-}
 
-fn decode(tokenizer: &Tokenizer, ids: &[u32]) -> Result<String> {
-    tokenizer.codec.decode(ids).map_err(|cause| anyhow!("the reply cannot be decoded: {cause}"))
+    fn decode(&self, tokenizer: &Tokenizer, ids: &[u32]) -> Result<String> {
+        let decoded = tokenizer.codec.decode(&[&self.neutral, ids].concat());
+        let decoded = decoded.map_err(|cause| anyhow!("the reply cannot be decoded: {cause}"))?;
+        Ok(decoded.get(self.neutral_bytes..).unwrap_or(&decoded).into())
+    }
 }
