@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write a random checkpoint of Vicuna-7B's size and layout, and report Corvid's peak private memory.
+"""Write a random checkpoint of Vicuna-7B's size and layout, and report Corvid's peak memory.
 
 Needs Linux, torch, 14 GB of disk, 16 GB of memory, and the tiny Vicuna and the Llama vocabulary
 that `tests/reference/prepare.sh` records.
@@ -51,7 +51,7 @@ def write_checkpoint(folder: Path, reference: Path) -> None:
     config = json.loads((folder / "config.json").read_text()) | SIZES
     (folder / "config.json").write_text(json.dumps(config))
     torch.manual_seed(0)
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, layers in enumerate((range(FIRST_SHARD_LAYERS), range(FIRST_SHARD_LAYERS, LAYERS))):
         shard = {["model.embed_tokens.weight", "lm_head.weight"][number]: matrix(VOCABULARY, WIDTH)}
         shard |= {"model.norm.weight": torch.ones(WIDTH).half()} if number else {}

@@ -8,6 +8,7 @@ mod backend;
 mod batch;
 #[allow(unsafe_code)]
 mod cpu;
+mod k_quants;
 mod portable;
 mod spec;
 #[cfg(test)]

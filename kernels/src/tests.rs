@@ -451,3 +451,17 @@ fn tree_attention_has_the_same_bits_in_any_batch() {
         }
     }
 }
+
+#[test]
+fn quantizing_keeps_plain_blocks_and_refuses_what_is_not_finite() {
+    for dtype in QUANTIZED {
+        let round_trip =
+            |values: &[f32]| Weights::from_f32([1, 256], values)?.convert(dtype)?.to_f32();
+        let one_live_group = [vec![0.0; 224], random(1, 32, -1.0..1.0)].concat();
+        for values in [vec![0.0; 256], vec![0.5; 256], vec![-0.5; 256], one_live_group] {
+            let expected = Vec::from_iter(values.iter().map(|&value| f64::from(value)));
+            assert_close(&round_trip(&values).unwrap(), &expected, 0.13, &format!("{dtype:?}"));
+        }
+        assert!(round_trip(&[vec![1.0; 255], vec![f32::NAN]].concat()).is_err());
+    }
+}

@@ -9,6 +9,8 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
+use crate::k_quants;
+
 pub use candle_core::quantized::GgmlDType as WeightType;
 
 /// The type's usual name, such as `bf16` or `q4_k`.
@@ -153,10 +155,23 @@ fn encode(dtype: WeightType, values: Vec<f32>) -> Result<Vec<u8>> {
         narrow.convert_from_f32_slice(values);
         to_bytes(&narrow)
     }
+    let blocks = |encode: fn(&[f32; 256], &mut Vec<u8>)| {
+        let mut bytes = Vec::new();
+        values.as_chunks().0.iter().for_each(|block| encode(block, &mut bytes));
+        bytes
+    };
+    // Quantizing would turn them into plausible numbers.
+    ensure!(
+        dtype.block_size() == 1 || values.iter().all(|value| value.is_finite()),
+        "it holds values that are not finite"
+    );
     Ok(match dtype {
         WeightType::F32 => to_bytes(&values),
         WeightType::F16 => narrow::<f16>(&values),
         WeightType::BF16 => narrow::<bf16>(&values),
+        WeightType::Q4K => blocks(k_quants::encode_with_minimum::<4>),
+        WeightType::Q5K => blocks(k_quants::encode_with_minimum::<5>),
+        WeightType::Q6K => blocks(k_quants::encode_q6_k),
         _ => {
             let count = values.len();
             let blocks = QTensor::quantize(&Tensor::from_vec(values, count, &Device::Cpu)?, dtype)?;

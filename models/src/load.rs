@@ -12,7 +12,7 @@ use crate::architecture::{Architecture, Part, Role, Term};
 use crate::checkpoint::{Checkpoint, random};
 use crate::decoder::{Decoder, Forward};
 use crate::layout::Layout;
-use crate::{Model, Precision, files, gguf};
+use crate::{Blame, Model, Precision, files, gguf};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Kernels {
@@ -142,7 +142,11 @@ impl Model {
             let dtype = recipe.dtype(role, term)?;
             match &fetched {
                 Some(checkpoint) => {
-                    self.layout.read(checkpoint, &architecture, role, term)?.convert(dtype)
+                    let name = self.layout.name(role, term);
+                    let weights = self.layout.read(checkpoint, &architecture, role, term)?;
+                    weights.convert(dtype).blame(|cause| {
+                        format!("cannot convert '{name}': {cause}; fetch the weights again")
+                    })
                 }
                 None => random::tensor(role, term, architecture.shape(role, term), dtype),
             }

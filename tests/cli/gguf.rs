@@ -84,6 +84,23 @@ fn quantizing_at_load_gives_each_tensor_the_type_that_llama_cpp_does() {
 
 #[test]
 #[ignore = "needs CORVID_REFERENCE"]
+fn quantizing_at_load_gives_the_weights_that_llama_cpp_does() {
+    let (sandbox, requests) = (Sandbox::new(), &workload("mc.jsonl")[..8]);
+    let score = |model: String| {
+        sandbox.score(&format!("--model {}", reference(&model).display()), requests)
+    };
+    for mix in ["Q8_0", "Q6_K", "Q5_K_S", "Q5_0", "Q4_K_S", "Q4_0"] {
+        let (ours, theirs) = (
+            score(format!("mixes/wide.gguf --precision {mix}")),
+            score(format!("mixes/wide-{mix}.gguf")),
+        );
+        println!("{mix} differs by {:.5} nats a choice", drift(&ours, &theirs));
+        assert!(drift(&ours, &theirs) < 1e-3, "{mix}");
+    }
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
 fn each_type_stays_close_to_its_own_weights_in_f32_and_the_rest_are_refused() {
     let (sandbox, requests) = (Sandbox::new(), &workload("mc.jsonl")[..4]);
     let model =

@@ -74,7 +74,7 @@ def old_spelling(folder: Path) -> None:
 
 
 def save_bin_shards(folder: Path, shards: list[Tensors]) -> None:
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file = f"pytorch_model-{number:05}-of-{len(shards):05}.bin"
         torch.save(shard, folder / file)

@@ -1,4 +1,4 @@
-"""Small SentencePiece models, and the library behind the part of a tokenizer that the oracle uses."""
+"""Small SentencePiece models, and that library in the guise of a transformers tokenizer."""
 
 import io
 import itertools
@@ -10,7 +10,9 @@ from typing import Any
 
 import sentencepiece
 
-WORDS = ["the", "capital", "of", "France", "is", "Paris", "unbelievable", "Crate", "holds", "figs", "Once", "upon", "a", "time", "Hello", "world", "people", "[1]", "[2]", "USER:", "ASSISTANT:", "Grüße", "日本語", "naïve", "answer", "assistant", "questions"]
+TEXT = """the capital of France is Paris unbelievable Crate holds figs Once upon a time Hello world
+people [1] [2] USER: ASSISTANT: Grüße 日本語 naïve answer assistant questions"""
+WORDS = TEXT.split()
 
 LIKE_LLAMA = {
     "normalization_rule_name": "identity",
