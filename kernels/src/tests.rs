@@ -465,3 +465,22 @@ fn quantizing_keeps_plain_blocks_and_refuses_what_is_not_finite() {
         assert!(round_trip(&[vec![1.0; 255], vec![f32::NAN]].concat()).is_err());
     }
 }
+
+#[test]
+fn a_value_that_overflows_spoils_only_the_rows_that_see_it() {
+    for (isa, bad) in
+        Isa::available().into_iter().flat_map(|isa| [f32::NAN, 1e6].map(|bad| (isa, bad)))
+    {
+        let (cpu, mut forest) = (Cpu::new(isa, 1).unwrap(), Forest::new(0));
+        let last_value_of_a_row = 100 * forest.width() - 1;
+        forest.qkv[last_value_of_a_row] = bad;
+        let spoiled = |batch_size| {
+            Vec::from_iter(forest.run(&cpu, KvType::F16, batch_size).iter().map(|x| x.is_nan()))
+        };
+        assert!(
+            spoiled(1).contains(&true) && spoiled(1) == spoiled(Forest::TOKENS),
+            "{}",
+            isa.name()
+        );
+    }
+}

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use corvid_kernels::{Activation, Heads, KvType, NormKind, Rotary};
 
+use crate::config::MAX_SIZE;
 use crate::refuse;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -185,8 +186,13 @@ impl Architecture {
         {
             refuse!("{origin}: the rotation does not fit heads of size {size}; correct it");
         }
-        if self.vocabulary == 0 || self.mlp_width == 0 {
-            refuse!("{origin}: the vocabulary or the MLP is empty; correct it");
+        let sizes = [
+            ("vocabulary", self.vocabulary),
+            ("MLP", self.mlp_width),
+            ("attention", self.heads.query_width()),
+        ];
+        if let Some((part, size)) = sizes.iter().find(|(_, size)| !(1..=MAX_SIZE).contains(size)) {
+            refuse!("{origin}: the {part} cannot have {size} rows; correct it");
         }
         Ok(())
     }

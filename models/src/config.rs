@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::{Blame, refuse};
 
 /// No real model comes near this in any dimension, and products of two such sizes still fit.
-const MAX_SIZE: usize = 1 << 24;
+pub const MAX_SIZE: usize = 1 << 24;
 
 #[derive(Debug)]
 pub struct Config {

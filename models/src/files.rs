@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::config::Config;
 use crate::hub::Repository;
-use crate::{Blame, refuse};
+use crate::{Blame, notice, refuse};
 
 pub enum Files {
     Folder(PathBuf),
@@ -71,6 +71,17 @@ impl Files {
             _ => "check that it is a whole language model",
         };
         crate::BadInput(format!("{self} has no {what}; {fix}")).into()
+    }
+
+    /// Offline, a file that was never downloaded looks like one that the model lacks.
+    pub fn warn_of_gaps(&self, names: &[&str]) {
+        for name in names {
+            if matches!(self, Self::Hub(repository) if repository.is_unknown(name)) {
+                notice(format!(
+                    "warning: {name} of {self} is not cached, so prompts or end tokens may be wrong; run once online"
+                ));
+            }
+        }
     }
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {

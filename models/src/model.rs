@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use anyhow::Result;
+use corvid_kernels::type_name;
 
 use crate::architecture::Architecture;
 use crate::chat::{ChatFormat, Template};
 use crate::family::{self, Family};
 use crate::layout::Layout;
 use crate::source::Source;
-use crate::{Tokenizer, gguf, notice};
+use crate::{Tokenizer, checkpoint, gguf, notice};
 
 pub struct Model {
     pub architecture: Architecture,
@@ -43,25 +44,30 @@ impl Model {
     pub fn open(name: &str, options: &OpenOptions) -> Result<Self> {
         let chosen = options.chat_template.as_deref().map(Template::chosen).transpose()?;
         let source = Source::open(name)?;
-        let Description { family, tokenizer, template, own_name, precision } = match &source.gguf {
-            None => describe_transformers(&source, options.random_weights)?,
-            Some(file) => Description {
-                family: gguf::family(file)?,
-                tokenizer: Tokenizer::from_gguf(&file.metadata)?,
-                template: file.metadata.get("tokenizer.chat_template")?,
-                own_name: file.metadata.get("general.name")?,
-                precision: file.precision()?,
-            },
-        };
-        let path = Path::new(name).canonicalize().unwrap_or(name.into());
-        let names = [path.file_name().map(|last| last.to_string_lossy().into_owned()), own_name];
+        let Description { family, mut tokenizer, template, own_name, precision } =
+            match &source.gguf {
+                None => describe_transformers(&source, options.random_weights)?,
+                Some(file) => Description {
+                    family: gguf::family(file)?,
+                    tokenizer: Tokenizer::from_gguf(&file.metadata)?,
+                    template: file.metadata.get("tokenizer.chat_template")?,
+                    own_name: file.metadata.get("general.name")?,
+                    precision: file.precision()?,
+                },
+            };
+        let last_part =
+            |path: &Path| path.file_name().map(|last| last.to_string_lossy().into_owned());
+        let real_path = Path::new(name).canonicalize().unwrap_or_default();
+        let names = [last_part(Path::new(name)), last_part(&real_path), own_name];
         let is_vicuna = names.iter().flatten().any(|name| name.to_lowercase().contains("vicuna"));
         let fallback = if is_vicuna { Template::Vicuna } else { Template::Transcript };
+        let chat = ChatFormat::new(
+            chosen.or(template.map(Template::Model)).unwrap_or(fallback),
+            &tokenizer,
+        );
+        tokenizer.end_at_turns_of(chat.source());
         Ok(Self {
-            chat: ChatFormat::new(
-                chosen.or(template.map(Template::Model)).unwrap_or(fallback),
-                &tokenizer,
-            ),
+            chat,
             architecture: family.architecture,
             tokenizer,
             random_weights: options.random_weights,
@@ -94,6 +100,7 @@ fn describe_transformers(
     random_weights: bool,
 ) -> Result<Description> {
     files.require("config.json")?;
+    files.warn_of_gaps(&["tokenizer_config.json", "generation_config.json"]);
     let mut config = files.json("config.json")?;
     let family = family::read(&mut config)?;
     let tokenizer = match Tokenizer::read(files, &config)? {
@@ -110,6 +117,8 @@ fn describe_transformers(
         tokenizer,
         template: Template::find(files)?,
         own_name: config.get("_name_or_path")?,
-        precision: dtype.map(|dtype| dtype.replace("float", "f")),
+        precision: dtype
+            .map(|dtype| dtype.replace("float", "f"))
+            .or_else(|| checkpoint::peek_type(files).map(type_name)),
     })
 }

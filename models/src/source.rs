@@ -39,7 +39,9 @@ impl Source {
 
 /// With no variant, the transformers layout comes first, and then a lone GGUF.
 fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<String>)> {
-    if variant.is_none() && files.fetch("config.json")?.is_some() {
+    // Many GGUF repositories hold a config that names the family and little else.
+    const STUB_KEYS: usize = 3;
+    if variant.is_none() && files.json("config.json")?.unread().len() > STUB_KEYS {
         return Ok((files, None));
     }
     if let Some(cached) = variant

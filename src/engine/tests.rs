@@ -118,3 +118,16 @@ fn a_reasoning_trace_is_no_part_of_a_chat_answer() {
     assert_eq!(reply("<think>[1]?</think>\n\n2] 3"), text("2", Finish::Stop("]".into())));
     assert_eq!(reply("<think>[1]?</s>"), text("", Finish::Length));
 }
+
+#[test]
+fn the_token_that_the_template_ends_turns_with_ends_a_generation() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({"eos_token_id": null})).unwrap();
+    let path = |name| folder.path().join(name);
+    let vocabulary = std::fs::read_to_string(path("tokenizer.json")).unwrap();
+    std::fs::write(path("tokenizer.json"), vocabulary.replace("</s>", "<|eot_id|>")).unwrap();
+    std::fs::write(path("chat_template.jinja"), "{{ messages[0].content }}<|eot_id|>").unwrap();
+    let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+    let reply = model.tokenizer.encode("a<|eot_id|>b").unwrap();
+    assert_eq!(generate(&model, &reply, &[], 9), text("a", Finish::Eos));
+}

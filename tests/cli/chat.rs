@@ -126,3 +126,14 @@ fn real_templates_render_as_in_transformers() {
         );
     }
 }
+
+#[test]
+fn a_mark_that_swallows_spaces_is_never_scored() {
+    let sandbox = Sandbox::new();
+    sandbox.edit_json("tiny/tokenizer.json", |tokenizer| {
+        tokenizer["added_tokens"][1]["rstrip"] = json!(true)
+    });
+    let reply = &sandbox
+        .score("--model tiny", &[json!({"context": "Hi</s>\n", "choices": ["a", " a"]})])[0];
+    assert_eq!(reply["choices"][0], reply["choices"][1]);
+}

@@ -43,6 +43,19 @@ fn tokenize_gives_the_expected_ids_for_gpt2_and_llama() {
 }
 
 #[test]
+#[ignore = "needs CORVID_TOKENIZER_CASES"]
+fn text_after_a_written_bos_starts_as_text_at_the_start_does() {
+    let file = folder_from("CORVID_TOKENIZER_CASES").join("ggml-vocab-llama-spm.gguf");
+    let ids = |text| {
+        Sandbox::new()
+            .feed(&format!("tokenize --model {}", file.display()), text)
+            .succeeded()
+            .lines()
+    };
+    assert_eq!([ids("<s>[INST]"), ids("<s> [INST]")], [ids("[INST]"), ids("[INST]")]);
+}
+
+#[test]
 #[ignore = "needs CORVID_LLAMA_CPP"]
 fn tokenize_gives_the_expected_ids_for_llama3_qwen_and_phi3() {
     for name in ["llama-bpe", "qwen2", "phi-3"] {
@@ -126,6 +139,13 @@ fn a_damaged_or_unknown_gguf_is_refused_by_name() {
         (whole[..whole.len() - 40].to_vec(), "cut short"),
         (whole[..999].to_vec(), "cut short"),
         ([&whole[..8], &[0xff; 8], &whole[16..]].concat(), "claims"),
+        (
+            replaced(
+                &[48, 49153].map(u64::to_le_bytes).concat(),
+                &[48, 1 << 62].map(u64::to_le_bytes).concat(),
+            ),
+            "vocabulary",
+        ),
         (replaced(b"gpt2", b"jais"), "'jais'"),
         (replaced(b"\0smollm", b"\0wobble"), "wobble"),
         (replaced(b"norm_epsilon", b"norm_upsilon"), "norm_upsilon"),
@@ -197,6 +217,15 @@ fn only_one_format_of_weights_is_downloaded() {
     assert_eq!(downloads.lock().unwrap().len(), 3);
     from_hub(&sandbox, &endpoint, "0", "score --model org/tiny -").succeeded();
     assert_eq!(downloads.lock().unwrap()[3..], ["model.safetensors"]);
+
+    let mut snapshots = sandbox.path("hf/hub/models--org--tiny/snapshots").read_dir().unwrap();
+    std::fs::remove_file(snapshots.next().unwrap().unwrap().path().join("tokenizer_config.json"))
+        .unwrap();
+    let partial = from_hub(&sandbox, &endpoint, "1", "score --model org/tiny -").succeeded().stderr;
+    assert!(
+        partial.contains("tokenizer_config.json") && !partial.contains("generation_config"),
+        "{partial}"
+    );
 }
 
 #[test]
@@ -204,15 +233,16 @@ fn only_one_format_of_weights_is_downloaded() {
 fn a_variant_comes_from_the_hub_alone_and_then_works_offline() {
     let sandbox = Sandbox::new();
     let file = |name: &str| (name.into(), std::fs::read(reference("mixes").join(name)).unwrap());
-    let (endpoint, downloads) = serve(vec![file("wide-Q8_0.gguf"), file("wide-Q4_K_M.gguf")]);
+    let stub = ("config.json".into(), br#"{"model_type": "llama"}"#.into());
+    let (endpoint, downloads) = serve(vec![file("wide-Q8_0.gguf"), file("wide-Q4_K_M.gguf"), stub]);
     let corvid = |offline, call| from_hub(&sandbox, &endpoint, offline, call);
 
     corvid("0", "score - --model org/wide").refused(&["wide-Q8_0", "wide-Q4_K_M"]);
     corvid("0", "score - --model org/wide:Q2_K").refused(&["Q2_K", "wide-Q8_0"]);
     corvid("0", "score - --model org/wide:q4_k_m --dry-run").succeeded();
-    assert!(!sandbox.path("hf/hub/models--org--wide/blobs").exists());
+    assert_eq!(sandbox.path("hf/hub/models--org--wide/blobs").read_dir().unwrap().count(), 1);
 
     let online = corvid("0", "score - --model org/wide:Q4_K_M").succeeded().stdout;
     assert_eq!(corvid("1", "score - --model org/wide:Q4_K_M").succeeded().stdout, online);
-    assert!(downloads.lock().unwrap().iter().all(|name| name == "wide-Q4_K_M.gguf"));
+    assert!(!downloads.lock().unwrap().contains(&"wide-Q8_0.gguf".into()));
 }

@@ -152,3 +152,11 @@ fn a_checkpoint_laid_out_like_vicuna_runs_as_it_is() {
         [&json!("f16"), &json!("vicuna"), &json!([1])]
     );
 }
+
+#[test]
+fn a_config_may_state_its_length_as_vicuna_16k_does_and_no_type() {
+    let sandbox = Sandbox::new();
+    sandbox.model("long", 0, json!({"max_sequence_length": 999, "torch_dtype": null}));
+    let shown = sandbox.corvid("run --model long --dry-run --limit 1").succeeded().stdout;
+    assert!(shown.contains("context of 999") && shown.contains("at f32"), "{shown}");
+}

@@ -73,24 +73,28 @@ fn rotate_and_store<T: Element>(
 ) -> Rows {
     let heads = spec.heads;
     let writer = cache.writer(plan.slots_needed);
-    qkv.update(&cpu.pool, |row, values| {
+    qkv.update(&cpu.pool, |row, all| {
         vectorized!(cpu.isa, simd => {
-            for (index, head) in values.chunks_exact_mut(heads.size).enumerate() {
-                if index < heads.query + heads.kv {
-                    if let Some(norms) = &spec.head_norms {
-                        math::normalize(head, &norms[usize::from(index >= heads.query)]);
-                    }
-                    if let Some(table) = spec.rotary {
-                        let (cos, sin) = &plan.angles[table];
-                        let pairs = cos.len() / plan.rows.len();
-                        let angles = row * pairs..(row + 1) * pairs;
-                        math::rotate(head, &cos[angles.clone()], &sin[angles]);
-                    }
+            let (positioned, values) = all.split_at_mut(heads.query_width() + heads.kv_width());
+            for (index, head) in positioned.chunks_exact_mut(heads.size).enumerate() {
+                if let Some(norms) = &spec.head_norms {
+                    math::normalize(head, &norms[usize::from(index >= heads.query)]);
                 }
-                if let Some(stored) = index.checked_sub(heads.query) {
-                    // SAFETY: the plan has checked that each row has a slot of its own.
-                    unsafe { writer.write(simd, plan.rows[row].slot, stored, head) };
+                if let Some(table) = spec.rotary {
+                    let (cos, sin) = &plan.angles[table];
+                    let pairs = cos.len() / plan.rows.len();
+                    let angles = row * pairs..(row + 1) * pairs;
+                    math::rotate(head, &cos[angles.clone()], &sin[angles]);
                 }
+            }
+            // A mask hides a key that is NaN, but not such a value, which would reach unrelated rows.
+            if !values.iter().fold(true, |fit, value| fit & (value.abs() <= T::MAX)) {
+                values.fill(0.0);
+                positioned[heads.query_width()..].fill(f32::NAN);
+            }
+            for (index, head) in all[heads.query_width()..].chunks_exact(heads.size).enumerate() {
+                // SAFETY: the plan has checked that each row has a slot of its own.
+                unsafe { writer.write(simd, plan.rows[row].slot, index, head) };
             }
         })
     })

@@ -29,11 +29,15 @@ impl Cache {
 }
 
 pub trait Element: Pod + Send + Sync {
+    const MAX: f32;
+
     fn load<S: Simd>(simd: S, line: &Line<Self>) -> S::F32;
     fn store<S: Simd>(simd: S, line: &Line) -> Line<Self>;
 }
 
 impl Element for f32 {
+    const MAX: f32 = f32::MAX;
+
     #[inline(always)]
     fn load<S: Simd>(simd: S, line: &Line) -> S::F32 {
         simd.load(line)
@@ -46,6 +50,8 @@ impl Element for f32 {
 }
 
 impl Element for f16 {
+    const MAX: f32 = f16::MAX.to_f32_const();
+
     #[inline(always)]
     fn load<S: Simd>(simd: S, line: &Line<f16>) -> S::F32 {
         simd.load_f16(line)

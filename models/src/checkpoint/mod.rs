@@ -145,6 +145,12 @@ impl Checkpoint {
     }
 }
 
+/// The type of the matrices in a single safetensors file, from its header alone.
+pub fn peek_type(files: &Files) -> Option<WeightType> {
+    let (index, _) = safetensors::header(files.stream(FORMATS[0].0).ok()?).ok()?;
+    index.into_iter().find(|(_, entry)| entry.shape.len() == 2)?.1.dtype.ok()
+}
+
 pub fn damaged(file: &dyn Display, cause: &str) -> String {
     format!("{file} is damaged or cut short: {cause}; fetch it again")
 }

@@ -15,26 +15,32 @@ use super::{Entry, Index};
 const MAX_HEADER: u64 = 100_000_000;
 
 pub fn index(path: &Path) -> Result<Index> {
-    let mut file = File::open(path)?;
+    let file = File::open(path)?;
+    let (size, (index, expected)) = (file.metadata()?.len(), header(file)?);
+    ensure!(size == expected, "it has {size} bytes, where its header promises {expected}");
+    Ok(index)
+}
+
+/// The tensors, and the size of the whole file.
+pub fn header(mut source: impl Read) -> Result<(Index, u64)> {
     let mut length = [0; 8];
-    file.read_exact(&mut length)?;
+    source.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
     ensure!(length <= MAX_HEADER, "it has no safetensors header");
     let mut header = Vec::new();
-    (&mut file).take(length).read_to_end(&mut header)?;
+    source.take(length).read_to_end(&mut header)?;
     let metadata: Metadata = serde_json::from_slice(&header)?;
 
-    let (start, size) = (8 + length, file.metadata()?.len());
-    let expected = start.saturating_add(metadata.data_len() as u64);
-    ensure!(size == expected, "it has {size} bytes, where its header promises {expected}");
-    Ok(Vec::from_iter(metadata.tensors().into_iter().map(|(name, info)| {
+    let start = 8 + length;
+    let index = Vec::from_iter(metadata.tensors().into_iter().map(|(name, info)| {
         let dtype = match info.dtype {
             Dtype::F32 => Ok(WeightType::F32),
             Dtype::F16 => Ok(WeightType::F16),
             Dtype::BF16 => Ok(WeightType::BF16),
             other => Err(other.to_string()),
         };
-        let offset = start + info.data_offsets.0 as u64;
+        let offset = start.saturating_add(info.data_offsets.0 as u64);
         (name, Entry { dtype, shape: info.shape.clone(), offset, column_major: false })
-    })))
+    }));
+    Ok((index, start.saturating_add(metadata.data_len() as u64)))
 }

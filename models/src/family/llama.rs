@@ -93,6 +93,8 @@ pub fn attention_biases(config: &Config) -> Result<Biases> {
 pub fn network(config: &Config, activation_key: &str) -> Result<Architecture> {
     let width = config.size(&["hidden_size"], None)?;
     let query = config.size(&["num_attention_heads"], None)?;
+    // Vicuna's 16k models state their length here, and leave the other key at Llama's.
+    let stretched_context = config.size(&["max_sequence_length"], Some(1))?;
     let dimensions = Dimensions {
         vocabulary: config.size(&["vocab_size"], None)?,
         width,
@@ -102,7 +104,7 @@ pub fn network(config: &Config, activation_key: &str) -> Result<Architecture> {
             kv: config.size(&["num_key_value_heads"], Some(query))?,
             size: config.size(&["head_dim"], Some(width / query))?,
         },
-        context: config.size(&["max_position_embeddings", "max_sequence_length"], Some(2048))?,
+        context: config.size(&["max_position_embeddings"], Some(2048))?.max(stretched_context),
         layers: layer_count(config, &["num_hidden_layers"])?,
     };
     Ok(Architecture {

@@ -71,7 +71,9 @@ impl Client {
 
     pub fn describe(&self, commit: &str, name: &str) -> Result<Option<RemoteFile>> {
         let response = self.head(commit, name)?;
-        if response.status() == StatusCode::NOT_FOUND {
+        let only_the_file =
+            header(&response, "x-error-code").is_none_or(|code| code == "EntryNotFound");
+        if response.status() == StatusCode::NOT_FOUND && only_the_file {
             return Ok(None);
         } else if response.status().as_u16() >= 400 {
             return Err(self.refusal(&response));

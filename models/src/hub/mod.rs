@@ -105,6 +105,17 @@ impl Repository {
         self.cached.pointer_path(&self.commit)
     }
 
+    fn absence_marker(&self, name: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(&self.commit).join(name)
+    }
+
+    /// Whether the file can be neither asked for, nor found or ruled out in the cache.
+    pub fn is_unknown(&self, name: &str) -> bool {
+        self.is_offline()
+            && !self.snapshot().join(name).exists()
+            && !self.absence_marker(name).exists()
+    }
+
     pub fn list(&self) -> Result<Vec<String>> {
         let Some(client) = &self.client else { return Ok(Vec::new()) };
         let listing = client.listing(&self.commit)?;
@@ -120,7 +131,7 @@ impl Repository {
 
     pub fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
         let path = self.snapshot().join(name);
-        let absence = self.folder.join(".no_exist").join(&self.commit).join(name);
+        let absence = self.absence_marker(name);
         if path.is_file() {
             return Ok(Some(path));
         }
@@ -128,8 +139,10 @@ impl Repository {
             return Ok(None);
         };
         let Some(file) = client.describe(&self.commit, name)? else {
-            // The marker only saves asking again.
-            let _ = create_parent(&absence).and_then(|()| fs::write(&absence, ""));
+            // The marker only saves asking again. It is for a commit that has given us other files.
+            if self.snapshot().is_dir() {
+                let _ = create_parent(&absence).and_then(|()| fs::write(&absence, ""));
+            }
             return Ok(None);
         };
         let blob = self.folder.join("blobs").join(&file.hash);

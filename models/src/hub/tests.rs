@@ -15,6 +15,7 @@ const TOKEN: &str = "hf_secret";
 enum Fault {
     None,
     Gated,
+    Private,
     RefusesGet,
     Corrupts,
     /// Sends ten bytes a request.
@@ -73,6 +74,7 @@ fn answer(request: &tiny_http::Request, fault: Fault) -> Response<std::io::Curso
     assert_eq!(sent("authorization"), Some("Bearer hf_secret"));
     let start = sent("range").map_or(0, |range| range[6..range.len() - 1].parse().unwrap());
     match (fault, request.method()) {
+        (Fault::Private, _) => reply(404, b"").with_header(header("x-error-code", "RepoNotFound")),
         (Fault::Gated, _) => reply(401, b"").with_header(header("x-error-code", "GatedRepo")),
         _ if request.url().ends_with("absent") => reply(404, b""),
         (_, Method::Head) => reply(200, CONTENT)
@@ -137,4 +139,12 @@ fn a_gated_model_names_its_licence_page_and_not_the_token() {
     let error = format!("{:?}", Mock::start(Fault::Gated).fetch("weights").unwrap_err());
     assert!(error.contains("https://huggingface.co/org/model") && error.contains("HF_TOKEN"));
     assert!(!error.contains(TOKEN));
+}
+
+#[test]
+fn a_hidden_repository_is_not_remembered_as_an_empty_one() {
+    let mock = Mock::start(Fault::Private);
+    let repository = Repository::open(mock.hub.clone(), "org/model", COMMIT).unwrap();
+    assert!(repository.fetch("config.json").unwrap_err().to_string().contains("HF_TOKEN"));
+    assert!(!repository.absence_marker("config.json").exists());
 }

@@ -6,20 +6,9 @@ use tokenizers::AddedToken;
 use super::byte_level::Splitter;
 use super::pieces::{Kind, Piece};
 use super::sentencepiece::{self, Prefix, Spacing};
-use super::{Tokenizer, glm};
+use super::{END_NAMES, Tokenizer, glm};
 use crate::Blame;
 use crate::config::Config;
-
-/// The format keeps only one of a model's end tokens, so llama.cpp knows the others by name.
-const END_NAMES: [&str; 7] = [
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end_of_text|>",
-    "<|im_end|>",
-    "<|end|>",
-    "<|endoftext|>",
-    "<end_of_turn>",
-];
 
 impl Tokenizer {
     pub(crate) fn from_gguf(metadata: &Config) -> Result<Self> {
@@ -34,7 +23,7 @@ impl Tokenizer {
                 let prefix = match (config.or("add_space_prefix", true)?, family.as_str()) {
                     (false, _) => Prefix::Never,
                     (true, "phi3" | "chatglm") => Prefix::EachSegment,
-                    (true, _) => Prefix::AtStart,
+                    (true, _) => Prefix::AfterBos(config.or("bos_token_id", 1)?),
                 };
                 // Phi-3's role marks swallow the space after them, which the format cannot say.
                 let marks = pieces.iter().filter(|piece| {
@@ -75,12 +64,12 @@ impl Tokenizer {
             config.get("bos_token_id")?.or(usual_ids[0]),
             config.get("eos_token_id")?.or(usual_ids[1]),
         );
+        // The format keeps only one of a model's end tokens, so the others go by name.
         let declared = [eos, config.get("eot_token_id")?, config.get("eom_token_id")?];
         let ends =
             declared.into_iter().chain(END_NAMES.map(|name| codec.id(name))).flatten().collect();
-        let opening = Vec::from_iter(
-            bos.filter(|_| config.or("add_bos_token", adds_bos).unwrap_or(adds_bos)),
-        );
+        let adds_bos = config.or("add_bos_token", adds_bos)?;
+        let opening = Vec::from_iter(bos.filter(|_| adds_bos));
         let mut tokenizer = Self { codec, opening, bos, eos, ends };
         glm::adapt(&family, &mut tokenizer);
         Ok(tokenizer)

@@ -13,6 +13,17 @@ use tokenizers::Encoding;
 
 pub use self::stream::TextStream;
 
+/// Tokens that end a text or a turn in every vocabulary that has them.
+const END_NAMES: [&str; 7] = [
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|end|>",
+    "<|endoftext|>",
+    "<end_of_turn>",
+];
+
 pub struct Tokenizer {
     codec: Box<dyn Codec>,
     /// What the tokenizer's own rule puts before a text: BOS, nothing, or GLM's two marks.
@@ -97,7 +108,19 @@ impl Tokenizer {
     pub fn continuation(&self, context: &str, choice: &str) -> Result<Continuation> {
         let encoding = self.encoding(&format!("{context}{choice}"))?;
         let (ids, offsets) = (encoding.get_ids(), encoding.get_offsets());
-        let Some(first) = offsets.iter().position(|&(_, end)| end > context.len()) else {
+        // A mark such as Phi-3's `<|assistant|>` swallows the spaces after it, and is still context.
+        let is_closing_mark = |index: usize| {
+            let mark = self
+                .codec
+                .token(ids[index])
+                .filter(|mark| !mark.is_empty() && offsets[index].0 < context.len());
+            let swallowed = choice.get(..offsets[index].1 - context.len());
+            mark.is_some_and(|mark| context.trim_end().ends_with(&mark))
+                && swallowed.is_some_and(|text| text.trim().is_empty())
+        };
+        let in_choice =
+            |&index: &usize| offsets[index].1 > context.len() && !is_closing_mark(index);
+        let Some(first) = (0..ids.len()).find(in_choice) else {
             bail!("the choice {choice:?} has no token to score; give each choice some text");
         };
         let mut before = self.missing_opening(ids).to_vec();
@@ -117,6 +140,12 @@ impl Tokenizer {
 
     pub fn is_end(&self, token: u32) -> bool {
         self.ends.contains(&token)
+    }
+
+    /// Some configs leave out the token that their own template ends a turn with.
+    pub(crate) fn end_at_turns_of(&mut self, template: &str) {
+        let used = END_NAMES.into_iter().filter(|name| template.contains(name));
+        self.ends.extend(used.filter_map(|name| self.codec.id(name)));
     }
 
     /// The spellings of BOS and EOS, for chat templates.

@@ -6,8 +6,8 @@ use tokenizers::decoders::sequence::Sequence;
 use tokenizers::normalizers::replace::ReplacePattern;
 use tokenizers::normalizers::{Precompiled, Replace};
 use tokenizers::{
-    AddedToken, DecoderWrapper, Normalizer, NormalizerWrapper, PostProcessorWrapper,
-    PreTokenizedString, PreTokenizer, Result, TokenizerImpl,
+    AddedToken, DecoderWrapper, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType,
+    PostProcessorWrapper, PreTokenizedString, PreTokenizer, Result, Token, TokenizerImpl,
 };
 
 use super::Codec;
@@ -59,6 +59,8 @@ struct NormalizerSpec {
 pub enum Prefix {
     Never,
     AtStart,
+    /// And after this token, unless a space follows it anyway. Chat templates write BOS themselves.
+    AfterBos(u32),
     /// And after each special token, which transformers calls `legacy`.
     EachSegment,
 }
@@ -77,11 +79,24 @@ impl Spacing {
 
 impl PreTokenizer for Spacing {
     fn pre_tokenize(&self, segments: &mut PreTokenizedString) -> Result<()> {
+        let splits = segments.get_splits(OffsetReferential::Original, OffsetType::Byte);
+        let is_bos = |tokens: &Option<Vec<Token>>| {
+            tokens.iter().flatten().any(|token| self.prefix == Prefix::AfterBos(token.id))
+        };
+        let after_bos =
+            Vec::from_iter(splits.iter().filter(|split| is_bos(split.2)).map(|split| split.1.1));
         segments.normalize(|segment| {
-            let at_start = segment.offsets_original().0 == 0;
+            let start = segment.offsets_original().0;
             self.cleaners.iter().try_for_each(|cleaner| cleaner.normalize(segment))?;
             segment.replace(' ', SPACE)?;
-            if self.prefix == Prefix::EachSegment || (self.prefix == Prefix::AtStart && at_start) {
+            let prefixed = match self.prefix {
+                Prefix::Never => false,
+                Prefix::EachSegment => true,
+                Prefix::AtStart | Prefix::AfterBos(_) => {
+                    start == 0 || (after_bos.contains(&start) && !segment.get().starts_with(SPACE))
+                }
+            };
+            if prefixed {
                 segment.prepend(SPACE);
             }
             Ok(())
