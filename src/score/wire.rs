@@ -70,8 +70,14 @@ fn request(fields: &Map<String, Value>) -> Result<Request, String> {
         Some(Stop::Many(stop)) => stop,
         None => Vec::new(),
     };
-    let max_tokens =
-        field(fields, "max_tokens", "a whole number above 0")?.unwrap_or(DEFAULT_MAX_TOKENS);
+    // pandas writes 40 as 40.0 in a column that has gaps.
+    let max_tokens = match field::<f64>(fields, "max_tokens", "a whole number")? {
+        None => DEFAULT_MAX_TOKENS,
+        Some(count) if count >= 0.0 && count.fract() == 0.0 => count as usize,
+        Some(count) => {
+            return Err(format!("'max_tokens' is {count}; make it a whole number above 0"));
+        }
+    };
     Ok(Request::Generate { context, stop, max_tokens })
 }
 

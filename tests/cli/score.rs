@@ -109,10 +109,11 @@ fn a_bad_line_gets_an_error_and_the_others_their_answers() {
 }
 
 #[test]
-fn files_saved_on_windows_read_the_same() {
+fn files_saved_on_windows_or_by_pandas_read_the_same() {
     let (sandbox, requests) = (Sandbox::new(), &mixed_requests()[13..17]);
     let expected = sandbox.score("--model tiny", requests);
     let text = format!("\u{feff}{}", to_lines(requests).replace('\n', "\r\n \r\n"));
+    let text = text.replace(":40}", ":40.0}");
     let utf16 = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
     for bytes in [text.into_bytes(), utf16] {
         assert_eq!(sandbox.feed("score --model tiny -", bytes).succeeded().lines(), expected);

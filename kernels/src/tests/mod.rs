@@ -1,0 +1,83 @@
+//! Every backend that this CPU can run, against slow plain arithmetic in f64.
+
+use std::ops::Range;
+
+use candle_core::Device;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::*;
+
+/// Runs a generic check on each tuned instruction set, and on the portable backend.
+macro_rules! on_every_backend {
+    ($check:ident) => {
+        for isa in Isa::available() {
+            $check(&Cpu::new(isa, 3).unwrap());
+        }
+        $check(&Portable::new(Device::Cpu));
+    };
+}
+
+mod attention;
+mod head;
+mod products;
+mod quantized;
+mod rowwise;
+
+const FLOATS: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::BF16];
+
+const QUANTIZED: [WeightType; 7] = {
+    use WeightType::*;
+    [Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K]
+};
+const THROUGH_CANDLE: [WeightType; 3] = [WeightType::Q4_1, WeightType::Q2K, WeightType::Q3K];
+
+fn all_types() -> impl Iterator<Item = WeightType> {
+    FLOATS.into_iter().chain(QUANTIZED).chain(THROUGH_CANDLE)
+}
+
+fn random(seed: usize, count: usize, range: Range<f32>) -> Vec<f32> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
+    (0..count).map(|_| rng.random_range(range.clone())).collect()
+}
+
+fn weights(dtype: WeightType, [outputs, depth]: [usize; 2]) -> Weights {
+    let values = random(outputs + depth, outputs * depth, -1.0..1.0);
+    Weights::from_f32([outputs, depth], &values).unwrap().convert(dtype).unwrap()
+}
+
+fn upload<B: Backend>(backend: &B, values: &[f32], width: usize) -> B::Rows {
+    let count = values.len() / width;
+    let table = backend.matrix(vec![Weights::from_f32([count, width], values).unwrap()]);
+    let ids = Vec::from_iter(0..count as u32);
+    backend.embed(&table.unwrap(), &ids, 1.0).unwrap()
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+fn plain_product(x: &[f32], weights: &[f32], depth: usize) -> Vec<f64> {
+    let rows = x.chunks(depth);
+    rows.flat_map(|x| weights.chunks(depth).map(|w| dot(x, w))).collect()
+}
+
+fn product<B: Backend>(backend: &B, x: &[f32], parts: Vec<Weights>) -> Vec<f32> {
+    let x = upload(backend, x, parts[0].shape()[1]);
+    let matrix = backend.matrix(parts).unwrap();
+    let out = backend.linear(&x, &Linear { matrix, bias: None }).unwrap();
+    backend.download(&out).unwrap()
+}
+
+#[track_caller]
+fn assert_close(got: &[f32], expected: &[f64], tolerance: f64, case: &str) {
+    assert_eq!(got.len(), expected.len(), "{case}");
+    for (index, (&got, expected)) in got.iter().zip(expected).enumerate() {
+        let error = (f64::from(got) - expected).abs();
+        assert!(error <= tolerance, "{case}: value {index} is {got}, not {expected}");
+    }
+}
+
+fn capped(value: f64, cap: Option<f32>) -> f64 {
+    cap.map(f64::from).map_or(value, |cap| cap * (value / cap).tanh())
+}

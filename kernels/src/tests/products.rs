@@ -1,0 +1,64 @@
+//! Float products, and the same bits in any batch for every type.
+
+use super::*;
+
+/// Eighths survive rounding to 16 bits, so a tuned kernel has no excuse for an error.
+fn eighths(seed: usize, count: usize) -> Vec<f32> {
+    random(seed, count, -16.0..16.0).iter().map(|x| x.round() / 8.0).collect()
+}
+
+#[test]
+fn products_match_below_on_and_above_each_edge() {
+    fn check<B: Backend>(backend: &B) {
+        let shapes = [[1, 1], [15, 31], [64, 32], [65, 33], [130, 800]];
+        for (dtype, shape) in FLOATS.into_iter().flat_map(|dtype| shapes.map(|s| (dtype, s))) {
+            for rows in [1, 2, 3, 4, 5, 6, 7, 13] {
+                let (x, weights) = (eighths(rows, rows * shape[1]), weights(dtype, shape));
+                let expected = plain_product(&x, &weights.to_f32().unwrap(), shape[1]);
+                // The portable backend rounds its result to the weights' type.
+                let rounds = backend.name() == "portable" && dtype != WeightType::F32;
+                let tolerance = if rounds { 0.5 } else { 2e-4 };
+                let case = format!("{} {dtype:?} {rows} x {shape:?}", backend.name());
+                assert_close(&product(backend, &x, vec![weights]), &expected, tolerance, &case);
+            }
+        }
+    }
+    on_every_backend!(check);
+}
+
+#[test]
+fn stacked_parts_keep_their_order_and_bias() {
+    fn check<B: Backend>(backend: &B) {
+        let parts = [(FLOATS[0], 70), (FLOATS[0], 9), (FLOATS[1], 20)];
+        let parts = Vec::from(parts.map(|(dtype, outputs)| weights(dtype, [outputs, 40])));
+        let stacked = Vec::from_iter(parts.iter().flat_map(|part| part.to_f32().unwrap()));
+        let (x, bias) = (eighths(1, 300 * 40), random(2, 99, -5.0..5.0));
+        let mut expected = plain_product(&x, &stacked, 40);
+        for (sum, bias) in expected.iter_mut().zip(bias.iter().cycle()) {
+            *sum += f64::from(*bias);
+        }
+        let linear = Linear {
+            matrix: backend.matrix(parts).unwrap(),
+            bias: Some(backend.vector(bias).unwrap()),
+        };
+        let out = backend.linear(&upload(backend, &x, 40), &linear).unwrap();
+        assert_close(&backend.download(&out).unwrap(), &expected, 0.03, &backend.name());
+    }
+    on_every_backend!(check);
+}
+
+#[test]
+fn a_row_of_a_product_has_the_same_bits_in_any_batch() {
+    for (isa, dtype) in
+        Isa::available().into_iter().flat_map(|isa| all_types().map(move |t| (isa, t)))
+    {
+        let (shape, x) = ([70, 1024], random(5, 29 * 1024, -3.0..3.0));
+        let whole = product(&Cpu::new(isa, 3).unwrap(), &x, vec![weights(dtype, shape)]);
+        let cpu = Cpu::new(isa, 1).unwrap();
+        for rows in [1, 4] {
+            let pieces = x.chunks(rows * shape[1]);
+            let pieces = pieces.flat_map(|x| product(&cpu, x, vec![weights(dtype, shape)]));
+            assert!(whole.iter().copied().eq(pieces), "{} {dtype:?}", isa.name());
+        }
+    }
+}
