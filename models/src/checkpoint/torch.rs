@@ -32,11 +32,11 @@ pub fn index(path: &Path) -> Result<Index> {
         .flatten()
         .find_map(|name| Some(name.strip_suffix("data.pkl")?.to_owned()));
     let folder = folder.context("it holds no data.pkl")?;
-    let mut stack = Stack::empty();
-    stack.read_loop(&mut BufReader::new(
-        archive.by_name(&format!("{folder}data.pkl"))?.take(MAX_PICKLE),
-    ))?;
-    let Object::Dict(items) = stack.finalize()? else { bail!("it holds no dictionary of tensors") };
+    let mut pickle = Vec::new();
+    archive.by_name(&format!("{folder}data.pkl"))?.take(MAX_PICKLE).read_to_end(&mut pickle)?;
+    let Object::Dict(items) = unpickle(&pickle)? else {
+        bail!("it holds no dictionary of tensors")
+    };
 
     let mut index = Index::new();
     for (name, value) in &items {
@@ -50,6 +50,23 @@ pub fn index(path: &Path) -> Result<Index> {
         index.push((name.clone(), entry));
     }
     Ok(index)
+}
+
+fn unpickle(mut rest: &[u8]) -> Result<Object> {
+    const TEXT: u8 = b'X';
+    let mut stack = Stack::empty();
+    loop {
+        // candle would allocate whatever length a text claims.
+        if let &[TEXT, a, b, c, d, ..] = rest {
+            ensure!(
+                u32::from_le_bytes([a, b, c, d]) as usize <= rest.len(),
+                "its pickle ends inside a text"
+            );
+        }
+        if stack.read(&mut rest)? {
+            return Ok(stack.finalize()?);
+        }
+    }
 }
 
 /// A tensor, as a window on a storage. Offset and strides count elements.
@@ -124,5 +141,14 @@ impl View<'_> {
             offset,
             column_major,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_text_cannot_claim_more_bytes_than_there_are() {
+        let error = super::unpickle(b"\x80\x02X\xff\xff\xff\xffab.").unwrap_err();
+        assert!(error.to_string().contains("inside a text"));
     }
 }
