@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use corvid_kernels::{Backend, Cpu, Isa, KvType, Portable, WeightType, Weights, type_name};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
@@ -138,7 +139,12 @@ impl Model {
         let headers = self.source.gguf.as_ref().map(|gguf| &gguf.checkpoint);
         let recipe = self.recipe(&architecture, fetched.as_ref().or(headers), precision);
         let (footprint, kernels) = (recipe.footprint()?, backend.name());
+        let style = ProgressStyle::with_template("loading weights {wide_bar} {eta} left")?;
+        let progress = ProgressBar::new(architecture.tensors().count() as u64)
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear);
         let decoder = Decoder::load(backend, &architecture, footprint.kv, &mut |role, term| {
+            progress.inc(1);
             let dtype = recipe.dtype(role, term)?;
             match &fetched {
                 Some(checkpoint) => {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -63,17 +64,18 @@ impl RunFolder {
             None => launch,
         };
         write_json(&path.join(MANIFEST), &manifest)?;
-        let trials = File::options().create(true).append(true).open(path.join(TRIALS));
-        let trials = trials.with_context(|| unwritable(&path.join(TRIALS)))?;
-        let folder = Self { path: path.into(), manifest, trials, _lock: lock };
-        // Drops a last line that a crash cut short.
-        folder.trials.set_len(folder.scan(|_: EpisodeKey, _| {})?)?;
-        Ok(folder)
+        let trials_path = path.join(TRIALS);
+        if trials_path.exists() {
+            tidy(&trials_path, Failures::Drop)?;
+        }
+        let trials = File::options().create(true).append(true).open(&trials_path);
+        let trials = trials.with_context(|| unwritable(&trials_path))?;
+        Ok(Self { path: path.into(), manifest, trials, _lock: lock })
     }
 
     pub fn saved_episodes(&self) -> Result<HashSet<EpisodeKey>> {
         let mut saved = HashSet::new();
-        self.scan(|key, _| _ = saved.insert(key))?;
+        scan(&self.path.join(TRIALS), |key, _| _ = saved.insert(key))?;
         Ok(saved)
     }
 
@@ -92,49 +94,61 @@ impl RunFolder {
             (launch.seconds, launch.usage) = (Some(seconds), usage);
         }
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
-        self.sort_trials()?;
+        tidy(&self.path.join(TRIALS), Failures::Keep)?;
         let mut summary = Summary::new(&self.manifest);
-        self.scan(|trial, _| summary.record(&trial))?;
+        scan(&self.path.join(TRIALS), |trial, _| summary.record(&trial))?;
         write_json(&self.path.join(SUMMARY), &summary)?;
         Ok(summary)
     }
+}
 
-    /// Episodes end in an order that depends on the batches; the finished file must not.
-    fn sort_trials(&self) -> Result<()> {
-        let mut lines = Vec::new();
-        self.scan(|key: EpisodeKey, bytes| lines.push((key, bytes)))?;
-        lines.sort_by(|a, b| a.0.cmp(&b.0));
-        let mut unsorted = File::open(self.path.join(TRIALS))?;
-        replace(&self.path.join(TRIALS), |out| {
-            lines.iter().try_for_each(|(_, bytes)| {
-                unsorted.seek(SeekFrom::Start(bytes.start))?;
-                io::copy(&mut (&mut unsorted).take(bytes.end - bytes.start), out).map(drop)
-            })
+#[derive(PartialEq)]
+enum Failures {
+    Keep,
+    /// So that they run again, perhaps with the setting that their error asked for.
+    Drop,
+}
+
+/// Sorts the trials, which end in an order that depends on the batches, and drops a last line that
+/// a crash cut short.
+fn tidy(path: &Path, failures: Failures) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Line {
+        #[serde(flatten)]
+        key: EpisodeKey,
+        error: Option<String>,
+    }
+    let (mut lines, mut dropped) = (Vec::new(), HashSet::new());
+    scan(path, |Line { key, error }, bytes| {
+        dropped.extend((error.is_some() && failures == Failures::Drop).then(|| key.clone()));
+        lines.push((key, bytes));
+    })?;
+    lines.retain(|(key, _)| !dropped.contains(key));
+    lines.sort_by(|a, b| a.0.cmp(&b.0));
+    let mut unsorted = File::open(path)?;
+    replace(path, |out| {
+        lines.iter().try_for_each(|(_, bytes)| {
+            unsorted.seek(SeekFrom::Start(bytes.start))?;
+            io::copy(&mut (&mut unsorted).take(bytes.end - bytes.start), out).map(drop)
         })
-    }
+    })
+}
 
-    /// Visits each whole line of the trials with its place in the file, and returns where they end.
-    fn scan<T: DeserializeOwned>(
-        &self,
-        mut visit: impl FnMut(T, std::ops::Range<u64>),
-    ) -> Result<u64> {
-        let path = self.path.join(TRIALS);
-        let mut reader = BufReader::new(File::open(&path)?);
-        let (mut line, mut start, mut number) = (Vec::new(), 0, 1);
-        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            let value = serde_json::from_slice(&line).blame(|cause| {
-                format!(
-                    "line {number} of {} is damaged ({cause}); delete it, and it will be run again",
-                    path.display()
-                )
-            })?;
-            let end = start + line.len() as u64;
-            visit(value, start..end);
-            (start, number) = (end, number + 1);
-            line.clear();
-        }
-        Ok(start)
+/// Visits each whole line of the trials, with its place in the file.
+fn scan<T: DeserializeOwned>(path: &Path, mut visit: impl FnMut(T, Range<u64>)) -> Result<()> {
+    let mut reader = BufReader::new(File::open(path)?);
+    let (mut line, mut start, mut number) = (Vec::new(), 0, 1);
+    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        let value = serde_json::from_slice(&line).blame(|cause| {
+            let fix = "delete it, and it will be run again";
+            format!("line {number} of {} is damaged ({cause}); {fix}", path.display())
+        })?;
+        let end = start + line.len() as u64;
+        visit(value, start..end);
+        (start, number) = (end, number + 1);
+        line.clear();
     }
+    Ok(())
 }
 
 fn read_manifest(path: &Path) -> Result<Option<Manifest>> {

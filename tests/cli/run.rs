@@ -115,3 +115,15 @@ fn items_beyond_the_context_fail_and_are_not_counted_as_wrong() {
         (number(&summary["outcomes"]["failed"]), number(&summary["metrics"]["accuracy"]["n"]));
     assert!(failed > 0.0 && counted > 0.0 && failed + counted == 32.0, "{summary}");
 }
+
+#[test]
+fn failed_items_run_again_once_their_cause_is_mended() {
+    let sandbox = Sandbox::new();
+    sandbox.model("deep", 0, json!({"num_hidden_layers": 40, "num_key_value_heads": 4}));
+    sandbox.corvid("run --model deep --limit 4 --out a --kv-memory 1").refused(&["--kv-memory"]);
+    sandbox.corvid("run --model deep --limit 4 --out a").succeeded();
+    assert_eq!(
+        sandbox.json("a/summary.json")["tasks"]["digit-matrices"]["metrics"]["accuracy"]["n"],
+        4
+    );
+}
