@@ -8,7 +8,7 @@ mod machine;
 mod memory;
 mod run;
 mod score;
-mod stats;
+
 mod table;
 
 pub use cli::main;

@@ -14,6 +14,7 @@ mod files;
 #[cfg(feature = "fixtures")]
 pub mod fixtures;
 mod gguf;
+mod http;
 mod hub;
 mod layout;
 mod load;
@@ -28,6 +29,7 @@ pub use architecture::Architecture;
 pub use chat::{ChatFormat, Thinking};
 pub use decoder::Forward;
 pub use error::{BadInput, Blame, notice, printable};
+pub use http::http_agent;
 pub use load::{Footprint, Kernels, Loaded};
 pub use model::{Model, OpenOptions};
 pub use precision::Precision;

@@ -1,7 +1,11 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod data;
 mod dry_run;
+mod grade;
+mod items;
 mod model;
+mod results;
 mod run;
 mod score;
 mod tasks;
@@ -37,6 +41,11 @@ enum Command {
     Tokenize(tokenize::Tokenize),
     /// List the tasks, or export one's items
     Tasks(tasks::Tasks),
+    /// Get the authors' own files
+    #[command(subcommand)]
+    Data(data::Data),
+    /// Grade answers that were recorded elsewhere, into a run folder
+    Grade(grade::Grade),
 }
 
 /// Runs the `corvid` program with the process's arguments.
@@ -64,6 +73,8 @@ fn execute(command: Command) -> Result<()> {
         Command::Score(score) => score.execute(out),
         Command::Tokenize(tokenize) => tokenize.execute(out),
         Command::Tasks(tasks) => tasks.execute(out),
+        Command::Data(data) => data.execute(out),
+        Command::Grade(grade) => grade.execute(out),
     }?;
     Ok(out.flush()?)
 }

@@ -6,42 +6,42 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{notice, printable, refuse};
+use corvid_models::notice;
 use indicatif::HumanCount;
 use sha2::{Digest, Sha256};
 
 use super::dry_run::dry_run;
+use super::items::{ItemOptions, Limit};
 use super::model::{ModelOptions, Runner};
-use super::tasks::ItemOptions;
+use super::results::Display;
 use crate::engine::Usage;
 use crate::machine::Machine;
-use crate::run::{Assignment, Launch, Manifest, ModelRecord, RunFolder, TaskRecord, drive};
-use crate::table;
+use crate::run::{Assignment, Launch, LocalModel, Manifest, RunFolder, Subject, drive};
 
 #[derive(Args)]
 pub struct Run {
-    /// The tasks to run, or all [default: a short suite]
+    /// Tasks: by name, all (the main ones), NAME/all (one with its variants) or all/all [default: a
+    /// short suite]
     #[arg(long, value_name = "TASK,..", value_delimiter = ',')]
     task: Vec<String>,
+    #[command(flatten)]
+    limit: Limit,
     #[command(flatten)]
     items: ItemOptions,
     /// The run folder; the same command again resumes it [default: one under runs/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Print every breakdown, such as by subtype; summary.json always holds them
-    #[arg(long)]
-    details: bool,
+    #[command(flatten)]
+    display: Display,
     #[command(flatten)]
     model: ModelOptions,
 }
 
 impl Run {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let assignments = self.items.assignments(&self.task)?;
+        let assignments = self.items.assignments(&self.task, &self.limit)?;
         if self.model.dry_run {
-            let episodes = assignments
-                .iter()
-                .flat_map(|Assignment { task, limit }| task.episodes(self.items.seed).take(*limit));
+            let episodes = assignments.into_iter().flat_map(|assignment| assignment.episodes);
             let requests = episodes.flat_map(|episode| episode.items()).flat_map(|item| {
                 item.requests().into_iter().map(move |request| Ok((item.id.clone(), Ok(request))))
             });
@@ -52,34 +52,17 @@ impl Run {
         let mut folder = RunFolder::open(&path, self.manifest(&runner, &assignments)?)?;
         let kept = folder.saved_episodes()?.len();
         if kept > 0 {
-            notice(format!("resuming {}: kept {kept} finished items", path.display()));
+            notice(format!("resuming {}: kept {kept} finished episodes", path.display()));
         }
 
+        let named = Vec::from_iter(assignments.iter().map(|assignment| assignment.task.clone()));
         let start = Instant::now();
         let mut engine = runner.engine();
-        drive(&mut engine, &assignments, self.items.seed, &mut folder)?;
+        drive(&mut engine, assignments, &mut folder)?;
         let (seconds, usage) = (start.elapsed().as_secs_f64(), engine.usage());
         let summary = folder.close(seconds, usage)?;
-
-        writeln!(out, "{}\n", printable(&runner.label))?;
-        for (_, task) in &summary.tasks.0 {
-            writeln!(out, "{}", table::task_results(task, self.details))?;
-        }
-        writeln!(
-            out,
-            "{}\nSaved in {}",
-            speed(seconds, usage),
-            printable(&path.display().to_string())
-        )?;
-        if let Some((count, first)) =
-            summary.tasks.0.iter().find_map(|(_, task)| task.failures.as_ref())
-        {
-            out.flush()?;
-            refuse!(
-                "{count} items had a request fail, which their scores leave out; the first is {first}"
-            );
-        }
-        Ok(())
+        let speed = speed(seconds, usage) + "\n";
+        self.display.print(out, &runner.label, &summary, &named, &speed, &path)
     }
 
     /// The same for the same command, and different for one that could not share a folder.
@@ -90,21 +73,20 @@ impl Run {
         parts.extend(runner.model.random_weights.then(|| "random".into()));
         parts.push(runner.loaded.footprint.precision.clone());
         parts.push(if self.task.is_empty() { "suite".into() } else { self.task.join("+") });
-        parts.extend(self.items.limit.map(|limit| format!("limit{limit}")));
-        parts.push(format!("seed{}", self.items.seed));
+        parts.extend(self.limit.episodes.map(|limit| format!("limit{limit}")));
+        parts.extend(self.items.labels());
         let unsafe_in_a_name = |c: char| !c.is_alphanumeric() && !"-_.+".contains(c);
         Path::new("runs").join(parts.join("-").replace(unsafe_in_a_name, "_"))
     }
 
     fn manifest(&self, runner: &Runner, assignments: &[Assignment]) -> Result<Manifest> {
         let (model, footprint) = (&runner.model, &runner.loaded.footprint);
-        let tasks = assignments.iter().map(|Assignment { task, limit }| {
-            let info = task.info();
-            (info.name, TaskRecord { version: info.version, source: info.source, limit: *limit })
-        });
+        let tasks = assignments
+            .iter()
+            .map(|Assignment { task, record, .. }| (task.clone(), record.clone()));
         Ok(Manifest {
             format_version: Manifest::FORMAT_VERSION,
-            model: ModelRecord {
+            model: Subject::Local(Box::new(LocalModel {
                 name: self.model.model.clone(),
                 revision: model.revision().map(String::from),
                 sha256: model.fingerprint(&runner.loaded)?,
@@ -120,7 +102,7 @@ impl Run {
                 chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
                 thinking_switched_off: model.chat.knows_thinking(),
                 tensor_types: footprint.tensor_types.clone(),
-            },
+            })),
             seed: self.items.seed,
             tasks: tasks.collect(),
             launches: vec![Launch {

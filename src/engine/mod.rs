@@ -15,7 +15,7 @@ use std::ops::ControlFlow;
 
 use anyhow::Result;
 use corvid_models::{Forward, Model};
-use corvid_tasks::{Answer, ChoiceScore, Finish, Reply, Request};
+use corvid_tasks::{Answer, ChoiceScore, Failure, Finish, Reply, Request};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -132,11 +132,15 @@ impl<'a> Engine<'a> {
         let mut turn = Turn::default();
         for (request, prepared) in requests.into_iter().enumerate() {
             let blank = ChoiceScore { token_logprobs: Vec::new() };
-            turn.answers.push(match &prepared {
-                Ok(prepared) => Ok(Reply::Scores(vec![blank; prepared.sequences.len()])),
-                Err(error) => Err(format!("{error:#}")),
-            });
-            let Prepared { sequences, transcript, merged_joins } = prepared.unwrap_or_default();
+            let (answer, prepared) = match prepared {
+                Ok(prepared) => {
+                    (Ok(Reply::Scores(vec![blank; prepared.sequences.len()])), prepared)
+                }
+                Err(error) => (Err(error.into()), Prepared::default()),
+            };
+            let Prepared { sequences, transcript, merged_joins } = prepared;
+            turn.answers.push(answer);
+
             turn.transcripts.push(transcript);
             turn.sequences_left += sequences.len();
             self.usage.merged_joins += merged_joins as u64;
@@ -184,14 +188,14 @@ impl Turn {
         let Some(ending) = transcript.push(&model.tokenizer, token).transpose() else {
             return ControlFlow::Continue(());
         };
-        self.answers[request] = ending.map(Reply::Text).map_err(|error| error.to_string());
+        self.answers[request] = ending.map(Reply::Text).map_err(Failure::from);
         self.transcripts[request] = None;
         ControlFlow::Break(())
     }
 
     fn finish(&mut self, Finished { id, logprobs, path }: Finished<SequenceId>) {
         match (logprobs, self.transcripts[id.request].take(), &mut self.answers[id.request]) {
-            (Err(_), _, answer) => *answer = Err(NOT_FINITE.into()),
+            (Err(_), _, answer) => *answer = Err(Failure::Other(NOT_FINITE.into())),
             (_, Some(cut_off), answer) => *answer = Ok(Reply::Text(cut_off.ended(Finish::Length))),
             (Ok(logprobs), _, Ok(Reply::Scores(scores))) => {
                 scores[id.choice].token_logprobs = logprobs

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use corvid_models::Model;
-use corvid_tasks::{Context, Request};
+use corvid_tasks::{Context, Failure, Request};
 
 use super::Limits;
 use super::scheduler::Goal;
@@ -59,10 +59,10 @@ impl Prepared {
             Some(_) => ("the prompt and max_tokens", "shorten the prompt or lower max_tokens"),
         };
         if length > architecture.context {
-            bail!(
+            bail!(Failure::TooLong(format!(
                 "{what} come to {length} tokens, beyond the model's context of {}; {fix}",
                 architecture.context
-            );
+            )));
         }
         if limits.kv_is_strict && length > limits.kv_tokens {
             bail!(
@@ -95,7 +95,8 @@ fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
                 prepared.sequences.push((joined.tokens, Goal::Score { tokens }));
             }
         }
-        Request::Generate { context, stop, max_tokens } => {
+        Request::Generate { context, stop, max_tokens, sampling } => {
+            ensure!(sampling.is_none(), "generation is greedy; ask for no temperature");
             ensure!(*max_tokens > 0, "'max_tokens' is 0; allow at least one token");
             ensure!(!stop.contains(&String::new()), "a stop string is empty; remove it");
             prepared

@@ -38,7 +38,8 @@ fn ask(engine: &mut Engine, requests: Vec<Request>) -> Vec<Answer> {
 fn generate(model: &Model, reply: &[u32], stop: &[&str], max_tokens: usize) -> Answer {
     let mut reciter = Reciter([&model.tokenizer.prompt("Q").unwrap(), reply].concat());
     let stop = stop.iter().map(|&stop| stop.into()).collect();
-    let request = Request::Generate { context: Context::Text("Q".into()), stop, max_tokens };
+    let request =
+        Request::Generate { context: Context::Text("Q".into()), stop, max_tokens, sampling: None };
     ask(&mut Engine::new(model, &mut reciter, LIMITS), vec![request]).remove(0)
 }
 
@@ -67,7 +68,7 @@ fn every_declared_end_token_ends_a_generation_and_unknown_ids_are_silent() {
 
 #[test]
 fn logits_that_are_not_finite_are_an_error() {
-    assert_eq!(generate(&model(), &[5, 6], &[], 9), Err(NOT_FINITE.into()));
+    assert_eq!(generate(&model(), &[5, 6], &[], 9), Err(Failure::Other(NOT_FINITE.into())));
 }
 
 #[test]
@@ -96,8 +97,12 @@ fn a_free_answer_along_a_scored_choice_costs_nothing() {
     let length = reciter.0.len();
     let mut engine = Engine::new(&model, &mut reciter, LIMITS);
     let context = Context::Text("[".into());
-    let free =
-        Request::Generate { context: context.clone(), stop: vec!["]".into()], max_tokens: 9 };
+    let free = Request::Generate {
+        context: context.clone(),
+        stop: vec!["]".into()],
+        max_tokens: 9,
+        sampling: None,
+    };
     let answers =
         ask(&mut engine, vec![free, Request::Score { context, choices: vec!["1 2 3]".into()] }]);
     assert_eq!(answers[0], text("1 2 3", Finish::Stop("]".into())));
@@ -111,8 +116,12 @@ fn a_reasoning_trace_is_no_part_of_a_chat_answer() {
     let prompt = prepare::render(&model, &context).unwrap();
     let reply = |reply: &str| {
         let mut reciter = Reciter(model.tokenizer.prompt(&format!("{prompt}{reply}")).unwrap());
-        let request =
-            Request::Generate { context: context.clone(), stop: vec!["]".into()], max_tokens: 50 };
+        let request = Request::Generate {
+            context: context.clone(),
+            stop: vec!["]".into()],
+            max_tokens: 50,
+            sampling: None,
+        };
         ask(&mut Engine::new(&model, &mut reciter, LIMITS), vec![request]).remove(0)
     };
     assert_eq!(reply("<think>[1]?</think>\n\n2] 3"), text("2", Finish::Stop("]".into())));

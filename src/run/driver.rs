@@ -3,35 +3,35 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use corvid_tasks::{Episode, Step, Task};
+use corvid_tasks::{Episode, Step};
 
+use super::TaskRecord;
 use super::folder::{EpisodeKey, RunFolder};
 use super::progress::Progress;
 use crate::engine::{Engine, INTAKE, Ticket};
 
-/// The first `limit` episodes of a task.
+/// The episodes to run of one task.
 pub struct Assignment {
-    pub task: Box<dyn Task>,
-    pub limit: usize,
+    pub task: String,
+    pub record: TaskRecord,
+    pub episodes: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
 }
 
 /// Runs the episodes that the folder lacks.
 pub fn drive(
     engine: &mut Engine,
-    assignments: &[Assignment],
-    seed: u64,
+    assignments: Vec<Assignment>,
     folder: &mut RunFolder,
 ) -> Result<()> {
     let saved = folder.saved_episodes()?;
-    let episodes = assignments.iter().flat_map(|Assignment { task, limit }| {
-        let name = task.info().name;
-        let episodes = task.episodes(seed).take(*limit).enumerate();
-        episodes.map(move |(episode, state)| (EpisodeKey { task: name.clone(), episode }, state))
+    let sizes = assignments.iter().filter_map(|assignment| assignment.episodes.size_hint().1);
+    let mut progress = Progress::new(sizes.fold(0, usize::saturating_add), saved.len())?;
+    let episodes = assignments.into_iter().flat_map(|Assignment { task, episodes, .. }| {
+        episodes
+            .enumerate()
+            .map(move |(episode, state)| (EpisodeKey { task: task.clone(), episode }, state))
     });
     let mut fresh = episodes.filter(|(key, _)| !saved.contains(key)).enumerate().peekable();
-    let total =
-        assignments.iter().fold(0, |total, assignment| assignment.limit.saturating_add(total));
-    let mut progress = Progress::new(total, saved.len())?;
 
     let mut in_flight = HashMap::<Ticket, (EpisodeKey, Box<dyn Episode>)>::new();
     let mut answered = Vec::new();

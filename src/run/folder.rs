@@ -1,6 +1,6 @@
 //! The run folder: its manifest, its trials and its summary.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use corvid_models::{Blame, refuse};
-use corvid_tasks::Trial;
+use corvid_tasks::{Context as Prompt, Trial};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -24,13 +24,6 @@ const LOCK: &str = ".lock";
 pub struct EpisodeKey {
     pub task: String,
     pub episode: usize,
-}
-
-#[derive(Serialize)]
-struct TrialLine {
-    #[serde(flatten)]
-    trial: Trial,
-    episode: usize,
 }
 
 /// A run folder that this process alone writes to.
@@ -82,10 +75,34 @@ impl RunFolder {
     pub fn append(&mut self, key: &EpisodeKey, trials: Vec<Trial>) -> Result<()> {
         let mut lines = Vec::new();
         for trial in trials {
-            serde_json::to_writer(&mut lines, &TrialLine { trial, episode: key.episode })?;
+            serde_json::to_writer(&mut lines, &Trial { episode: key.episode, ..trial })?;
             lines.push(b'\n');
         }
         self.trials.write_all(&lines).with_context(|| unwritable(&self.path.join(TRIALS)))
+    }
+
+    /// Adds episodes that were graded elsewhere. Those that are here already must be the same.
+    pub fn adopt(&mut self, task: &str, episodes: Vec<(usize, Vec<Trial>)>) -> Result<()> {
+        let mut saved = BTreeMap::<usize, Vec<Trial>>::new();
+        scan(&self.path.join(TRIALS), |trial: Trial, _| {
+            if trial.task == task {
+                saved.entry(trial.episode).or_default().push(Trial { episode: 0, ..trial });
+            }
+        })?;
+        let differs = |(episode, trials): &&(usize, Vec<Trial>)| {
+            saved.get(episode).is_some_and(|own| own != trials)
+        };
+        if let Some((_, trials)) = episodes.iter().find(differs) {
+            refuse!(
+                "{} holds other answers to {}; pass another --out",
+                self.path.display(),
+                trials[0].id
+            );
+        }
+        let mut fresh = episodes.into_iter().filter(|(episode, _)| !saved.contains_key(episode));
+        fresh.try_for_each(|(episode, trials)| {
+            self.append(&EpisodeKey { task: task.into(), episode }, trials)
+        })
     }
 
     /// Records the launch's work, orders the trials and sums them up.
@@ -95,8 +112,13 @@ impl RunFolder {
         }
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
         tidy(&self.path.join(TRIALS), Failures::Keep)?;
-        let mut summary = Summary::new(&self.manifest);
-        scan(&self.path.join(TRIALS), |trial, _| summary.record(&trial))?;
+        let mut run = BTreeMap::<String, Vec<Trial>>::new();
+        scan(&self.path.join(TRIALS), |trial: Trial, _| {
+            // Prompts are most of the file, and no statistic reads them.
+            let trial = Trial { context: Prompt::Text(String::new()), ..trial };
+            run.entry(trial.task.clone()).or_default().push(trial);
+        })?;
+        let summary = Summary::new(&self.manifest, &run);
         write_json(&self.path.join(SUMMARY), &summary)?;
         Ok(summary)
     }

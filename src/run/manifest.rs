@@ -1,9 +1,11 @@
 //! `manifest.json`: what was run, on what, and how fast.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
-use corvid_tasks::Source;
+use corvid_tasks::{Options, Source};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::engine::Usage;
 use crate::machine::Machine;
@@ -11,15 +13,26 @@ use crate::machine::Machine;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub format_version: u32,
-    pub model: ModelRecord,
+    pub model: Subject,
     pub seed: u64,
     pub tasks: BTreeMap<String, TaskRecord>,
-    /// One for each time that the command worked on this folder.
+    /// One for each time that a model worked on this folder.
     pub launches: Vec<Launch>,
 }
 
+/// Who answered.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ModelRecord {
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Subject {
+    Local(Box<LocalModel>),
+    /// The answers were made elsewhere, and only graded here.
+    Recorded {
+        name: String,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LocalModel {
     pub name: String,
     /// The hub's commit.
     pub revision: Option<String>,
@@ -46,6 +59,9 @@ pub struct ModelRecord {
 pub struct TaskRecord {
     pub version: u32,
     pub source: Source,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub materials_sha256: Option<String>,
+    pub options: Options,
     pub limit: usize,
 }
 
@@ -76,27 +92,48 @@ impl Manifest {
 
     /// Takes in a later launch, or names what would make its trials incomparable.
     pub fn continue_with(&mut self, later: Self) -> Result<(), String> {
-        let (old, new) = (&self.model, &later.model);
-        let differs = |what: &str, old: &dyn ToString, new: &dyn ToString| {
-            let (old, new) = (old.to_string(), new.to_string());
-            if old == new { Ok(()) } else { Err(format!("{what} {old:.16}, not {new:.16}")) }
-        };
-        differs("random weights", &old.random_weights, &new.random_weights)?;
-        differs("a model whose weights, config and tokenizer hash to", &old.sha256, &new.sha256)?;
-        differs("the precision", &old.precision, &new.precision)?;
-        differs(
-            "a chat template that hashes to",
-            &old.chat_template_sha256,
-            &new.chat_template_sha256,
-        )?;
-        differs("the seed", &self.seed, &later.seed)?;
+        self.model.check_same(&later.model)?;
+        same("the seed", self.seed, later.seed)?;
         for (name, new) in later.tasks {
             let old = self.tasks.entry(name.clone()).or_insert(new.clone());
-            differs(&format!("{name} at version"), &old.version, &new.version)?;
-            differs(&format!("{name} from the source"), &old.source.name(), &new.source.name())?;
+            same(&format!("{name} at version"), old.version, new.version)?;
+            same(&format!("{name} from the source"), old.source.name(), new.source.name())?;
+            let [before, after] =
+                [&*old, &new].map(|task| short(task.materials_sha256.as_deref().unwrap_or("")));
+            same(&format!("{name} from materials that hash to"), before, after)?;
+            same(&format!("{name} under the options"), json!(old.options), json!(new.options))?;
             old.limit = old.limit.max(new.limit);
         }
         self.launches.extend(later.launches);
         Ok(())
     }
+}
+
+impl Subject {
+    fn check_same(&self, later: &Self) -> Result<(), String> {
+        let (Self::Local(old), Self::Local(new)) = (self, later) else {
+            return same("answers from", self.describe(), later.describe());
+        };
+        same("random weights", old.random_weights, new.random_weights)?;
+        let what = "a model whose weights, config and tokenizer hash to";
+        same(what, short(&old.sha256), short(&new.sha256))?;
+        same("the precision", &old.precision, &new.precision)?;
+        let [before, after] = [old, new].map(|model| short(&model.chat_template_sha256));
+        same("a chat template that hashes to", before, after)
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Local(model) => format!("the local model {}", model.name),
+            Self::Recorded { name } => format!("the recording '{name}'"),
+        }
+    }
+}
+
+fn same<T: PartialEq + Display>(what: &str, old: T, new: T) -> Result<(), String> {
+    if old == new { Ok(()) } else { Err(format!("{what} {old}, not {new}")) }
+}
+
+fn short(hash: &str) -> String {
+    format!("{hash:.16}")
 }

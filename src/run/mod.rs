@@ -8,5 +8,5 @@ mod summary;
 
 pub use driver::{Assignment, drive};
 pub use folder::RunFolder;
-pub use manifest::{Launch, Manifest, ModelRecord, Settings, TaskRecord};
-pub use summary::{Metric, Metrics, Summary, TaskSummary};
+pub use manifest::{Launch, LocalModel, Manifest, Settings, Subject, TaskRecord};
+pub use summary::Summary;

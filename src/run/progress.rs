@@ -16,7 +16,7 @@ pub struct Progress {
 impl Progress {
     pub fn new(total: usize, done: usize) -> Result<Self> {
         let style =
-            ProgressStyle::with_template("{wide_bar} {pos}/{len} items, {msg}, {eta} left")?;
+            ProgressStyle::with_template("{wide_bar} {pos}/{len} episodes, {msg}, {eta} left")?;
         let bar =
             ProgressBar::new(total.max(done) as u64).with_style(style).with_position(done as u64);
         bar.reset_eta();
@@ -32,7 +32,7 @@ impl Progress {
             format!("{:.0} tokens/s", tokens_computed as f64 / self.bar.elapsed().as_secs_f64());
         if self.bar.is_hidden() && self.last_line.elapsed() >= LINE_INTERVAL {
             notice(format!(
-                "{}/{} items, {speed}",
+                "{}/{} episodes, {speed}",
                 self.bar.position(),
                 self.bar.length().unwrap_or(0)
             ));

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use corvid_models::Blame;
-use corvid_tasks::{Answer, Request};
+use corvid_tasks::{Answer, Failure, Request};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
@@ -85,7 +85,10 @@ pub fn answer_all(engine: &mut Engine, input: &Input, out: &mut impl Write) -> R
             };
             let wire::Line { id, request } = input.parse(bytes)?;
             let ticket = tally.items + unwritten.len();
-            let answer = request.map(|request| turns.push((ticket, vec![request]))).err().map(Err);
+            let answer = request
+                .map(|request| turns.push((ticket, vec![request])))
+                .err()
+                .map(|cause| Err(Failure::Other(cause)));
             unwritten.push_back(Unwritten { line, id, answer });
             if turns.len() == INTAKE {
                 engine.submit(std::mem::take(&mut turns));
@@ -99,12 +102,12 @@ pub fn answer_all(engine: &mut Engine, input: &Input, out: &mut impl Write) -> R
         while let Some(Unwritten { line, id, answer: Some(answer) }) =
             unwritten.pop_front_if(|next| next.answer.is_some())
         {
-            let answer = answer.map_err(|cause| format!("line {line}: {cause}"));
+            let answer = answer.map_err(|cause| Failure::Other(format!("line {line}: {cause}")));
             writeln!(out, "{}", wire::format(&id, &answer, engine.model().random_weights)?)?;
             tally.items += 1;
             if let Err(cause) = answer {
                 tally.failures += 1;
-                tally.first_failure.get_or_insert(cause);
+                tally.first_failure.get_or_insert(cause.to_string());
             }
         }
         out.flush()?;

@@ -78,7 +78,7 @@ fn request(fields: &Map<String, Value>) -> Result<Request, String> {
             return Err(format!("'max_tokens' is {count}; make it a whole number above 0"));
         }
     };
-    Ok(Request::Generate { context, stop, max_tokens })
+    Ok(Request::Generate { context, stop, max_tokens, sampling: None })
 }
 
 fn field<T: DeserializeOwned>(
@@ -104,7 +104,7 @@ struct Output<'a> {
 enum Body<'a> {
     Scores { choices: Vec<Choice<'a>>, best: Option<usize> },
     Text { text: &'a str, finish: &'a str },
-    Error { error: &'a str },
+    Error { error: String },
 }
 
 #[derive(Serialize)]
@@ -125,7 +125,7 @@ pub fn format(id: &Value, answer: &Answer, random_weights: bool) -> serde_json::
         Ok(Reply::Text(generation)) => {
             Body::Text { text: &generation.text, finish: generation.finish.name() }
         }
-        Err(error) => Body::Error { error },
+        Err(failure) => Body::Error { error: failure.to_string() },
     };
     serde_json::to_string(&Output { id, body, random_weights })
 }

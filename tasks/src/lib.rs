@@ -1,21 +1,37 @@
 //! What Corvid asks a model, and how it grades the replies. Nothing here knows about tensors,
 //! tokens or batching.
+//!
+//! An error from this crate means bad input, unless it is a [`Mishap`].
 
+mod catalogue;
+mod chat;
 mod digit_matrices;
+mod episode;
+mod files;
+mod findings;
+mod measure;
+mod published;
+mod question;
+mod recorded;
 mod request;
 mod seed;
+pub mod stats;
+mod summary;
 mod task;
+#[cfg(test)]
+mod testing;
 mod trial;
 
+pub use catalogue::{catalogue, select};
+pub use episode::{Episode, Episodes, Item, Scoring, Step};
+pub use findings::{Evidence, Findings, Named};
+pub use measure::{Estimator, Factor, Level, Measure, Reference};
+pub use published::{Mishap, Published, Repository};
+pub use recorded::{Answers, Recorded, Recording, grade};
 pub use request::{
-    Answer, ChoiceScore, Context, Finish, Generation, Message, Reply, Request, best,
+    Answer, ChoiceScore, Context, Failure, Finish, Generation, Message, Reply, Request, Sampling,
+    best,
 };
-pub use task::{
-    Episode, Factor, Info, Item, Level, Measure, Reference, Scoring, Source, Step, Task,
-};
+pub use summary::{Metric, Metrics, TaskSummary};
+pub use task::{Info, Options, Setup, Source, Task};
 pub use trial::{Condition, Outcome, ScoredChoice, Trial};
-
-/// Every built-in task.
-pub fn catalogue() -> Vec<Box<dyn Task>> {
-    vec![Box::new(digit_matrices::DigitMatrices)]
-}

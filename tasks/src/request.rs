@@ -1,11 +1,23 @@
 //! All that crosses between a task and a model.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub role: String,
     pub content: String,
+}
+
+impl Message {
+    pub fn user(content: impl Into<String>) -> Self {
+        Self { role: "user".into(), content: content.into() }
+    }
+
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self { role: "assistant".into(), content: content.into() }
+    }
 }
 
 /// Flattened into a record, it is the field `context` or `messages`.
@@ -19,12 +31,20 @@ pub enum Context {
     Chat(Vec<Message>),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Request {
     /// The log-probability of each choice as the continuation of the context.
     Score { context: Context, choices: Vec<String> },
-    /// The greedy continuation, up to the first of the stop strings.
-    Generate { context: Context, stop: Vec<String>, max_tokens: usize },
+    /// The continuation, up to the first of the stop strings. Greedy, unless it has `sampling`.
+    Generate { context: Context, stop: Vec<String>, max_tokens: usize, sampling: Option<Sampling> },
+}
+
+/// Draws each token from the whole vocabulary.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Sampling {
+    /// Above 0.
+    pub temperature: f32,
+    pub seed: u64,
 }
 
 impl Request {
@@ -34,8 +54,34 @@ impl Request {
     }
 }
 
-/// A reply, or why there is none.
-pub type Answer = Result<Reply, String>;
+pub type Answer = Result<Reply, Failure>;
+
+/// Why there is no reply. A message names the cause and the fix.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Failure {
+    /// The request does not fit the model's context.
+    TooLong(String),
+    /// The model gives no log-probabilities at all. That leaves a metric out, and fails no trial.
+    NoLogprobs,
+    Other(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::TooLong(message) | Self::Other(message) => message,
+            Self::NoLogprobs => "the server gives no log-probabilities for a prompt; run the model locally to score choices",
+        })
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::Other(format!("{error:#}")))
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reply {
@@ -71,6 +117,18 @@ pub struct Generation {
     /// Without the stop string.
     pub text: String,
     pub finish: Finish,
+}
+
+impl Generation {
+    /// Ends it at the first of the stop strings, for a reply that was made without them.
+    pub fn cut(mut self, stops: &[String]) -> Self {
+        let found = stops.iter().filter_map(|stop| Some((self.text.find(stop)?, stop)));
+        if let Some((start, stop)) = found.min_by_key(|&(start, _)| start) {
+            self.text.truncate(start);
+            self.finish = Finish::Stop(stop.clone());
+        }
+        self
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

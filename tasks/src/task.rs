@@ -1,32 +1,38 @@
 //! What a task is.
 
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Condition, Context, Request, Trial};
+use crate::{Answers, Episodes, Evidence, Factor, Findings, Level, Measure, Published, Reference};
 
+/// A task holds no items. It reads or draws them for each [`Setup`], and can sum up a run without
+/// them.
 pub trait Task: Send + Sync {
     fn info(&self) -> Info;
 
-    /// The episodes, in an order that spreads every prefix evenly over the conditions. Each depends
-    /// on the seed and its index alone. A generated task goes on past its default size.
-    fn episodes(&self, seed: u64) -> Box<dyn Iterator<Item = Box<dyn Episode>> + Send>;
+    /// The source is one of those that [`Info`] lists.
+    fn episodes(&self, setup: &Setup) -> Result<Episodes>;
 
     /// What people and the papers' models scored: over the whole task, or at one level of a factor.
-    fn references(&self, measure: &str, level: Option<Level>) -> Vec<Reference>;
-}
+    /// It is not asked about bundled items.
+    fn references(&self, _measure: &str, _level: Option<Level>) -> Vec<Reference> {
+        Vec::new()
+    }
 
-/// One item, or a run of items that share a conversation.
-pub trait Episode: Send {
-    /// What it asks, for export.
-    fn items(&self) -> Vec<Item>;
+    /// The paper's analyses, and whatever else a reader of the scores should know.
+    fn analyse(&self, _evidence: &Evidence, _findings: &mut Findings) {}
 
-    /// Takes the answers to its last requests, in order; the first call has none.
-    fn advance(&mut self, answers: Vec<Answer>) -> Step;
-}
-
-pub enum Step {
-    Ask(Vec<Request>),
-    Done(Vec<Trial>),
+    /// Reads one of the authors' own answer files. The source is then `Published`.
+    fn authors_answers(&self, path: &Path, _setup: &Setup) -> Result<Answers> {
+        bail!(
+            "{} is not JSON Lines, and no other answers exist for {}; write a line of \
+             {{\"id\": .., \"response\": ..}} for each item",
+            path.display(),
+            self.info().name
+        )
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -36,13 +42,18 @@ pub struct Info {
     pub credit: &'static str,
     /// Raised whenever the items, the prompts or the grading change.
     pub version: u32,
-    pub source: Source,
-    /// In episodes, as is `suite_size`.
+    /// Not a variant, and so part of `all`.
+    pub main: bool,
+    /// The first is the default, and needs nothing fetched.
+    pub sources: Vec<Source>,
+    /// Its prompts are plain text, which `--chat` would wrap.
+    pub completion: bool,
+    /// In episodes from the default source.
     pub default_size: usize,
-    /// Its share of the short suite.
+    /// Its episodes in the short suite.
     pub suite_size: usize,
     pub measures: Vec<Measure>,
-    /// What results are broken down by, the coarsest first.
+    /// What results are broken down by, the coarsest first. With none, by every condition.
     pub factors: Vec<Factor>,
 }
 
@@ -55,92 +66,64 @@ pub enum Source {
     Published,
     /// Written for this project, by a model.
     Bundled,
+    /// From the user's file.
+    Supplied,
 }
 
 impl Source {
-    pub const ALL: [Self; 3] = [Self::Generated, Self::Published, Self::Bundled];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Generated => "generated",
             Self::Published => "published",
             Self::Bundled => "bundled",
+            Self::Supplied => "supplied",
+        }
+    }
+
+    /// Published items are marked in their ids, so that answers to them are never graded against
+    /// another source's keys.
+    pub(crate) fn id(self, own: impl std::fmt::Display) -> String {
+        match self {
+            Self::Published => format!("{}-{own}", self.name()),
+            _ => own.to_string(),
         }
     }
 }
 
-/// A share of trials that were right.
-#[derive(Debug, Clone)]
-pub struct Measure {
-    pub name: &'static str,
-    pub label: &'static str,
-    pub chance: Option<f64>,
-    /// `None` leaves the trial out.
-    pub mark: fn(&Trial) -> Option<bool>,
+/// The choices that change a task's trials, beside its source and the seed. The manifest keeps them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// Plain-text prompts are sent as a user's message.
+    pub chat: bool,
 }
 
-/// A key of the trials' conditions.
-#[derive(Debug, Clone)]
-pub struct Factor {
-    pub name: &'static str,
-    pub levels: Vec<&'static str>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Level<'a> {
-    pub factor: &'a str,
-    pub name: &'a str,
-}
-
-/// A published result.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Reference {
-    pub who: &'static str,
-    pub correct: usize,
-    pub total: usize,
-    /// For people, the standard error over participants.
-    pub standard_error: Option<f64>,
-}
-
-impl Reference {
-    pub fn value(&self) -> f64 {
-        self.correct as f64 / self.total as f64
+impl Options {
+    /// Without those that mean nothing to the task.
+    pub fn for_task(&self, info: &Info) -> Self {
+        Self { chat: self.chat && info.completion }
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Scoring {
-    Sum,
-    Mean,
+/// All that a task's items depend on.
+#[derive(Clone)]
+pub struct Setup<'a> {
+    pub seed: u64,
+    pub source: Source,
+    pub options: Options,
+    /// The file of the source `Supplied`.
+    pub materials: Option<&'a Path>,
+    pub published: &'a Published,
 }
 
-/// One line of an export.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Item {
-    pub task: String,
-    pub id: String,
-    pub condition: Condition,
-    #[serde(flatten)]
-    pub context: Context,
-    pub choices: Vec<String>,
-    /// Equals one of the choices, if there are any.
-    pub answer: String,
-    pub scoring: Scoring,
-    pub stop: Vec<String>,
-    pub max_tokens: usize,
-}
+impl Setup<'_> {
+    /// The task's episodes, as they are sent.
+    pub fn episodes(&self, task: &dyn Task) -> Result<Episodes> {
+        let episodes = task.episodes(self)?;
+        Ok(if self.options.chat { crate::chat::wrap(episodes) } else { episodes })
+    }
 
-impl Item {
-    /// The free answer, then the choices.
-    pub fn requests(&self) -> Vec<Request> {
-        vec![
-            Request::Generate {
-                context: self.context.clone(),
-                stop: self.stop.clone(),
-                max_tokens: self.max_tokens,
-            },
-            Request::Score { context: self.context.clone(), choices: self.choices.clone() },
-        ]
+    pub fn materials(&self) -> Result<&Path> {
+        self.materials.context("supplied items need a file; pass --materials")
     }
 }

@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChoiceScore, Context, Item, Scoring, best};
+use crate::{ChoiceScore, Context, Failure, Item, Scoring, best};
 
 pub type Condition = BTreeMap<String, serde_json::Value>;
+
+pub(crate) fn condition<const N: usize>(levels: [(&str, serde_json::Value); N]) -> Condition {
+    levels.map(|(factor, level)| (factor.into(), level)).into()
+}
 
 /// How a free answer fared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +26,12 @@ pub enum Outcome {
     Failed,
 }
 
+impl Outcome {
+    pub(crate) fn of(right: bool) -> Self {
+        if right { Self::Correct } else { Self::Wrong }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScoredChoice {
     pub text: String,
@@ -34,12 +44,15 @@ pub struct ScoredChoice {
 pub struct Trial {
     pub task: String,
     pub id: String,
+    /// The index of its episode in the task, which is set when the trial is saved.
+    pub episode: usize,
     pub condition: Condition,
     #[serde(flatten)]
     pub context: Context,
     pub answer: String,
     pub response: Option<String>,
-    pub outcome: Outcome,
+    /// `None` where no free answer was asked for.
+    pub outcome: Option<Outcome>,
     pub correct: Option<bool>,
     pub choices: Vec<ScoredChoice>,
     pub chosen: Option<usize>,
@@ -47,33 +60,70 @@ pub struct Trial {
     /// What a task noticed about the reply, such as `unclosed`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
+    /// What a task worked out from the reply, such as a rank.
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    pub details: serde_json::Map<String, serde_json::Value>,
+    /// In a test of robustness, the trial of the item that this one was made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Box<Trial>>,
     /// Why a request failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
 impl Trial {
+    pub(crate) const NO_LOGPROBS: &str = "no_logprobs";
+
     pub(crate) fn unanswered(item: &Item) -> Self {
         Self {
             task: item.task.clone(),
             id: item.id.clone(),
+            episode: 0,
             condition: item.condition.clone(),
             context: item.context.clone(),
             answer: item.answer.clone(),
             response: None,
-            outcome: Outcome::Failed,
+            outcome: (item.max_tokens > 0).then_some(Outcome::Failed),
             correct: None,
             choices: Vec::new(),
             chosen: None,
             choice_correct: None,
             flags: Vec::new(),
+            details: serde_json::Map::new(),
+            original: None,
             error: None,
+        }
+    }
+
+    /// The level of a factor, as text.
+    pub fn level(&self, factor: &str) -> Option<String> {
+        let level = self.condition.get(factor).filter(|level| !level.is_null())?;
+        Some(level.as_str().map_or_else(|| level.to_string(), String::from))
+    }
+
+    pub(crate) fn flag(&mut self, flag: &str) {
+        self.flags.push(flag.into());
+    }
+
+    pub(crate) fn record_failure(&mut self, failure: &Failure) {
+        match failure {
+            Failure::NoLogprobs => self.flag(Self::NO_LOGPROBS),
+            _ => self.error = Some(failure.to_string()),
+        }
+    }
+
+    /// A choice that was recorded elsewhere, without scores.
+    pub(crate) fn record_pick(&mut self, item: &Item, pick: &str) {
+        self.chosen = item.choices.iter().position(|choice| choice.trim() == pick.trim());
+        self.choice_correct = Some(pick.trim() == item.answer.trim());
+        if self.chosen.is_none() {
+            self.flag("not_a_choice");
         }
     }
 
     pub(crate) fn record_response(&mut self, response: String, outcome: Outcome) {
         self.response = Some(response);
-        self.outcome = outcome;
+        self.outcome = Some(outcome);
         self.correct = Some(outcome == Outcome::Correct);
     }
 

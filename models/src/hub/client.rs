@@ -1,15 +1,13 @@
 //! The hub's HTTP interface.
 
 use std::io::Read;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Method, Request, Response, StatusCode};
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use super::{Hub, bad_input, is_hex};
+use crate::http_agent;
 
 const MAX_REDIRECTS: u32 = 8;
 
@@ -29,16 +27,7 @@ pub struct RemoteFile {
 
 impl Client {
     pub fn new(hub: Hub, id: &str) -> Self {
-        let config = Agent::config_builder()
-            .tls_config(tls())
-            .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .user_agent(concat!("corvid/", env!("CARGO_PKG_VERSION")))
-            .timeout_connect(Some(Duration::from_secs(20)))
-            .timeout_recv_response(Some(Duration::from_secs(300)))
-            // A download that outlasts this resumes, so it only ends one that has stalled.
-            .timeout_recv_body(Some(Duration::from_secs(600)));
-        Self { agent: config.build().into(), hub, id: id.into() }
+        Self { agent: http_agent(), hub, id: id.into() }
     }
 
     /// The commit that a branch or tag stands at.
@@ -163,17 +152,4 @@ impl Client {
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-/// Trusts what the system trusts, as a company's proxy needs.
-fn tls() -> TlsConfig {
-    let config = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-    #[cfg(target_os = "macos")]
-    let config = config.provider(ureq::tls::TlsProvider::NativeTls);
-    // ring builds in seconds, where the newer provider takes minutes.
-    #[cfg(not(target_os = "macos"))]
-    #[allow(deprecated)]
-    let config =
-        config.unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
-    config.build()
 }

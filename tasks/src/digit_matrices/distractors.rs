@@ -43,9 +43,9 @@ const METHODS: [Method; 10] = [
 const ONE_RULE_METHODS: usize = 5;
 
 /// The answer among seven distractors.
-pub fn choices(visible: &[Cell], answer: &Cell, random: &mut Random) -> Vec<Cell> {
+pub fn choices(grid: &[Cell], answer: &Cell, random: &mut Random) -> Vec<Cell> {
     let methods = if answer.len() == 1 { &METHODS[..ONE_RULE_METHODS] } else { &METHODS };
-    let grid = Vec::from_iter(visible.iter().filter(|&cell| cell != answer).cloned());
+    let grid = Vec::from_iter(grid.iter().filter(|&cell| cell != answer).cloned());
     let mut choices = vec![answer.clone()];
     while choices.len() < CHOICES {
         let cells = |origin| match origin {

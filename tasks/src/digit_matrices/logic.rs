@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rand::seq::SliceRandom;
 
-use super::problem::{CHOICES, Cell, Problem};
+use super::problem::{CHOICES, Cell, LAST, Problem};
 use crate::seed::Random;
 
 /// Letters stand for different digits.
@@ -15,30 +15,41 @@ pub struct Pattern {
     letters: &'static str,
     /// The visible cell that would also complete the last row.
     pub other_answer_by_rows: Option<usize>,
+    /// The other cells that the rest of the grid settles, and that may so be hidden instead.
+    pub settled: &'static [usize],
 }
+
+pub const ALL_BUT_LAST: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7];
+
+/// Any other cell of an AND grid could hold one more digit.
+const INTERSECTIONS: &[usize] = &[2, 5, 6, 7];
 
 pub const UNION_LAST: Pattern = Pattern {
     grid: ["a", "b", "ab", "c", "d", "cd", "ac", "bd", "acbd"],
     letters: "acbd",
     other_answer_by_rows: None,
+    settled: ALL_BUT_LAST,
 };
 
 pub const UNION_FIRST: Pattern = Pattern {
     grid: ["abcd", "ab", "cd", "bd", "b", "d", "ac", "a", "c"],
     letters: "abcd",
     other_answer_by_rows: Some(6),
+    settled: ALL_BUT_LAST,
 };
 
 pub const UNION_MIDDLE: Pattern = Pattern {
     grid: ["a", "ab", "b", "ca", "cabd", "bd", "c", "cd", "d"],
     letters: "cabd",
     other_answer_by_rows: Some(7),
+    settled: ALL_BUT_LAST,
 };
 
 pub const AND: Pattern = Pattern {
     grid: ["abc", "dbc", "bc", "abe", "dbe", "be", "ab", "db", "b"],
     letters: "adbec",
     other_answer_by_rows: None,
+    settled: INTERSECTIONS,
 };
 
 /// The authors' permuted AND is a different grid, whose choices may hold a digit that it lacks.
@@ -46,12 +57,14 @@ pub const EMPTY_AND: Pattern = Pattern {
     grid: ["ab", "cb", "b", "ad", "cd", "d", "a", "c", ""],
     letters: "abcde",
     other_answer_by_rows: None,
+    settled: INTERSECTIONS,
 };
 
 pub const XOR: Pattern = Pattern {
     grid: ["ab", "ac", "bc", "ac", "da", "cd", "bc", "cd", "bd"],
     letters: "abcd",
     other_answer_by_rows: None,
+    settled: ALL_BUT_LAST,
 };
 
 pub fn sorted(cell: &[u8]) -> Cell {
@@ -89,24 +102,43 @@ impl Pattern {
     fn fill(&self, digits: &[u8], permuted: bool, random: &mut Random) -> Problem {
         let cell =
             |letters: &str| Cell::from_iter(letters.bytes().map(|l| digits[usize::from(l - b'a')]));
-        let (mut visible, answer) =
-            (Vec::from_iter(self.grid[..8].iter().map(|l| cell(l))), cell(self.grid[8]));
-        let all = cell(self.letters);
-        let subset = |mask: u32| {
-            Cell::from_iter((0..all.len()).filter(|i| mask >> i & 1 == 1).map(|i| all[i]))
-        };
-        let mut choices =
-            Vec::from_iter((0..1 << all.len()).map(subset).filter(|cell| *cell != answer));
-        choices.shuffle(random);
-        choices.truncate(CHOICES - 1);
-        choices.push(answer);
+        let mut grid = Vec::from(self.grid.map(cell));
+        let mut choices = other_subsets(&cell(self.letters), &grid[LAST], random);
+        choices.push(grid[LAST].clone());
         if permuted {
-            for cell in visible.iter_mut().chain(&mut choices) {
+            for cell in grid[..LAST].iter_mut().chain(&mut choices) {
                 cell.shuffle(random);
             }
         }
-        let answer = choices[CHOICES - 1].clone();
+        grid[LAST] = choices[CHOICES - 1].clone();
         choices.shuffle(random);
-        Problem { visible, answer, choices }
+        Problem::new(grid, choices)
     }
+}
+
+/// The choices for a cell other than the last. All are in one order, so that none stands out.
+pub fn choices_for_hidden(problem: &Problem, random: &mut Random) -> Vec<Cell> {
+    let mut digits = sorted(&problem.grid.concat());
+    digits.dedup();
+    digits.shuffle(random);
+    let answer = problem.answer();
+    // The answer's digits keep its order, in the places that they fell on.
+    let places = digits.iter_mut().filter(|digit| answer.contains(digit));
+    places.zip(answer).for_each(|(place, &digit)| *place = digit);
+    let mut choices = other_subsets(&digits, answer, random);
+    choices.push(answer.clone());
+    choices.shuffle(random);
+    choices
+}
+
+/// Seven subsets of `digits`, each in their order.
+fn other_subsets(digits: &[u8], answer: &Cell, random: &mut Random) -> Vec<Cell> {
+    let subset = |mask: u32| {
+        Cell::from_iter((0..digits.len()).filter(|i| mask >> i & 1 == 1).map(|i| digits[i]))
+    };
+    let mut subsets =
+        Vec::from_iter((0..1 << digits.len()).map(subset).filter(|cell| cell != answer));
+    subsets.shuffle(random);
+    subsets.truncate(CHOICES - 1);
+    subsets
 }

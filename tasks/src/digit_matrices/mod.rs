@@ -1,156 +1,194 @@
 //! Digit Matrices (Webb, Holyoak and Lu, 2023): complete a 3 x 3 grid of digits, first freely and
 //! then among eight choices that the model never sees.
 
+mod analyses;
+mod authors;
+mod balanced;
 mod distractors;
+mod easy_to_hard;
 mod figures;
 mod logic;
 mod problem;
+mod puzzle;
 mod subtype;
 #[cfg(test)]
 mod tests;
 mod transformation;
 
-use self::problem::{CHOICES, Problem};
-use self::subtype::{PROBLEM_TYPES, SUBTYPES, Subtype};
+use std::path::Path;
+
+use anyhow::Result;
+
+use self::problem::{CHOICES, Problem, SYMBOLS};
+use self::puzzle::Puzzle;
+use self::subtype::{SUBTYPES, Subtype};
+use crate::episode::interleave;
+use crate::question::Question;
 use crate::{
-    Answer, Context, Episode, Factor, Finish, Generation, Info, Item, Level, Measure, Outcome,
-    Reference, Reply, Scoring, Source, Step, Task, Trial,
+    Answers, Episodes, Evidence, Factor, Findings, Info, Level, Measure, Reference, Setup, Source,
+    Task, seed,
 };
 
 const NAME: &str = "digit-matrices";
 
-/// The paper allows 10, which a long answer fills when spaces are tokens of their own.
-const MAX_TOKENS: usize = 16;
+/// The paper's number, where a subtype has so many.
+const PER_SUBTYPE: usize = 40;
 
-pub struct DigitMatrices;
+pub fn tasks() -> Vec<Box<dyn Task>> {
+    vec![
+        Box::new(ZeroShot::Paper),
+        Box::new(easy_to_hard::EasyToHard),
+        Box::new(ZeroShot::Balanced),
+        Box::new(ZeroShot::Symbols),
+        Box::new(ZeroShot::MovedBlank),
+    ]
+}
 
-impl Task for DigitMatrices {
+/// Each problem in an empty context.
+#[derive(Clone, Copy, PartialEq)]
+enum ZeroShot {
+    Paper,
+    Balanced,
+    Symbols,
+    MovedBlank,
+}
+
+impl Task for ZeroShot {
     fn info(&self) -> Info {
+        let summary = match self {
+            Self::Paper => "Complete a 3 x 3 grid of digits, in the manner of Raven's matrices",
+            Self::Balanced => "With choices that give nothing away by themselves",
+            Self::Symbols => "With other symbols for the digits, paired with the original",
+            Self::MovedBlank => "With another cell hidden, paired with the original",
+        };
+        let info = info(self.name(), summary, self.subtypes());
         Info {
-            name: NAME.into(),
-            summary: "Complete a 3 x 3 grid of digits, in the manner of Raven's matrices",
-            credit: "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models",
-            version: 1,
-            source: Source::Generated,
-            // 40 of each subtype, but only 12 and 4 one-rule progressions exist.
-            default_size: 30 * 40 + 12 + 4,
-            suite_size: 30 * 20 + 12 + 4,
-            measures: vec![
-                Measure {
-                    name: "accuracy",
-                    label: "free answer",
-                    chance: None,
-                    mark: |trial| trial.correct,
-                },
-                Measure {
-                    name: "choice_accuracy",
-                    label: "8-way choice",
-                    chance: Some(1.0 / CHOICES as f64),
-                    mark: |trial| trial.choice_correct,
-                },
-            ],
-            factors: vec![
-                Factor { name: "problem_type", levels: PROBLEM_TYPES.into() },
-                Factor {
-                    name: "subtype",
-                    levels: SUBTYPES.iter().map(|subtype| subtype.name).collect(),
-                },
-            ],
+            main: *self == Self::Paper,
+            sources: if *self == Self::Balanced { vec![Source::Generated] } else { info.sources },
+            default_size: self.size(PER_SUBTYPE),
+            suite_size: if *self == Self::Paper { self.size(12) } else { 0 },
+            ..info
         }
     }
 
-    fn episodes(&self, seed: u64) -> Box<dyn Iterator<Item = Box<dyn Episode>> + Send> {
-        Box::new(questions(seed).map(|question| Box::new(question) as Box<dyn Episode>))
+    fn episodes(&self, setup: &Setup) -> Result<Episodes> {
+        let (variant, seed, source) = (*self, setup.seed, setup.source);
+        let mut published = (source == Source::Published)
+            .then(|| authors::problems(setup.published, authors::ZERO_SHOT))
+            .transpose()?;
+        let streams = self.subtypes().map(|subtype| {
+            let problems: Box<dyn Iterator<Item = Problem> + Send> = match &mut published {
+                Some(sets) => Box::new(sets.remove(subtype.name).unwrap_or_default().into_iter()),
+                None => subtype.problems(seed::stream(NAME, subtype.name, seed)),
+            };
+            problems.enumerate().map(move |(number, problem)| Puzzle {
+                subtype,
+                id: source.id(format!("{}-{number}", subtype.name)),
+                problem,
+            })
+        });
+        let puzzles = interleave(mixed(streams.collect()));
+        let questions = puzzles.map(move |puzzle| variant.question(puzzle, seed));
+        Ok(Episodes::new(self.size(PER_SUBTYPE), questions))
     }
 
     fn references(&self, measure: &str, level: Option<Level>) -> Vec<Reference> {
-        figures::references(measure, level.map_or("overall", |level| level.name))
+        match self {
+            Self::Paper => figures::ZERO_SHOT.references(measure, level),
+            _ => Vec::new(),
+        }
+    }
+
+    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
+        if *self == Self::Paper {
+            analyses::against_the_papers_people(&figures::ZERO_SHOT, evidence.trials, findings);
+        }
+        analyses::within_groups(*self == Self::Paper, evidence.trials, findings);
+    }
+
+    fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {
+        anyhow::ensure!(
+            *self == Self::Paper,
+            "the authors did not run {}; pass --task {NAME}",
+            self.name()
+        );
+        authors::zero_shot_answers(path, setup.published)
     }
 }
 
-/// One problem of each subtype in turn; a subtype drops out when it has no new problem left.
-fn questions(seed: u64) -> impl Iterator<Item = Question> + Send {
-    // A stride through the list puts all four problem types among the first four items.
-    const STRIDE: usize = 9;
-    let subtypes = (0..SUBTYPES.len()).map(|turn| &SUBTYPES[turn * STRIDE % SUBTYPES.len()]);
-    let mut streams: std::collections::VecDeque<_> =
-        subtypes.map(|subtype| (subtype, subtype.problems(seed).enumerate())).collect();
-    std::iter::from_fn(move || {
-        loop {
-            let (subtype, mut problems) = streams.pop_front()?;
-            if let Some((number, problem)) = problems.next() {
-                streams.push_back((subtype, problems));
-                return Some(Question { subtype, number, problem });
+impl ZeroShot {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Paper => NAME,
+            Self::Balanced => "digit-matrices/balanced",
+            Self::Symbols => "digit-matrices/symbols",
+            Self::MovedBlank => "digit-matrices/moved-blank",
+        }
+    }
+
+    fn subtypes(self) -> impl Iterator<Item = &'static Subtype> + Clone {
+        SUBTYPES.iter().filter_map(move |subtype| match self {
+            // Symbols have no order to progress in.
+            Self::Symbols if subtype.has_progression() => None,
+            Self::Balanced => Some(subtype.with_a_key_that_varies()),
+            _ => Some(subtype),
+        })
+    }
+
+    fn size(self, per_subtype: usize) -> usize {
+        self.subtypes().map(|subtype| subtype.at_most(per_subtype)).sum()
+    }
+
+    fn question(self, mut puzzle: Puzzle, seed: u64) -> Question {
+        let random = &mut seed::stream(self.name(), &puzzle.id, seed);
+        let original = puzzle.clone();
+        match self {
+            Self::Paper => return puzzle.question(NAME, ""),
+            Self::Balanced => {
+                puzzle.problem.choices = balanced::choices(puzzle.subtype, &puzzle.problem, random);
+                return puzzle.question(self.name(), "");
             }
+            Self::Symbols => puzzle.problem.alphabet = SYMBOLS,
+            Self::MovedBlank => puzzle.subtype.move_blank(&mut puzzle.problem, random),
         }
-    })
-}
-
-struct Question {
-    subtype: &'static Subtype,
-    number: usize,
-    problem: Problem,
-}
-
-impl Question {
-    fn item(&self) -> Item {
-        let closed = |cell| format!("{}]", problem::spell(cell));
-        let condition =
-            [("subtype", self.subtype.name), ("problem_type", self.subtype.problem_type())];
-        Item {
-            task: NAME.into(),
-            id: format!("{}-{}", self.subtype.name, self.number),
-            condition: condition.map(|(key, level)| (key.into(), level.into())).into(),
-            context: Context::Text(self.problem.prompt()),
-            choices: self.problem.choices.iter().map(|choice| closed(choice)).collect(),
-            answer: closed(&self.problem.answer),
-            scoring: Scoring::Mean,
-            stop: vec!["]".into(), "\n".into()],
-            max_tokens: MAX_TOKENS,
-        }
-    }
-
-    fn grade(&self, Generation { text, finish }: Generation, trial: &mut Trial) {
-        let digits = problem::parse(&text);
-        let outcome = match &digits {
-            _ if finish == Finish::Length => Outcome::CutOff,
-            None => Outcome::Unparsed,
-            Some(digits) if self.subtype.same_cell(digits, &self.problem.answer) => {
-                Outcome::Correct
-            }
-            Some(_) => Outcome::Wrong,
-        };
-        if !matches!(&finish, Finish::Stop(stop) if stop == "]") {
-            trial.flags.push("unclosed".into());
-        }
-        if let (Some(digits), Some(other)) =
-            (digits, self.subtype.other_answer_by_rows(&self.problem))
-            && self.subtype.same_cell(&digits, other)
-        {
-            trial.flags.push("valid_by_rows".into());
-        }
-        trial.record_response(text, outcome);
+        puzzle.question(self.name(), "").paired_with(original.question(NAME, ""))
     }
 }
 
-impl Episode for Question {
-    fn items(&self) -> Vec<Item> {
-        vec![self.item()]
+/// What the variants have in common.
+fn info(
+    name: &str,
+    summary: &'static str,
+    subtypes: impl Iterator<Item = &'static Subtype> + Clone,
+) -> Info {
+    let mut problem_types = Vec::from_iter(subtypes.clone().map(Subtype::problem_type));
+    problem_types.dedup();
+    Info {
+        name: name.into(),
+        summary,
+        credit: "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models",
+        version: 1,
+        main: false,
+        sources: vec![Source::Generated, Source::Published],
+        completion: true,
+        default_size: 0,
+        suite_size: 0,
+        measures: vec![
+            Measure::accuracy("free answer", None),
+            Measure::choice_accuracy("8-way choice", Some(1.0 / CHOICES as f64)),
+        ],
+        factors: vec![
+            Factor { name: "problem_type", levels: problem_types },
+            Factor { name: "subtype", levels: subtypes.map(|subtype| subtype.name).collect() },
+        ],
     }
+}
 
-    fn advance(&mut self, answers: Vec<Answer>) -> Step {
-        let item = self.item();
-        if answers.is_empty() {
-            return Step::Ask(item.requests());
-        }
-        let mut trial = Trial::unanswered(&item);
-        for answer in answers {
-            match answer {
-                Ok(Reply::Text(generation)) => self.grade(generation, &mut trial),
-                Ok(Reply::Scores(scores)) => trial.record_choice(&item, &scores),
-                Err(cause) => trial.error = Some(cause),
-            }
-        }
-        Step::Done(vec![trial])
-    }
+/// An order of the subtypes whose first few hold every problem type.
+fn mixed<T>(subtypes: Vec<T>) -> Vec<T> {
+    let count = subtypes.len();
+    // It must share no factor with the count, which is 32 or 21.
+    let stride = if count.is_multiple_of(3) { 5 } else { 9 };
+    let mut left = Vec::from_iter(subtypes.into_iter().map(Some));
+    (0..count).filter_map(|turn| left[turn * stride % count].take()).collect()
 }

@@ -1,12 +1,15 @@
-//! The 32 subtypes, under the authors' names and in their order.
+//! The subtypes, under the authors' names and in their order.
+
+use rand::seq::IndexedRandom;
 
 use super::logic::{self, Pattern};
-use super::problem::{Cell, Problem};
+use super::problem::{Cell, LAST, Problem};
 use super::transformation::Rule::{self, *};
-use super::{NAME, transformation};
-use crate::seed;
+use super::{distractors, transformation};
+use crate::seed::Random;
+use crate::trial::{Condition, condition};
 
-pub const PROBLEM_TYPES: [&str; 4] = ["one_rule", "two_rule", "three_rule", "logic"];
+const RULE_COUNTS: [&str; 5] = ["one_rule", "two_rule", "three_rule", "four_rule", "five_rule"];
 
 pub struct Subtype {
     pub name: &'static str,
@@ -15,17 +18,27 @@ pub struct Subtype {
 
 enum Kind {
     Transformation(&'static [Rule]),
-    Logic { pattern: &'static Pattern, permuted: bool },
+    /// So many rules, in any combination.
+    Mixed(usize),
+    Logic {
+        pattern: &'static Pattern,
+        permuted: bool,
+    },
 }
 
 const fn rules(name: &'static str, rules: &'static [Rule]) -> Subtype {
     Subtype { name, kind: Kind::Transformation(rules) }
 }
 
+const fn mixed(name: &'static str, rules: usize) -> Subtype {
+    Subtype { name, kind: Kind::Mixed(rules) }
+}
+
 const fn sets(name: &'static str, pattern: &'static Pattern, permuted: bool) -> Subtype {
     Subtype { name, kind: Kind::Logic { pattern, permuted } }
 }
 
+/// Those of the zero-shot experiment.
 #[rustfmt::skip]
 pub static SUBTYPES: [Subtype; 32] = [
     rules("row_constant", &[RowConstant]),
@@ -62,38 +75,111 @@ pub static SUBTYPES: [Subtype; 32] = [
     sets("AND_permuted", &logic::EMPTY_AND, true),
 ];
 
+/// The easy-to-hard experiment has these in place of the logic problems.
+#[rustfmt::skip]
+pub static LONG_SUBTYPES: [Subtype; 20] = [
+    mixed("four_rule_prob0", 4), mixed("four_rule_prob1", 4), mixed("four_rule_prob2", 4),
+    mixed("four_rule_prob3", 4), mixed("four_rule_prob4", 4), mixed("four_rule_prob5", 4),
+    mixed("four_rule_prob6", 4), mixed("four_rule_prob7", 4), mixed("four_rule_prob8", 4),
+    mixed("four_rule_prob9", 4),
+    mixed("five_rule_prob0", 5), mixed("five_rule_prob1", 5), mixed("five_rule_prob2", 5),
+    mixed("five_rule_prob3", 5), mixed("five_rule_prob4", 5), mixed("five_rule_prob5", 5),
+    mixed("five_rule_prob6", 5), mixed("five_rule_prob7", 5), mixed("five_rule_prob8", 5),
+    mixed("five_rule_prob9", 5),
+];
+
+static PERMUTED_AND: Subtype = sets("AND_permuted", &logic::AND, true);
+
 impl Subtype {
-    pub fn problem_type(&self) -> &'static str {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        SUBTYPES.iter().chain(&LONG_SUBTYPES).find(|subtype| subtype.name == name)
+    }
+
+    /// The key of the authors' `AND_permuted` is always empty, which no distractor could hide.
+    pub fn with_a_key_that_varies(&'static self) -> &'static Self {
+        if self.name == PERMUTED_AND.name { &PERMUTED_AND } else { self }
+    }
+
+    pub fn condition(&self) -> Condition {
+        condition([("subtype", self.name.into()), ("problem_type", self.problem_type().into())])
+    }
+
+    /// `None` for a logic problem.
+    pub fn rule_count(&self) -> Option<usize> {
         match self.kind {
-            Kind::Transformation(rules) => PROBLEM_TYPES[rules.len() - 1],
-            Kind::Logic { .. } => PROBLEM_TYPES[3],
+            Kind::Transformation(rules) => Some(rules.len()),
+            Kind::Mixed(count) => Some(count),
+            Kind::Logic { .. } => None,
         }
     }
 
-    /// Its problems in a seeded order, none twice.
-    pub fn problems(&self, seed: u64) -> Box<dyn Iterator<Item = Problem> + Send> {
-        let random = seed::stream(NAME, self.name, seed);
+    pub fn problem_type(&self) -> &'static str {
+        self.rule_count().map_or("logic", |count| RULE_COUNTS[count - 1])
+    }
+
+    fn rules(&self) -> &[Rule] {
+        if let Kind::Transformation(rules) = self.kind { rules } else { &[] }
+    }
+
+    pub fn has_progression(&self) -> bool {
+        [ProgressionByOne, ProgressionByTwo, Progression]
+            .iter()
+            .any(|rule| self.rules().contains(rule))
+    }
+
+    pub fn distinct_rules(&self) -> usize {
+        self.rules().chunk_by(|a, b| a == b).count()
+    }
+
+    pub fn is_permuted(&self) -> bool {
+        matches!(self.kind, Kind::Logic { permuted: true, .. })
+    }
+
+    /// Only 12 and 4 one-rule progressions exist.
+    pub fn at_most(&self, wanted: usize) -> usize {
+        match self.rules() {
+            [ProgressionByOne] => wanted.min(12),
+            [ProgressionByTwo] => wanted.min(4),
+            _ => wanted,
+        }
+    }
+
+    /// Its problems in a seeded order, none twice. A mixed subtype keeps to one combination.
+    pub fn problems(&self, mut random: Random) -> Box<dyn Iterator<Item = Problem> + Send> {
         match self.kind {
             Kind::Transformation(rules) => Box::new(transformation::problems(rules, random)),
+            Kind::Mixed(count) => {
+                let rules = transformation::random_rules(count, &mut random);
+                Box::new(transformation::problems(&rules, random))
+            }
             Kind::Logic { pattern, permuted } => {
                 Box::new(logic::problems(pattern, permuted, random))
             }
         }
     }
 
+    /// Hides another cell, with new choices by the paper's rules.
+    pub fn move_blank(&self, problem: &mut Problem, random: &mut Random) {
+        let settled = self.pattern().map_or(logic::ALL_BUT_LAST, |pattern| pattern.settled);
+        problem.hidden = *settled.choose(random).unwrap_or(&0);
+        problem.choices = match self.pattern() {
+            Some(_) => logic::choices_for_hidden(problem, random),
+            None => distractors::choices(&problem.grid, problem.answer(), random),
+        };
+    }
+
+    fn pattern(&self) -> Option<&Pattern> {
+        if let Kind::Logic { pattern, .. } = self.kind { Some(pattern) } else { None }
+    }
+
     /// Order matters in transformation problems only. A repeated digit always does.
     pub fn same_cell(&self, a: &[u8], b: &[u8]) -> bool {
-        match self.kind {
-            Kind::Transformation(_) => a == b,
-            Kind::Logic { .. } => logic::sorted(a) == logic::sorted(b),
-        }
+        if self.pattern().is_some() { logic::sorted(a) == logic::sorted(b) } else { a == b }
     }
 
     /// A second answer that every row allows, and that only the columns rule out.
     pub fn other_answer_by_rows<'a>(&self, problem: &'a Problem) -> Option<&'a Cell> {
-        match self.kind {
-            Kind::Transformation(_) => None,
-            Kind::Logic { pattern, .. } => Some(&problem.visible[pattern.other_answer_by_rows?]),
-        }
+        let place = self.pattern()?.other_answer_by_rows.filter(|_| problem.hidden == LAST)?;
+        Some(&problem.grid[place])
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::distractors;
-use super::problem::{Cell, Problem};
+use super::problem::{Cell, LAST, Problem};
 use crate::seed::Random;
 
 type Layer = [u8; 9];
@@ -59,10 +59,18 @@ fn progressions(step: u8) -> Vec<Layer> {
     rising.flat_map(|layer| [layer, layer.map(|digit| 9 - digit)]).collect()
 }
 
+/// Any combination of so many rules, each as likely as the others.
+pub fn random_rules(count: usize, random: &mut Random) -> Vec<Rule> {
+    let splits = (0..=count).flat_map(|a| (0..=count - a).map(move |b| [a, b, count - a - b]));
+    let split = *Vec::from_iter(splits).choose(random).unwrap_or(&[count, 0, 0]);
+    let kinds = [Rule::Constant, Rule::Distribution, Rule::Progression].into_iter().zip(split);
+    kinds.flat_map(|(rule, times)| std::iter::repeat_n(rule, times)).collect()
+}
+
 pub fn problems(
-    rules: &'static [Rule],
+    rules: &[Rule],
     mut random: Random,
-) -> impl Iterator<Item = Problem> + Send {
+) -> impl Iterator<Item = Problem> + Send + use<> {
     let mut pools = Vec::from_iter(rules.iter().map(|rule| rule.pool()));
     // The sets of layers, counted rule by rule, times their orderings.
     let count = (0..rules.len()).fold(1, |count, index| {
@@ -81,8 +89,8 @@ pub fn problems(
             }
         };
         let cell = |place: usize| Cell::from_iter(layers.iter().map(|layer| layer[place]));
-        let (visible, answer) = (Vec::from_iter((0..8).map(cell)), cell(8));
-        let choices = distractors::choices(&visible, &answer, &mut random);
-        Problem { visible, answer, choices }
+        let grid = Vec::from_iter((0..9).map(cell));
+        let choices = distractors::choices(&grid, &grid[LAST], &mut random);
+        Problem::new(grid, choices)
     })
 }

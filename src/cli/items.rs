@@ -1,0 +1,154 @@
+//! The options that choose a task's items.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use corvid_models::{Blame, refuse};
+use corvid_tasks::{Info, Options, Published, Setup, Source, Task, catalogue, select};
+use sha2::{Digest, Sha256};
+
+use super::data::{published, user_error};
+use crate::run::{Assignment, TaskRecord};
+
+#[derive(Args)]
+pub struct ItemOptions {
+    /// Decides which items are drawn
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Where the items come from; published ones are fetched on first use [default: the task's own]
+    #[arg(long, value_parser = PossibleValuesParser::new(["generated", "published", "bundled"]).try_map(source))]
+    pub source: Option<Source>,
+    /// Take the items from your own file
+    #[arg(long, value_name = "FILE", conflicts_with = "source")]
+    materials: Option<PathBuf>,
+    /// Send plain-text prompts as a user's message, in the model's chat template
+    #[arg(long)]
+    chat: bool,
+}
+
+#[derive(Args)]
+pub struct Limit {
+    /// Take N episodes (items, runs or blocks) of each task, spread evenly over its conditions
+    #[arg(long = "limit", value_name = "N")]
+    pub episodes: Option<NonZeroUsize>,
+}
+
+fn source(name: String) -> serde_json::Result<Source> {
+    serde_json::from_value(name.into())
+}
+
+/// At least one task.
+pub fn tasks_named(name: &str) -> Result<Vec<Box<dyn Task>>> {
+    let tasks = select(name);
+    if tasks.is_empty() {
+        let family = name.split('/').next().unwrap_or_default();
+        let near = Some(select(&format!("{family}/all"))).filter(|tasks| !tasks.is_empty());
+        let near = near.unwrap_or_else(|| select("all"));
+        let near = Vec::from_iter(near.iter().map(|task| task.info().name));
+        refuse!(
+            "there is no task '{name}'; choose from {}, all (see `corvid tasks`)",
+            near.join(", ")
+        );
+    }
+    Ok(tasks)
+}
+
+impl ItemOptions {
+    /// With no names, the short suite.
+    pub fn assignments(&self, names: &[String], limit: &Limit) -> Result<Vec<Assignment>> {
+        let mut tasks = Vec::new();
+        for name in names {
+            tasks.extend(self.offering_the_source(tasks_named(name)?)?);
+        }
+        if names.is_empty() {
+            let suite = catalogue().into_iter().filter(|task| task.info().suite_size > 0);
+            tasks = self.offering_the_source(suite.collect())?;
+        }
+        let (published, mut assignments) = (published(), Vec::<Assignment>::new());
+        for task in tasks {
+            let info = task.info();
+            if assignments.iter().any(|earlier| earlier.task == info.name) {
+                continue;
+            }
+            let setup = self.setup(&info, &published)?;
+            let episodes = setup.episodes(&*task).map_err(user_error)?;
+            let usual = if names.is_empty() { info.suite_size } else { episodes.default_size };
+            let limit = limit.episodes.map_or(usual, NonZeroUsize::get);
+            assignments.push(Assignment {
+                record: record(&info, &setup, limit)?,
+                task: info.name,
+                episodes: Box::new(episodes.all.take(limit)),
+            });
+        }
+        Ok(assignments)
+    }
+
+    /// A group such as `all` means those of its tasks that have the source asked for.
+    fn offering_the_source(&self, mut tasks: Vec<Box<dyn Task>>) -> Result<Vec<Box<dyn Task>>> {
+        if let Some(first) = tasks.first().map(|task| task.info()) {
+            tasks.retain(|task| self.source(&task.info()).is_ok());
+            if tasks.is_empty() {
+                self.source(&first)?;
+            }
+        }
+        Ok(tasks)
+    }
+
+    pub fn setup<'a>(&'a self, info: &Info, published: &'a Published) -> Result<Setup<'a>> {
+        Ok(Setup {
+            seed: self.seed,
+            source: self.source(info)?,
+            options: self.options().for_task(info),
+            materials: self.materials.as_deref(),
+            published,
+        })
+    }
+
+    fn options(&self) -> Options {
+        Options { chat: self.chat }
+    }
+
+    fn source(&self, Info { name, sources, .. }: &Info) -> Result<Source> {
+        match self.materials.as_ref().map(|_| Source::Supplied).or(self.source) {
+            None => Ok(sources[0]),
+            Some(source) if sources.contains(&source) => Ok(source),
+            Some(Source::Supplied) => {
+                refuse!("{name} takes no file of items; leave out --materials")
+            }
+            Some(source) => refuse!(
+                "{name} has no {} items; pass --source {}",
+                source.name(),
+                sources[0].name()
+            ),
+        }
+    }
+
+    /// What sets these items apart from the usual ones, for the name of a run folder.
+    pub fn labels(&self) -> Vec<String> {
+        let materials = self.materials.iter().flat_map(|path| path.file_stem());
+        let mut labels = Vec::from_iter(materials.map(|stem| stem.to_string_lossy().into_owned()));
+        labels.extend(self.source.map(|source| source.name().into()));
+        labels.extend(self.chat.then(|| "chat".into()));
+        labels.push(format!("seed{}", self.seed));
+        labels
+    }
+}
+
+pub fn record(info: &Info, setup: &Setup, limit: usize) -> Result<TaskRecord> {
+    let materials = setup.materials.map(|path| {
+        let bytes = std::fs::read(path);
+        bytes.blame(|cause| format!("cannot read {}: {cause}; pass a file", path.display()))
+    });
+    Ok(TaskRecord {
+        version: info.version,
+        source: setup.source,
+        materials_sha256: materials
+            .transpose()?
+            .map(|bytes| format!("{:x}", Sha256::digest(bytes))),
+        options: setup.options.clone(),
+        limit,
+    })
+}

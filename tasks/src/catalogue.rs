@@ -1,0 +1,63 @@
+//! The built-in tasks, and what their names select.
+
+use crate::{Task, digit_matrices};
+
+/// Each study's tasks, in the order that results are shown.
+pub fn catalogue() -> Vec<Box<dyn Task>> {
+    let studies = [
+        digit_matrices::tasks,
+        // One study a line.
+    ];
+    studies.into_iter().flat_map(|tasks| tasks()).collect()
+}
+
+/// `all` is the main tasks, `NAME/all` a task with its variants, and `all/all` everything.
+pub fn select(pattern: &str) -> Vec<Box<dyn Task>> {
+    let chosen = |task: &dyn Task| {
+        let info = task.info();
+        match (pattern, pattern.strip_suffix("/all")) {
+            ("all", _) => info.main,
+            (_, Some("all")) => true,
+            (_, Some(family)) => format!("{}/", info.name).starts_with(&format!("{family}/")),
+            (name, None) => info.name == name,
+        }
+    };
+    catalogue().into_iter().filter(|task| chosen(&**task)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::testing::items;
+
+    /// What the driver, `--limit`, `corvid grade` and the summary take for granted.
+    #[test]
+    fn every_task_keeps_the_common_rules() {
+        for task in catalogue() {
+            let info = task.info();
+            let count = info.default_size.min(60);
+            let some = items(&*task, 1, count);
+            assert!(some.len() >= count, "{} is smaller than its default size", info.name);
+            assert!(some.starts_with(&items(&*task, 1, 1)), "{} is not repeatable", info.name);
+            let ids = HashSet::<&String>::from_iter(some.iter().map(|item| &item.id));
+            assert_eq!(ids.len(), some.len(), "{} repeats an id", info.name);
+            for item in &some {
+                assert_eq!(item.task, info.name);
+                assert!(item.choices.is_empty() || item.choices.contains(&item.answer), "{item:?}");
+                assert!(!item.requests().is_empty(), "{item:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn patterns_select_main_tasks_families_or_everything() {
+        let names = |pattern| Vec::from_iter(select(pattern).iter().map(|task| task.info().name));
+        assert_eq!(names("digit-matrices"), ["digit-matrices"]);
+        assert_eq!(names("digit-matrices/all").len(), 5);
+        assert!(names("digit/all").is_empty());
+        assert!(!names("all").contains(&"digit-matrices/balanced".into()));
+        assert_eq!(names("all/all").len(), catalogue().len());
+    }
+}

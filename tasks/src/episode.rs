@@ -1,0 +1,97 @@
+//! Episodes: the units that a run is made of.
+
+use serde::Serialize;
+
+use crate::{Answer, Condition, Context, Recording, Request, Trial};
+
+/// One item, or a run of items that share a context or a conversation.
+pub trait Episode: Send {
+    /// What it asks, for export. A later item's context assumes right answers to the earlier ones.
+    fn items(&self) -> Vec<Item>;
+
+    /// Takes the answers to its last requests, in order; the first call has none.
+    fn advance(&mut self, answers: Vec<Answer>) -> Step;
+
+    /// Grades those of its items that the recording has an answer to.
+    fn replay(&mut self, recording: &Recording) -> Vec<Trial>;
+}
+
+pub enum Step {
+    Ask(Vec<Request>),
+    Done(Vec<Trial>),
+}
+
+/// A task's episodes, in an order that spreads every prefix evenly over the conditions. Each depends
+/// on the setup and its index alone.
+pub struct Episodes {
+    /// How many are run without `--limit`. A generated task goes on past that.
+    pub default_size: usize,
+    pub all: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
+}
+
+impl Episodes {
+    pub(crate) fn new<E: Episode + 'static>(
+        default_size: usize,
+        all: impl Iterator<Item = E> + Send + 'static,
+    ) -> Self {
+        Self { default_size, all: Box::new(all.map(|episode| Box::new(episode) as _)) }
+    }
+}
+
+/// One from each stream in turn. A stream drops out when it ends.
+pub(crate) fn interleave<I: Iterator>(
+    streams: impl IntoIterator<Item = I>,
+) -> impl Iterator<Item = I::Item> {
+    let mut streams = std::collections::VecDeque::from_iter(streams);
+    std::iter::from_fn(move || {
+        loop {
+            let mut stream = streams.pop_front()?;
+            if let Some(next) = stream.next() {
+                streams.push_back(stream);
+                return Some(next);
+            }
+        }
+    })
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scoring {
+    Sum,
+    Mean,
+}
+
+/// One line of an export.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Item {
+    pub task: String,
+    pub id: String,
+    pub condition: Condition,
+    #[serde(flatten)]
+    pub context: Context,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub choices: Vec<String>,
+    /// Equals one of the choices, if there are any.
+    pub answer: String,
+    pub scoring: Scoring,
+    pub stop: Vec<String>,
+    /// 0 asks for no free answer.
+    pub max_tokens: usize,
+}
+
+impl Item {
+    /// The free answer, then the choices, each if it has them.
+    pub fn requests(&self) -> Vec<Request> {
+        let free = (self.max_tokens > 0).then(|| Request::Generate {
+            context: self.context.clone(),
+            stop: self.stop.clone(),
+            max_tokens: self.max_tokens,
+            sampling: None,
+        });
+        let choice = (!self.choices.is_empty()).then(|| Request::Score {
+            context: self.context.clone(),
+            choices: self.choices.clone(),
+        });
+        free.into_iter().chain(choice).collect()
+    }
+}

@@ -1,0 +1,68 @@
+//! What a task's analyses read, and what they write.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::stats::Estimate;
+use crate::{Source, Trial};
+
+/// A task's trials, in the order of their episodes. Their prompts may have been left out.
+pub struct Evidence<'a> {
+    pub source: Source,
+    pub trials: &'a [Trial],
+    /// The trials of every task in the run folder.
+    pub run: &'a BTreeMap<String, Vec<Trial>>,
+}
+
+impl Evidence<'_> {
+    /// Another task's trials, for an analysis that compares two.
+    pub fn sibling(&self, task: &str) -> Estimate<&[Trial]> {
+        let trials = self.run.get(task).filter(|trials| !trials.is_empty());
+        trials.map(Vec::as_slice).ok_or_else(|| format!("it needs {task} in the same run folder"))
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Findings {
+    pub analyses: Named<Value>,
+    /// Whole sentences, printed under the scores.
+    pub notes: Vec<String>,
+}
+
+impl Findings {
+    /// Saved as `about` and the result's fields, or `about` and `unavailable`.
+    pub(crate) fn add(&mut self, name: &str, about: &str, result: Estimate<impl Serialize>) {
+        #[derive(Serialize)]
+        struct Analysis<'a, T> {
+            about: &'a str,
+            #[serde(flatten)]
+            result: T,
+        }
+        let analysis = match result {
+            Ok(result) => json!(Analysis { about, result }),
+            Err(reason) => json!({"about": about, "unavailable": reason}),
+        };
+        self.analyses.0.push((name.into(), analysis));
+    }
+
+    pub(crate) fn note(&mut self, sentence: impl Into<String>) {
+        self.notes.push(sentence.into());
+    }
+}
+
+/// Named values that keep their order, written as a JSON object.
+pub struct Named<T>(pub Vec<(String, T)>);
+
+impl<T> Default for Named<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Serialize> Serialize for Named<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
+    }
+}

@@ -1,0 +1,22 @@
+//! Estimates, their intervals, and the papers' tests.
+
+mod logistic;
+mod mean;
+mod proportion;
+
+pub use logistic::{Regression, against_people, logistic};
+pub use mean::{Correlation, Mean, TTest, pearson, t_test};
+pub use proportion::{BinomialTest, Paired, Proportion, binomial_test};
+
+/// A result, or the reason that the data give none.
+pub type Estimate<T> = Result<T, String>;
+
+/// The normal distribution's 97.5th percentile.
+const Z: f64 = 1.959_963_984_540_054;
+
+#[cfg(test)]
+#[track_caller]
+fn assert_close<const N: usize>(got: [f64; N], expected: [f64; N]) {
+    let close = |(got, expected): (&f64, f64)| (got - expected).abs() <= 1e-6 * expected.abs();
+    assert!(got.iter().zip(expected).all(close), "{got:?} is not {expected:?}");
+}
