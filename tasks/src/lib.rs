@@ -10,6 +10,7 @@ mod episode;
 mod files;
 mod findings;
 mod measure;
+mod own;
 mod published;
 mod question;
 mod recorded;
@@ -26,6 +27,7 @@ pub use catalogue::{catalogue, select};
 pub use episode::{Episode, Episodes, Item, Scoring, Step};
 pub use findings::{Evidence, Findings, Named};
 pub use measure::{Estimator, Factor, Level, Measure, Reference};
+pub use own::{Outline, OwnTask};
 pub use published::{Mishap, Published, Repository};
 pub use recorded::{Answers, Recorded, Recording, grade};
 pub use request::{

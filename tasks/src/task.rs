@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::{Answers, Episodes, Evidence, Factor, Findings, Level, Measure, Published, Reference};
+use crate::{
+    Answers, Episodes, Evidence, Factor, Findings, Level, Measure, Outline, Published, Reference,
+};
 
 /// A task holds no items. It reads or draws them for each [`Setup`], and can sum up a run without
 /// them.
@@ -23,6 +25,11 @@ pub trait Task: Send + Sync {
 
     /// The paper's analyses, and whatever else a reader of the scores should know.
     fn analyse(&self, _evidence: &Evidence, _findings: &mut Findings) {}
+
+    /// Only a user's own task has one.
+    fn outline(&self) -> Option<Outline> {
+        None
+    }
 
     /// Reads one of the authors' own answer files. The source is then `Published`.
     fn authors_answers(&self, path: &Path, _setup: &Setup) -> Result<Answers> {

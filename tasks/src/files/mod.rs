@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub use archive::{Files, gather, pack, unpack};
 pub use npz::{Mark, Npz};
-pub use table::{Row, Table};
+pub use table::{Row, Table, heading_key};
 
 /// Bounds what one file, archive or array may take in memory.
 const MAX_BYTES: u64 = 256 << 20;

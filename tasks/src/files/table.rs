@@ -63,7 +63,9 @@ impl Table {
             )
         })?;
         let mut seen = HashSet::new();
-        if let Some(twice) = table.headings.iter().find(|h| !h.is_empty() && !seen.insert(key(h))) {
+        if let Some(twice) =
+            table.headings.iter().find(|h| !h.is_empty() && !seen.insert(heading_key(h)))
+        {
             bail!("{name} has two columns headed '{twice}'; rename one");
         }
         ensure!(!table.rows.is_empty(), "{name} has nothing under its headings; add the items");
@@ -96,9 +98,9 @@ impl Table {
     fn find(name: &str, mut grid: Grid, required: &[&str]) -> Option<Self> {
         grid.retain(|(_, cells)| cells.iter().any(is_filled));
         let place = grid.iter().take(MAX_TITLE_ROWS).position(|(_, cells)| {
-            required
-                .iter()
-                .all(|wanted| cells.iter().flatten().any(|cell| key(cell) == key(wanted)))
+            required.iter().all(|wanted| {
+                cells.iter().flatten().any(|cell| heading_key(cell) == heading_key(wanted))
+            })
         })?;
         let rows = grid.split_off(place + 1);
         let headings = grid[place].1.iter().map(|cell| cell.as_deref().unwrap_or("").trim().into());
@@ -113,7 +115,8 @@ impl Table {
 impl<'a> Row<'a> {
     /// The cell as it is. One that is missing, or in no column, is empty.
     pub fn get(&self, heading: &str) -> Result<&'a str> {
-        let column = self.table.headings.iter().position(|own| key(own) == key(heading));
+        let column =
+            self.table.headings.iter().position(|own| heading_key(own) == heading_key(heading));
         match column.and_then(|column| self.cells.get(column)) {
             None => Ok(""),
             Some(Ok(text)) => Ok(text),
@@ -129,7 +132,8 @@ impl<'a> Row<'a> {
     }
 }
 
-fn key(heading: &str) -> String {
+/// The same for every way of writing a heading.
+pub fn heading_key(heading: &str) -> String {
     let kept = heading.chars().filter(|&c| !c.is_whitespace() && !"-_".contains(c));
     kept.map(|c| if "’′".contains(c) { '\'' } else { c }).flat_map(char::to_lowercase).collect()
 }

@@ -1,0 +1,149 @@
+//! Who a command asks: a local model, or a served one.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use corvid_models::notice;
+use sha2::{Digest, Sha256};
+
+use super::model::{ModelOptions, Runner};
+use crate::answerer::Answerer;
+use crate::engine::Usage;
+use crate::machine::Machine;
+use crate::remote::{Http, Patience, Queue, Server};
+use crate::run::{Launch, LaunchSettings, LocalModel, Subject};
+
+#[derive(Args)]
+pub struct RespondentOptions {
+    #[command(flatten)]
+    pub local: ModelOptions,
+    /// Ask an OpenAI-compatible server, with OPENAI_API_KEY; --model is then its name there
+    #[arg(long, value_name = "URL", help_heading = "Served model", conflicts_with_all = LOCAL_ONLY)]
+    endpoint: Option<String>,
+    #[command(flatten)]
+    server: ServerOptions,
+}
+
+const LOCAL_ONLY: [&str; 7] =
+    ["precision", "chat_template", "random_weights", "dry_run", "device", "kernels", "kv_memory"];
+
+#[derive(Args)]
+#[command(next_help_heading = "Served model")]
+pub struct ServerOptions {
+    /// The most requests in flight
+    #[arg(long, value_name = "N", default_value = "8")]
+    concurrency: NonZeroUsize,
+    /// How often to send a request again, after a busy server or a broken connection
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    retries: u32,
+    /// How long to wait for one reply
+    #[arg(long, value_name = "SECONDS", default_value = "600")]
+    timeout: NonZeroU32,
+    /// Tokens to allow beyond each answer's own, for a model that thinks first
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    reasoning_tokens: usize,
+}
+
+impl ServerOptions {
+    pub fn connect(&self, url: &str, model: &str, key: Option<String>) -> Result<Arc<Server>> {
+        let timeout = Duration::from_secs(self.timeout.get().into());
+        let http = Http::new(url.parse()?, key, Patience { retries: self.retries, timeout })?;
+        notice(format!("{model} at {}, {} requests at a time", http.endpoint, self.concurrency));
+        Ok(Server::new(model.into(), http, self.concurrency.get(), self.reasoning_tokens))
+    }
+}
+
+pub enum Respondent {
+    Local { name: String, runner: Box<Runner> },
+    Served(Arc<Server>),
+}
+
+impl RespondentOptions {
+    pub fn open(&self) -> Result<Respondent> {
+        let name = self.local.model.clone();
+        Ok(match &self.endpoint {
+            Some(url) => Respondent::Served(self.server.connect(url, &name, std::env::var("OPENAI_API_KEY").ok())?),
+            None => Respondent::Local { name, runner: Box::new(self.local.load()?) },
+        })
+    }
+}
+
+impl Respondent {
+    pub fn answerer(&mut self) -> Box<dyn Answerer + '_> {
+        match self {
+            Self::Local { runner, .. } => Box::new(runner.engine()),
+            Self::Served(server) => Box::new(Queue::new(server.clone())),
+        }
+    }
+
+    pub fn runner(&self) -> Option<&Runner> {
+        if let Self::Local { runner, .. } = self { Some(runner) } else { None }
+    }
+
+    pub fn label(&self) -> String {
+        match self {
+            Self::Local { runner, .. } => runner.label.clone(),
+            Self::Served(server) => format!("{}, served", server.model),
+        }
+    }
+
+    /// What sets it apart, for the name of a run folder.
+    pub fn labels(&self) -> Vec<String> {
+        match self {
+            Self::Local { name, runner } => {
+                let path = Path::new(name).canonicalize().unwrap_or(name.into());
+                let mut labels = vec![path.file_name().unwrap_or_default().to_string_lossy().into_owned()];
+                labels.extend(runner.model.random_weights.then(|| "random".into()));
+                labels.push(runner.loaded.footprint.precision.clone());
+                labels
+            }
+            Self::Served(server) => vec![server.model.clone(), "served".into()],
+        }
+    }
+
+    pub fn subject(&self) -> Result<Subject> {
+        let (name, model, loaded) = match self {
+            Self::Local { name, runner } => (name.clone(), &runner.model, &runner.loaded),
+            Self::Served(server) => {
+                return Ok(Subject::Served { name: server.model.clone(), reasoning_tokens: server.reasoning_tokens });
+            }
+        };
+        let footprint = &loaded.footprint;
+        Ok(Subject::Local(Box::new(LocalModel {
+            name,
+            revision: model.revision().map(String::from),
+            sha256: model.fingerprint(loaded)?,
+            family: model.architecture.family.clone(),
+            parameters: model.architecture.parameters(),
+            random_weights: model.random_weights,
+            precision: footprint.precision.clone(),
+            stored_precision: footprint.stored_precision.clone(),
+            weight_bytes: footprint.weight_bytes,
+            kv_precision: format!("{:?}", footprint.kv).to_lowercase(),
+            opening_tokens: model.tokenizer.opening().to_vec(),
+            chat_format: model.chat.origin().into(),
+            chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
+            thinking_switched_off: model.chat.knows_thinking(),
+            tensor_types: footprint.tensor_types.clone(),
+        })))
+    }
+
+    /// This launch so far. It has `seconds` once it is over.
+    pub fn launch(&self, seconds: Option<f64>, usage: Usage) -> Launch {
+        Launch {
+            corvid_version: env!("CARGO_PKG_VERSION").into(),
+            settings: match self {
+                Self::Local { runner, .. } => LaunchSettings::Local(runner.settings.clone()),
+                Self::Served(server) => LaunchSettings::Served(server.settings()),
+            },
+            machine: Machine::this(),
+            load_seconds: self.runner().map_or(0.0, |runner| runner.load_seconds),
+            seconds,
+            usage,
+        }
+    }
+}

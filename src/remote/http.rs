@@ -1,0 +1,234 @@
+//! Posting to a server, with bounded and visible retries. The key goes nowhere else.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use corvid_models::{http_agent, notice, refuse};
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::Uri;
+
+use super::lock;
+
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_OWN_WAIT: Duration = Duration::from_secs(30);
+
+/// A server that asks for more than this is better left until later.
+const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(15 * 60);
+
+/// The address that `completions` and `chat/completions` are under.
+#[derive(Debug, Clone)]
+pub struct Endpoint {
+    base: String,
+    /// With its `?`. It may hold a key, so it is never shown.
+    query: String,
+    is_local: bool,
+}
+
+impl FromStr for Endpoint {
+    type Err = anyhow::Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        let uri = url.trim().parse::<Uri>().unwrap_or_default();
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+            refuse!("--endpoint is not a URL; write it like http://localhost:8000/v1");
+        };
+        if authority.as_str().contains('@') {
+            refuse!("--endpoint holds a password; leave it out, and set OPENAI_API_KEY");
+        }
+        let path = uri.path().trim_end_matches('/');
+        let path = path.strip_suffix("/completions").map_or(path, |path| path.trim_end_matches("/chat"));
+        Ok(Self {
+            base: format!("{scheme}://{authority}{}", if path.is_empty() { "/v1" } else { path }),
+            query: uri.query().map(|query| format!("?{query}")).unwrap_or_default(),
+            is_local: ["localhost", "127.0.0.1", "[::1]"].contains(&authority.host()),
+        })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.base.fmt(formatter)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    pub retries: u32,
+    pub timeout: Duration,
+}
+
+/// Why one request got no reply, though others may.
+pub enum Trouble {
+    Refused { status: u16, message: String },
+    /// It outlasted the retries.
+    Lasting(String),
+}
+
+pub struct Http {
+    pub endpoint: Endpoint,
+    key: Option<String>,
+    patience: Patience,
+    agent: Agent,
+    /// What the server last asked for, which holds for every thread.
+    not_before: Mutex<Instant>,
+}
+
+struct Response {
+    status: u16,
+    retry_after: Option<Duration>,
+    body: String,
+}
+
+impl Http {
+    pub fn new(endpoint: Endpoint, key: Option<String>, patience: Patience) -> Result<Self> {
+        let key = key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        if key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            refuse!("the API key holds a character that no key has; set it again");
+        }
+        Ok(Self { endpoint, key, patience, agent: http_agent(), not_before: Instant::now().into() })
+    }
+
+    /// The outer error is one that every request would meet.
+    pub fn post(&self, route: &str, body: &Value) -> Result<Result<Value, Trouble>> {
+        let (endpoint, Patience { retries, timeout }) = (&self.endpoint, self.patience);
+        let mut attempt = 0;
+        loop {
+            let not_before = *lock(&self.not_before);
+            std::thread::sleep(not_before.saturating_duration_since(Instant::now()));
+            let (cause, asked) = match self.send(route, body) {
+                Ok(Response { status: 200..300, body, .. }) => match serde_json::from_str::<Value>(&body) {
+                    Ok(reply) if reply["choices"].is_array() => return Ok(Ok(reply)),
+                    _ => (format!("the server's reply is no completion ({})", self.message(&body)), None),
+                },
+                Ok(Response { status: status @ (401 | 403), body, .. }) => refuse!(
+                    "{endpoint} answered {status} ({}); set OPENAI_API_KEY to a key that it takes",
+                    self.message(&body)
+                ),
+                Ok(Response { status: status @ 300..400, .. }) => {
+                    refuse!("{endpoint} redirects ({status}); pass its final address as --endpoint")
+                }
+                Ok(Response { status, retry_after, body }) => {
+                    let message = self.message(&body);
+                    // llama.cpp refuses `echo` with a 500.
+                    if !matches!(status, 408 | 409 | 429 | 500 | 502..) || message.contains("echo") {
+                        return Ok(Err(Trouble::Refused { status, message }));
+                    }
+                    (format!("the server answered {status} ({message})"), retry_after)
+                }
+                // Sending a slow request again would only make the server slower.
+                Err(ureq::Error::Timeout(ureq::Timeout::Global)) => {
+                    let cause = format!("no reply came within {timeout:?}, which --timeout can raise");
+                    return Ok(Err(Trouble::Lasting(cause)));
+                }
+                Err(error) if attempt == retries && is_unreachable(&error) => bail!(
+                    "cannot reach {endpoint} ({}); check that the server is up, then run the same command to resume",
+                    self.message(&error.to_string())
+                ),
+                Err(error) => (format!("the connection failed ({})", self.message(&error.to_string())), None),
+            };
+            if attempt == retries {
+                return Ok(Err(Trouble::Lasting(format!("{cause}, {} times", retries + 1))));
+            }
+            attempt += 1;
+            self.wait(&cause, attempt, asked)?;
+        }
+    }
+
+    fn wait(&self, cause: &str, attempt: u32, asked: Option<Duration>) -> Result<()> {
+        let own = FIRST_WAIT.saturating_mul(1 << (attempt - 1).min(16)).min(LONGEST_OWN_WAIT);
+        let wait = asked.unwrap_or(own);
+        if wait > LONGEST_ASKED_WAIT {
+            bail!("{cause} and asks for a wait of {wait:.0?}; run the same command then, to resume");
+        }
+        notice(format!("{cause}; retry {attempt} of {} in {wait:.1?}", self.patience.retries));
+        if asked.is_some() {
+            let mut not_before = lock(&self.not_before);
+            *not_before = (Instant::now() + wait).max(*not_before);
+        }
+        std::thread::sleep(wait);
+        Ok(())
+    }
+
+    fn send(&self, route: &str, body: &Value) -> Result<Response, ureq::Error> {
+        let Endpoint { base, query, is_local } = &self.endpoint;
+        let mut config = (self.agent.post(format!("{base}/{route}{query}")).config())
+            .max_redirects(0)
+            .timeout_recv_response(None)
+            .timeout_recv_body(None)
+            .timeout_global(Some(self.patience.timeout));
+        if *is_local {
+            config = config.proxy(None);
+        }
+        let mut request = config.build().content_type("application/json");
+        if let Some(key) = &self.key {
+            request = request.header("authorization", format!("Bearer {key}"));
+        }
+        let mut response = request.send(body.to_string())?;
+        let retry_after = response.headers().get("retry-after").and_then(|value| value.to_str().ok());
+        Ok(Response {
+            status: response.status().as_u16(),
+            retry_after: retry_after.and_then(parse_retry_after),
+            body: response.body_mut().with_config().limit(64 << 20).lossy_utf8(true).read_to_string()?,
+        })
+    }
+
+    /// The gist of an error's body, on one line, without any secret that it repeats.
+    fn message(&self, body: &str) -> String {
+        let parsed = serde_json::from_str::<Value>(body).unwrap_or_default();
+        let places = [&parsed["error"]["message"], &parsed["error"], &parsed["message"]];
+        let mut text = places.iter().find_map(|place| place.as_str()).unwrap_or(body).to_owned();
+        let values = self.endpoint.query.split(['?', '&', '=']).filter(|value| value.len() >= 16);
+        for secret in self.key.as_deref().into_iter().chain(values) {
+            text = text.replace(secret, "[key]");
+        }
+        format!("{:.400}", Vec::from_iter(text.split_whitespace()).join(" "))
+    }
+}
+
+/// Unlike a connection that broke, which one request may be to blame for.
+fn is_unreachable(error: &ureq::Error) -> bool {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    match error {
+        ureq::Error::Io(error) => {
+            ![BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof].contains(&error.kind())
+        }
+        _ => true,
+    }
+}
+
+/// Seconds, or a date.
+fn parse_retry_after(value: &str) -> Option<Duration> {
+    if let Ok(seconds) = value.trim().parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+    Some(date.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_may_be_written_in_any_usual_way() {
+        for ending in ["", "/", "/v1", "/v1/", "/v1/completions", "/v1/chat/completions?key=secret"] {
+            let endpoint: Endpoint = format!("http://localhost:80{ending}").parse().unwrap();
+            assert_eq!(endpoint.to_string(), "http://localhost:80/v1");
+        }
+        for url in ["localhost:8000", "ftp://localhost", "", "http://me:secret@localhost"] {
+            assert!(!url.parse::<Endpoint>().unwrap_err().to_string().contains("secret"));
+        }
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        assert_eq!(parse_retry_after("3"), Some(Duration::from_secs(3)));
+        assert_eq!(parse_retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
+        assert!(parse_retry_after("Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > LONGEST_ASKED_WAIT);
+        assert_eq!([parse_retry_after("-1"), parse_retry_after("soon")], [None, None]);
+    }
+}

@@ -1,0 +1,79 @@
+use super::*;
+use crate::testing::{self, play, say};
+
+fn read(file: &str, text: &str) -> Result<Vec<Item>> {
+    OwnTask::new("mine", file, text.as_bytes()).map(|task| task.items)
+}
+
+#[test]
+fn every_format_gives_the_same_items() {
+    let json = read(
+        "t.jsonl",
+        r#"{"context": "2 + 2 =", "choices": [" 3", " 4"], "answer": " 4", "topic": "sums", "scoring": "mean"}
+
+           {"Context": "Größe, \"big\"", "answer": 1.5, "condition": {"topic": "words"}, "max_tokens": 8.0, "stop": "."}"#,
+    );
+    let csv = "My items\n\nContext;Choice 2;Choice 1;Answer;Topic;scoring;Max tokens;stop\n\
+               2 + 2 = ; 4;3;4;sums;Mean\n;;;\n\"Größe, \"\"big\"\"\";;;1.5;words;;8;.\n";
+    let json = json.unwrap();
+    assert_eq!(
+        (json[0].max_tokens, &json[0].stop[..], json[1].id.as_str()),
+        (64, &["\n".into()][..], "2")
+    );
+    assert_eq!(read("t.csv", csv).unwrap(), json);
+    assert_eq!(read("t.tsv", &csv.replace(';', "\t")).unwrap(), json);
+    // The same two items, as openpyxl writes them, with numbers as numbers and a first sheet of notes.
+    assert_eq!(OwnTask::new("mine", "t.xlsx", include_bytes!("sample.xlsx")).unwrap().items, json);
+}
+
+#[test]
+fn a_fault_names_its_row_its_cause_and_its_fix() {
+    for (file, text, words) in [
+        (
+            "t.csv",
+            "context,answer,choice1,choice2\na,x,x,y\nb,B,x,y",
+            "row 3 of t.csv: the answer 'B' is none",
+        ),
+        ("t.csv", "context,answer\n,x", "row 2 of t.csv: it has no context"),
+        ("t.csv", "context,answer,choice1\na,x,x", "row 2 of t.csv: it has one choice"),
+        ("t.csv", "context,answer,Option A\na,x,x", "'Option A' looks like a choice"),
+        ("t.csv", "context,answer,max_tokens\na,x,lots", "row 2 of t.csv: 'max_tokens' is 'lots'"),
+        ("t.csv", "id,context,answer\n1,a,x\n1,b,y", "row 3 of t.csv: the id '1' is used twice"),
+        ("t.jsonl", "\n{\"context\": \"a\"}", "line 2 of t.jsonl: it has no answer"),
+        (
+            "t.jsonl",
+            r#"{"context": "a", "answer": "x", "options": ["x", "y"]}"#,
+            "looks like a choice",
+        ),
+        (
+            "t.jsonl",
+            r#"{"context": "a", "answer": 0, "choices": ["x", "y"]}"#,
+            "none of its choices",
+        ),
+        ("t.jsonl", "[{}]", "line 1 of t.jsonl: it is not a JSON object"),
+        ("t.jsonl", "", "holds no items"),
+    ] {
+        let error = read(file, text).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn free_answers_are_compared_after_trimming() {
+    let item =
+        read("t.jsonl", r#"{"context": "[", "answer": "7 2]", "stop": ["]"]}"#).unwrap().remove(0);
+    for (reply, right) in [(" 7 2 ] [", true), ("7 2", true), ("72]", false), ("]", false)] {
+        let trials = play(&mut question(item.clone()), |request| say(request, reply));
+        assert_eq!(trials[0].correct, Some(right), "{reply}");
+    }
+}
+
+#[test]
+fn a_limit_is_spread_over_the_conditions() {
+    let task =
+        OwnTask::new("mine", "t.csv", b"context,answer,kind\na,1,x\nb,1,x\nc,1,x\nd,1,y").unwrap();
+    assert_eq!(
+        Vec::from_iter(testing::items(&task, 0, 3).into_iter().map(|item| item.id)),
+        ["1", "4", "2"]
+    );
+}
