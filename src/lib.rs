@@ -2,10 +2,12 @@
 //!
 //! Its interface is the `corvid` program. `docs/architecture.md` describes how it is built.
 
+mod answerer;
 mod cli;
 mod engine;
 mod machine;
 mod memory;
+mod remote;
 mod run;
 mod score;
 

@@ -4,6 +4,9 @@ use comfy_table::{CellAlignment, Table, presets};
 use corvid_models::printable;
 use corvid_tasks::{Estimator, Measure, Metric, TaskSummary};
 
+/// A user's column of notes is a condition too, but no breakdown worth printing.
+const MAX_LEVELS: usize = 20;
+
 /// A table without rules, whose columns after the first `left` are set to the right.
 pub fn plain(header: Vec<String>, rows: Vec<Vec<String>>, left: usize) -> String {
     let mut table = Table::new();
@@ -41,7 +44,8 @@ fn breakdown(task: &TaskSummary, details: bool) -> String {
     let name = printable(&info.name);
     let mut text =
         format!("{name}: {trials} {} items, sent {}\n\n", source.name(), sent(prompting));
-    let factors = task.by.0.iter().take(if details { usize::MAX } else { 1 });
+    let factors = task.by.0.iter().filter(|(_, levels)| details || levels.0.len() <= MAX_LEVELS);
+    let factors = factors.take(if details { usize::MAX } else { 1 });
     let levels = factors.flat_map(|(factor, levels)| {
         // A bare number says nothing without its factor.
         let label = move |level: &String| match level.parse::<f64>() {

@@ -10,7 +10,7 @@ use corvid_models::refuse;
 use super::data::{published, user_error};
 use super::items::{ItemOptions, record, tasks_named};
 use super::results::Display;
-use crate::engine::Usage;
+
 use crate::run::{Manifest, RunFolder, Subject};
 
 #[derive(Args)]
@@ -47,12 +47,12 @@ impl Grade {
             format_version: Manifest::FORMAT_VERSION,
             model: Subject::Recorded { name: self.name.clone() },
             seed: self.items.seed,
-            tasks: [(info.name.clone(), record(&info, &setup, limit)?)].into(),
+            tasks: [(info.name.clone(), record(&**task, &setup, limit)?)].into(),
             launches: Vec::new(),
         };
         let mut folder = RunFolder::open(&self.out, manifest)?;
         folder.adopt(&info.name, graded)?;
-        let summary = folder.close(0.0, Usage::default())?;
+        let summary = folder.close(None)?;
         self.display.print(out, &self.name, &summary, &[info.name], "", &self.out)
     }
 }

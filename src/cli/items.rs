@@ -1,13 +1,13 @@
 //! The options that choose a task's items.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use corvid_models::{Blame, refuse};
-use corvid_tasks::{Info, Options, Published, Setup, Source, Task, catalogue, select};
+use corvid_tasks::{Info, Options, OwnTask, Published, Setup, Source, Task, catalogue, select};
 use sha2::{Digest, Sha256};
 
 use super::data::{published, user_error};
@@ -40,10 +40,12 @@ fn source(name: String) -> serde_json::Result<Source> {
     serde_json::from_value(name.into())
 }
 
-/// At least one task.
+/// At least one task. A name that is not built in may be a file.
 pub fn tasks_named(name: &str) -> Result<Vec<Box<dyn Task>>> {
-    let tasks = select(name);
-    if tasks.is_empty() {
+    let (tasks, path) = (select(name), Path::new(name));
+    if tasks.is_empty() && (path.is_file() || path.extension().is_some()) {
+        return Ok(vec![Box::new(OwnTask::open(path).map_err(user_error)?)]);
+    } else if tasks.is_empty() {
         let family = name.split('/').next().unwrap_or_default();
         let near = Some(select(&format!("{family}/all"))).filter(|tasks| !tasks.is_empty());
         let near = near.unwrap_or_else(|| select("all"));
@@ -70,15 +72,17 @@ impl ItemOptions {
         let (published, mut assignments) = (published(), Vec::<Assignment>::new());
         for task in tasks {
             let info = task.info();
-            if assignments.iter().any(|earlier| earlier.task == info.name) {
-                continue;
+            match assignments.iter().find(|earlier| earlier.task == info.name) {
+                Some(earlier) if earlier.record.own == task.outline() => continue,
+                Some(_) => refuse!("two of the tasks are named '{}'; rename a file", info.name),
+                None => {}
             }
             let setup = self.setup(&info, &published)?;
             let episodes = setup.episodes(&*task).map_err(user_error)?;
             let usual = if names.is_empty() { info.suite_size } else { episodes.default_size };
             let limit = limit.episodes.map_or(usual, NonZeroUsize::get);
             assignments.push(Assignment {
-                record: record(&info, &setup, limit)?,
+                record: record(&*task, &setup, limit)?,
                 task: info.name,
                 episodes: Box::new(episodes.all.take(limit)),
             });
@@ -113,6 +117,7 @@ impl ItemOptions {
 
     fn source(&self, Info { name, sources, .. }: &Info) -> Result<Source> {
         match self.materials.as_ref().map(|_| Source::Supplied).or(self.source) {
+            _ if sources[..] == [Source::Supplied] => Ok(Source::Supplied),
             None => Ok(sources[0]),
             Some(source) if sources.contains(&source) => Ok(source),
             Some(Source::Supplied) => {
@@ -137,18 +142,17 @@ impl ItemOptions {
     }
 }
 
-pub fn record(info: &Info, setup: &Setup, limit: usize) -> Result<TaskRecord> {
-    let materials = setup.materials.map(|path| {
-        let bytes = std::fs::read(path);
-        bytes.blame(|cause| format!("cannot read {}: {cause}; pass a file", path.display()))
-    });
-    Ok(TaskRecord {
-        version: info.version,
-        source: setup.source,
-        materials_sha256: materials
-            .transpose()?
-            .map(|bytes| format!("{:x}", Sha256::digest(bytes))),
-        options: setup.options.clone(),
-        limit,
-    })
+pub fn record(task: &dyn Task, setup: &Setup, limit: usize) -> Result<TaskRecord> {
+    let own = task.outline();
+    let materials_sha256 = match (&own, setup.materials) {
+        (Some(own), _) => Some(own.sha256.clone()),
+        (None, Some(path)) => {
+            let unreadable =
+                |cause| format!("cannot read {}: {cause}; pass a file", path.display());
+            Some(format!("{:x}", Sha256::digest(std::fs::read(path).blame(unreadable)?)))
+        }
+        (None, None) => None,
+    };
+    let (version, options) = (task.info().version, setup.options.clone());
+    Ok(TaskRecord { version, source: setup.source, materials_sha256, own, options, limit })
 }

@@ -5,6 +5,7 @@ mod dry_run;
 mod grade;
 mod items;
 mod model;
+mod respondent;
 mod results;
 mod run;
 mod score;

@@ -66,18 +66,27 @@ impl RespondentOptions {
     pub fn open(&self) -> Result<Respondent> {
         let name = self.local.model.clone();
         Ok(match &self.endpoint {
-            Some(url) => Respondent::Served(self.server.connect(url, &name, std::env::var("OPENAI_API_KEY").ok())?),
+            Some(url) => Respondent::Served(self.server.connect(
+                url,
+                &name,
+                std::env::var("OPENAI_API_KEY").ok(),
+            )?),
             None => Respondent::Local { name, runner: Box::new(self.local.load()?) },
         })
     }
 }
 
 impl Respondent {
-    pub fn answerer(&mut self) -> Box<dyn Answerer + '_> {
-        match self {
-            Self::Local { runner, .. } => Box::new(runner.engine()),
-            Self::Served(server) => Box::new(Queue::new(server.clone())),
-        }
+    /// Lends it to `work`, and says what that took.
+    pub fn ask<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn Answerer) -> Result<T>,
+    ) -> Result<(T, Usage)> {
+        let answerer: &mut dyn Answerer = match self {
+            Self::Local { runner, .. } => &mut runner.engine(),
+            Self::Served(server) => &mut Queue::new(server.clone()),
+        };
+        Ok((work(answerer)?, answerer.usage()))
     }
 
     pub fn runner(&self) -> Option<&Runner> {
@@ -96,7 +105,8 @@ impl Respondent {
         match self {
             Self::Local { name, runner } => {
                 let path = Path::new(name).canonicalize().unwrap_or(name.into());
-                let mut labels = vec![path.file_name().unwrap_or_default().to_string_lossy().into_owned()];
+                let mut labels =
+                    vec![path.file_name().unwrap_or_default().to_string_lossy().into_owned()];
                 labels.extend(runner.model.random_weights.then(|| "random".into()));
                 labels.push(runner.loaded.footprint.precision.clone());
                 labels
@@ -109,7 +119,10 @@ impl Respondent {
         let (name, model, loaded) = match self {
             Self::Local { name, runner } => (name.clone(), &runner.model, &runner.loaded),
             Self::Served(server) => {
-                return Ok(Subject::Served { name: server.model.clone(), reasoning_tokens: server.reasoning_tokens });
+                return Ok(Subject::Served {
+                    name: server.model.clone(),
+                    reasoning_tokens: server.reasoning_tokens,
+                });
             }
         };
         let footprint = &loaded.footprint;

@@ -8,19 +8,17 @@ use anyhow::Result;
 use clap::Args;
 use corvid_models::notice;
 use indicatif::HumanCount;
-use sha2::{Digest, Sha256};
 
 use super::dry_run::dry_run;
 use super::items::{ItemOptions, Limit};
-use super::model::{ModelOptions, Runner};
+use super::respondent::{Respondent, RespondentOptions};
 use super::results::Display;
 use crate::engine::Usage;
-use crate::machine::Machine;
-use crate::run::{Assignment, Launch, LocalModel, Manifest, RunFolder, Subject, drive};
+use crate::run::{Assignment, Manifest, RunFolder, drive};
 
 #[derive(Args)]
 pub struct Run {
-    /// Tasks: by name, all (the main ones), NAME/all (one with its variants) or all/all [default: a
+    /// Tasks: by name, your own file, all (the main ones), NAME/all (one with its variants) or all/all [default: a
     /// short suite]
     #[arg(long, value_name = "TASK,..", value_delimiter = ',')]
     task: Vec<String>,
@@ -34,86 +32,65 @@ pub struct Run {
     #[command(flatten)]
     display: Display,
     #[command(flatten)]
-    model: ModelOptions,
+    respondent: RespondentOptions,
 }
 
 impl Run {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
         let assignments = self.items.assignments(&self.task, &self.limit)?;
-        if self.model.dry_run {
+        if self.respondent.local.dry_run {
             let episodes = assignments.into_iter().flat_map(|assignment| assignment.episodes);
             let requests = episodes.flat_map(|episode| episode.items()).flat_map(|item| {
                 item.requests().into_iter().map(move |request| Ok((item.id.clone(), Ok(request))))
             });
-            return dry_run(&self.model, requests, out);
+            return dry_run(&self.respondent.local, requests, out);
         }
-        let mut runner = self.model.load()?;
-        let path = self.out.clone().unwrap_or_else(|| self.default_folder(&runner));
-        let mut folder = RunFolder::open(&path, self.manifest(&runner, &assignments)?)?;
+        let mut respondent = self.respondent.open()?;
+        let path = self.out.clone().unwrap_or_else(|| self.default_folder(&respondent));
+        let records = assignments
+            .iter()
+            .map(|Assignment { task, record, .. }| (task.clone(), record.clone()));
+        let manifest = Manifest {
+            format_version: Manifest::FORMAT_VERSION,
+            model: respondent.subject()?,
+            seed: self.items.seed,
+            tasks: records.collect(),
+            launches: vec![respondent.launch(None, Usage::default())],
+        };
+        let named = Vec::from_iter(manifest.tasks.keys().cloned());
+        let mut folder = RunFolder::open(&path, manifest)?;
         let kept = folder.saved_episodes()?.len();
         if kept > 0 {
             notice(format!("resuming {}: kept {kept} finished episodes", path.display()));
         }
 
-        let named = Vec::from_iter(assignments.iter().map(|assignment| assignment.task.clone()));
         let start = Instant::now();
-        let mut engine = runner.engine();
-        drive(&mut engine, assignments, &mut folder)?;
-        let (seconds, usage) = (start.elapsed().as_secs_f64(), engine.usage());
-        let summary = folder.close(seconds, usage)?;
-        let speed = speed(seconds, usage) + "\n";
-        self.display.print(out, &runner.label, &summary, &named, &speed, &path)
+        let ((), usage) = respondent.ask(|answerer| drive(answerer, assignments, &mut folder))?;
+        let seconds = start.elapsed().as_secs_f64();
+        let summary = folder.close(Some(respondent.launch(Some(seconds), usage)))?;
+        let speed = match respondent {
+            Respondent::Local { .. } => speed(seconds, usage),
+            Respondent::Served(_) => format!(
+                "The server took {seconds:.1} s, and counted {} tokens requested",
+                HumanCount(usage.tokens_requested)
+            ),
+        };
+        self.display.print(out, &respondent.label(), &summary, &named, &(speed + "\n"), &path)
     }
 
     /// The same for the same command, and different for one that could not share a folder.
-    fn default_folder(&self, runner: &Runner) -> PathBuf {
-        let model = Path::new(&self.model.model);
-        let model = model.canonicalize().unwrap_or(model.into());
-        let mut parts = vec![model.file_name().unwrap_or_default().to_string_lossy().into_owned()];
-        parts.extend(runner.model.random_weights.then(|| "random".into()));
-        parts.push(runner.loaded.footprint.precision.clone());
-        parts.push(if self.task.is_empty() { "suite".into() } else { self.task.join("+") });
+    fn default_folder(&self, respondent: &Respondent) -> PathBuf {
+        let short = |task: &String| match Path::new(task).file_stem() {
+            Some(stem) if Path::new(task).is_file() => stem.to_string_lossy().into_owned(),
+            _ => task.clone(),
+        };
+        let tasks = Vec::from_iter(self.task.iter().map(short)).join("+");
+        let mut parts = respondent.labels();
+        parts.push(if tasks.is_empty() { "suite".into() } else { format!("{tasks:.100}") });
         parts.extend(self.limit.episodes.map(|limit| format!("limit{limit}")));
         parts.extend(self.items.labels());
         let unsafe_in_a_name = |c: char| !c.is_alphanumeric() && !"-_.+".contains(c);
         Path::new("runs").join(parts.join("-").replace(unsafe_in_a_name, "_"))
-    }
-
-    fn manifest(&self, runner: &Runner, assignments: &[Assignment]) -> Result<Manifest> {
-        let (model, footprint) = (&runner.model, &runner.loaded.footprint);
-        let tasks = assignments
-            .iter()
-            .map(|Assignment { task, record, .. }| (task.clone(), record.clone()));
-        Ok(Manifest {
-            format_version: Manifest::FORMAT_VERSION,
-            model: Subject::Local(Box::new(LocalModel {
-                name: self.model.model.clone(),
-                revision: model.revision().map(String::from),
-                sha256: model.fingerprint(&runner.loaded)?,
-                family: model.architecture.family.clone(),
-                parameters: model.architecture.parameters(),
-                random_weights: model.random_weights,
-                precision: footprint.precision.clone(),
-                stored_precision: footprint.stored_precision.clone(),
-                weight_bytes: footprint.weight_bytes,
-                kv_precision: format!("{:?}", footprint.kv).to_lowercase(),
-                opening_tokens: model.tokenizer.opening().to_vec(),
-                chat_format: model.chat.origin().into(),
-                chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
-                thinking_switched_off: model.chat.knows_thinking(),
-                tensor_types: footprint.tensor_types.clone(),
-            })),
-            seed: self.items.seed,
-            tasks: tasks.collect(),
-            launches: vec![Launch {
-                corvid_version: env!("CARGO_PKG_VERSION").into(),
-                settings: runner.settings.clone(),
-                machine: Machine::this(),
-                load_seconds: runner.load_seconds,
-                seconds: None,
-                usage: Usage::default(),
-            }],
-        })
     }
 }
 

@@ -11,7 +11,7 @@ use corvid_models::{Blame, refuse};
 use serde::Serialize;
 
 use super::dry_run::dry_run;
-use super::model::ModelOptions;
+use super::respondent::RespondentOptions;
 use crate::engine::Usage;
 use crate::score::{Input, answer_all};
 
@@ -24,7 +24,7 @@ pub struct Score {
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
     #[command(flatten)]
-    model: ModelOptions,
+    respondent: RespondentOptions,
 }
 
 const FORMAT: &str = r#"Requests:
@@ -39,35 +39,36 @@ struct Stats<'a> {
     load_seconds: f64,
     #[serde(flatten)]
     usage: Usage,
-    precision: &'a str,
-    kernels: &'a str,
-    weight_bytes: usize,
+    precision: Option<&'a str>,
+    kernels: Option<&'a str>,
+    weight_bytes: Option<usize>,
     random_weights: bool,
 }
 
 impl Score {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
         let input = self.input()?;
-        if self.model.dry_run {
-            return dry_run(&self.model, input.requests(), out);
+        if self.respondent.local.dry_run {
+            return dry_run(&self.respondent.local, input.requests(), out);
         }
         let stats_file = self.stats_file()?;
-        let mut runner = self.model.load()?;
+        let mut respondent = self.respondent.open()?;
+        let random_weights = respondent.runner().is_some_and(|runner| runner.model.random_weights);
         let start = Instant::now();
-        let mut engine = runner.engine();
-        let tally = answer_all(&mut engine, &input, out)?;
-        let (seconds, usage) = (start.elapsed().as_secs_f64(), engine.usage());
+        let (tally, usage) =
+            respondent.ask(|answerer| answer_all(answerer, &input, random_weights, out))?;
+        let (seconds, runner) = (start.elapsed().as_secs_f64(), respondent.runner());
         if let Some(mut file) = stats_file {
             let stats = Stats {
                 items: tally.items,
                 errors: tally.failures,
                 seconds,
-                load_seconds: runner.load_seconds,
+                load_seconds: runner.map_or(0.0, |runner| runner.load_seconds),
                 usage,
-                precision: &runner.loaded.footprint.precision,
-                kernels: &runner.loaded.kernels,
-                weight_bytes: runner.loaded.footprint.weight_bytes,
-                random_weights: runner.model.random_weights,
+                precision: runner.map(|runner| &*runner.loaded.footprint.precision),
+                kernels: runner.map(|runner| &*runner.loaded.kernels),
+                weight_bytes: runner.map(|runner| runner.loaded.footprint.weight_bytes),
+                random_weights,
             };
             // A pipe or a device has no length to cut.
             let _ = file.set_len(0);

@@ -99,10 +99,6 @@ impl<'a> Engine<'a> {
         }
     }
 
-    pub fn model(&self) -> &Model {
-        self.model
-    }
-
     pub fn usage(&self) -> Usage {
         Usage { tokens_computed: self.scheduler.tokens_computed(), ..self.usage }
     }

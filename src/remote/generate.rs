@@ -36,7 +36,9 @@ impl Server {
 }
 
 fn generation(context: &Context, choice: &Value) -> Result<Generation, Failure> {
-    let failure = |what: &str| Failure::Other(format!("{what}; see the server's log, and run the same command again"));
+    let failure = |what: &str| {
+        Failure::Other(format!("{what}; see the server's log, and run the same command again"))
+    };
     let finish = match choice["finish_reason"].as_str() {
         Some("length") => Finish::Length,
         Some(reason @ ("content_filter" | "abort" | "error")) => {
@@ -52,5 +54,8 @@ fn generation(context: &Context, choice: &Value) -> Result<Generation, Failure> 
             None => (finish == Finish::Length).then_some(""),
         },
     };
-    Ok(Generation { text: text.ok_or_else(|| failure("the server's reply holds no text"))?.into(), finish })
+    Ok(Generation {
+        text: text.ok_or_else(|| failure("the server's reply holds no text"))?.into(),
+        finish,
+    })
 }

@@ -33,14 +33,17 @@ impl FromStr for Endpoint {
 
     fn from_str(url: &str) -> Result<Self> {
         let uri = url.trim().parse::<Uri>().unwrap_or_default();
-        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (uri.scheme_str(), uri.authority())
+        else {
             refuse!("--endpoint is not a URL; write it like http://localhost:8000/v1");
         };
         if authority.as_str().contains('@') {
             refuse!("--endpoint holds a password; leave it out, and set OPENAI_API_KEY");
         }
         let path = uri.path().trim_end_matches('/');
-        let path = path.strip_suffix("/completions").map_or(path, |path| path.trim_end_matches("/chat"));
+        let path =
+            path.strip_suffix("/completions").map_or(path, |path| path.trim_end_matches("/chat"));
         Ok(Self {
             base: format!("{scheme}://{authority}{}", if path.is_empty() { "/v1" } else { path }),
             query: uri.query().map(|query| format!("?{query}")).unwrap_or_default(),
@@ -63,7 +66,10 @@ pub struct Patience {
 
 /// Why one request got no reply, though others may.
 pub enum Trouble {
-    Refused { status: u16, message: String },
+    Refused {
+        status: u16,
+        message: String,
+    },
     /// It outlasted the retries.
     Lasting(String),
 }
@@ -100,35 +106,47 @@ impl Http {
             let not_before = *lock(&self.not_before);
             std::thread::sleep(not_before.saturating_duration_since(Instant::now()));
             let (cause, asked) = match self.send(route, body) {
-                Ok(Response { status: 200..300, body, .. }) => match serde_json::from_str::<Value>(&body) {
-                    Ok(reply) if reply["choices"].is_array() => return Ok(Ok(reply)),
-                    _ => (format!("the server's reply is no completion ({})", self.message(&body)), None),
-                },
+                Ok(Response { status: 200..300, body, .. }) => {
+                    match serde_json::from_str::<Value>(&body) {
+                        Ok(reply) if reply["choices"].is_array() => return Ok(Ok(reply)),
+                        _ => (
+                            format!(
+                                "the server's reply is no completion ({})",
+                                self.message(&body)
+                            ),
+                            None,
+                        ),
+                    }
+                }
                 Ok(Response { status: status @ (401 | 403), body, .. }) => refuse!(
                     "{endpoint} answered {status} ({}); set OPENAI_API_KEY to a key that it takes",
                     self.message(&body)
                 ),
-                Ok(Response { status: status @ 300..400, .. }) => {
+                Ok(Response { status: status @ 300..=399, .. }) => {
                     refuse!("{endpoint} redirects ({status}); pass its final address as --endpoint")
                 }
                 Ok(Response { status, retry_after, body }) => {
                     let message = self.message(&body);
                     // llama.cpp refuses `echo` with a 500.
-                    if !matches!(status, 408 | 409 | 429 | 500 | 502..) || message.contains("echo") {
+                    if !matches!(status, 408 | 409 | 429 | 500 | 502..) || message.contains("echo")
+                    {
                         return Ok(Err(Trouble::Refused { status, message }));
                     }
                     (format!("the server answered {status} ({message})"), retry_after)
                 }
                 // Sending a slow request again would only make the server slower.
                 Err(ureq::Error::Timeout(ureq::Timeout::Global)) => {
-                    let cause = format!("no reply came within {timeout:?}, which --timeout can raise");
+                    let cause =
+                        format!("no reply came within {timeout:?}, which --timeout can raise");
                     return Ok(Err(Trouble::Lasting(cause)));
                 }
                 Err(error) if attempt == retries && is_unreachable(&error) => bail!(
                     "cannot reach {endpoint} ({}); check that the server is up, then run the same command to resume",
                     self.message(&error.to_string())
                 ),
-                Err(error) => (format!("the connection failed ({})", self.message(&error.to_string())), None),
+                Err(error) => {
+                    (format!("the connection failed ({})", self.message(&error.to_string())), None)
+                }
             };
             if attempt == retries {
                 return Ok(Err(Trouble::Lasting(format!("{cause}, {} times", retries + 1))));
@@ -142,7 +160,9 @@ impl Http {
         let own = FIRST_WAIT.saturating_mul(1 << (attempt - 1).min(16)).min(LONGEST_OWN_WAIT);
         let wait = asked.unwrap_or(own);
         if wait > LONGEST_ASKED_WAIT {
-            bail!("{cause} and asks for a wait of {wait:.0?}; run the same command then, to resume");
+            bail!(
+                "{cause} and asks for a wait of {wait:.0?}; run the same command then, to resume"
+            );
         }
         notice(format!("{cause}; retry {attempt} of {} in {wait:.1?}", self.patience.retries));
         if asked.is_some() {
@@ -168,11 +188,17 @@ impl Http {
             request = request.header("authorization", format!("Bearer {key}"));
         }
         let mut response = request.send(body.to_string())?;
-        let retry_after = response.headers().get("retry-after").and_then(|value| value.to_str().ok());
+        let retry_after =
+            response.headers().get("retry-after").and_then(|value| value.to_str().ok());
         Ok(Response {
             status: response.status().as_u16(),
             retry_after: retry_after.and_then(parse_retry_after),
-            body: response.body_mut().with_config().limit(64 << 20).lossy_utf8(true).read_to_string()?,
+            body: response
+                .body_mut()
+                .with_config()
+                .limit(64 << 20)
+                .lossy_utf8(true)
+                .read_to_string()?,
         })
     }
 
@@ -215,7 +241,8 @@ mod tests {
 
     #[test]
     fn an_endpoint_may_be_written_in_any_usual_way() {
-        for ending in ["", "/", "/v1", "/v1/", "/v1/completions", "/v1/chat/completions?key=secret"] {
+        for ending in ["", "/", "/v1", "/v1/", "/v1/completions", "/v1/chat/completions?key=secret"]
+        {
             let endpoint: Endpoint = format!("http://localhost:80{ending}").parse().unwrap();
             assert_eq!(endpoint.to_string(), "http://localhost:80/v1");
         }

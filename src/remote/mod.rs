@@ -15,8 +15,8 @@ use corvid_tasks::{Answer, Context, Failure, Reply, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-pub use self::http::{Endpoint, Http, Patience};
 use self::http::Trouble;
+pub use self::http::{Http, Patience};
 pub use self::queue::Queue;
 
 /// Settings that a server may refuse, and that a request can do without.
@@ -64,7 +64,12 @@ pub struct ServerSettings {
 type Outcome<T> = Result<Result<T, Failure>>;
 
 impl Server {
-    pub fn new(model: String, http: Http, concurrency: usize, reasoning_tokens: usize) -> Arc<Self> {
+    pub fn new(
+        model: String,
+        http: Http,
+        concurrency: usize,
+        reasoning_tokens: usize,
+    ) -> Arc<Self> {
         let (refused, scores, tokens) = Default::default();
         Arc::new(Self { model, reasoning_tokens, concurrency, http, refused, scores, tokens })
     }
@@ -83,9 +88,9 @@ impl Server {
     fn answer(&self, request: &Request) -> Result<Answer> {
         Ok(match request {
             Request::Score { context, choices } => self.score(context, choices)?.map(Reply::Scores),
-            Request::Generate { context, stop, max_tokens, sampling } => {
-                self.generate(context, *max_tokens, *sampling)?.map(|text| Reply::Text(text.cut(stop)))
-            }
+            Request::Generate { context, stop, max_tokens, sampling } => self
+                .generate(context, *max_tokens, *sampling)?
+                .map(|text| Reply::Text(text.cut(stop))),
         })
     }
 
@@ -96,7 +101,13 @@ impl Server {
             Context::Chat(messages) => ("chat/completions", json!({"messages": messages})),
         };
         let parts = [&json!({"model": self.model, "stream": false}), &prompt, fields];
-        let mut body = Map::from_iter(parts.iter().flat_map(|part| part.as_object()).flatten().map(|(k, v)| (k.clone(), v.clone())));
+        let mut body = Map::from_iter(
+            parts
+                .iter()
+                .flat_map(|part| part.as_object())
+                .flatten()
+                .map(|(k, v)| (k.clone(), v.clone())),
+        );
         loop {
             for &name in lock(&self.refused).iter() {
                 // OpenAI's newer models take the limit under another name.
@@ -106,7 +117,8 @@ impl Server {
             }
             let reply = self.http.post(route, &json!(body))?;
             let Err(Trouble::Refused { status: 400 | 422, message }) = &reply else {
-                let tokens = reply.as_ref().ok().and_then(|reply| reply["usage"]["total_tokens"].as_u64());
+                let tokens =
+                    reply.as_ref().ok().and_then(|reply| reply["usage"]["total_tokens"].as_u64());
                 self.tokens.fetch_add(tokens.unwrap_or(0), Ordering::Relaxed);
                 return Ok(reply);
             };
@@ -130,13 +142,17 @@ impl Server {
                     Context::Text(_) => refuse!(
                         "{endpoint} has no completions for {model} ({message}); {fix}, or pass --chat if it only chats"
                     ),
-                    Context::Chat(_) => refuse!("{endpoint} has no chat with {model} ({message}); {fix}"),
+                    Context::Chat(_) => {
+                        refuse!("{endpoint} has no chat with {model} ({message}); {fix}")
+                    }
                 }
             }
             Trouble::Refused { status, message } => Failure::Other(format!(
                 "the server answered {status} ({message}); see its log, and run the same command again"
             )),
-            Trouble::Lasting(cause) => Failure::Other(format!("{cause}; run the same command to try it again")),
+            Trouble::Lasting(cause) => {
+                Failure::Other(format!("{cause}; run the same command to try it again"))
+            }
         })
     }
 }
@@ -148,8 +164,11 @@ fn is_too_long(message: &str) -> bool {
 /// The setting that a refusal names, if the request can go again without it.
 fn blamed(message: &str, body: &Map<String, Value>) -> Option<&'static str> {
     let words = Vec::from_iter(message.split(|c: char| !c.is_alphanumeric() && c != '_'));
-    let named = |name| words.contains(&if name == "max_tokens" { "max_completion_tokens" } else { name });
-    DISPENSABLE.into_iter().find(|&name| body.contains_key(name) && named(name) && !is_too_long(message))
+    let named =
+        |name| words.contains(&if name == "max_tokens" { "max_completion_tokens" } else { name });
+    DISPENSABLE
+        .into_iter()
+        .find(|&name| body.contains_key(name) && named(name) && !is_too_long(message))
 }
 
 /// What these guard stays whole, whichever thread panics.

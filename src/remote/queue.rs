@@ -65,14 +65,17 @@ impl Answerer for Queue {
             && let Some((job, request)) = self.waiting.pop_first()
         {
             let (server, sender) = (self.server.clone(), self.sender.clone());
-            std::thread::Builder::new().spawn(move || sender.send((job, server.answer(&request))).is_ok())?;
+            std::thread::Builder::new()
+                .spawn(move || sender.send((job, server.answer(&request))).is_ok())?;
             self.in_flight += 1;
         }
         if self.in_flight > 0 {
             self.receive()?;
         }
         let answered = self.turns.extract_if(|_, answers| answers.iter().all(Option::is_some));
-        Ok(answered.map(|(ticket, answers)| (ticket, answers.into_iter().flatten().collect())).collect())
+        Ok(answered
+            .map(|(ticket, answers)| (ticket, answers.into_iter().flatten().collect()))
+            .collect())
     }
 
     fn has_room(&self) -> bool {

@@ -19,7 +19,9 @@ type Token = (String, Option<f64>);
 impl Server {
     pub(super) fn score(&self, context: &Context, choices: &[String]) -> Outcome<Vec<ChoiceScore>> {
         if choices.is_empty() || choices.contains(&String::new()) {
-            return Ok(Err(Failure::Other("there is no choice, or an empty one; give each some text".into())));
+            return Ok(Err(Failure::Other(
+                "there is no choice, or an empty one; give each some text".into(),
+            )));
         } else if !self.scores(context)? {
             return Ok(Err(Failure::NoLogprobs));
         }
@@ -42,19 +44,25 @@ impl Server {
     fn scores(&self, context: &Context) -> Result<bool> {
         let (kind, known, probe) = match context {
             Context::Text(_) => ("plain text", &self.scores[0], Context::Text(PROBE[0].into())),
-            Context::Chat(_) => ("a chat", &self.scores[1], Context::Chat(vec![Message::user(PROBE[0])])),
+            Context::Chat(_) => {
+                ("a chat", &self.scores[1], Context::Chat(vec![Message::user(PROBE[0])]))
+            }
         };
         let mut known = lock(known);
         if known.is_none() {
             let tokens = match self.echo(&probe, PROBE[1])? {
-                Err(Trouble::Lasting(cause)) => anyhow::bail!("{cause}; run the same command to resume"),
+                Err(Trouble::Lasting(cause)) => {
+                    anyhow::bail!("{cause}; run the same command to resume")
+                }
                 tokens => tokens.unwrap_or_default(),
             };
             let scored = tokens.iter().filter(|(_, logprob)| logprob.is_some_and(|p| p < 0.0));
             let ending = String::from_iter(tokens.iter().map(|(text, _)| text.as_str()));
             let scores = scored.count() > 2 && ending.ends_with(PROBE[1].trim());
             if !*known.insert(scores) {
-                notice(format!("note: the server gives no log-probabilities for {kind}, so choices cannot be scored"));
+                notice(format!(
+                    "note: the server gives no log-probabilities for {kind}, so choices cannot be scored"
+                ));
             }
         }
         Ok(*known == Some(true))
@@ -87,7 +95,8 @@ impl Server {
         Ok(match context {
             Context::Text(text) => {
                 // Not every server takes a limit of 0.
-                let fields = json!({"echo": true, "logprobs": 1, "max_tokens": 1, "temperature": 0});
+                let fields =
+                    json!({"echo": true, "logprobs": 1, "max_tokens": 1, "temperature": 0});
                 let joined = Context::Text(format!("{text}{choice}"));
                 self.complete(&joined, &fields)?.map(|reply| echoed(&reply))
             }
@@ -97,8 +106,10 @@ impl Server {
                     "prompt_logprobs": 0, "max_tokens": 1, "temperature": 0,
                     "continue_final_message": started, "add_generation_prompt": !started,
                 });
-                let messages = messages.iter().cloned().chain(started.then(|| Message::assistant(choice)));
-                self.complete(&Context::Chat(messages.collect()), &fields)?.map(|reply| prompt_logprobs(&reply))
+                let messages =
+                    messages.iter().cloned().chain(started.then(|| Message::assistant(choice)));
+                self.complete(&Context::Chat(messages.collect()), &fields)?
+                    .map(|reply| prompt_logprobs(&reply))
             }
         })
     }
@@ -113,7 +124,9 @@ fn echoed(reply: &Value) -> Vec<Token> {
     let columns = list(&logprobs["tokens"]).iter().zip(list(&logprobs["token_logprobs"]));
     let mut tokens = Vec::from_iter(columns.map(|(text, logprob)| token(text, logprob)));
     if tokens.is_empty() {
-        tokens.extend(list(&logprobs["content"]).iter().map(|row| token(&row["token"], &row["logprob"])));
+        tokens.extend(
+            list(&logprobs["content"]).iter().map(|row| token(&row["token"], &row["logprob"])),
+        );
     }
     let generated = reply["usage"]["completion_tokens"].as_u64().unwrap_or(1);
     tokens.truncate(tokens.len().saturating_sub(generated as usize));

@@ -8,7 +8,8 @@ use corvid_tasks::{Episode, Step};
 use super::TaskRecord;
 use super::folder::{EpisodeKey, RunFolder};
 use super::progress::Progress;
-use crate::engine::{Engine, INTAKE, Ticket};
+use crate::answerer::Answerer;
+use crate::engine::{INTAKE, Ticket};
 
 /// The episodes to run of one task.
 pub struct Assignment {
@@ -19,7 +20,7 @@ pub struct Assignment {
 
 /// Runs the episodes that the folder lacks.
 pub fn drive(
-    engine: &mut Engine,
+    answerer: &mut dyn Answerer,
     assignments: Vec<Assignment>,
     folder: &mut RunFolder,
 ) -> Result<()> {
@@ -48,18 +49,18 @@ pub fn drive(
                 }
             }
         }
-        engine.submit(turns);
+        answerer.submit(turns);
 
-        if engine.has_room() && fresh.peek().is_some() {
+        if answerer.has_room() && fresh.peek().is_some() {
             for (ticket, episode) in fresh.by_ref().take(INTAKE) {
                 in_flight.insert(ticket, episode);
                 answered.push((ticket, Vec::new()));
             }
-        } else if engine.is_idle() {
+        } else if answerer.is_idle() {
             return Ok(());
         } else {
-            answered = engine.step()?;
-            progress.show(engine.usage().tokens_computed);
+            answered = answerer.step()?;
+            progress.show(answerer.usage().tokens_computed);
         }
     }
 }

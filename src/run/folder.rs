@@ -12,8 +12,7 @@ use corvid_tasks::{Context as Prompt, Trial};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Manifest, Summary};
-use crate::engine::Usage;
+use super::{Launch, Manifest, Summary};
 
 const MANIFEST: &str = "manifest.json";
 const TRIALS: &str = "trials.jsonl";
@@ -106,9 +105,9 @@ impl RunFolder {
     }
 
     /// Records the launch's work, orders the trials and sums them up.
-    pub fn close(mut self, seconds: f64, usage: Usage) -> Result<Summary> {
-        if let Some(launch) = self.manifest.launches.last_mut() {
-            (launch.seconds, launch.usage) = (Some(seconds), usage);
+    pub fn close(mut self, launch: Option<Launch>) -> Result<Summary> {
+        if let Some((begun, ended)) = self.manifest.launches.last_mut().zip(launch) {
+            *begun = ended;
         }
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
         tidy(&self.path.join(TRIALS), Failures::Keep)?;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use corvid_tasks::{Options, Source};
+use corvid_tasks::{Options, Outline, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::engine::Usage;
 use crate::machine::Machine;
+use crate::remote::ServerSettings;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -25,6 +26,11 @@ pub struct Manifest {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Subject {
     Local(Box<LocalModel>),
+    /// Nothing more is known of it than its name. Each launch records the address.
+    Served {
+        name: String,
+        reasoning_tokens: usize,
+    },
     /// The answers were made elsewhere, and only graded here.
     Recorded {
         name: String,
@@ -61,6 +67,9 @@ pub struct TaskRecord {
     pub source: Source,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub materials_sha256: Option<String>,
+    /// Present for a user's own task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own: Option<Outline>,
     pub options: Options,
     pub limit: usize,
 }
@@ -78,13 +87,20 @@ pub struct Settings {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub corvid_version: String,
-    pub settings: Settings,
+    pub settings: LaunchSettings,
     pub machine: Machine,
     pub load_seconds: f64,
     /// Absent, and the usage zero, if it was interrupted.
     pub seconds: Option<f64>,
     #[serde(flatten)]
     pub usage: Usage,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum LaunchSettings {
+    Local(Settings),
+    Served(ServerSettings),
 }
 
 impl Manifest {
@@ -125,6 +141,9 @@ impl Subject {
     fn describe(&self) -> String {
         match self {
             Self::Local(model) => format!("the local model {}", model.name),
+            Self::Served { name, reasoning_tokens } => {
+                format!("the served model {name}, with {reasoning_tokens} reasoning tokens")
+            }
             Self::Recorded { name } => format!("the recording '{name}'"),
         }
     }

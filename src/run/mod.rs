@@ -8,5 +8,5 @@ mod summary;
 
 pub use driver::{Assignment, drive};
 pub use folder::RunFolder;
-pub use manifest::{Launch, LocalModel, Manifest, Settings, Subject, TaskRecord};
+pub use manifest::{Launch, LaunchSettings, LocalModel, Manifest, Settings, Subject, TaskRecord};
 pub use summary::Summary;

@@ -16,7 +16,7 @@ pub struct Progress {
 impl Progress {
     pub fn new(total: usize, done: usize) -> Result<Self> {
         let style =
-            ProgressStyle::with_template("{wide_bar} {pos}/{len} episodes, {msg}, {eta} left")?;
+            ProgressStyle::with_template("{wide_bar} {pos}/{len} episodes{msg}, {eta} left")?;
         let bar =
             ProgressBar::new(total.max(done) as u64).with_style(style).with_position(done as u64);
         bar.reset_eta();
@@ -28,11 +28,13 @@ impl Progress {
     }
 
     pub fn show(&mut self, tokens_computed: u64) {
+        let rate = tokens_computed as f64 / self.bar.elapsed().as_secs_f64();
+        // A server does not say what it computed.
         let speed =
-            format!("{:.0} tokens/s", tokens_computed as f64 / self.bar.elapsed().as_secs_f64());
+            if tokens_computed == 0 { String::new() } else { format!(", {rate:.0} tokens/s") };
         if self.bar.is_hidden() && self.last_line.elapsed() >= LINE_INTERVAL {
             notice(format!(
-                "{}/{} episodes, {speed}",
+                "{}/{} episodes{speed}",
                 self.bar.position(),
                 self.bar.length().unwrap_or(0)
             ));

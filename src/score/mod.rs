@@ -13,7 +13,8 @@ use corvid_tasks::{Answer, Failure, Request};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
-use crate::engine::{Engine, INTAKE};
+use crate::answerer::Answerer;
+use crate::engine::INTAKE;
 
 /// Bounds the replies that wait behind a slow one.
 const MAX_UNWRITTEN: usize = 8192;
@@ -70,11 +71,16 @@ struct Unwritten {
     answer: Option<Answer>,
 }
 
-pub fn answer_all(engine: &mut Engine, input: &Input, out: &mut impl Write) -> Result<Tally> {
+pub fn answer_all(
+    answerer: &mut dyn Answerer,
+    input: &Input,
+    random_weights: bool,
+    out: &mut impl Write,
+) -> Result<Tally> {
     let (mut tally, mut unwritten, mut ended) = (Tally::default(), VecDeque::new(), false);
     while !(ended && unwritten.is_empty()) {
         let mut turns = Vec::new();
-        while !ended && engine.has_room() && unwritten.len() < MAX_UNWRITTEN {
+        while !ended && answerer.has_room() && unwritten.len() < MAX_UNWRITTEN {
             let wait = if unwritten.is_empty() { Duration::MAX } else { PATIENCE };
             let (line, bytes) = match input.lines.recv_timeout(wait) {
                 Ok(line) => line,
@@ -91,19 +97,19 @@ pub fn answer_all(engine: &mut Engine, input: &Input, out: &mut impl Write) -> R
                 .map(|cause| Err(Failure::Other(cause)));
             unwritten.push_back(Unwritten { line, id, answer });
             if turns.len() == INTAKE {
-                engine.submit(std::mem::take(&mut turns));
+                answerer.submit(std::mem::take(&mut turns));
             }
         }
-        engine.submit(turns);
+        answerer.submit(turns);
 
-        for (ticket, mut answers) in engine.step()? {
+        for (ticket, mut answers) in answerer.step()? {
             unwritten[ticket - tally.items].answer = answers.pop();
         }
         while let Some(Unwritten { line, id, answer: Some(answer) }) =
             unwritten.pop_front_if(|next| next.answer.is_some())
         {
             let answer = answer.map_err(|cause| Failure::Other(format!("line {line}: {cause}")));
-            writeln!(out, "{}", wire::format(&id, &answer, engine.model().random_weights)?)?;
+            writeln!(out, "{}", wire::format(&id, &answer, random_weights)?)?;
             tally.items += 1;
             if let Err(cause) = answer {
                 tally.failures += 1;

@@ -12,7 +12,8 @@ const GRADE: &str = "grade --task digit-matrices --answers answers.jsonl --out a
 #[test]
 fn answers_to_an_export_are_graded_and_may_come_in_parts() {
     let sandbox = Sandbox::new();
-    let items = sandbox.corvid("tasks export digit-matrices --limit 2000 --seed 3").succeeded().lines();
+    let items =
+        sandbox.corvid("tasks export digit-matrices --limit 2000 --seed 3").succeeded().lines();
     let grade = |answers: &[Value]| {
         std::fs::write(sandbox.path("answers.jsonl"), to_lines(answers)).unwrap();
         sandbox.corvid(&format!("{GRADE} --seed 3"))
@@ -27,7 +28,10 @@ fn answers_to_an_export_are_graded_and_may_come_in_parts() {
     ])
     .refused(&["no response was recorded"]);
     let summary = &sandbox.json("a/summary.json")["tasks"]["digit-matrices"];
-    assert_eq!(summary["outcomes"], json!({"correct": 2, "wrong": 1, "unparsed": 0, "cut_off": 1, "failed": 1}));
+    assert_eq!(
+        summary["outcomes"],
+        json!({"correct": 2, "wrong": 1, "unparsed": 0, "cut_off": 1, "failed": 1})
+    );
     assert_eq!(summary["metrics"]["choice_accuracy"]["correct"], 2);
 
     grade(&[json!({"id": items[0]["id"], "response": "x"})]).refused(&["holds other answers"]);
@@ -41,8 +45,14 @@ fn answers_to_an_export_are_graded_and_may_come_in_parts() {
 fn a_download_that_is_not_the_published_files_is_never_cached() {
     let sandbox = Sandbox::new();
     std::fs::create_dir_all(sandbox.path("copy/emergent_analogies_LLM/digit_mat")).unwrap();
-    std::fs::write(sandbox.path("copy/emergent_analogies_LLM/digit_mat/all_problems.npz"), "forged").unwrap();
-    sandbox.corvid("data fetch digit-matrices --from copy").refused(&["all_problems.npz", "SHA-256"]);
+    std::fs::write(
+        sandbox.path("copy/emergent_analogies_LLM/digit_mat/all_problems.npz"),
+        "forged",
+    )
+    .unwrap();
+    sandbox
+        .corvid("data fetch digit-matrices --from copy")
+        .refused(&["all_problems.npz", "SHA-256"]);
     sandbox.corvid("data fetch chess").refused(&["'chess'", "digit-matrices"]);
     for (status, words) in [(404, "404"), (200, "cannot download")] {
         let server = Server::start(move |_| Served::error(status, "no archive"));
@@ -57,9 +67,11 @@ fn a_download_that_is_not_the_published_files_is_never_cached() {
 #[ignore = "needs the published data, and tar"]
 fn published_items_are_fetched_once_on_first_use_and_again_if_damaged() {
     let mut tar = Command::new("tar");
-    tar.args(["cz", "emergent_analogies_LLM/digit_mat"]).current_dir(folder_from("CORVID_PUBLISHED"));
+    tar.args(["cz", "emergent_analogies_LLM/digit_mat"])
+        .current_dir(folder_from("CORVID_PUBLISHED"));
     let archive = tar.output().unwrap().stdout;
-    let server = Server::start(move |_| Served { status: 200, headers: Vec::new(), body: archive.clone() });
+    let server =
+        Server::start(move |_| Served { status: 200, headers: Vec::new(), body: archive.clone() });
     let sandbox = Sandbox::new();
     let export = || {
         let mut command = sandbox.command("tasks export digit-matrices --source published");
@@ -70,9 +82,16 @@ fn published_items_are_fetched_once_on_first_use_and_again_if_damaged() {
     assert_eq!(example["context"], "[9 6] [7 9] [5 3]\n[7 3] [5 6] [3 9]\n[5 9] [3 3] [");
     assert_eq!((items.len(), &example["choices"][4]), (1216, &json!("1 6]")));
     assert_eq!((export(), server.calls().len()), (items.clone(), 1));
-    assert_eq!(server.calls()[0].path, "/taylorwwebb/emergent_analogies_LLM/tar.gz/145e72b5be6b845dfdc69450075f88930e9a661f");
+    assert_eq!(
+        server.calls()[0].path,
+        "/taylorwwebb/emergent_analogies_LLM/tar.gz/145e72b5be6b845dfdc69450075f88930e9a661f"
+    );
 
-    std::fs::write(sandbox.path("cache/published/emergent_analogies_LLM/digit_mat/all_problems.npz"), "").unwrap();
+    std::fs::write(
+        sandbox.path("cache/published/emergent_analogies_LLM/digit_mat/all_problems.npz"),
+        "",
+    )
+    .unwrap();
     assert_eq!((export(), server.calls().len()), (items, 2));
 }
 
@@ -82,12 +101,19 @@ fn the_published_matrices_give_gpt3s_score_and_smollm2s() {
     let (sandbox, published) = (Sandbox::new(), folder_from("CORVID_PUBLISHED"));
     sandbox.corvid(&format!("data fetch --from {}", published.display())).succeeded();
     let answers = published.join("emergent_analogies_LLM/digit_mat/gpt_matprob_results.npz");
-    sandbox.corvid(&format!("grade --task digit-matrices --answers {} --out a", answers.display())).succeeded();
+    sandbox
+        .corvid(&format!("grade --task digit-matrices --answers {} --out a", answers.display()))
+        .succeeded();
     let model = "--model HuggingFaceTB/SmolLM2-135M --precision f32";
-    sandbox.corvid(&format!("run {model} --task digit-matrices --source published --out b")).succeeded();
+    sandbox
+        .corvid(&format!("run {model} --task digit-matrices --source published --out b"))
+        .succeeded();
     let right = |run: &str, metric: &str| {
         sandbox.json(&format!("{run}/summary.json"))["tasks"]["digit-matrices"]["metrics"][metric]["correct"].clone()
     };
     // The last is what transformers gives.
-    assert_eq!([right("a", "accuracy"), right("a", "choice_accuracy"), right("b", "choice_accuracy")], [978, 1108, 668]);
+    assert_eq!(
+        [right("a", "accuracy"), right("a", "choice_accuracy"), right("b", "choice_accuracy")],
+        [978, 1108, 668]
+    );
 }

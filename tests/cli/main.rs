@@ -2,10 +2,14 @@
 
 mod chat;
 mod gguf;
+mod grade;
 mod models;
+mod own_task;
 mod parity;
 mod run;
 mod score;
+mod served;
+mod server;
 mod support;
 mod tasks;
 mod workloads;

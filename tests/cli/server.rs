@@ -15,7 +15,9 @@ impl Call {
     /// The plain prompt, or the last message.
     pub fn prompt(&self) -> &str {
         let last = self.body["messages"].as_array().and_then(|messages| messages.last());
-        last.map_or(&self.body["prompt"], |message| &message["content"]).as_str().unwrap_or_default()
+        last.map_or(&self.body["prompt"], |message| &message["content"])
+            .as_str()
+            .unwrap_or_default()
     }
 }
 
@@ -58,7 +60,8 @@ impl Server {
             for mut request in listener.incoming_requests() {
                 let (calls, script) = (calls.clone(), script.clone());
                 std::thread::spawn(move || {
-                    let key = request.headers().iter().find(|header| header.field.equiv("authorization"));
+                    let key =
+                        request.headers().iter().find(|header| header.field.equiv("authorization"));
                     let call = Call {
                         path: request.url().into(),
                         authorization: key.map(|header| header.value.to_string()),
@@ -66,7 +69,8 @@ impl Server {
                     };
                     calls.lock().unwrap().push(call.clone());
                     let Served { status, headers, body } = script(&call);
-                    let mut response = tiny_http::Response::from_data(body).with_status_code(status);
+                    let mut response =
+                        tiny_http::Response::from_data(body).with_status_code(status);
                     for (name, value) in headers {
                         response.add_header(tiny_http::Header::from_bytes(name, value).unwrap());
                     }

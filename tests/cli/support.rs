@@ -47,6 +47,7 @@ impl Sandbox {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_corvid"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        command.env("CORVID_CACHE", self.path("cache"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
