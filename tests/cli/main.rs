@@ -3,6 +3,7 @@
 mod chat;
 mod gguf;
 mod grade;
+mod llama_server;
 mod models;
 mod own_task;
 mod parity;
