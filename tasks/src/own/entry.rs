@@ -90,9 +90,12 @@ impl Entry {
             }
             Field::MaxTokens => {
                 // pandas writes 40 as 40.0 in a column that has gaps.
-                let count = text.trim().strip_suffix(".0").unwrap_or(text.trim()).parse();
-                self.max_tokens =
-                    Some(count.map_err(|_| anyhow!("'{name}' is '{text}'; write a whole number"))?);
+                match text.trim().parse::<f64>() {
+                    Ok(count @ 0.0..) if count.fract() == 0.0 => {
+                        self.max_tokens = Some(count as usize)
+                    }
+                    _ => bail!("'{name}' is '{text}'; write a whole number"),
+                }
             }
             Field::Choices => bail!(
                 "'{name}' is not a list; write one in JSON, or use choice1, choice2 and so on"
