@@ -1,5 +1,7 @@
 //! A scripted OpenAI-compatible server on the loopback address.
 
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -43,39 +45,29 @@ impl Served {
     }
 }
 
-/// Answers each request on a thread of its own, until it is dropped.
+/// Answers each request on a thread and a connection of its own. (tiny_http leaves some of several
+/// connections that open at once unread, for as long as the others are kept alive.)
 pub struct Server {
     pub url: String,
     calls: Arc<Mutex<Vec<Call>>>,
-    listener: Arc<tiny_http::Server>,
 }
 
 impl Server {
     pub fn start(script: impl Fn(&Call) -> Served + Send + Sync + 'static) -> Self {
-        let listener = Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap());
-        let url = format!("http://{}", listener.server_addr());
-        let server = Self { url, calls: Arc::default(), listener: listener.clone() };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            calls: Arc::default(),
+        };
         let (calls, script) = (server.calls.clone(), Arc::new(script));
         std::thread::spawn(move || {
-            for mut request in listener.incoming_requests() {
+            for stream in listener.incoming().flatten() {
                 let (calls, script) = (calls.clone(), script.clone());
+                // An error here means that the program gave up on the request.
                 std::thread::spawn(move || {
-                    let key =
-                        request.headers().iter().find(|header| header.field.equiv("authorization"));
-                    let call = Call {
-                        path: request.url().into(),
-                        authorization: key.map(|header| header.value.to_string()),
-                        body: serde_json::from_reader(request.as_reader()).unwrap_or_default(),
-                    };
+                    let call = read(&stream)?;
                     calls.lock().unwrap().push(call.clone());
-                    let Served { status, headers, body } = script(&call);
-                    let mut response =
-                        tiny_http::Response::from_data(body).with_status_code(status);
-                    for (name, value) in headers {
-                        response.add_header(tiny_http::Header::from_bytes(name, value).unwrap());
-                    }
-                    // The program may have given up on it.
-                    let _ = request.respond(response);
+                    write(&stream, script(&call))
                 });
             }
         });
@@ -87,8 +79,29 @@ impl Server {
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.listener.unblock();
-    }
+fn read(stream: &TcpStream) -> io::Result<Call> {
+    let mut reader = BufReader::new(stream);
+    let head = Vec::from_iter(
+        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()),
+    );
+    let header = |name: &str| {
+        let mut headers = head.iter().filter_map(|line| line.split_once(": "));
+        headers.find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned())
+    };
+    let path =
+        head.first().and_then(|line| line.split(' ').nth(1)).ok_or(io::ErrorKind::UnexpectedEof)?;
+    let mut body = vec![0; header("content-length").map_or(0, |length| length.parse().unwrap())];
+    reader.read_exact(&mut body)?;
+    let body = serde_json::from_slice(&body).unwrap_or_default();
+    Ok(Call { path: path.into(), authorization: header("authorization"), body })
+}
+
+fn write(mut stream: &TcpStream, Served { status, headers, body }: Served) -> io::Result<()> {
+    let headers =
+        String::from_iter(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+    let length = body.len();
+    let head = format!(
+        "HTTP/1.1 {status} \r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
+    );
+    stream.write_all(&[head.as_bytes(), &body].concat())
 }
