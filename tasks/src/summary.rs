@@ -69,10 +69,11 @@ pub struct Outcomes {
 impl TaskSummary {
     pub fn new(task: &dyn Task, options: &Options, evidence: &Evidence) -> Self {
         let (info, source, trials) = (task.info(), evidence.source, evidence.trials);
+        let comparable = task.has_the_papers_items(evidence);
         let metrics = |trials: &[&Trial], level: Option<Level>| {
             Named(Vec::from_iter(info.measures.iter().filter_map(|measure| {
                 let mut metric = Metric::new(measure, trials)?;
-                if source != Source::Bundled {
+                if comparable {
                     metric.references = task.references(measure.name, level);
                 }
                 Some((measure.name.into(), metric))

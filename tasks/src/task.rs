@@ -18,9 +18,14 @@ pub trait Task: Send + Sync {
     fn episodes(&self, setup: &Setup) -> Result<Episodes>;
 
     /// What people and the papers' models scored: over the whole task, or at one level of a factor.
-    /// It is not asked about bundled items.
+    /// It is asked only where the run [has the paper's items](Self::has_the_papers_items).
     fn references(&self, _measure: &str, _level: Option<Level>) -> Vec<Reference> {
         Vec::new()
+    }
+
+    /// Whether the published figures apply to these trials.
+    fn has_the_papers_items(&self, evidence: &Evidence) -> bool {
+        matches!(evidence.source, Source::Generated | Source::Published)
     }
 
     /// The paper's analyses, and whatever else a reader of the scores should know.
