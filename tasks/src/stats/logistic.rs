@@ -85,6 +85,12 @@ pub fn against_people(
     ]
 }
 
+/// The comparison on `model` alone.
+pub fn against_people_overall(people: Proportion, model: Proportion) -> Estimate<Regression> {
+    enough(model.trials, 2)?;
+    logistic(["model"], [([0.0], people), ([1.0], model)])
+}
+
 fn enough(trials: usize, coefficients: usize) -> Estimate<()> {
     let needed = TRIALS_PER_COEFFICIENT * coefficients;
     if trials < needed {
