@@ -6,6 +6,9 @@ use crate::{Task, digit_matrices};
 pub fn catalogue() -> Vec<Box<dyn Task>> {
     let studies = [
         digit_matrices::tasks,
+        crate::verbal_analogies::tasks,
+        crate::story_analogies::tasks,
+        crate::problem_solving::tasks,
         // One study a line.
     ];
     studies.into_iter().flat_map(|tasks| tasks()).collect()

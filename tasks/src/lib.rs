@@ -11,17 +11,21 @@ mod files;
 mod findings;
 mod measure;
 mod own;
+mod problem_solving;
+mod prose;
 mod published;
 mod question;
 mod recorded;
 mod request;
 mod seed;
 pub mod stats;
+mod story_analogies;
 mod summary;
 mod task;
 #[cfg(test)]
 mod testing;
 mod trial;
+mod verbal_analogies;
 
 pub use catalogue::{catalogue, select};
 pub use episode::{Episode, Episodes, Item, Scoring, Step};

@@ -1,5 +1,6 @@
 //! The built program, driven as a user would.
 
+mod analogies;
 mod chat;
 mod gguf;
 mod grade;

@@ -1,0 +1,14 @@
+//! Reading replies that are written in sentences.
+
+use regex::{Regex, RegexBuilder};
+
+/// One of our own patterns, which ignores case.
+pub fn pattern(text: &str) -> Regex {
+    RegexBuilder::new(text).case_insensitive(true).build().expect("the pattern is a valid constant")
+}
+
+/// Each keeps its closing mark. The end of a line also ends a sentence.
+pub fn sentences(text: &str) -> impl Iterator<Item = &str> {
+    let pieces = text.split_inclusive(['.', '?', '!', '\n']).map(str::trim);
+    pieces.filter(|piece| piece.contains(char::is_alphabetic))
+}

@@ -1,0 +1,105 @@
+//! The story sets: ours, or those in a user's workbook.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::SETS;
+use crate::files::{Row, Table};
+
+/// As the authors' script has them: the source, then right and wrong, near and far.
+const HEADINGS: [&str; 5] = [
+    "Base",
+    "Literally similar story",
+    "Mere-Appearance Match",
+    "True Analogy Story",
+    "False Analogy Story",
+];
+
+/// Where the paper's workbook has its sets.
+const PAPERS_ROWS: RangeInclusive<usize> = 3..=20;
+
+#[derive(Debug, Deserialize)]
+pub struct StorySet {
+    pub source: String,
+    /// With characters and objects like the source's.
+    pub near: Targets,
+    pub far: Targets,
+}
+
+/// Both share the source's events, and the right one its causal structure too.
+#[derive(Debug, Deserialize)]
+pub struct Targets {
+    pub right: String,
+    pub wrong: String,
+}
+
+#[derive(Debug)]
+pub struct Materials {
+    pub sets: Vec<StorySet>,
+    pub are_the_papers: bool,
+}
+
+impl Materials {
+    /// Model-written.
+    pub fn bundled() -> Self {
+        let sets = serde_json::from_str(include_str!("stories.json"));
+        Self { sets: sets.expect("the bundled stories are well formed"), are_the_papers: false }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let table = Table::open(path, &HEADINGS)?;
+        let mut rows = Vec::from_iter(table.rows());
+        let in_place = Vec::from_iter(table.rows().filter(|row| PAPERS_ROWS.contains(&row.number)));
+        let are_the_papers = in_place.len() == SETS && in_place.iter().any(is_the_printed_set);
+        if are_the_papers {
+            rows = in_place;
+        } else if let [first, second, ..] = &rows[..]
+            && !holds_prose(first)
+            && holds_prose(second)
+        {
+            rows.remove(0);
+        }
+        Ok(Self { sets: rows.iter().map(story_set).collect::<Result<_>>()?, are_the_papers })
+    }
+}
+
+/// The paper's workbook has no published checksum, but the paper prints one of its sets.
+fn is_the_printed_set(row: &Row) -> bool {
+    let source = row.get(HEADINGS[0]).unwrap_or_default().to_lowercase();
+    ["hawk", "hunter", "feathers"].iter().all(|word| source.contains(word))
+}
+
+/// A second row of headings does not, nor does a remark.
+fn holds_prose(row: &Row) -> bool {
+    let cells = HEADINGS.iter().filter_map(|heading| row.get(heading).ok());
+    HashSet::<_>::from_iter(cells.filter(|text| text.contains(['.', '!', '?', '。']))).len() > 1
+}
+
+/// The text is not trimmed, as in the authors' script.
+fn story_set(row: &Row) -> Result<StorySet> {
+    let story = |heading| match row.get(heading)? {
+        text if text.trim().is_empty() => {
+            Err(row.error(format!("'{heading}' is empty; add its story")))
+        }
+        text => Ok(text.to_owned()),
+    };
+    let targets = |right, wrong| {
+        let targets = Targets { right: story(right)?, wrong: story(wrong)? };
+        if targets.right.trim() == targets.wrong.trim() {
+            return Err(
+                row.error(format!("'{right}' and '{wrong}' are the same story; change one"))
+            );
+        }
+        Ok(targets)
+    };
+    let [source, near_right, near_wrong, far_right, far_wrong] = HEADINGS;
+    Ok(StorySet {
+        source: story(source)?,
+        near: targets(near_right, near_wrong)?,
+        far: targets(far_right, far_wrong)?,
+    })
+}
