@@ -85,6 +85,12 @@ pub fn against_people(
     ]
 }
 
+/// Two groups' odds, on one predictor that is 0 for `base`. Each group needs trials of its own.
+pub fn contrast(name: &str, base: Proportion, other: Proportion) -> Estimate<Regression> {
+    enough(base.trials.min(other.trials), 1)?;
+    logistic([name], [([0.0], base), ([1.0], other)])
+}
+
 fn enough(trials: usize, coefficients: usize) -> Estimate<()> {
     let needed = TRIALS_PER_COEFFICIENT * coefficients;
     if trials < needed {
@@ -168,6 +174,14 @@ mod tests {
     fn a_rare_outcome_is_not_taken_for_separation() {
         let fit = two_groups((1, 100_000), (99_999, 100_000)).unwrap();
         assert_close([fit.terms.0[1].1.odds_ratio], [99_999.0 * 99_999.0]);
+    }
+
+    #[test]
+    fn a_large_group_does_not_make_up_for_a_tiny_one() {
+        let against =
+            |trials| contrast("b", Proportion::new(500, 1000), Proportion::new(2, trials));
+        assert!(against(9).err().unwrap().contains("too few"));
+        assert_close([against(10).unwrap().terms.0[1].1.odds_ratio], [0.25]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod logistic;
 mod mean;
 mod proportion;
 
-pub use logistic::{Regression, against_people, logistic};
+pub use logistic::{Regression, against_people, contrast, logistic};
 pub use mean::{Correlation, Mean, TTest, pearson, t_test};
 pub use proportion::{BinomialTest, Paired, Proportion, binomial_test};
 
