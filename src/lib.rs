@@ -7,6 +7,7 @@ mod cli;
 mod engine;
 mod machine;
 mod memory;
+mod python;
 mod remote;
 mod run;
 mod score;

@@ -108,6 +108,7 @@ impl ItemOptions {
             options: self.options().for_task(info),
             materials: self.materials.as_deref(),
             published,
+            python: crate::python::run,
         })
     }
 

@@ -47,6 +47,8 @@ enum Command {
     Data(data::Data),
     /// Grade answers that were recorded elsewhere, into a run folder
     Grade(grade::Grade),
+    #[command(name = crate::python::SUBCOMMAND, hide = true)]
+    Python,
 }
 
 /// Runs the `corvid` program with the process's arguments.
@@ -76,6 +78,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Tasks(tasks) => tasks.execute(out),
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),
+        Command::Python => crate::python::serve(out),
     }?;
     Ok(out.flush()?)
 }

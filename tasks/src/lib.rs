@@ -12,6 +12,7 @@ mod findings;
 mod measure;
 mod own;
 mod published;
+mod python;
 mod question;
 mod recorded;
 mod request;
@@ -29,6 +30,7 @@ pub use findings::{Evidence, Findings, Named};
 pub use measure::{Estimator, Factor, Level, Measure, Reference};
 pub use own::{Outline, OwnTask};
 pub use published::{Mishap, Published, Repository};
+pub use python::{Ending, Execution, Interpreter};
 pub use recorded::{Answers, Recorded, Recording, grade};
 pub use request::{
     Answer, ChoiceScore, Context, Failure, Finish, Generation, Message, Reply, Request, Sampling,

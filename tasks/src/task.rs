@@ -121,6 +121,7 @@ pub struct Setup<'a> {
     /// The file of the source `Supplied`.
     pub materials: Option<&'a Path>,
     pub published: &'a Published,
+    pub python: crate::Interpreter,
 }
 
 impl Setup<'_> {

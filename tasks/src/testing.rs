@@ -28,7 +28,8 @@ pub fn setup(source: Source, seed: u64) -> Setup<'static> {
         published
     });
     let published = if source == Source::Published { &*FILLED } else { &*EMPTY };
-    Setup { seed, source, options: Options::default(), materials: None, published }
+    let python = |_: &[String]| Err(crate::Failure::Other("these tests run no Python".into()));
+    Setup { seed, source, options: Options::default(), materials: None, published, python }
 }
 
 /// A path in the copy of the authors' repositories.

@@ -1,0 +1,28 @@
+//! What a task sees of the Python interpreter.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Failure;
+
+/// Runs the cells in order, in one fresh session as a notebook would, and reports on the last.
+/// A `Failure` means that no interpreter could be run, which is no fault of the code.
+pub type Interpreter = fn(cells: &[String]) -> Result<Execution, Failure>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Execution {
+    /// What it printed, then its last expression's value or its error.
+    pub output: String,
+    pub ending: Ending,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Finished,
+    /// The code's own mistake.
+    Raised,
+    /// It needs something that Python has and this interpreter lacks.
+    Unsupported,
+    /// It was stopped for its time, memory or output.
+    OverLimit,
+}
