@@ -6,6 +6,8 @@ use crate::{Task, digit_matrices};
 pub fn catalogue() -> Vec<Box<dyn Task>> {
     let studies = [
         digit_matrices::tasks,
+        crate::letter_strings::tasks,
+        crate::counterfactual::tasks,
         // One study a line.
     ];
     studies.into_iter().flat_map(|tasks| tasks()).collect()

@@ -5,10 +5,12 @@
 
 mod catalogue;
 mod chat;
+mod counterfactual;
 mod digit_matrices;
 mod episode;
 mod files;
 mod findings;
+mod letter_strings;
 mod measure;
 mod own;
 mod published;

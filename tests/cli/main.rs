@@ -3,10 +3,12 @@
 mod chat;
 mod gguf;
 mod grade;
+mod letters;
 mod llama_server;
 mod models;
 mod own_task;
 mod parity;
+mod python;
 mod run;
 mod score;
 mod served;

@@ -1,0 +1,113 @@
+//! Counterfactual letter-string analogies (Webb, Holyoak and Lu, 2024): the same problems over a
+//! shuffled alphabet, which no model can have learned.
+
+mod analyses;
+mod authors;
+mod comprehension;
+mod figures;
+mod problem;
+mod puzzle;
+#[cfg(test)]
+mod tests;
+mod tool_loop;
+mod variant;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use self::problem::Set;
+use self::puzzle::Puzzle;
+use self::tool_loop::ToolLoop;
+use self::variant::{VARIANTS, Variant};
+use crate::episode::interleave;
+use crate::letter_strings::analogy::{self, Analogy, Transformation};
+use crate::letter_strings::key;
+use crate::{
+    Answers, Episodes, Evidence, Factor, Findings, Info, Level, Reference, Setup, Source, Task,
+    seed,
+};
+
+const NAME: &str = "counterfactual";
+
+const CREDIT: &str = "Webb, Holyoak and Lu (2024), Evidence from counterfactual tasks supports emergent \
+                      analogical reasoning in large language models";
+
+/// Hodel and West's.
+const FIRST_ALPHABET: &str = "x y l k w b f z t n j r q a h v g m u o p d i c s e";
+const SECOND_ALPHABET: &str = "n h v b o p y z t m r w x f i q d j l c a s k g e u";
+
+pub fn tasks() -> Vec<Box<dyn Task>> {
+    let mut tasks = Vec::from(VARIANTS.map(|variant| Box::new(variant) as Box<dyn Task>));
+    tasks.push(Box::new(comprehension::Comprehension));
+    tasks
+}
+
+/// Each problem with its set and its number there.
+type Problems = Box<dyn Iterator<Item = (Set, usize, Analogy)> + Send>;
+
+impl Task for Variant {
+    fn info(&self) -> Info {
+        let transformations = Transformation::ALL.map(Transformation::name).into();
+        Info {
+            name: self.name.into(),
+            summary: self.summary,
+            credit: CREDIT,
+            version: 1,
+            main: self.name == NAME,
+            sources: vec![Source::Generated, Source::Published],
+            completion: false,
+            default_size: self.default_size(),
+            suite_size: if self.name == NAME { 4 * Set::all().count() } else { 0 },
+            measures: key::measures(),
+            factors: vec![
+                Factor { name: "interval", levels: vec!["1", "2"] },
+                Factor { name: "transformation", levels: transformations },
+                Factor { name: "set", levels: Vec::new() },
+            ],
+        }
+    }
+
+    fn episodes(&self, setup: &Setup) -> Result<Episodes> {
+        let (variant, source, python) = (*self, setup.source, setup.python);
+        let alphabet = self.letters.alphabet(setup.seed);
+        let questions = problems(setup)?.map(move |(set, number, analogy)| {
+            Puzzle { id: set.id(source, number), set, analogy }.question(&variant, &alphabet)
+        });
+        let size = self.default_size();
+        Ok(if self.offers_python {
+            Episodes::new(size, questions.map(move |question| ToolLoop::new(question, python)))
+        } else {
+            Episodes::new(size, questions)
+        })
+    }
+
+    fn references(&self, measure: &str, level: Option<Level>) -> Vec<Reference> {
+        figures::references(self, measure, level)
+    }
+
+    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
+        analyses::against_the_paper(self, evidence.trials, findings);
+        analyses::against_other_variants(self, evidence, findings);
+        key::note_other_rules(evidence.trials, findings);
+        if self.offers_python {
+            tool_loop::count_runs(evidence.trials, findings);
+        }
+    }
+
+    fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {
+        authors::answers(self, path, setup)
+    }
+}
+
+/// The same for every variant, so that any two can be compared item by item.
+fn problems(setup: &Setup) -> Result<Problems> {
+    if setup.source == Source::Published {
+        let sets = authors::problems(setup.published)?.into_iter().map(|(set, analogies)| {
+            analogies.into_iter().enumerate().map(move |(number, analogy)| (set, number, analogy))
+        });
+        return Ok(Box::new(interleave(sets)));
+    }
+    let sets = Set::all().map(|set| (set, seed::stream(NAME, &set.name(), setup.seed)));
+    Ok(Box::new(analogy::distinct(sets.collect(), Set::draw)))
+}
