@@ -9,6 +9,8 @@ pub fn catalogue() -> Vec<Box<dyn Task>> {
         crate::verbal_analogies::tasks,
         crate::story_analogies::tasks,
         crate::problem_solving::tasks,
+        crate::letter_strings::tasks,
+        crate::counterfactual::tasks,
         // One study a line.
     ];
     studies.into_iter().flat_map(|tasks| tasks()).collect()

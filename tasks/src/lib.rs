@@ -5,15 +5,18 @@
 
 mod catalogue;
 mod chat;
+mod counterfactual;
 mod digit_matrices;
 mod episode;
 mod files;
 mod findings;
+mod letter_strings;
 mod measure;
 mod own;
 mod problem_solving;
 mod prose;
 mod published;
+mod python;
 mod question;
 mod recorded;
 mod request;
@@ -33,6 +36,7 @@ pub use findings::{Evidence, Findings, Named};
 pub use measure::{Estimator, Factor, Level, Measure, Reference};
 pub use own::{Outline, OwnTask};
 pub use published::{Mishap, Published, Repository};
+pub use python::{Ending, Execution, Interpreter};
 pub use recorded::{Answers, Recorded, Recording, grade};
 pub use request::{
     Answer, ChoiceScore, Context, Failure, Finish, Generation, Message, Reply, Request, Sampling,
