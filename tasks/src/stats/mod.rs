@@ -3,10 +3,14 @@
 mod logistic;
 mod mean;
 mod proportion;
+mod ranks;
 
 pub use logistic::{Regression, against_people, logistic};
 pub use mean::{Correlation, Mean, TTest, pearson, t_test};
 pub use proportion::{BinomialTest, Paired, Proportion, binomial_test};
+pub use ranks::{
+    KruskalWallis, MannWhitney, SignedRank, auc, kruskal_wallis, mann_whitney, signed_rank,
+};
 
 /// A result, or the reason that the data give none.
 pub type Estimate<T> = Result<T, String>;
