@@ -166,7 +166,17 @@ impl ChatFormat {
             (Ok(_), _) => {
                 bail!("the chat template drops a system message; put its text in a user message")
             }
-            (Err(error), _) => Err(error),
+            // Where it wants the turns to alternate, a user's turns in a row become one.
+            (Err(error), _) => {
+                let runs = messages.chunk_by(|a, b| a.0 == "user" && b.0 == "user");
+                let joined = Vec::from_iter(runs.map(|run| {
+                    (run[0].0, Vec::from_iter(run.iter().map(|turn| turn.1)).join("\n\n"))
+                }));
+                if joined.len() == messages.len() {
+                    return Err(error);
+                }
+                self.render(&Vec::from_iter(joined.iter().map(|(role, text)| (*role, &**text))))
+            }
         }
     }
 
