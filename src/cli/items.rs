@@ -27,6 +27,15 @@ pub struct ItemOptions {
     /// Send plain-text prompts as a user's message, in the model's chat template
     #[arg(long)]
     chat: bool,
+    /// N-back: how many turns back a match lies [default: 1,2,3]
+    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = n)]
+    n: Vec<usize>,
+    /// N-back: choose between m and - by log-probability, in place of generating a reply
+    #[arg(long)]
+    forced_choice: bool,
+    /// N-back: sample the replies, each seeded from --seed and its item; 0 is greedy
+    #[arg(long, value_name = "T", default_value = "0", value_parser = temperature, conflicts_with = "forced_choice")]
+    temperature: f32,
 }
 
 #[derive(Args)]
@@ -38,6 +47,16 @@ pub struct Limit {
 
 fn source(name: String) -> serde_json::Result<Source> {
     serde_json::from_value(name.into())
+}
+
+fn n(text: &str) -> Result<usize, String> {
+    let n = text.trim().parse().ok().filter(|n| Options::POSSIBLE_N.contains(n));
+    n.ok_or(format!("pass whole numbers from 1 to {}", Options::POSSIBLE_N.end()))
+}
+
+fn temperature(text: &str) -> Result<f32, &'static str> {
+    let possible = |value: &f32| *value == 0.0 || (0.01..=100.0).contains(value);
+    text.parse().ok().filter(possible).ok_or("pass 0 (greedy), or a number from 0.01 to 100")
 }
 
 /// At least one task. A name that is not built in may be a file.
@@ -87,6 +106,10 @@ impl ItemOptions {
                 episodes: Box::new(episodes.all.take(limit)),
             });
         }
+        let for_n_back = Options { chat: false, ..self.options() } != Options::default();
+        if for_n_back && assignments.iter().all(|taken| taken.record.options.n.is_empty()) {
+            refuse!("--n, --forced-choice and --temperature are only for n-back; leave them out");
+        }
         Ok(assignments)
     }
 
@@ -112,7 +135,8 @@ impl ItemOptions {
     }
 
     fn options(&self) -> Options {
-        Options { chat: self.chat }
+        let Self { chat, forced_choice, temperature, .. } = *self;
+        Options { chat, n: self.n.clone(), forced_choice, temperature }
     }
 
     fn source(&self, Info { name, sources, .. }: &Info) -> Result<Source> {
@@ -137,6 +161,9 @@ impl ItemOptions {
         let mut labels = Vec::from_iter(materials.map(|stem| stem.to_string_lossy().into_owned()));
         labels.extend(self.source.map(|source| source.name().into()));
         labels.extend(self.chat.then(|| "chat".into()));
+        labels.extend(self.n.iter().map(|n| format!("n{n}")));
+        labels.extend(self.forced_choice.then(|| "forced".into()));
+        labels.extend((self.temperature > 0.0).then(|| format!("t{}", self.temperature)));
         labels.push(format!("seed{}", self.seed));
         labels
     }

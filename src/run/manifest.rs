@@ -81,7 +81,6 @@ pub struct Settings {
     pub threads: usize,
     pub batch_tokens: usize,
     pub kv_tokens: usize,
-    pub sampling: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ mod episode;
 mod files;
 mod findings;
 mod measure;
+mod n_back;
 mod own;
 mod published;
 mod question;

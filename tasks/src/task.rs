@@ -1,5 +1,6 @@
 //! What a task is.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Answers, Episodes, Evidence, Factor, Findings, Level, Measure, Outline, Published, Reference,
+    n_back,
 };
 
 /// A task holds no items. It reads or draws them for each [`Setup`], and can sum up a run without
@@ -103,12 +105,26 @@ impl Source {
 pub struct Options {
     /// Plain-text prompts are sent as a user's message.
     pub chat: bool,
+    /// N-back's values of n, in rising order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub n: Vec<usize>,
+    /// N-back's answers are chosen by log-probability, not generated.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub forced_choice: bool,
+    /// 0 is greedy. Only n-back takes another.
+    pub temperature: f32,
 }
 
 impl Options {
+    pub const POSSIBLE_N: RangeInclusive<usize> = n_back::POSSIBLE_N;
+
     /// Without those that mean nothing to the task.
     pub fn for_task(&self, info: &Info) -> Self {
-        Self { chat: self.chat && info.completion }
+        let own = match info.name.split_once('/') {
+            Some((n_back::STUDY, _)) => Self { n: n_back::values_of_n(self), ..*self },
+            _ => Self::default(),
+        };
+        Self { chat: self.chat && info.completion, ..own }
     }
 }
 

@@ -5,6 +5,7 @@ mod gguf;
 mod grade;
 mod llama_server;
 mod models;
+mod n_back;
 mod own_task;
 mod parity;
 mod run;

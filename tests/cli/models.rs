@@ -79,7 +79,8 @@ fn a_dry_run_needs_no_weights_and_writes_nothing() {
     let first = first["context"].as_str().unwrap();
     let ids = sandbox.feed("tokenize --model tiny", first).succeeded().stdout;
 
-    let shown = sandbox.corvid("run --model tiny --dry-run").succeeded().stdout;
+    let shown =
+        sandbox.corvid("run --task digit-matrices --model tiny --dry-run").succeeded().stdout;
     for part in [first, &ids.replace(',', ", "), "which fits the context of 256", "Memory needed"] {
         assert!(shown.contains(part), "{part} is missing from:\n{shown}");
     }
@@ -88,7 +89,7 @@ fn a_dry_run_needs_no_weights_and_writes_nothing() {
     sandbox.edit_json("tiny/config.json", |config| config["max_position_embeddings"] = json!(50));
     assert!(
         sandbox
-            .corvid("run --model tiny --dry-run")
+            .corvid("run --task digit-matrices --model tiny --dry-run")
             .refused(&["context of 50"])
             .stdout
             .contains("does not fit")
@@ -98,7 +99,7 @@ fn a_dry_run_needs_no_weights_and_writes_nothing() {
 #[test]
 fn a_model_too_large_is_refused_with_a_precision_that_fits() {
     let sandbox = Sandbox::new();
-    sandbox.corvid("run --model tiny --limit 1 --out small").succeeded();
+    sandbox.corvid("run --task digit-matrices --model tiny --limit 1 --out small").succeeded();
     let memory = sandbox.json("small/manifest.json")["launches"][0]["machine"]["memory_bytes"]
         .as_u64()
         .unwrap();
@@ -110,7 +111,7 @@ fn a_model_too_large_is_refused_with_a_precision_that_fits() {
     });
     for options in ["", "--dry-run", "--random-weights"] {
         sandbox
-            .corvid(&format!("run --model tiny {options}"))
+            .corvid(&format!("run --task digit-matrices --model tiny {options}"))
             .refused(&["at f32", "pass --precision bf16"]);
     }
 }
@@ -123,7 +124,8 @@ fn random_weights_need_only_a_config_and_are_marked_everywhere() {
     config_only(&sandbox, "bare", config);
     let model = "--model bare --random-weights --precision q4_k_m";
 
-    let run = sandbox.corvid(&format!("run {model} --limit 2 --out a")).succeeded();
+    let run =
+        sandbox.corvid(&format!("run --task digit-matrices {model} --limit 2 --out a")).succeeded();
     assert!(run.stdout.contains("random weights") && run.stderr.contains("random weights"));
     let reply = &sandbox.score(
         &format!("{model} --stats stats.json"),
@@ -145,7 +147,9 @@ fn random_weights_need_only_a_config_and_are_marked_everywhere() {
 fn a_checkpoint_laid_out_like_vicuna_runs_as_it_is() {
     let (sandbox, model) =
         (Sandbox::new(), folder_from("CORVID_REFERENCE").join("families/vicuna"));
-    sandbox.corvid(&format!("run --model {} --limit 4 --out a", model.display())).succeeded();
+    sandbox
+        .corvid(&format!("run --task digit-matrices --model {} --limit 4 --out a", model.display()))
+        .succeeded();
     let record = &sandbox.json("a/manifest.json")["model"];
     assert_eq!(
         [&record["precision"], &record["chat_format"], &record["opening_tokens"]],
@@ -157,6 +161,9 @@ fn a_checkpoint_laid_out_like_vicuna_runs_as_it_is() {
 fn a_config_may_state_its_length_as_vicuna_16k_does_and_no_type() {
     let sandbox = Sandbox::new();
     sandbox.model("long", 0, json!({"max_sequence_length": 999, "torch_dtype": null}));
-    let shown = sandbox.corvid("run --model long --dry-run --limit 1").succeeded().stdout;
+    let shown = sandbox
+        .corvid("run --task digit-matrices --model long --dry-run --limit 1")
+        .succeeded()
+        .stdout;
     assert!(shown.contains("context of 999") && shown.contains("at f32"), "{shown}");
 }

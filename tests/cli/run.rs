@@ -80,7 +80,7 @@ fn a_run_resumes_after_a_torn_line_and_ends_as_an_unbroken_one() {
 fn a_folder_made_otherwise_is_refused_and_left_alone() {
     let sandbox = Sandbox::new();
     sandbox.model("other", 1, json!({}));
-    sandbox.corvid("run --model tiny --limit 3 --out a").succeeded();
+    sandbox.corvid("run --task digit-matrices --model tiny --limit 3 --out a").succeeded();
     let files = || {
         ["manifest.json", "trials.jsonl", "summary.json"]
             .map(|file| sandbox.read(&format!("a/{file}")))
@@ -92,7 +92,7 @@ fn a_folder_made_otherwise_is_refused_and_left_alone() {
         ("tiny --precision f16", "f32, not f16"),
     ] {
         sandbox
-            .corvid(&format!("run --limit 3 --out a --model {options}"))
+            .corvid(&format!("run --task digit-matrices --limit 3 --out a --model {options}"))
             .refused(&[difference, "--out"]);
     }
     assert_eq!(files(), before);
@@ -101,15 +101,23 @@ fn a_folder_made_otherwise_is_refused_and_left_alone() {
 #[test]
 fn the_same_command_finds_its_default_folder_again() {
     let sandbox = Sandbox::new();
-    sandbox.corvid("run --model ./tiny --limit 4").succeeded();
-    assert!(sandbox.corvid("run --model ./tiny --limit 4").succeeded().stderr.contains("kept 4"));
+    sandbox.corvid("run --task digit-matrices --model ./tiny --limit 4").succeeded();
+    assert!(
+        sandbox
+            .corvid("run --task digit-matrices --model ./tiny --limit 4")
+            .succeeded()
+            .stderr
+            .contains("kept 4")
+    );
 }
 
 #[test]
 fn items_beyond_the_context_fail_and_are_not_counted_as_wrong() {
     let sandbox = Sandbox::new();
     sandbox.model("short", 0, json!({"max_position_embeddings": 50}));
-    sandbox.corvid("run --model short --limit 32 --out a").refused(&["context of 50"]);
+    sandbox
+        .corvid("run --task digit-matrices --model short --limit 32 --out a")
+        .refused(&["context of 50"]);
     let summary = &sandbox.json("a/summary.json")["tasks"]["digit-matrices"];
     let (failed, counted) =
         (number(&summary["outcomes"]["failed"]), number(&summary["metrics"]["accuracy"]["n"]));
@@ -120,8 +128,10 @@ fn items_beyond_the_context_fail_and_are_not_counted_as_wrong() {
 fn failed_items_run_again_once_their_cause_is_mended() {
     let sandbox = Sandbox::new();
     sandbox.model("deep", 0, json!({"num_hidden_layers": 40, "num_key_value_heads": 4}));
-    sandbox.corvid("run --model deep --limit 4 --out a --kv-memory 1").refused(&["--kv-memory"]);
-    sandbox.corvid("run --model deep --limit 4 --out a").succeeded();
+    sandbox
+        .corvid("run --task digit-matrices --model deep --limit 4 --out a --kv-memory 1")
+        .refused(&["--kv-memory"]);
+    sandbox.corvid("run --task digit-matrices --model deep --limit 4 --out a").succeeded();
     assert_eq!(
         sandbox.json("a/summary.json")["tasks"]["digit-matrices"]["metrics"]["accuracy"]["n"],
         4
