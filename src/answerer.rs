@@ -15,6 +15,11 @@ pub trait Answerer {
     /// Whether it would gain from more turns.
     fn has_room(&self) -> bool;
 
+    /// The share of its KV budget that a request takes by itself. A server keeps its own count.
+    fn kv_share(&self, _request: &Request) -> f64 {
+        0.0
+    }
+
     fn is_idle(&self) -> bool;
 
     fn usage(&self) -> Usage;
@@ -31,6 +36,10 @@ impl Answerer for Engine<'_> {
 
     fn has_room(&self) -> bool {
         self.has_room()
+    }
+
+    fn kv_share(&self, request: &Request) -> f64 {
+        self.kv_share(request)
     }
 
     fn is_idle(&self) -> bool {

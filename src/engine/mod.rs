@@ -112,6 +112,12 @@ impl<'a> Engine<'a> {
             || (self.turns.len() < WINDOW_TURNS && self.scheduler.tokens_held() < WINDOW_TOKENS)
     }
 
+    /// The share of the KV budget that a request takes by itself.
+    pub fn kv_share(&self, request: &Request) -> f64 {
+        let length = preview(self.model, request, self.limits).map_or(0, |preview| preview.length);
+        length as f64 / self.limits.kv_tokens.max(1) as f64
+    }
+
     pub fn submit(&mut self, turns: Vec<(Ticket, Vec<Request>)>) {
         let (model, limits) = (self.model, self.limits);
         let prepare_all = |requests: &[Request]| {

@@ -35,7 +35,7 @@ pub fn drive(
     let mut fresh = episodes.filter(|(key, _)| !saved.contains(key)).enumerate().peekable();
 
     let mut in_flight = HashMap::<Ticket, (EpisodeKey, Box<dyn Episode>)>::new();
-    let mut answered = Vec::new();
+    let (mut answered, mut room) = (Vec::new(), Room::default());
     loop {
         let mut turns = Vec::new();
         for (ticket, answers) in answered.drain(..) {
@@ -45,22 +45,51 @@ pub fn drive(
                 Step::Done(trials) => {
                     folder.append(key, trials)?;
                     in_flight.remove(&ticket);
+                    room.kept.remove(&ticket);
                     progress.finish_one();
                 }
             }
         }
         answerer.submit(turns);
 
-        if answerer.has_room() && fresh.peek().is_some() {
-            for (ticket, episode) in fresh.by_ref().take(INTAKE) {
-                in_flight.insert(ticket, episode);
-                answered.push((ticket, Vec::new()));
+        while answerer.has_room()
+            && answered.len() < INTAKE
+            && let Some((ticket, episode)) =
+                fresh.next_if(|(ticket, (_, episode))| room.admits(*ticket, &**episode, answerer))
+        {
+            in_flight.insert(ticket, episode);
+            answered.push((ticket, Vec::new()));
+        }
+        if answered.is_empty() {
+            if answerer.is_idle() {
+                return Ok(());
             }
-        } else if answerer.is_idle() {
-            return Ok(());
-        } else {
             answered = answerer.step()?;
             progress.show(answerer.usage().tokens_computed);
         }
+    }
+}
+
+/// A conversation starts only when it can grow to its end beside those under way. Otherwise the
+/// older ones would push its tokens out of the KV, again and again.
+#[derive(Default)]
+struct Room {
+    /// The share of the KV budget for each conversation under way.
+    kept: HashMap<Ticket, f64>,
+    /// That of the one that waits.
+    wanted: Option<f64>,
+}
+
+impl Room {
+    fn admits(&mut self, ticket: Ticket, episode: &dyn Episode, answerer: &dyn Answerer) -> bool {
+        let measure = || Some(answerer.kv_share(&episode.longest_request()?));
+        let Some(share) = self.wanted.take().or_else(measure) else { return true };
+        let fits = self.kept.is_empty() || self.kept.values().sum::<f64>() + share <= 1.0;
+        if fits {
+            self.kept.insert(ticket, share);
+        } else {
+            self.wanted = Some(share);
+        }
+        fits
     }
 }

@@ -12,6 +12,11 @@ pub trait Episode: Send {
     /// Takes the answers to its last requests, in order; the first call has none.
     fn advance(&mut self, answers: Vec<Answer>) -> Step;
 
+    /// For a conversation, a request about as long as its last, so that room can be kept for it.
+    fn longest_request(&self) -> Option<Request> {
+        None
+    }
+
     /// Grades those of its items that the recording has an answer to.
     fn replay(&mut self, recording: &Recording) -> Vec<Trial>;
 }

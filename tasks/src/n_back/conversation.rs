@@ -214,6 +214,11 @@ impl Episode for Conversation {
         }
     }
 
+    fn longest_request(&self) -> Option<Request> {
+        let messages = self.places().flat_map(|place| self.new_messages(place, true));
+        self.item(self.places().last()?, messages.collect()).requests().pop()
+    }
+
     /// The replies are to the export's chat, in which every earlier answer is right.
     fn replay(&mut self, recording: &Recording) -> Vec<Trial> {
         Vec::from_iter(self.places().filter_map(|place| {
