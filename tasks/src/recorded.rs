@@ -43,7 +43,10 @@ pub fn grade(task: &dyn Task, path: &Path, setup: &mut Setup) -> Result<Vec<(usi
     let answers = match json_lines(path)? {
         Some(recording) => {
             let mark = Source::Published.id("");
-            if publishes && recording.keys().all(|id| id.starts_with(&mark)) {
+            if publishes
+                && !recording.is_empty()
+                && recording.keys().all(|id| id.starts_with(&mark))
+            {
                 setup.source = Source::Published;
             }
             Answers::Replies(recording)

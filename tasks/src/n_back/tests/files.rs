@@ -81,3 +81,11 @@ fn a_damaged_file_is_refused_with_its_block_and_cause() {
     let broken_off = attempt(sound.replacen(r#""response":"m"#, r#""response":""#, 1)).unwrap();
     assert_eq!(summed_up(&broken_off)["outcomes"]["failed"], 1);
 }
+
+#[test]
+fn an_empty_recording_is_refused_without_a_download() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = scratch.path().join("empty.jsonl");
+    fs::write(&path, "").unwrap();
+    assert!(grade(VERBAL, &path).unwrap_err().contains("holds no answers"));
+}
