@@ -1,6 +1,6 @@
 //! The built-in tasks, and what their names select.
 
-use crate::{Task, digit_matrices};
+use crate::{Task, digit_matrices, n_back};
 
 /// Each study's tasks, in the order that results are shown.
 pub fn catalogue() -> Vec<Box<dyn Task>> {
@@ -11,6 +11,7 @@ pub fn catalogue() -> Vec<Box<dyn Task>> {
         crate::problem_solving::tasks,
         crate::letter_strings::tasks,
         crate::counterfactual::tasks,
+        n_back::tasks,
         // One study a line.
     ];
     studies.into_iter().flat_map(|tasks| tasks()).collect()

@@ -12,6 +12,7 @@ mod files;
 mod findings;
 mod letter_strings;
 mod measure;
+mod n_back;
 mod own;
 mod problem_solving;
 mod prose;

@@ -7,6 +7,7 @@ mod grade;
 mod letters;
 mod llama_server;
 mod models;
+mod n_back;
 mod own_task;
 mod parity;
 mod python;
