@@ -72,7 +72,7 @@ impl TaskSummary {
         let metrics = |trials: &[&Trial], level: Option<Level>| {
             Named(Vec::from_iter(info.measures.iter().filter_map(|measure| {
                 let mut metric = Metric::new(measure, trials)?;
-                if source != Source::Bundled {
+                if task.is_comparable(source) {
                     metric.references = task.references(measure.name, level);
                 }
                 Some((measure.name.into(), metric))

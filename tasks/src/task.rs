@@ -18,9 +18,13 @@ pub trait Task: Send + Sync {
     fn episodes(&self, setup: &Setup) -> Result<Episodes>;
 
     /// What people and the papers' models scored: over the whole task, or at one level of a factor.
-    /// It is not asked about bundled items.
     fn references(&self, _measure: &str, _level: Option<Level>) -> Vec<Reference> {
         Vec::new()
+    }
+
+    /// Whether the references stand beside items from this source.
+    fn is_comparable(&self, source: Source) -> bool {
+        source != Source::Bundled
     }
 
     /// The paper's analyses, and whatever else a reader of the scores should know.
