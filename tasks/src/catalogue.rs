@@ -1,11 +1,12 @@
 //! The built-in tasks, and what their names select.
 
-use crate::{Task, digit_matrices};
+use crate::{Task, digit_matrices, thematic};
 
 /// Each study's tasks, in the order that results are shown.
 pub fn catalogue() -> Vec<Box<dyn Task>> {
     let studies = [
         digit_matrices::tasks,
+        thematic::tasks,
         // One study a line.
     ];
     studies.into_iter().flat_map(|tasks| tasks()).collect()

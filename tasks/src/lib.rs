@@ -21,6 +21,7 @@ mod summary;
 mod task;
 #[cfg(test)]
 mod testing;
+mod thematic;
 mod trial;
 
 pub use catalogue::{catalogue, select};
@@ -36,4 +37,5 @@ pub use request::{
 };
 pub use summary::{Metric, Metrics, TaskSummary};
 pub use task::{Info, Options, Setup, Source, Task};
+pub use thematic::forge;
 pub use trial::{Condition, Outcome, ScoredChoice, Trial};

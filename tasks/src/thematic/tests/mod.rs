@@ -1,0 +1,3 @@
+mod grading;
+mod items;
+mod published;
