@@ -10,6 +10,7 @@ mod memory;
 mod remote;
 mod run;
 mod score;
+mod storage;
 
 mod table;
 

@@ -1,6 +1,7 @@
 //! The options of every command that loads a model.
 
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -18,7 +19,7 @@ use crate::run::Settings;
 pub const MODEL_HELP: &str =
     "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a .gguf file";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
     #[arg(long, help = MODEL_HELP)]
@@ -51,6 +52,18 @@ pub struct ModelOptions {
     /// Memory for keys and values [default: half the weights' size, at least 320]
     #[arg(long, value_name = "MIB")]
     kv_memory: Option<NonZeroUsize>,
+}
+
+/// A process has one pool, however many models it loads.
+fn start_threads(threads: usize) -> Result<()> {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    if !STARTED.swap(true, Ordering::Relaxed) {
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build_global()
+            .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
+    }
+    Ok(())
 }
 
 /// A model that is ready to answer.
@@ -86,10 +99,7 @@ impl ModelOptions {
         let start = Instant::now();
         let threads = self.threads.unwrap_or_else(machine::usable_cores);
         let kernels = self.choose_kernels(threads)?;
-        rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build_global()
-            .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
+        start_threads(threads)?;
         let (model, estimate) = self.open()?;
         self.memory().check(&model, &estimate)?;
         let loaded = model.load(self.precision, kernels)?;

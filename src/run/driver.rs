@@ -26,7 +26,8 @@ pub fn drive(
 ) -> Result<()> {
     let saved = folder.saved_episodes()?;
     let sizes = assignments.iter().filter_map(|assignment| assignment.episodes.size_hint().1);
-    let mut progress = Progress::new(sizes.fold(0, usize::saturating_add), saved.len())?;
+    let mut progress =
+        Progress::new(sizes.fold(0, usize::saturating_add), saved.len(), "episodes")?;
     let episodes = assignments.into_iter().flat_map(|Assignment { task, episodes, .. }| {
         episodes
             .enumerate()

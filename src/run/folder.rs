@@ -2,22 +2,20 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use corvid_models::{Blame, refuse};
 use corvid_tasks::{Context as Prompt, Trial};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{Launch, Manifest, Summary};
+use crate::storage::{lock, replace, scan, unwritable, write_json};
 
 const MANIFEST: &str = "manifest.json";
 const TRIALS: &str = "trials.jsonl";
 const SUMMARY: &str = "summary.json";
-const LOCK: &str = ".lock";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct EpisodeKey {
@@ -37,12 +35,7 @@ impl RunFolder {
     /// Starts a folder, or continues one that was made with the same model and items.
     pub fn open(path: &Path, launch: Manifest) -> Result<Self> {
         let shown = path.display();
-        let lock = fs::create_dir_all(path)
-            .and_then(|()| File::options().create(true).append(true).open(path.join(LOCK)))
-            .blame(|cause| format!("cannot write to {shown}: {cause}; pass another --out"))?;
-        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
-            refuse!("another run is writing to {shown}; wait for it, or pass another --out");
-        }
+        let lock = lock(path)?;
         let manifest = match read_manifest(&path.join(MANIFEST))? {
             Some(mut earlier) => {
                 earlier
@@ -155,23 +148,6 @@ fn tidy(path: &Path, failures: Failures) -> Result<()> {
     })
 }
 
-/// Visits each whole line of the trials, with its place in the file.
-fn scan<T: DeserializeOwned>(path: &Path, mut visit: impl FnMut(T, Range<u64>)) -> Result<()> {
-    let mut reader = BufReader::new(File::open(path)?);
-    let (mut line, mut start, mut number) = (Vec::new(), 0, 1);
-    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-        let value = serde_json::from_slice(&line).blame(|cause| {
-            let fix = "delete it, and it will be run again";
-            format!("line {number} of {} is damaged ({cause}); {fix}", path.display())
-        })?;
-        let end = start + line.len() as u64;
-        visit(value, start..end);
-        (start, number) = (end, number + 1);
-        line.clear();
-    }
-    Ok(())
-}
-
 fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -191,27 +167,4 @@ fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
         );
     }
     serde_json::from_slice(&bytes).blame(unreadable)
-}
-
-fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    replace(path, |out| {
-        serde_json::to_writer_pretty(&mut *out, value)?;
-        writeln!(out)
-    })
-}
-
-/// Leaves the old file or the whole new one, whenever it is interrupted.
-fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
-    let draft = path.with_extension("draft");
-    let attempt = || {
-        let mut out = BufWriter::new(File::create(&draft)?);
-        write(&mut out)?;
-        out.into_inner()?.sync_all()?;
-        fs::rename(&draft, path)
-    };
-    attempt().with_context(|| unwritable(path))
-}
-
-fn unwritable(path: &Path) -> String {
-    format!("cannot write {}; free some space, then run the same command to resume", path.display())
 }

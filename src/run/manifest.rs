@@ -126,7 +126,7 @@ impl Manifest {
 }
 
 impl Subject {
-    fn check_same(&self, later: &Self) -> Result<(), String> {
+    pub fn check_same(&self, later: &Self) -> Result<(), String> {
         let (Self::Local(old), Self::Local(new)) = (self, later) else {
             return same("answers from", self.describe(), later.describe());
         };

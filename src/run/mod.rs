@@ -9,4 +9,5 @@ mod summary;
 pub use driver::{Assignment, drive};
 pub use folder::RunFolder;
 pub use manifest::{Launch, LaunchSettings, LocalModel, Manifest, Settings, Subject, TaskRecord};
+pub use progress::Progress;
 pub use summary::Summary;

@@ -10,17 +10,19 @@ const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Progress {
     bar: ProgressBar,
+    unit: &'static str,
     last_line: Instant,
 }
 
 impl Progress {
-    pub fn new(total: usize, done: usize) -> Result<Self> {
+    pub fn new(total: usize, done: usize, unit: &'static str) -> Result<Self> {
         let style =
-            ProgressStyle::with_template("{wide_bar} {pos}/{len} episodes{msg}, {eta} left")?;
+            ProgressStyle::with_template("{wide_bar} {pos}/{len} {prefix}{msg}, {eta} left")?;
         let bar =
             ProgressBar::new(total.max(done) as u64).with_style(style).with_position(done as u64);
         bar.reset_eta();
-        Ok(Self { bar: bar.with_finish(ProgressFinish::AndClear), last_line: Instant::now() })
+        let bar = bar.with_prefix(unit).with_finish(ProgressFinish::AndClear);
+        Ok(Self { bar, unit, last_line: Instant::now() })
     }
 
     pub fn finish_one(&mut self) {
@@ -34,9 +36,10 @@ impl Progress {
             if tokens_computed == 0 { String::new() } else { format!(", {rate:.0} tokens/s") };
         if self.bar.is_hidden() && self.last_line.elapsed() >= LINE_INTERVAL {
             notice(format!(
-                "{}/{} episodes{speed}",
+                "{}/{} {}{speed}",
                 self.bar.position(),
-                self.bar.length().unwrap_or(0)
+                self.bar.length().unwrap_or(0),
+                self.unit
             ));
             self.last_line = Instant::now();
         }

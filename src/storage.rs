@@ -1,0 +1,68 @@
+//! Files that survive a kill at any moment.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use corvid_models::{Blame, refuse};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const LOCK: &str = ".lock";
+
+/// Makes the folder, and keeps other processes from it for as long as the file is held.
+pub fn lock(path: &Path) -> Result<File> {
+    let shown = path.display();
+    let lock = fs::create_dir_all(path)
+        .and_then(|()| File::options().create(true).append(true).open(path.join(LOCK)))
+        .blame(|cause| format!("cannot write to {shown}: {cause}; pass another --out"))?;
+    if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+        refuse!("another run is writing to {shown}; wait for it, or pass another --out");
+    }
+    Ok(lock)
+}
+
+/// Visits each whole line of a log, with its place in the file.
+pub fn scan<T: DeserializeOwned>(path: &Path, mut visit: impl FnMut(T, Range<u64>)) -> Result<()> {
+    let mut reader = BufReader::new(File::open(path)?);
+    let (mut line, mut start, mut number) = (Vec::new(), 0, 1);
+    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        let value = serde_json::from_slice(&line).blame(|cause| {
+            let fix = "delete it, and it will be run again";
+            format!("line {number} of {} is damaged ({cause}); {fix}", path.display())
+        })?;
+        let end = start + line.len() as u64;
+        visit(value, start..end);
+        (start, number) = (end, number + 1);
+        line.clear();
+    }
+    Ok(())
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, |out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// Leaves the old file or the whole new one, whenever it is interrupted.
+pub fn replace(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> Result<()> {
+    let draft = path.with_extension("draft");
+    let attempt = || {
+        let mut out = BufWriter::new(File::create(&draft)?);
+        write(&mut out)?;
+        out.into_inner()?.sync_all()?;
+        fs::rename(&draft, path)
+    };
+    attempt().with_context(|| unwritable(path))
+}
+
+pub fn unwritable(path: &Path) -> String {
+    format!("cannot write {}; free some space, then run the same command to resume", path.display())
+}
