@@ -5,6 +5,7 @@
 mod answerer;
 mod cli;
 mod engine;
+mod forge;
 mod machine;
 mod memory;
 mod remote;

@@ -2,6 +2,7 @@
 
 mod data;
 mod dry_run;
+mod forge;
 mod grade;
 mod items;
 mod model;
@@ -47,6 +48,8 @@ enum Command {
     Data(data::Data),
     /// Grade answers that were recorded elsewhere, into a run folder
     Grade(grade::Grade),
+    /// Have models write and judge new items for the task thematic
+    Forge(forge::Forge),
 }
 
 /// Runs the `corvid` program with the process's arguments.
@@ -76,6 +79,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Tasks(tasks) => tasks.execute(out),
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),
+        Command::Forge(forge) => forge.execute(out),
     }?;
     Ok(out.flush()?)
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use self::http::Trouble;
-pub use self::http::{Http, Patience};
+pub use self::http::{Endpoint, Http, Patience};
 pub use self::queue::Queue;
 
 /// Settings that a server may refuse, and that a request can do without.

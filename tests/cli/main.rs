@@ -1,6 +1,7 @@
 //! The built program, driven as a user would.
 
 mod chat;
+mod forge;
 mod gguf;
 mod grade;
 mod models;
@@ -12,4 +13,5 @@ mod served;
 mod server;
 mod support;
 mod tasks;
+mod thematic;
 mod workloads;

@@ -1,0 +1,185 @@
+//! The forge's folder: its settings, a log of every reply, and the items that follow from them.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use corvid_models::{Blame, refuse};
+use corvid_tasks::forge::{Harvest, Job};
+use corvid_tasks::{Answer, Context, Finish, Generation, Reply, Request};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::run::Subject;
+use crate::storage::{lock, replace, scan, unwritable, write_json};
+
+const MANIFEST: &str = "forge.json";
+const REPLIES: &str = "replies.jsonl";
+const ITEMS: &str = "items.jsonl";
+const LOSSES: &str = "dropped.json";
+
+/// All that a reply depends on. The number of themes is not part of it, and so may change.
+#[derive(Serialize)]
+pub struct Settings {
+    pub version: u32,
+    pub seed: u64,
+    pub temperature: f32,
+    pub max_tokens: usize,
+    pub models: Vec<Member>,
+}
+
+#[derive(Serialize)]
+pub struct Member {
+    pub name: String,
+    /// `served`, or a local model's precision.
+    pub runs: String,
+    pub writes: bool,
+    pub judges: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    settings: serde_json::Map<String, Value>,
+    /// What each model proved to be when it was first asked.
+    subjects: Vec<Option<Subject>>,
+}
+
+/// A line of the log.
+#[derive(Serialize, Deserialize)]
+struct Exchange {
+    #[serde(flatten)]
+    job: Job,
+    #[serde(flatten)]
+    context: Context,
+    #[serde(flatten)]
+    result: Logged,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Logged {
+    Reply { text: String, cut_off: bool },
+    Failure { error: String },
+}
+
+/// A folder that this process alone writes to.
+pub struct ForgeFolder {
+    path: PathBuf,
+    manifest: Manifest,
+    log: File,
+    /// The latest for each job.
+    exchanges: HashMap<Job, Exchange>,
+    _lock: File,
+}
+
+impl ForgeFolder {
+    /// Starts a folder, or continues one that was made with the same settings.
+    pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
+        let (lock, log_path) = (lock(path)?, path.join(REPLIES));
+        let earlier = read_manifest(path)?;
+        let (mut exchanges, mut whole) = (HashMap::new(), 0);
+        if log_path.exists() {
+            scan(&log_path, |exchange: Exchange, bytes| {
+                exchanges.insert(exchange.job, exchange);
+                whole = bytes.end;
+            })?;
+        }
+        let fresh = Manifest {
+            settings: serde_json::from_slice(&serde_json::to_vec(settings)?)?,
+            subjects: vec![None; settings.models.len()],
+        };
+        // Until a reply is saved, a mistaken call can be corrected in place.
+        let is_bound = exchanges.values().any(|own| matches!(own.result, Logged::Reply { .. }));
+        let manifest = match earlier.filter(|_| is_bound) {
+            Some(earlier) => earlier.continued(fresh, path)?,
+            None => fresh,
+        };
+        write_json(&path.join(MANIFEST), &manifest)?;
+        // A kill may have cut the last line short.
+        let log = (File::options().create(true).write(true).truncate(false).open(&log_path))
+            .and_then(|log| log.set_len(whole))
+            .and_then(|()| File::options().append(true).open(&log_path))
+            .with_context(|| unwritable(&log_path))?;
+        Ok(Self { path: path.into(), manifest, log, exchanges, _lock: lock })
+    }
+
+    /// Records what a model is, or refuses one that has changed under its name.
+    pub fn admit(&mut self, model: usize, subject: Subject) -> Result<()> {
+        match &mut self.manifest.subjects[model] {
+            Some(earlier) => {
+                earlier.check_same(&subject).blame(|what| other_settings(&self.path, what))
+            }
+            unknown => {
+                *unknown = Some(subject);
+                write_json(&self.path.join(MANIFEST), &self.manifest)
+            }
+        }
+    }
+
+    /// The saved reply to just this request, or the reason that it last failed.
+    pub fn answer(&self, job: &Job, request: &Request) -> Option<Result<Generation, &str>> {
+        let exchange = self.exchanges.get(job).filter(|own| own.context == *request.context())?;
+        Some(match &exchange.result {
+            Logged::Reply { text, cut_off } => Ok(Generation {
+                text: text.clone(),
+                finish: if *cut_off { Finish::Length } else { Finish::Eos },
+            }),
+            Logged::Failure { error } => Err(error),
+        })
+    }
+
+    pub(super) fn log(&mut self, job: Job, request: &Request, answer: Answer) -> Result<()> {
+        let result = match answer {
+            Ok(Reply::Text(Generation { text, finish })) => {
+                Logged::Reply { text, cut_off: finish == Finish::Length }
+            }
+            Ok(Reply::Scores(_)) => bail!("a request for text was answered with scores"),
+            Err(failure) => Logged::Failure { error: failure.to_string() },
+        };
+        let exchange = Exchange { job, context: request.context().clone(), result };
+        let written = self.log.write_all(format!("{}\n", json!(exchange)).as_bytes());
+        self.exchanges.insert(job, exchange);
+        written.with_context(|| unwritable(&self.path.join(REPLIES)))
+    }
+
+    /// Returns the path of the items.
+    pub fn save(&self, Harvest { items, losses }: &Harvest) -> Result<PathBuf> {
+        write_json(&self.path.join(LOSSES), losses)?;
+        let path = self.path.join(ITEMS);
+        replace(&path, |out| items.iter().try_for_each(|item| writeln!(out, "{}", json!(item))))?;
+        Ok(path)
+    }
+}
+
+impl Manifest {
+    fn continued(mut self, later: Self, folder: &Path) -> Result<Self> {
+        for (name, new) in &later.settings {
+            let old = self.settings.get(name).unwrap_or(&Value::Null);
+            if old != new {
+                refuse!("{}", other_settings(folder, format!("the {name} {old}, not {new}")));
+            }
+        }
+        self.subjects.resize(later.subjects.len(), None);
+        Ok(self)
+    }
+}
+
+fn other_settings(folder: &Path, what: String) -> String {
+    format!("{} was made with {what}; pass another --out", folder.display())
+}
+
+fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
+    let path = folder.join(MANIFEST);
+    if path.exists() {
+        let unreadable = |cause| {
+            format!("{} is not the forge's settings ({cause}); pass another --out", path.display())
+        };
+        return serde_json::from_slice(&fs::read(&path).blame(unreadable)?).blame(unreadable);
+    }
+    if let Some(name) = [REPLIES, ITEMS, LOSSES].iter().find(|name| folder.join(name).exists()) {
+        refuse!("{} has {name} but no {MANIFEST}; pass another --out", folder.display());
+    }
+    Ok(None)
+}
