@@ -5,12 +5,14 @@
 mod answerer;
 mod cli;
 mod engine;
+mod forge;
 mod machine;
 mod memory;
 mod python;
 mod remote;
 mod run;
 mod score;
+mod storage;
 
 mod table;
 

@@ -2,6 +2,7 @@
 
 mod data;
 mod dry_run;
+mod forge;
 mod grade;
 mod items;
 mod model;
@@ -49,6 +50,8 @@ enum Command {
     Grade(grade::Grade),
     #[command(name = crate::python::SUBCOMMAND, hide = true)]
     Python,
+    /// Have models write and judge new items for the task thematic
+    Forge(forge::Forge),
 }
 
 /// Runs the `corvid` program with the process's arguments.
@@ -79,6 +82,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),
         Command::Python => crate::python::serve(out),
+        Command::Forge(forge) => forge.execute(out),
     }?;
     Ok(out.flush()?)
 }

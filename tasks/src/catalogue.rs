@@ -1,18 +1,21 @@
 //! The built-in tasks, and what their names select.
 
-use crate::{Task, digit_matrices, n_back};
+use crate::{
+    Task, counterfactual, digit_matrices, letter_strings, n_back, problem_solving, story_analogies,
+    thematic, verbal_analogies,
+};
 
 /// Each study's tasks, in the order that results are shown.
 pub fn catalogue() -> Vec<Box<dyn Task>> {
     let studies = [
         digit_matrices::tasks,
-        crate::verbal_analogies::tasks,
-        crate::story_analogies::tasks,
-        crate::problem_solving::tasks,
-        crate::letter_strings::tasks,
-        crate::counterfactual::tasks,
+        letter_strings::tasks,
+        counterfactual::tasks,
+        verbal_analogies::tasks,
+        story_analogies::tasks,
+        problem_solving::tasks,
         n_back::tasks,
-        // One study a line.
+        thematic::tasks,
     ];
     studies.into_iter().flat_map(|tasks| tasks()).collect()
 }

@@ -28,6 +28,7 @@ mod summary;
 mod task;
 #[cfg(test)]
 mod testing;
+mod thematic;
 mod trial;
 mod verbal_analogies;
 
@@ -45,4 +46,5 @@ pub use request::{
 };
 pub use summary::{Metric, Metrics, TaskSummary};
 pub use task::{Info, Options, Setup, Source, Task};
+pub use thematic::forge;
 pub use trial::{Condition, Outcome, ScoredChoice, Trial};

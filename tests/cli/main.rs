@@ -2,6 +2,7 @@
 
 mod analogies;
 mod chat;
+mod forge;
 mod gguf;
 mod grade;
 mod letters;
@@ -17,4 +18,5 @@ mod served;
 mod server;
 mod support;
 mod tasks;
+mod thematic;
 mod workloads;
