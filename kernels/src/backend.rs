@@ -5,12 +5,14 @@ use anyhow::Result;
 use crate::{Activation, Attention, Batch, Heads, KvType, Linear, Norm, Query, Rotary, Weights};
 
 /// What the head keeps of one row's logits.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Prediction {
     /// The most likely token; the lowest id wins a tie.
     pub best: u32,
     /// The log-probability of each of the query's targets.
     pub logprobs: Vec<f32>,
+    /// The token that each of the query's draws gave.
+    pub drawn: Vec<u32>,
     /// False if the logits overflowed or held a NaN, which makes the other fields meaningless.
     pub finite: bool,
 }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use crate::Draw;
+
 /// Where one token's keys and values are kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(pub u32);
@@ -23,11 +25,12 @@ pub struct Row {
 }
 
 /// A row whose logits are needed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Query {
     pub row: usize,
     /// The next tokens whose log-probabilities are wanted.
     pub targets: Vec<u32>,
+    pub draws: Vec<Draw>,
 }
 
 /// Every row has a slot of its own. Its ancestors are rows of this batch or an earlier one.

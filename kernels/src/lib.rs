@@ -8,6 +8,7 @@ mod backend;
 mod batch;
 #[allow(unsafe_code)]
 mod cpu;
+mod draw;
 mod k_quants;
 mod portable;
 mod spec;
@@ -18,6 +19,7 @@ mod weights;
 pub use backend::{Backend, Prediction};
 pub use batch::{Batch, Query, Row, Slot};
 pub use cpu::{Cpu, Isa};
+pub use draw::Draw;
 pub use portable::Portable;
 pub use spec::{Activation, Attention, Heads, KvType, Linear, Norm, NormKind, Rotary};
 pub use weights::{WeightType, Weights, type_name};

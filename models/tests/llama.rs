@@ -43,9 +43,11 @@ fn ours(folder: &Path, kernels: Kernels, tokens: &[u32], batch_size: usize) -> V
     }));
     let parents = Vec::from_iter(rows.iter().map(|row| row.position.checked_sub(1).map(Slot)));
     let predictions = rows.chunks(batch_size).flat_map(|rows| {
-        let queries = Vec::from_iter(
-            (0..rows.len()).map(|row| Query { row, targets: (0..VOCABULARY).collect() }),
-        );
+        let queries = Vec::from_iter((0..rows.len()).map(|row| Query {
+            row,
+            targets: (0..VOCABULARY).collect(),
+            draws: Vec::new(),
+        }));
         decoder.forward(&Batch { rows, queries: &queries, parents: &parents }).unwrap()
     });
     predictions.map(|prediction| prediction.logprobs).collect()

@@ -102,7 +102,7 @@ impl ModelOptions {
             threads,
             batch_tokens: limits.batch_tokens,
             kv_tokens: limits.kv_tokens,
-            sampling: "greedy".into(),
+            sampling: "greedy, unless the task samples".into(),
         };
         let size = HumanBytes(loaded.footprint.weight_bytes as u64);
         notice(format!(

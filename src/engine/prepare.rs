@@ -8,6 +8,9 @@ use super::Limits;
 use super::scheduler::Goal;
 use super::transcript::Transcript;
 
+/// A lower temperature counts as 0, which is greedy.
+const COLDEST: f32 = 1e-6;
+
 #[derive(Default)]
 pub struct Prepared {
     /// One for each choice, or the one to continue.
@@ -47,7 +50,7 @@ impl Prepared {
     fn length(&self) -> usize {
         let lengths = self.sequences.iter().map(|(tokens, goal)| match *goal {
             Goal::Score { .. } => tokens.len(),
-            Goal::Generate { tokens: more } => tokens.len().saturating_add(more),
+            Goal::Generate { tokens: more, .. } => tokens.len().saturating_add(more),
         });
         lengths.max().unwrap_or(0)
     }
@@ -96,12 +99,18 @@ fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
             }
         }
         Request::Generate { context, stop, max_tokens, sampling } => {
-            ensure!(sampling.is_none(), "generation is greedy; ask for no temperature");
+            ensure!(
+                sampling
+                    .is_none_or(|sampling| (0.0..f32::INFINITY).contains(&sampling.temperature)),
+                "the temperature is negative or not finite; use 0 or more"
+            );
+            let sampling = sampling.filter(|sampling| sampling.temperature >= COLDEST);
             ensure!(*max_tokens > 0, "'max_tokens' is 0; allow at least one token");
             ensure!(!stop.contains(&String::new()), "a stop string is empty; remove it");
-            prepared
-                .sequences
-                .push((model.tokenizer.prompt(&text)?, Goal::Generate { tokens: *max_tokens }));
+            prepared.sequences.push((
+                model.tokenizer.prompt(&text)?,
+                Goal::Generate { tokens: *max_tokens, sampling },
+            ));
             let may_think = matches!(context, Context::Chat(_));
             prepared.transcript = Some(Transcript::new(&model.tokenizer, stop.clone(), may_think)?);
         }

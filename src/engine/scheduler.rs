@@ -1,11 +1,12 @@
 //! Packs sequences of token ids into batches. It handles integers only: no text and no tensors.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use anyhow::Result;
-use corvid_kernels::{Batch, Query, Row};
+use corvid_kernels::{Batch, Draw, Query, Row};
 use corvid_models::Forward;
+use corvid_tasks::Sampling;
 
 use super::tree::{NodeId, NotFinite, Path, Tree};
 
@@ -20,8 +21,8 @@ pub struct Budget {
 pub enum Goal {
     /// The log-probabilities of the last `tokens` tokens, which are not all of them.
     Score { tokens: usize },
-    /// At most `tokens` greedy tokens more, and at least one.
-    Generate { tokens: usize },
+    /// At most `tokens` tokens more, and at least one. Without `sampling`, the best ones.
+    Generate { tokens: usize, sampling: Option<Sampling> },
 }
 
 /// A sequence that has reached its goal. Its tokens stay in the tree while `path` is kept.
@@ -35,9 +36,18 @@ pub struct Finished<Id> {
 struct Sequence {
     path: Path,
     goal: Goal,
+    /// Its next token, if it samples. Unlike the best one, that is no property of a node.
+    drawn: Option<Result<u32, NotFinite>>,
 }
 
 impl Sequence {
+    fn sampling(&self) -> Option<Sampling> {
+        match self.goal {
+            Goal::Score { .. } => None,
+            Goal::Generate { sampling, .. } => sampling,
+        }
+    }
+
     /// The deepest node that needs a forward pass: a choice's last token never does.
     fn tip(&self, tree: &Tree) -> NodeId {
         match self.goal {
@@ -52,7 +62,7 @@ impl Sequence {
     fn growth(&self) -> usize {
         match self.goal {
             Goal::Score { .. } => 0,
-            Goal::Generate { tokens } => tokens.saturating_sub(1),
+            Goal::Generate { tokens, .. } => tokens.saturating_sub(1),
         }
     }
 
@@ -111,7 +121,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             }
             Goal::Generate { .. } => self.tree.await_best(path.end()),
         }
-        self.waiting.insert(id, Sequence { path, goal });
+        self.waiting.insert(id, Sequence { path, goal, drawn: None });
     }
 
     pub fn release(&mut self, path: Path) {
@@ -161,6 +171,9 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                     break;
                 }
                 self.tree.pin(tip);
+                if next.get().sampling().is_some() {
+                    self.tree.await_logits(tip);
+                }
                 self.running.push(next.remove_entry());
             }
             for node in self.unfinished_nodes(&self.running[index].1) {
@@ -196,19 +209,34 @@ impl<Id: Ord + Copy> Scheduler<Id> {
     }
 
     fn compute(&mut self, model: &mut dyn Forward, nodes: &[NodeId]) -> Result<()> {
+        let mut samplers = HashMap::<NodeId, Vec<(usize, Sampling)>>::new();
+        for (index, (_, sequence)) in self.running.iter().enumerate() {
+            if let Some(sampling) = sequence.sampling() {
+                samplers.entry(sequence.path.end()).or_default().push((index, sampling));
+            }
+        }
+        let samplers = |node| samplers.get(&node).into_iter().flatten();
         let (mut rows, mut queries) = (Vec::new(), Vec::new());
-        for (row, node) in nodes.iter().map(|&id| &self.tree[id]).enumerate() {
+        for (row, &id) in nodes.iter().enumerate() {
+            let node = &self.tree[id];
             let slot = node.slot.expect("a selected node has a slot");
             rows.push(Row { token: node.token, position: node.position, slot });
             if let Some(children) = &node.awaited {
                 let targets = children.iter().map(|&child| self.tree[child].token).collect();
-                queries.push(Query { row, targets });
+                let draws = samplers(id).map(|(_, Sampling { temperature, seed })| {
+                    Draw::new(*temperature, *seed, node.position)
+                });
+                queries.push(Query { row, targets, draws: draws.collect() });
             }
         }
         let parents = self.tree.slot_parents();
         let predictions = model.forward(&Batch { rows: &rows, queries: &queries, parents })?;
         for (query, prediction) in queries.iter().zip(&predictions) {
             self.tree.record(nodes[query.row], prediction);
+            for (&(index, _), &token) in samplers(nodes[query.row]).zip(&prediction.drawn) {
+                self.running[index].1.drawn =
+                    Some(prediction.finite.then_some(token).ok_or(NotFinite));
+            }
         }
         self.tokens_computed += rows.len() as u64;
         Ok(())
@@ -226,9 +254,10 @@ impl<Id: Ord + Copy> Scheduler<Id> {
         sequence: &mut Sequence,
         mut on_token: impl FnMut(u32) -> ControlFlow<()>,
     ) -> Option<Result<Vec<f32>, NotFinite>> {
-        while let Goal::Generate { tokens } = &mut sequence.goal {
+        while let Goal::Generate { tokens, sampling } = &mut sequence.goal {
             let end = sequence.path.end();
-            let token = match self.tree[end].best? {
+            let next = if sampling.is_some() { sequence.drawn.take() } else { self.tree[end].best };
+            let token = match next? {
                 Ok(token) => token,
                 Err(error) => return Some(Err(error)),
             };
@@ -237,7 +266,10 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 break;
             }
             let longer = self.tree.insert(Some(end), &[token]);
-            self.tree.await_best(longer.end());
+            match sampling {
+                Some(_) => self.tree.await_logits(longer.end()),
+                None => self.tree.await_best(longer.end()),
+            }
             self.tree.pin(longer.end());
             self.tree.unpin(end);
             self.tree.release(std::mem::replace(&mut sequence.path, longer));

@@ -1,8 +1,8 @@
 //! The engine's handling of text and turns, on a model that recites a script.
 
-use corvid_kernels::{Batch, Prediction};
-use corvid_models::fixtures;
-use corvid_tasks::{Context, Generation, Message};
+use corvid_kernels::{Batch, Isa, Prediction};
+use corvid_models::{Kernels, Precision, fixtures};
+use corvid_tasks::{Context, Generation, Message, Sampling};
 
 use super::*;
 
@@ -18,6 +18,7 @@ impl Forward for Reciter {
             Prediction {
                 best: next.copied().unwrap_or(0),
                 logprobs: vec![-1.0; query.targets.len()],
+                drawn: Vec::new(),
                 finite: next.is_some(),
             }
         })))
@@ -45,6 +46,42 @@ fn generate(model: &Model, reply: &[u32], stop: &[&str], max_tokens: usize) -> A
 
 fn text(text: &str, finish: Finish) -> Answer {
     Ok(Reply::Text(Generation { text: text.into(), finish }))
+}
+
+#[test]
+fn a_sampled_reply_depends_only_on_the_request_and_its_seed() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({})).unwrap();
+    let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+    let replies = |kernels, batch_tokens, requests: &[Request]| {
+        let mut loaded = model.load(Precision::Auto, kernels).unwrap();
+        let limits = Limits { batch_tokens, ..LIMITS };
+        ask(&mut Engine::new(&model, &mut *loaded.decoder, limits), requests.to_vec())
+    };
+    let request = |sampling: Option<(f32, u64)>| Request::Generate {
+        context: Context::Text("[1 2] [".into()),
+        stop: Vec::new(),
+        max_tokens: 12,
+        sampling: sampling.map(|(temperature, seed)| Sampling { temperature, seed }),
+    };
+    let requests =
+        [Some((1.0, 1)), Some((1.0, 2)), Some((1.0, 1)), Some((0.0, 1)), None].map(request);
+    let together = replies(Kernels::Portable, 16, &requests);
+    assert!(
+        together.iter().all(Result::is_ok)
+            && together[0] != together[1]
+            && together[0] != together[4]
+    );
+    assert_eq!((&together[0], &together[3]), (&together[2], &together[4]));
+    for isa in Isa::available() {
+        assert_eq!(replies(Kernels::Tuned { isa, threads: 3 }, 16, &requests), together);
+        for (request, expected) in requests.chunks(1).zip(together.chunks(1)) {
+            assert_eq!(replies(Kernels::Tuned { isa, threads: 1 }, 1, request), expected);
+        }
+    }
+    for temperature in [-1.0, f32::NAN, f32::INFINITY] {
+        assert!(replies(Kernels::Portable, 16, &[request(Some((temperature, 0)))])[0].is_err());
+    }
 }
 
 #[test]

@@ -208,8 +208,13 @@ impl Tree {
 
     pub fn await_best(&mut self, node: NodeId) {
         if self[node].best.is_none() {
-            self[node].awaited.get_or_insert_default();
+            self.await_logits(node);
         }
+    }
+
+    /// Has the node computed, even if it has been before.
+    pub fn await_logits(&mut self, node: NodeId) {
+        self[node].awaited.get_or_insert_default();
     }
 
     /// Stores what was awaited of the node's logits.

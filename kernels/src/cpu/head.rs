@@ -1,7 +1,8 @@
 //! The output layer, fused with its softmax.
 //!
 //! Each strip of 64 logits shrinks to its maximum, its sum of exponentials and its best token while
-//! it is still in cache. A row's strips then merge in order of index.
+//! it is still in cache. A row's strips then merge in order of index. A draw keeps a summary of its
+//! own for each strip, at its temperature.
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
@@ -13,7 +14,10 @@ use super::matmul::{Matrix, Patch};
 use super::memory::{Buffer, Disjoint};
 use super::rows::Rows;
 use super::tile::STRIP;
-use crate::{Prediction, Query};
+use crate::draw::{self, pick};
+use crate::{Draw, Prediction, Query};
+
+const _: () = assert!(STRIP == draw::STRIP);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -21,6 +25,7 @@ struct Summary {
     max: f32,
     /// The sum of `exp(logit - max)`.
     mass: f32,
+    /// The most likely token, or the one that a draw would take.
     best: u32,
 }
 
@@ -34,12 +39,15 @@ pub fn predict(
     let strips = matrix.strip_count();
     let mut summaries = Buffer::<Summary>::stale(queries.len() * strips);
     let mut predictions = Vec::from_iter(queries.iter().map(|query| Prediction {
-        best: 0,
         logprobs: vec![f32::NAN; query.targets.len()],
-        finite: false,
+        ..Prediction::default()
     }));
+    let mut candidates = Vec::from_iter(
+        queries.iter().map(|query| vec![Summary::zeroed(); query.draws.len() * strips]),
+    );
 
     let summary_cells = Disjoint::new(&mut summaries);
+    let candidate_cells = Vec::from_iter(candidates.iter_mut().map(|row| Disjoint::new(row)));
     let target_cells =
         Vec::from_iter(predictions.iter_mut().map(|p| Disjoint::new(&mut p.logprobs)));
     matrix.multiply(cpu, x, &|patch: Patch| {
@@ -56,6 +64,12 @@ pub fn predict(
                         cell[0] = logits[target as usize - patch.outputs.start];
                     }
                 }
+                for (index, draw) in queries[row].draws.iter().enumerate() {
+                    let index = index * strips + patch.strip;
+                    // SAFETY: one patch holds this strip of this row.
+                    let cell = unsafe { candidate_cells[row].part(index..index + 1) };
+                    cell[0] = nominate(logits, patch.outputs.start as u32, draw);
+                }
                 let index = row * strips + patch.strip;
                 // SAFETY: one patch holds this strip of this row.
                 let cell = unsafe { summary_cells.part(index..index + 1) };
@@ -68,7 +82,12 @@ pub fn predict(
     cpu.pool.run(queries.len(), |row| {
         // SAFETY: each row is one job.
         let prediction = &mut unsafe { cells.part(row..row + 1) }[0];
-        vectorized!(cpu.isa, merge(&summaries[row * strips..][..strips], prediction));
+        vectorized!(cpu.isa, {
+            merge(&summaries[row * strips..][..strips], prediction);
+            for (strips, draw) in candidates[row].chunks(strips).zip(&queries[row].draws) {
+                prediction.drawn.push(elect(strips, draw));
+            }
+        });
     });
     Ok(predictions)
 }
@@ -82,6 +101,26 @@ fn summarize(logits: &mut [f32; STRIP], first_token: u32) -> Summary {
         *logit = math::exp(*logit - max);
     }
     Summary { max, mass: math::sum(logits), best: first_token + best }
+}
+
+#[inline(always)]
+fn nominate(logits: &[f32; STRIP], first_token: u32, draw: &Draw) -> Summary {
+    let (max, mut masses) = (math::max(logits), *logits);
+    for logit in &mut masses {
+        *logit = math::exp((*logit - max) / draw.temperature);
+    }
+    let best = first_token + pick(masses.iter().copied(), draw.fine) as u32;
+    Summary { max, mass: math::sum(&masses), best }
+}
+
+#[inline(always)]
+fn elect(strips: &[Summary], draw: &Draw) -> u32 {
+    let max = strips.iter().map(|strip| strip.max).fold(f32::NEG_INFINITY, math::larger);
+    let mut masses = Vec::with_capacity(strips.len());
+    for strip in strips {
+        masses.push(strip.mass * math::exp((strip.max - max) / draw.temperature));
+    }
+    strips[pick(masses.iter().copied(), draw.coarse)].best
 }
 
 /// Turns the targets' logits into log-probabilities.

@@ -4,6 +4,7 @@
 
 mod attention;
 mod matrix;
+mod sample;
 
 use anyhow::Result;
 use candle_core::{D, Device, Tensor};
@@ -44,12 +45,23 @@ impl Portable {
             _ => shifted.flatten_all()?.index_select(&targets, 0)?.to_vec1::<f32>()?,
         }
         .into_iter();
+        let draws = Vec::from_iter(queries.iter().flat_map(|query| query.draws.clone()));
+        let mut drawn = Vec::new().into_iter();
+        if !draws.is_empty() {
+            let rows = queries.iter().enumerate();
+            let rows = self.indices(rows.flat_map(|(row, query)| vec![row; query.draws.len()]))?;
+            let tokens = sample::sample(&logits.index_select(&rows, 0)?, &draws)?;
+            drawn = tokens.to_vec1::<f32>()?.into_iter();
+        }
         let rows = queries.iter().zip(best).zip(log_mass);
         Ok(Vec::from_iter(rows.map(|((query, best), log_mass)| {
             let logits = wanted.by_ref().take(query.targets.len());
             let logprobs = Vec::from_iter(logits.map(|logit| logit - log_mass));
             Prediction {
                 best,
+                drawn: (drawn.by_ref().take(query.draws.len()))
+                    .map(|token| (token as u32).min(vocabulary as u32 - 1))
+                    .collect(),
                 finite: log_mass.is_finite() && logprobs.iter().all(|p| p.is_finite()),
                 logprobs,
             }

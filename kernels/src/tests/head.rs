@@ -4,9 +4,11 @@ use super::*;
 
 fn predict<B: Backend>(backend: &B, x: &[f32], head: Weights, cap: Option<f32>) -> Vec<Prediction> {
     let [vocabulary, depth] = head.shape();
-    let queries = Vec::from_iter(
-        (0..x.len() / depth).map(|row| Query { row, targets: (0..vocabulary as u32).collect() }),
-    );
+    let queries = Vec::from_iter((0..x.len() / depth).map(|row| Query {
+        row,
+        targets: (0..vocabulary as u32).collect(),
+        draws: Vec::new(),
+    }));
     let matrix = backend.matrix(vec![head]).unwrap();
     backend.head(&upload(backend, x, depth), &matrix, cap, &queries).unwrap()
 }
@@ -46,4 +48,54 @@ fn the_head_breaks_ties_low_and_flags_what_is_not_finite() {
         }
     }
     on_every_backend!(check);
+}
+
+/// Pearson's test, over seeds at one position and over positions at one seed.
+#[test]
+fn draws_follow_the_softmax_at_their_temperature() {
+    const VOCABULARY: usize = 150;
+    const DRAWS: u32 = 20_000;
+    /// The chi-square of 149 degrees that chance exceeds once in 10,000 times.
+    const CRITICAL: f64 = 221.9;
+    fn check<B: Backend>(backend: &B) {
+        let logits = Vec::from_iter(
+            random(8, VOCABULARY, -0.6..0.6)
+                .iter()
+                .zip(0..)
+                .map(|(x, token)| x + (token / 64) as f32 * 0.3),
+        );
+        for (temperature, by_seed) in [(1.0, true), (0.6, false), (3.0, true)] {
+            let draws = Vec::from_iter((0..DRAWS).map(|index| match by_seed {
+                true => Draw::new(temperature, index.into(), 5),
+                false => Draw::new(temperature, 5, index),
+            }));
+            let mut counts = [0.0; VOCABULARY];
+            draw(backend, &logits, draws).iter().for_each(|&token| counts[token as usize] += 1.0);
+            let masses = logits.iter().map(|logit| f64::from(logit / temperature).exp());
+            let total: f64 = masses.clone().sum();
+            let expected = masses.map(|mass| mass / total * f64::from(DRAWS));
+            let chi: f64 =
+                expected.zip(counts).map(|(mean, seen)| (seen - mean).powi(2) / mean).sum();
+            assert!(chi < CRITICAL, "{} at {temperature}: {chi}", backend.name());
+        }
+    }
+    on_every_backend!(check);
+}
+
+#[test]
+fn a_cold_draw_is_the_best_token() {
+    fn check<B: Backend>(backend: &B) {
+        let mut logits = random(9, 200, -50.0..50.0);
+        logits[199] = 51.0;
+        let draws = Vec::from_iter((0..50).map(|seed| Draw::new(1e-6, seed, 0)));
+        assert_eq!(draw(backend, &logits, draws), [199; 50], "{}", backend.name());
+    }
+    on_every_backend!(check);
+}
+
+fn draw<B: Backend>(backend: &B, logits: &[f32], draws: Vec<Draw>) -> Vec<u32> {
+    let matrix = backend.matrix(vec![Weights::from_f32([logits.len(), 1], logits).unwrap()]);
+    let queries = [Query { draws, ..Query::default() }];
+    let x = upload(backend, &[1.0], 1);
+    backend.head(&x, &matrix.unwrap(), None, &queries).unwrap().remove(0).drawn
 }

@@ -21,6 +21,11 @@ fn logprob(history: &[u32], next: u32) -> f32 {
     -((hash(&[history, &[next]].concat()) % 9973) as f32)
 }
 
+fn drawn(history: &[u32], draw: &Draw) -> u32 {
+    hash(&[history, &Vec::from_iter(format!("{draw:?}").bytes().map(u32::from))].concat())
+        % VOCABULARY
+}
+
 /// Reads each row's history out of the slots, as attention would.
 #[derive(Default)]
 struct HashModel {
@@ -44,6 +49,7 @@ impl Forward for HashModel {
             Prediction {
                 best: hash(&history) % VOCABULARY,
                 logprobs: query.targets.iter().map(|&next| logprob(&history, next)).collect(),
+                drawn: query.draws.iter().map(|draw| drawn(&history, draw)).collect(),
                 finite: true,
             }
         };
@@ -62,10 +68,16 @@ fn alone((tokens, goal): &Job) -> Results {
             let scored = tokens.len() - count..tokens.len();
             (scored.map(|index| logprob(&tokens[..index], tokens[index])).collect(), Vec::new())
         }
-        Goal::Generate { tokens: limit } => {
+        Goal::Generate { tokens: limit, sampling } => {
             let mut generated = Vec::new();
             while generated.len() < limit && generated.last() != Some(&STOP) {
-                generated.push(hash(&[&tokens[..], &generated].concat()) % VOCABULARY);
+                let history = [&tokens[..], &generated].concat();
+                generated.push(match sampling {
+                    None => hash(&history) % VOCABULARY,
+                    Some(Sampling { temperature, seed }) => {
+                        drawn(&history, &Draw::new(temperature, seed, history.len() as u32 - 1))
+                    }
+                });
             }
             (Vec::new(), generated)
         }
@@ -83,7 +95,12 @@ fn random_jobs(random: &mut ChaCha8Rng) -> Vec<Job> {
         }
         let goal = match random.random() {
             true => Goal::Score { tokens: random.random_range(1..tokens.len()) },
-            false => Goal::Generate { tokens: random.random_range(1..8) },
+            false => Goal::Generate {
+                tokens: random.random_range(1..8),
+                sampling: random
+                    .random_bool(0.4)
+                    .then(|| Sampling { temperature: 1.0, seed: random.random_range(0..3) }),
+            },
         };
         jobs.push((tokens, goal));
     }
