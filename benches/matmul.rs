@@ -32,11 +32,7 @@ fn noise([rows, columns]: [usize; 2]) -> Result<Weights> {
 
 /// The median seconds of one product.
 fn time(cpu: &Cpu, copies: &[Linear<Cpu>], rows: usize, inputs: usize) -> Result<f64> {
-    let x = cpu.embed(
-        &cpu.matrix(vec![noise([rows, inputs])?])?,
-        &Vec::from_iter(0..rows as u32),
-        1.0,
-    )?;
+    let x = cpu.upload(&noise([rows, inputs])?.to_f32()?, inputs)?;
     let (mut samples, start) = (Vec::new(), Instant::now());
     for linear in copies.iter().cycle() {
         let sample = Instant::now();

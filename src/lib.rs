@@ -4,6 +4,7 @@
 
 mod answerer;
 mod cli;
+mod device;
 mod engine;
 mod machine;
 mod memory;

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 
-use crate::{Activation, Attention, Batch, Heads, KvType, Linear, Norm, Query, Rotary, Weights};
+use crate::{
+    Activation, Attention, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm, Query, Weights,
+};
 
 /// What the head keeps of one row's logits.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -41,11 +43,21 @@ pub trait Backend: Send + 'static {
     /// An empty cache, which grows to the highest slot written.
     fn cache(&self, heads: Heads, kv: KvType) -> Self::Cache;
 
-    /// [`Attention::rotary`] indexes `rotaries`.
-    fn plan(&self, batch: &Batch, rotaries: &[Rotary]) -> Result<Self::Plan>;
+    /// Takes the memory for `slots` at once, where growing later would need room for a copy.
+    fn reserve(&self, _cache: &mut Self::Cache, _slots: usize) -> Result<()> {
+        Ok(())
+    }
 
-    /// The rows `ids` of a one-part matrix, times `scale`.
-    fn embed(&self, table: &Self::Matrix, ids: &[u32], scale: f32) -> Result<Self::Rows>;
+    fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Self::Plan>;
+
+    /// For each row of the batch, one of a one-part matrix, times `scale`.
+    fn embed(
+        &self,
+        table: &Self::Matrix,
+        by: Lookup,
+        scale: f32,
+        plan: &Self::Plan,
+    ) -> Result<Self::Rows>;
 
     fn norm(&self, x: &Self::Rows, norm: &Norm<Self::Vector>) -> Result<Self::Rows>;
 
@@ -67,7 +79,7 @@ pub trait Backend: Send + 'static {
     ) -> Result<Self::Rows>;
 
     /// The row of each query.
-    fn select(&self, x: &Self::Rows, queries: &[Query]) -> Result<Self::Rows>;
+    fn select(&self, x: &Self::Rows, plan: &Self::Plan) -> Result<Self::Rows>;
 
     /// Answers query `i` from row `i`, without ever holding all the logits.
     fn head(
@@ -76,7 +88,11 @@ pub trait Backend: Send + 'static {
         matrix: &Self::Matrix,
         soft_cap: Option<f32>,
         queries: &[Query],
+        plan: &Self::Plan,
     ) -> Result<Vec<Prediction>>;
+
+    /// The reverse of [`Self::download`].
+    fn upload(&self, values: &[f32], width: usize) -> Result<Self::Rows>;
 
     /// The values, row by row.
     fn download(&self, x: &Self::Rows) -> Result<Vec<f32>>;

@@ -1,6 +1,5 @@
 //! The description of one packed forward: tokens of many sequences, which form a tree.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::Draw;
@@ -58,15 +57,21 @@ impl Batch<'_> {
     pub(crate) fn groups(&self, max_rows: usize) -> Vec<Group> {
         assert!(max_rows <= u32::BITS as usize);
         let mut groups = Vec::new();
-        let mut open = OpenGroup::starting_at(0);
-        for (index, row) in self.rows.iter().enumerate() {
+        let mut open = OpenGroup { index: vec![0; self.parents.len()], ..OpenGroup::default() };
+        for row in self.rows {
             if open.rows.len() == max_rows || !open.try_add(row, self.parents) {
-                groups.push(std::mem::replace(&mut open, OpenGroup::starting_at(index)).close());
+                groups.push(open.close());
                 open.try_add(row, self.parents);
             }
         }
         groups.extend((!open.rows.is_empty()).then(|| open.close()));
         groups
+    }
+
+    pub(crate) fn has_distinct_slots(&self) -> bool {
+        let mut slots = Vec::from_iter(self.rows.iter().map(|row| row.slot));
+        slots.sort_unstable();
+        slots.is_sorted_by(|a, b| a < b)
     }
 
     /// One more than the highest slot written.
@@ -83,11 +88,13 @@ struct Key {
     seen_by: u32,
 }
 
+#[derive(Default)]
 struct OpenGroup {
     rows: Range<usize>,
     /// Parents come before their children.
     keys: Vec<Key>,
-    index: HashMap<Slot, usize>,
+    /// Each slot's place in `keys`. It is never cleared, so it counts only where that key agrees.
+    index: Vec<u32>,
     shortest_path: Option<usize>,
 }
 
@@ -95,8 +102,9 @@ impl OpenGroup {
     /// Masked keys that any row may carry along, beyond half of its own.
     const SPARE_KEYS: usize = 32;
 
-    fn starting_at(row: usize) -> Self {
-        Self { rows: row..row, keys: Vec::new(), index: HashMap::new(), shortest_path: None }
+    fn find(&self, slot: Slot) -> Option<usize> {
+        let place = self.index[slot.index()] as usize;
+        self.keys.get(place).is_some_and(|key| key.slot == slot).then_some(place)
     }
 
     /// Refuses a row that would make the group spend much of its work on masked keys.
@@ -105,7 +113,7 @@ impl OpenGroup {
         let mut parent = None;
         let mut fresh = Vec::new();
         for slot in std::iter::successors(Some(row.slot), |slot| parents[slot.index()]) {
-            parent = self.index.get(&slot).copied();
+            parent = self.find(slot);
             if parent.is_some() {
                 break;
             }
@@ -116,7 +124,7 @@ impl OpenGroup {
             return false;
         }
         for (steps_back, &slot) in fresh.iter().enumerate().rev() {
-            self.index.insert(slot, self.keys.len());
+            self.index[slot.index()] = self.keys.len() as u32;
             self.keys.push(Key {
                 slot,
                 position: row.position - steps_back as u32,
@@ -124,24 +132,27 @@ impl OpenGroup {
                 seen_by: 0,
             });
         }
-        self.keys[self.index[&row.slot]].seen_by |= 1 << self.rows.len();
+        self.keys[self.index[row.slot.index()] as usize].seen_by |= 1 << self.rows.len();
         self.shortest_path = Some(shortest);
         self.rows.end += 1;
         true
     }
 
-    fn close(mut self) -> Group {
+    /// Also opens the next group.
+    fn close(&mut self) -> Group {
         for child in (0..self.keys.len()).rev() {
             if let Some(parent) = self.keys[child].parent {
                 self.keys[parent].seen_by |= self.keys[child].seen_by;
             }
         }
         self.keys.sort_by_key(|key| key.position);
+        let (keys, end) = (std::mem::take(&mut self.keys), self.rows.end);
+        self.shortest_path = None;
         Group {
-            rows: self.rows,
-            slots: self.keys.iter().map(|key| key.slot).collect(),
-            positions: self.keys.iter().map(|key| key.position).collect(),
-            seen_by: self.keys.iter().map(|key| key.seen_by).collect(),
+            rows: std::mem::replace(&mut self.rows, end..end),
+            slots: keys.iter().map(|key| key.slot).collect(),
+            positions: keys.iter().map(|key| key.position).collect(),
+            seen_by: keys.iter().map(|key| key.seen_by).collect(),
         }
     }
 }

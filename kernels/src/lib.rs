@@ -2,12 +2,16 @@
 //!
 //! A decoder is written against [`Backend`]. [`Cpu`] implements it with tuned kernels, whose
 //! results do not depend on batch or thread count; [`Portable`] with candle operations on any
-//! device. All of the project's `unsafe` arithmetic is under `cpu/`.
+//! device, and with kernels of our own on CUDA. `unsafe` is under `cpu/` and in the calls to CUDA.
 
 mod backend;
 mod batch;
 #[allow(unsafe_code)]
 mod cpu;
+#[allow(unsafe_code)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "nothing launches the kernels"))]
+mod cuda;
+mod device;
 mod draw;
 mod k_quants;
 mod portable;
@@ -19,7 +23,10 @@ mod weights;
 pub use backend::{Backend, Prediction};
 pub use batch::{Batch, Query, Row, Slot};
 pub use cpu::{Cpu, Isa};
+pub use device::{Device, DeviceName, GpuMemory, OutOfMemory, Platform};
 pub use draw::Draw;
 pub use portable::Portable;
-pub use spec::{Activation, Attention, Heads, KvType, Linear, Norm, NormKind, Rotary};
+pub use spec::{
+    Activation, Attention, Geometry, Heads, KvType, Linear, Lookup, Norm, NormKind, Rotary,
+};
 pub use weights::{WeightType, Weights, type_name};

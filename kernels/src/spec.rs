@@ -103,3 +103,19 @@ pub struct Attention<V> {
     /// ALiBi: each query head's penalty per position of distance.
     pub slopes: Option<V>,
 }
+
+/// What a plan must know of the network.
+#[derive(Debug, Clone, Copy)]
+pub struct Geometry<'a> {
+    pub heads: Heads,
+    /// [`Attention::rotary`] indexes these.
+    pub rotaries: &'a [Rotary],
+    pub vocabulary: usize,
+}
+
+/// What picks each row's entry in a table of embeddings.
+#[derive(Debug, Clone, Copy)]
+pub enum Lookup {
+    Token,
+    Position,
+}

@@ -83,6 +83,15 @@ impl Weights {
         Self::new(self.dtype, [rows.len(), self.columns], bytes.concat())
     }
 
+    /// `parts`, of one type and width, one below another, and then zeros up to a multiple of rows.
+    pub(crate) fn stacked(parts: &[Self], multiple: usize) -> Result<Self> {
+        let rows = parts.iter().map(|part| part.rows).sum::<usize>().next_multiple_of(multiple);
+        let mut bytes = Vec::with_capacity(rows * parts[0].row_size());
+        parts.iter().for_each(|part| bytes.extend_from_slice(part.bytes()));
+        bytes.resize(rows * parts[0].row_size(), 0);
+        Self::new(parts[0].dtype, [rows, parts[0].columns], bytes)
+    }
+
     pub fn transposed(&self) -> Result<Self> {
         ensure!(self.dtype.block_size() == 1, "quantized weights cannot be transposed");
         let size = self.dtype.type_size();

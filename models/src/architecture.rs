@@ -1,7 +1,7 @@
 //! The description of a network that the one decoder follows, and the tensors that it calls for.
 
 use anyhow::Result;
-use corvid_kernels::{Activation, Heads, KvType, NormKind, Rotary};
+use corvid_kernels::{Activation, Geometry, Heads, KvType, NormKind, Rotary};
 
 use crate::config::MAX_SIZE;
 use crate::refuse;
@@ -205,6 +205,15 @@ impl Architecture {
         let sizes =
             self.tensors().map(|(role, term)| self.shape(role, term).iter().product::<usize>());
         sizes.fold(0, usize::saturating_add)
+    }
+
+    /// About the most that one token's activations take at a time, in f32.
+    pub fn activation_bytes_per_token(&self) -> usize {
+        size_of::<f32>() * (4 * self.mlp_width + 8 * self.width.max(self.heads.query_width()))
+    }
+
+    pub(crate) fn geometry(&self) -> Geometry<'_> {
+        Geometry { heads: self.heads, rotaries: self.rotaries(), vocabulary: self.vocabulary }
     }
 
     pub(crate) fn rotaries(&self) -> &[Rotary] {

@@ -1,7 +1,9 @@
 //! The one decoder, for every family and every backend.
 
 use anyhow::{Result, ensure};
-use corvid_kernels::{Attention, Backend, Batch, KvType, Linear, Norm, Prediction, Weights};
+use corvid_kernels::{
+    Attention, Backend, Batch, KvType, Linear, Lookup, Norm, Prediction, Weights,
+};
 
 use crate::architecture::{Architecture, Part, Positions, Role, Term};
 
@@ -9,13 +11,19 @@ use crate::architecture::{Architecture, Part, Positions, Role, Term};
 pub trait Forward: Send {
     /// Computes the batch's rows into their slots, and answers its queries in order.
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>>;
+
+    /// Takes the memory for `slots` tokens at once, where the backend gains by that.
+    fn reserve(&mut self, _slots: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Supplies each tensor in the shape that [`Architecture::shape`] gives and the type it is to run in.
 pub type Supply<'a> = &'a mut dyn FnMut(Role, Term) -> Result<Weights>;
 
 pub struct Decoder<B: Backend> {
-    backend: B,
+    /// The first holds the embeddings, and the last the output layer.
+    backends: Vec<B>,
     architecture: Architecture,
     embedding: B::Matrix,
     positions: Option<B::Matrix>,
@@ -27,6 +35,8 @@ pub struct Decoder<B: Backend> {
 }
 
 struct Layer<B: Backend> {
+    /// Which of the backends holds it.
+    device: usize,
     attention_norm: Norm<B::Vector>,
     qkv: Linear<B>,
     attention: Attention<B::Vector>,
@@ -41,28 +51,34 @@ struct Layer<B: Backend> {
 
 impl<B: Backend> Forward for Decoder<B> {
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
-        let tokens = Vec::from_iter(batch.rows.iter().map(|row| row.token));
-        let positions = Vec::from_iter(batch.rows.iter().map(|row| row.position));
-        let Self { backend, architecture, .. } = self;
+        let Self { backends, architecture, .. } = self;
         ensure!(
-            tokens.iter().all(|&token| (token as usize) < architecture.vocabulary)
-                && positions.iter().all(|&position| (position as usize) < architecture.context),
+            batch.rows.iter().all(|row| (row.token as usize) < architecture.vocabulary
+                && (row.position as usize) < architecture.context),
             "a batch holds a token or a position that the model lacks"
         );
-        let optional_norm = |x, norm: &Option<_>| match norm {
+        let optional_norm = |backend: &B, x, norm: &Option<_>| match norm {
             Some(norm) => backend.norm(&x, norm),
             None => Ok(x),
         };
 
-        let plan = backend.plan(batch, architecture.rotaries())?;
-        let mut x = backend.embed(&self.embedding, &tokens, architecture.embedding_scale)?;
+        let (mut device, mut backend) = (0, &backends[0]);
+        let mut plan = backend.plan(batch, &architecture.geometry())?;
+        let mut x =
+            backend.embed(&self.embedding, Lookup::Token, architecture.embedding_scale, &plan)?;
         if let Some(table) = &self.positions {
-            x = backend.add(x, &backend.embed(table, &positions, 1.0)?)?;
+            x = backend.add(x, &backend.embed(table, Lookup::Position, 1.0, &plan)?)?;
         }
-        x = optional_norm(x, &self.embedding_norm)?;
+        x = optional_norm(backend, x, &self.embedding_norm)?;
 
         let last = self.layers.len() - 1;
         for (index, layer) in self.layers.iter_mut().enumerate() {
+            if layer.device != device {
+                let values = backend.download(&x)?;
+                (device, backend) = (layer.device, &backends[layer.device]);
+                plan = backend.plan(batch, &architecture.geometry())?;
+                x = backend.upload(&values, architecture.width)?;
+            }
             let qkv = backend.linear(&backend.norm(&x, &layer.attention_norm)?, &layer.qkv)?;
             let mut mixed = backend.attention(qkv, &layer.attention, &mut layer.cache, &plan)?;
             if index == last {
@@ -70,44 +86,65 @@ impl<B: Backend> Forward for Decoder<B> {
                 if batch.queries.is_empty() {
                     return Ok(Vec::new());
                 }
-                x = backend.select(&x, batch.queries)?;
-                mixed = backend.select(&mixed, batch.queries)?;
+                x = backend.select(&x, &plan)?;
+                mixed = backend.select(&mixed, &plan)?;
             }
             let update = backend.linear(&mixed, &layer.attention_output)?;
-            x = backend.add(x, &optional_norm(update, &layer.after_attention_norm)?)?;
+            x = backend.add(x, &optional_norm(backend, update, &layer.after_attention_norm)?)?;
 
             let hidden = backend.linear(&backend.norm(&x, &layer.mlp_norm)?, &layer.gate_up)?;
             let hidden = backend.activate(&hidden, architecture.activation, architecture.gated)?;
             let update = backend.linear(&hidden, &layer.down)?;
-            x = backend.add(x, &optional_norm(update, &layer.after_mlp_norm)?)?;
+            x = backend.add(x, &optional_norm(backend, update, &layer.after_mlp_norm)?)?;
         }
 
         let output = self.output.as_ref().unwrap_or(&self.embedding);
         let x = backend.norm(&x, &self.final_norm)?;
-        backend.head(&x, output, architecture.logit_cap, batch.queries)
+        backend.head(&x, output, architecture.logit_cap, batch.queries, &plan)
+    }
+
+    fn reserve(&mut self, slots: usize) -> Result<()> {
+        let reserve =
+            |layer: &mut Layer<B>| self.backends[layer.device].reserve(&mut layer.cache, slots);
+        self.layers.iter_mut().try_for_each(reserve)
     }
 }
 
 impl<B: Backend> Decoder<B> {
+    /// Each backend takes its share of the layers, which is at least one.
     pub fn load(
-        backend: B,
+        backends: Vec<B>,
+        shares: &[usize],
         architecture: &Architecture,
         kv: KvType,
         supply: Supply,
     ) -> Result<Self> {
-        let mut loader = Loader { backend: &backend, architecture, supply };
+        let last = backends.len() - 1;
+        let mut loader = Loader { backend: &backends[0], architecture, supply };
         // The two largest tensors come first, while there is most room to convert them.
+        let embedding = loader.matrix(&[Role::Embedding])?;
+        loader.backend = &backends[last];
+        let output = match (architecture.tied, last) {
+            (true, 0) => None,
+            (true, _) => Some(loader.matrix(&[Role::Embedding])?),
+            (false, _) => Some(loader.matrix(&[Role::Output])?),
+        };
+        loader.backend = &backends[0];
+        let devices = shares.iter().enumerate().flat_map(|(device, &share)| vec![device; share]);
         Ok(Self {
-            embedding: loader.matrix(&[Role::Embedding])?,
-            output: loader.optional(Role::Output, |loader, role| loader.matrix(&[role]))?,
+            embedding,
+            output,
             positions: loader.optional(Role::Positions, |loader, role| loader.matrix(&[role]))?,
             embedding_norm: loader.optional(Role::EmbeddingNorm, Loader::norm)?,
-            layers: (0..architecture.layers.len())
-                .map(|index| loader.layer(index, kv))
+            layers: (devices.enumerate())
+                .map(|(index, device)| {
+                    loader.backend = &backends[device];
+                    loader.layer(index, device, kv)
+                })
                 .collect::<Result<_>>()?,
             final_norm: loader.norm(Role::FinalNorm)?,
             architecture: architecture.clone(),
-            backend,
+            backends,
         })
     }
 }
@@ -119,13 +156,14 @@ struct Loader<'a, 'b, B> {
 }
 
 impl<B: Backend> Loader<'_, '_, B> {
-    fn layer(&mut self, index: usize, kv: KvType) -> Result<Layer<B>> {
+    fn layer(&mut self, index: usize, device: usize, kv: KvType) -> Result<Layer<B>> {
         let architecture = self.architecture;
         let (shape, role) = (architecture.layers[index], |part| Role::Layer(index, part));
         let query_norm = self.optional(role(Part::QueryNorm), Self::norm)?;
         let key_norm = self.optional(role(Part::KeyNorm), Self::norm)?;
         let gate_up = [Part::Gate, Part::Up].map(role);
         Ok(Layer {
+            device,
             attention_norm: self.norm(role(Part::AttentionNorm))?,
             qkv: self.linear(&[Part::Query, Part::Key, Part::Value].map(role))?,
             attention: Attention {

@@ -4,22 +4,19 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use corvid_kernels::{Backend, Cpu, Isa, KvType, Portable, WeightType, Weights, type_name};
+use corvid_kernels::{
+    Batch, KvType, OutOfMemory, Query, Row, Slot, WeightType, Weights, type_name,
+};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use crate::architecture::{Architecture, Part, Role, Term};
 use crate::checkpoint::{Checkpoint, random};
-use crate::decoder::{Decoder, Forward};
+use crate::decoder::Forward;
 use crate::layout::Layout;
-use crate::{Blame, Model, Precision, files, gguf};
-
-#[derive(Debug, Clone, Copy)]
-pub enum Kernels {
-    Tuned { isa: Isa, threads: usize },
-    Portable,
-}
+use crate::placement::Assembled;
+use crate::{Blame, Model, Placement, Precision, files, gguf, refuse};
 
 /// What a model takes at one precision.
 #[derive(Debug, Clone)]
@@ -30,6 +27,9 @@ pub struct Footprint {
     pub stored_precision: String,
     pub kv: KvType,
     pub weight_bytes: usize,
+    /// What the first device and the last hold beside their layers.
+    pub(crate) embedding_bytes: usize,
+    pub(crate) output_bytes: usize,
     /// The type that each matrix runs in.
     pub tensor_types: BTreeMap<String, String>,
 }
@@ -37,8 +37,38 @@ pub struct Footprint {
 pub struct Loaded {
     pub decoder: Box<dyn Forward>,
     pub kernels: String,
+    /// Each CUDA kernel that gave way to the portable one, and why.
+    pub fallbacks: Vec<String>,
+    /// How many layers each device holds.
+    pub shares: Vec<usize>,
     pub footprint: Footprint,
     paths: Vec<PathBuf>,
+}
+
+impl Loaded {
+    /// Takes a GPU's KV pool, and runs a batch of each size that has kernels of its own. Those load
+    /// on first use, which would otherwise count as the model's time.
+    pub fn warm_up(&mut self, slots: usize) -> Result<()> {
+        self.decoder.reserve(slots)?;
+        for count in [1, 8, 64].map(|count| slots.min(count)) {
+            let rows = Vec::from_iter((0..count as u32).map(|slot| Row {
+                token: 0,
+                position: 0,
+                slot: Slot(slot),
+            }));
+            let queries = Vec::from_iter((0..count).map(|row| Query {
+                row,
+                targets: vec![0],
+                draws: Vec::new(),
+            }));
+            self.decoder.forward(&Batch {
+                rows: &rows,
+                queries: &queries,
+                parents: &vec![None; count],
+            })?;
+        }
+        Ok(())
+    }
 }
 
 /// Decides each tensor's type.
@@ -73,14 +103,32 @@ impl Recipe<'_> {
         Ok(precision.matrix_type(self.architecture, role, fused, self.stored(role)?))
     }
 
+    fn size(&self, role: Role, term: Term) -> Result<usize> {
+        Ok(Weights::size_of(self.dtype(role, term)?, self.architecture.shape(role, term))
+            .unwrap_or(0))
+    }
+
+    fn check_types(&self, placement: &Placement) -> Result<()> {
+        for (role, term) in self.architecture.tensors() {
+            let dtype = self.dtype(role, term)?;
+            if let Some(device) = placement.devices.iter().find(|device| !device.supports(dtype)) {
+                let other = if dtype == WeightType::BF16 { "f16" } else { "q8_0" };
+                refuse!(
+                    "{device} cannot run {} weights; pass --precision {other}",
+                    type_name(dtype)
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn footprint(&self) -> Result<Footprint> {
         let (mut weight_bytes, mut tensor_types) = (0usize, BTreeMap::new());
         for (role, term) in self.architecture.tensors() {
-            let dtype = self.dtype(role, term)?;
-            let size = Weights::size_of(dtype, self.architecture.shape(role, term));
-            weight_bytes = weight_bytes.saturating_add(size.unwrap_or(0));
+            weight_bytes = weight_bytes.saturating_add(self.size(role, term)?);
             if term == Term::Weight && !role.is_norm() {
-                tensor_types.insert(self.layout.name(role, term), type_name(dtype));
+                tensor_types
+                    .insert(self.layout.name(role, term), type_name(self.dtype(role, term)?));
             }
         }
         let typical = Role::Layer(0, Part::Up);
@@ -97,6 +145,11 @@ impl Recipe<'_> {
                 KvType::F16
             },
             weight_bytes,
+            embedding_bytes: self.size(Role::Embedding, Term::Weight)?,
+            output_bytes: self.size(
+                if self.architecture.tied { Role::Embedding } else { Role::Output },
+                Term::Weight,
+            )?,
             tensor_types,
         })
     }
@@ -125,40 +178,42 @@ impl Model {
         Recipe { architecture, layout: &self.layout, checkpoint, assumed, precision, mix }
     }
 
-    pub fn load(&self, precision: Precision, kernels: Kernels) -> Result<Loaded> {
-        match kernels {
-            Kernels::Tuned { isa, threads } => self.load_on(Cpu::new(isa, threads)?, precision),
-            Kernels::Portable => self.load_on(Portable::new(candle_core::Device::Cpu), precision),
-        }
-    }
-
-    fn load_on<B: Backend>(&self, backend: B, precision: Precision) -> Result<Loaded> {
+    pub fn load(&self, precision: Precision, placement: &Placement) -> Result<Loaded> {
         let mut architecture = self.architecture.clone();
         let fetched =
             (!self.random_weights).then(|| self.fetch_weights(&mut architecture)).transpose()?;
         let headers = self.source.gguf.as_ref().map(|gguf| &gguf.checkpoint);
         let recipe = self.recipe(&architecture, fetched.as_ref().or(headers), precision);
-        let (footprint, kernels) = (recipe.footprint()?, backend.name());
+        let footprint = recipe.footprint()?;
+        recipe.check_types(placement)?;
+        let shares = placement.share(architecture.layers.len(), &footprint)?;
         let style = ProgressStyle::with_template("loading weights {wide_bar} {eta} left")?;
         let progress = ProgressBar::new(architecture.tensors().count() as u64)
             .with_style(style)
             .with_finish(ProgressFinish::AndClear);
-        let decoder = Decoder::load(backend, &architecture, footprint.kv, &mut |role, term| {
-            progress.inc(1);
-            let dtype = recipe.dtype(role, term)?;
-            match &fetched {
-                Some(checkpoint) => {
-                    let name = self.layout.name(role, term);
-                    let weights = self.layout.read(checkpoint, &architecture, role, term)?;
-                    weights.convert(dtype).blame(|cause| {
-                        format!("cannot convert '{name}': {cause}; fetch the weights again")
-                    })
+        let assembled =
+            placement.assemble(&architecture, footprint.kv, &shares, &mut |role, term| {
+                progress.inc(1);
+                let dtype = recipe.dtype(role, term)?;
+                match &fetched {
+                    Some(checkpoint) => {
+                        let name = self.layout.name(role, term);
+                        let weights = self.layout.read(checkpoint, &architecture, role, term)?;
+                        weights.convert(dtype).blame(|cause| {
+                            format!("cannot convert '{name}': {cause}; fetch the weights again")
+                        })
+                    }
+                    None => random::tensor(role, term, architecture.shape(role, term), dtype),
                 }
-                None => random::tensor(role, term, architecture.shape(role, term), dtype),
-            }
-        })?;
+            });
+        if assembled.as_ref().is_err_and(OutOfMemory::caused) {
+            refuse!(
+                "the weights do not fit the GPU; pass a smaller --precision, or more GPUs in --device"
+            );
+        }
+        let Assembled { decoder, kernels, fallbacks } = assembled?;
         let paths = fetched.map(|checkpoint| checkpoint.paths().to_vec()).unwrap_or_default();
-        Ok(Loaded { decoder: Box::new(decoder), kernels, footprint, paths })
+        Ok(Loaded { decoder, kernels, fallbacks, shares, footprint, paths })
     }
 
     /// Also completes the description with what only the weights tell.

@@ -6,7 +6,7 @@ use std::path::Path;
 use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
 use corvid_kernels::{Batch, Isa, Query, Row, Slot};
-use corvid_models::{Kernels, Model, Precision, fixtures};
+use corvid_models::{Kernels, Model, Placement, Precision, fixtures};
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
@@ -35,7 +35,12 @@ fn candle_llama(folder: &Path, tokens: &[u32]) -> Vec<Vec<f32>> {
 
 fn ours(folder: &Path, kernels: Kernels, tokens: &[u32], batch_size: usize) -> Vec<Vec<f32>> {
     let model = Model::open(folder.to_str().unwrap(), &Default::default()).unwrap();
-    let mut decoder = model.load(Precision::Auto, kernels).unwrap().decoder;
+    let mut loaded = model.load(Precision::Auto, &Placement::cpu(kernels)).unwrap();
+    // A CPU cannot have the CUDA kernels, so they fall back.
+    assert_eq!(loaded.fallbacks.is_empty(), !matches!(kernels, Kernels::Cuda));
+    // As on a GPU, but with a pool so small that it must grow.
+    loaded.warm_up(9).unwrap();
+    let mut decoder = loaded.decoder;
     let rows = Vec::from_iter((0..).zip(tokens).map(|(position, &token)| Row {
         token,
         position,
@@ -96,7 +101,7 @@ fn every_backend_matches_on_random_shapes() {
         }
 
         let tuned = Isa::available().into_iter().map(|isa| Kernels::Tuned { isa, threads: 2 });
-        for kernels in tuned.chain([Kernels::Portable]) {
+        for kernels in tuned.chain([Kernels::Portable, Kernels::Cuda]) {
             let got = ours(folder.path(), kernels, &tokens, random.random_range(1..80)).concat();
             assert_eq!(got.len(), expected.len());
             let close =

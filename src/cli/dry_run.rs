@@ -16,8 +16,9 @@ pub fn dry_run(
     requests: impl Iterator<Item = Result<(String, Result<Request, String>)>>,
     out: &mut impl Write,
 ) -> Result<()> {
+    let memory = options.memory(&options.placement()?)?;
     let (model, footprint) = options.open()?;
-    let (network, limits) = (&model.architecture, options.limits(&model, &footprint));
+    let (network, limits) = (&model.architecture, options.limits(memory, &model, &footprint));
     let parameters = HumanCount(network.parameters() as u64);
     writeln!(
         out,
@@ -57,9 +58,9 @@ pub fn dry_run(
             network.context
         )?;
     }
-    writeln!(out, "Memory needed: {}", options.memory().describe(&footprint))?;
+    writeln!(out, "Memory needed: {}", memory.describe(&footprint))?;
     out.flush()?;
-    options.memory().check(&model, &footprint)?;
+    memory.check(&model, &footprint)?;
     match failure {
         Some(failure) => refuse!("{failure}"),
         None => Ok(()),

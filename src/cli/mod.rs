@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
 mod data;
+mod doctor;
 mod dry_run;
 mod grade;
 mod items;
@@ -47,6 +48,8 @@ enum Command {
     Data(data::Data),
     /// Grade answers that were recorded elsewhere, into a run folder
     Grade(grade::Grade),
+    /// List this machine's devices, and check their answers against the CPU's
+    Doctor(doctor::Doctor),
 }
 
 /// Runs the `corvid` program with the process's arguments.
@@ -76,6 +79,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Tasks(tasks) => tasks.execute(out),
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),
+        Command::Doctor(doctor) => doctor.execute(out),
     }?;
     Ok(out.flush()?)
 }

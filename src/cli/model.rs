@@ -6,14 +6,15 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use corvid_kernels::Isa;
-use corvid_models::{Footprint, Kernels, Loaded, Model, OpenOptions, Precision, notice, refuse};
+use corvid_models::{Footprint, Loaded, Model, OpenOptions, Placement, Precision, notice};
 use indicatif::HumanBytes;
 
 use crate::engine::{Engine, Limits};
-use crate::machine;
-use crate::memory::{MIB, Memory};
+use crate::memory::{MIB, Memory, Pool, Room};
 use crate::run::Settings;
+use crate::{device, machine};
+
+const CPU_BATCH_TOKENS: usize = 512;
 
 pub const MODEL_HELP: &str =
     "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a .gguf file";
@@ -36,19 +37,20 @@ pub struct ModelOptions {
     /// Show the first prompt, whether the longest fits, and the memory needed; fetch no weights
     #[arg(long)]
     pub dry_run: bool,
-    /// Where the model runs: auto or cpu
+    /// Where the model runs: auto (a GPU if there is one), cpu, cuda, cuda:N or metal; a list such as
+    /// cuda:0,cuda:1 splits it by layers
     #[arg(long, default_value = "auto")]
     device: String,
-    /// The arithmetic: auto (the fastest), portable (plain candle), or an instruction set such as avx2
+    /// The arithmetic: auto (the fastest), portable (plain candle), cuda, or an instruction set such as avx2
     #[arg(long, default_value = "auto")]
     kernels: String,
     /// Threads for the arithmetic [default: the physical cores]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
     threads: Option<usize>,
-    /// The most tokens in one forward pass
-    #[arg(long, value_name = "N", default_value = "512")]
-    batch_tokens: NonZeroUsize,
-    /// Memory for keys and values [default: half the weights' size, at least 320]
+    /// The most tokens in one forward pass [default: 512 on the CPU, and up to 8192 on a GPU]
+    #[arg(long, value_name = "N")]
+    batch_tokens: Option<NonZeroUsize>,
+    /// Memory for keys and values [default: half the weights' size, at least 320; on a GPU, most of what is free]
     #[arg(long, value_name = "MIB")]
     kv_memory: Option<NonZeroUsize>,
 }
@@ -84,31 +86,33 @@ impl ModelOptions {
 
     pub fn load(&self) -> Result<Runner> {
         let start = Instant::now();
-        let threads = self.threads.unwrap_or_else(machine::usable_cores);
-        let kernels = self.choose_kernels(threads)?;
+        let (threads, placement) = (self.threads(), self.placement()?);
         rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .build_global()
             .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
         let (model, estimate) = self.open()?;
-        self.memory().check(&model, &estimate)?;
-        let loaded = model.load(self.precision, kernels)?;
+        let memory = self.memory(&placement)?;
+        memory.check(&model, &estimate)?;
+        let mut loaded = model.load(self.precision, &placement)?;
 
-        let (limits, label) =
-            (self.limits(&model, &loaded.footprint), self.label(&loaded.footprint));
+        let limits = self.settle(&placement, memory, &model, &mut loaded)?;
+        let label = self.label(&loaded.footprint);
         let settings = Settings {
-            device: "cpu".into(),
+            device: device::names(&placement.devices),
+            layers_by_device: if loaded.shares.len() > 1 {
+                loaded.shares.clone()
+            } else {
+                Vec::new()
+            },
             kernels: loaded.kernels.clone(),
+            kernel_fallbacks: loaded.fallbacks.clone(),
             threads,
             batch_tokens: limits.batch_tokens,
             kv_tokens: limits.kv_tokens,
             sampling: "greedy, unless the task samples".into(),
         };
-        let size = HumanBytes(loaded.footprint.weight_bytes as u64);
-        notice(format!(
-            "{label}: {size} on the CPU, {} kernels, {threads} threads",
-            loaded.kernels
-        ));
+        announce(&label, &loaded, &settings);
         Ok(Runner {
             model,
             loaded,
@@ -119,20 +123,58 @@ impl ModelOptions {
         })
     }
 
-    pub fn memory(&self) -> Memory {
-        Memory {
-            total: machine::usable_memory(),
+    fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(machine::usable_cores)
+    }
+
+    pub fn placement(&self) -> Result<Placement> {
+        device::choose(&self.device, &self.kernels, self.threads())
+    }
+
+    pub fn memory(&self, placement: &Placement) -> Result<Memory> {
+        let free = free_memory(placement)?;
+        Ok(Memory {
+            total: if free.is_empty() { machine::usable_memory() } else { free.iter().sum() },
+            gpus: free.len(),
             kv: self.kv_memory.map(|mib| mib.get().saturating_mul(MIB)),
+        })
+    }
+
+    /// The limits on the CPU, and those that are known of a GPU before the weights are in.
+    pub fn limits(&self, memory: Memory, model: &Model, footprint: &Footprint) -> Limits {
+        Limits {
+            batch_tokens: self.batch_tokens.map_or(CPU_BATCH_TOKENS, usize::from),
+            kv_tokens: memory.kv_budget(footprint)
+                / model.architecture.kv_bytes_per_token(footprint.kv),
+            kv_is_strict: self.kv_memory.is_some(),
+            overlap: false,
         }
     }
 
-    pub fn limits(&self, model: &Model, footprint: &Footprint) -> Limits {
-        Limits {
-            batch_tokens: self.batch_tokens.get(),
-            kv_tokens: self.memory().kv_budget(footprint)
-                / model.architecture.kv_bytes_per_token(footprint.kv),
-            kv_is_strict: self.kv_memory.is_some(),
-        }
+    /// On GPUs, this also takes the memory that it plans for.
+    fn settle(
+        &self,
+        placement: &Placement,
+        memory: Memory,
+        model: &Model,
+        loaded: &mut Loaded,
+    ) -> Result<Limits> {
+        let Some(platform) = placement.devices[0].platform() else {
+            return Ok(self.limits(memory, model, &loaded.footprint));
+        };
+        let pool = Pool {
+            platform,
+            entry_bytes: 2 * model.architecture.heads.kv_width() * loaded.footprint.kv.bytes(),
+            row_bytes: model.architecture.activation_bytes_per_token(),
+            batch_tokens: self.batch_tokens.map(usize::from),
+            kv: memory.kv,
+        };
+        let rooms = free_memory(placement)?.into_iter().zip(&loaded.shares);
+        let limits =
+            pool.limits(&Vec::from_iter(rooms.map(|(free, &layers)| Room { free, layers })))?;
+        let advice = "the model does not run on the GPU; see `corvid doctor`, or lower --kv-memory";
+        loaded.warm_up(limits.kv_tokens).context(advice)?;
+        Ok(limits)
     }
 
     pub fn label(&self, Footprint { precision, stored_precision, .. }: &Footprint) -> String {
@@ -145,23 +187,30 @@ impl ModelOptions {
         };
         format!("{} at {precision}{remark}", self.model)
     }
+}
 
-    fn choose_kernels(&self, threads: usize) -> Result<Kernels> {
-        if !["auto", "cpu"].contains(&self.device.as_str()) {
-            refuse!("this build has no device '{}'; pass --device cpu", self.device);
-        }
-        let available = Isa::available();
-        let wanted = self.kernels.as_str();
-        match available.iter().find(|isa| wanted == "auto" || wanted == isa.name()) {
-            Some(&isa) => Ok(Kernels::Tuned { isa, threads }),
-            None if wanted == "auto" || wanted == "portable" => Ok(Kernels::Portable),
-            None => {
-                let names =
-                    String::from_iter(available.iter().map(|isa| format!("{}, ", isa.name())));
-                refuse!(
-                    "this CPU has no kernels '{wanted}'; pass --kernels with one of auto, {names}portable"
-                )
-            }
-        }
+/// Of each GPU.
+fn free_memory(placement: &Placement) -> Result<Vec<usize>> {
+    let memories = placement.devices.iter().filter_map(|device| device.memory().transpose());
+    memories.map(|memory| Ok(memory?.free)).collect()
+}
+
+fn announce(label: &str, loaded: &Loaded, settings: &Settings) {
+    let size = HumanBytes(loaded.footprint.weight_bytes as u64);
+    let shares = Vec::from_iter(loaded.shares.iter().map(usize::to_string)).join(" and ");
+    let Settings { device, kernels, threads, batch_tokens, kv_tokens, .. } = settings;
+    let place = match &loaded.shares[..] {
+        [_] if device == "cpu" => "the CPU".into(),
+        [_] => device.clone(),
+        _ => format!("{device} with {shares} layers"),
+    };
+    let means = if device.starts_with("cpu") {
+        format!("{threads} threads")
+    } else {
+        format!("batches of {batch_tokens}, KV for {kv_tokens} tokens")
+    };
+    notice(format!("{label}: {size} on {place}, {kernels} kernels, {means}"));
+    for fallback in &loaded.fallbacks {
+        notice(format!("note: {fallback}, so candle's operations stand in"));
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! Work arrives in *turns*: requests that are answered together. A finished turn's tokens stay in
 //! the tree until the next step, so an episode that asks again at once keeps its KV.
+//!
+//! With a GPU, the CPU tokenizes new turns and plans the next batch while the model runs.
 
+mod flight;
 mod prepare;
 mod scheduler;
 #[cfg(test)]
@@ -14,8 +17,9 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
+use corvid_kernels::Prediction;
 use corvid_models::{Forward, Model};
-use corvid_tasks::{Answer, ChoiceScore, Failure, Finish, Reply, Request};
+use corvid_tasks::{Answer, ChoiceScore, Context, Failure, Finish, Reply, Request};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +32,9 @@ use self::tree::Path;
 /// The window of pending work, which bounds memory however long the input is.
 const WINDOW_TURNS: usize = 4096;
 const WINDOW_TOKENS: usize = 1 << 16;
+
+/// A guess, for text that counts against the window before it is tokenized.
+const BYTES_PER_TOKEN: usize = 4;
 
 /// Turns to submit at once: enough to tokenize on all threads, and little beside the window.
 pub const INTAKE: usize = 64;
@@ -43,6 +50,8 @@ pub struct Limits {
     pub kv_tokens: usize,
     /// Refuse a sequence longer than `kv_tokens`, instead of running it alone.
     pub kv_is_strict: bool,
+    /// The model leaves the CPU free to prepare the next batch.
+    pub overlap: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -73,10 +82,18 @@ struct Turn {
 }
 
 pub struct Engine<'a> {
-    model: &'a Model,
     decoder: &'a mut dyn Forward,
+    desk: Desk<'a>,
+}
+
+/// All that the engine does without the decoder.
+struct Desk<'a> {
+    model: &'a Model,
     limits: Limits,
     scheduler: Scheduler<SequenceId>,
+    /// Turns that are yet to be tokenized, and the length of their contexts.
+    inbox: Vec<(Ticket, Vec<Request>)>,
+    inbox_bytes: usize,
     turns: HashMap<Ticket, Turn>,
     complete: Vec<Ticket>,
     /// The paths of the turns that the last step returned.
@@ -87,32 +104,78 @@ pub struct Engine<'a> {
 impl<'a> Engine<'a> {
     pub fn new(model: &'a Model, decoder: &'a mut dyn Forward, limits: Limits) -> Self {
         let Limits { batch_tokens, kv_tokens, .. } = limits;
-        Self {
+        let desk = Desk {
             model,
-            decoder,
             limits,
             scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens }),
+            inbox: Vec::new(),
+            inbox_bytes: 0,
             turns: HashMap::new(),
             complete: Vec::new(),
             lingering: Vec::new(),
             usage: Usage::default(),
-        }
+        };
+        Self { decoder, desk }
     }
 
     pub fn usage(&self) -> Usage {
-        Usage { tokens_computed: self.scheduler.tokens_computed(), ..self.usage }
+        Usage { tokens_computed: self.desk.scheduler.tokens_computed(), ..self.desk.usage }
     }
 
     pub fn is_idle(&self) -> bool {
-        self.turns.is_empty()
+        self.desk.turns.is_empty() && self.desk.inbox.is_empty()
     }
 
     pub fn has_room(&self) -> bool {
+        let Desk { turns, inbox, inbox_bytes, scheduler, .. } = &self.desk;
         self.is_idle()
-            || (self.turns.len() < WINDOW_TURNS && self.scheduler.tokens_held() < WINDOW_TOKENS)
+            || (turns.len() + inbox.len() < WINDOW_TURNS
+                && scheduler.tokens_held() + inbox_bytes / BYTES_PER_TOKEN < WINDOW_TOKENS)
     }
 
     pub fn submit(&mut self, turns: Vec<(Ticket, Vec<Request>)>) {
+        let desk = &mut self.desk;
+        let requests = turns.iter().flat_map(|(_, requests)| requests);
+        desk.inbox_bytes += requests.map(|request| length(request.context())).sum::<usize>();
+        desk.inbox.extend(turns);
+        // Behind other waiting work, these would miss the next batch in any case.
+        if !(desk.limits.overlap && desk.scheduler.has_waiting()) {
+            desk.open_inbox();
+        }
+    }
+
+    /// Runs one batch, and returns the turns that are now answered.
+    pub fn step(&mut self) -> Result<Vec<(Ticket, Vec<Answer>)>> {
+        let Self { decoder, desk } = self;
+        if desk.inbox.is_empty() {
+            desk.release_lingering();
+        }
+        let flight = desk.scheduler.take_off();
+        let predictions = rayon::in_place_scope(|scope| {
+            if desk.limits.overlap && (desk.scheduler.has_waiting() || !desk.inbox.is_empty()) {
+                scope.spawn(|_| {
+                    desk.open_inbox();
+                    desk.release_lingering();
+                    desk.scheduler.plan_ahead();
+                });
+            }
+            flight.run(*decoder)
+        })?;
+        Ok(desk.land(&predictions))
+    }
+}
+
+fn length(context: &Context) -> usize {
+    match context {
+        Context::Text(text) => text.len(),
+        Context::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
+    }
+}
+
+impl Desk<'_> {
+    fn open_inbox(&mut self) {
+        self.inbox_bytes = 0;
+        let turns = std::mem::take(&mut self.inbox);
         let (model, limits) = (self.model, self.limits);
         let prepare_all = |requests: &[Request]| {
             Vec::from_iter(requests.iter().map(|request| prepare(model, request, limits)))
@@ -151,16 +214,18 @@ impl<'a> Engine<'a> {
         self.turns.insert(ticket, turn);
     }
 
-    /// Runs one batch, and returns the turns that are now answered.
-    pub fn step(&mut self) -> Result<Vec<(Ticket, Vec<Answer>)>> {
+    fn release_lingering(&mut self) {
         for path in self.lingering.drain(..) {
             self.scheduler.release(path);
         }
-        let finished = self.scheduler.step(self.decoder, |id, token| {
+    }
+
+    fn land(&mut self, predictions: &[Prediction]) -> Vec<(Ticket, Vec<Answer>)> {
+        let finished = self.scheduler.land(predictions, |id, token| {
             self.usage.tokens_requested += 1;
             let turn = self.turns.get_mut(&id.ticket).expect("a sequence belongs to a turn");
             turn.hear(self.model, id.request, token)
-        })?;
+        });
         for sequence in finished {
             let ticket = sequence.id.ticket;
             let turn = self.turns.get_mut(&ticket).expect("a sequence belongs to a turn");
@@ -170,10 +235,10 @@ impl<'a> Engine<'a> {
             }
         }
         let turns = self.complete.drain(..).filter_map(|ticket| self.turns.remove_entry(&ticket));
-        Ok(Vec::from_iter(turns.map(|(ticket, turn)| {
+        Vec::from_iter(turns.map(|(ticket, turn)| {
             self.lingering.extend(turn.paths);
             (ticket, turn.answers)
-        })))
+        }))
     }
 }
 

@@ -69,7 +69,7 @@ impl Prepared {
         }
         if limits.kv_is_strict && length > limits.kv_tokens {
             bail!(
-                "{what} come to {length} tokens, and --kv-memory holds {}; raise it",
+                "{what} come to {length} tokens, and the memory for keys and values holds {}; raise --kv-memory",
                 limits.kv_tokens
             );
         }

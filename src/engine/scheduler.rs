@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::ControlFlow;
 
-use anyhow::Result;
-use corvid_kernels::{Batch, Draw, Query, Row};
-use corvid_models::Forward;
+use corvid_kernels::{Draw, Prediction, Query, Row};
 use corvid_tasks::Sampling;
 
-use super::tree::{NodeId, NotFinite, Path, Tree};
+use super::flight::Flight;
+use super::tree::{Node, NodeId, NotFinite, Path, Tree};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
@@ -38,6 +37,8 @@ struct Sequence {
     goal: Goal,
     /// Its next token, if it samples. Unlike the best one, that is no property of a node.
     drawn: Option<Result<u32, NotFinite>>,
+    /// It has nodes in the next batch, which rely on its pin.
+    boarding: bool,
 }
 
 impl Sequence {
@@ -82,7 +83,18 @@ pub struct Scheduler<Id> {
     waiting: BTreeMap<Id, Sequence>,
     /// Each has its tip pinned, and room for its growth, so none is ever pre-empted.
     running: Vec<(Id, Sequence)>,
+    next: Selection,
+    /// For each query of the batch that is under way.
+    askers: Vec<Asker>,
     tokens_computed: u64,
+}
+
+/// Whom a prediction is for.
+struct Asker {
+    node: NodeId,
+    children: Vec<NodeId>,
+    /// Indices of running sequences, one for each draw.
+    samplers: Vec<usize>,
 }
 
 /// The nodes of the next batch; a parent comes before its children.
@@ -99,6 +111,8 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             tree: Tree::default(),
             waiting: BTreeMap::new(),
             running: Vec::new(),
+            next: Selection::default(),
+            askers: Vec::new(),
             tokens_computed: 0,
         }
     }
@@ -121,26 +135,69 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             }
             Goal::Generate { .. } => self.tree.await_best(path.end()),
         }
-        self.waiting.insert(id, Sequence { path, goal, drawn: None });
+        self.waiting.insert(id, Sequence { path, goal, drawn: None, boarding: false });
     }
 
     pub fn release(&mut self, path: Path) {
         self.tree.release(path);
     }
 
-    /// Runs one batch. `on_token` hears each generated token, and may end its sequence.
-    pub fn step(
+    /// Completes the next batch, which must land before another takes off.
+    pub fn take_off(&mut self) -> Flight {
+        self.select(self.budget.batch_tokens);
+        let mut samplers = HashMap::<NodeId, Vec<(usize, Sampling)>>::new();
+        for (index, (_, sequence)) in self.running.iter_mut().enumerate() {
+            sequence.boarding = false;
+            if let Some(sampling) = sequence.sampling() {
+                samplers.entry(sequence.path.end()).or_default().push((index, sampling));
+            }
+        }
+        let (mut rows, mut queries) = (Vec::new(), Vec::new());
+        for (row, node) in std::mem::take(&mut self.next).nodes.into_iter().enumerate() {
+            let Node { token, position, slot, .. } = self.tree[node];
+            rows.push(Row { token, position, slot: slot.expect("a selected node has a slot") });
+            let Some(children) = self.tree[node].awaited.take() else { continue };
+            let targets = children.iter().map(|&child| self.tree[child].token).collect();
+            let (samplers, draws) = (samplers.remove(&node).into_iter().flatten())
+                .map(|(index, Sampling { temperature, seed })| {
+                    (index, Draw::new(temperature, seed, position))
+                })
+                .unzip();
+            queries.push(Query { row, targets, draws });
+            self.askers.push(Asker { node, children, samplers });
+        }
+        self.tokens_computed += rows.len() as u64;
+        Flight { rows, queries, parents: self.tree.slot_parents() }
+    }
+
+    /// While a batch is under way, chooses as much of the next as does not wait on it. That leaves
+    /// room for a token of each generation.
+    pub fn plan_ahead(&mut self) {
+        let generations = self.running.iter().filter(|(_, sequence)| sequence.growth() > 0).count();
+        self.select(self.budget.batch_tokens.saturating_sub(generations));
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Takes in a batch's predictions. `on_token` hears each generated token, and may end its sequence.
+    pub fn land(
         &mut self,
-        model: &mut dyn Forward,
+        predictions: &[Prediction],
         mut on_token: impl FnMut(Id, u32) -> ControlFlow<()>,
-    ) -> Result<Vec<Finished<Id>>> {
-        let nodes = self.select();
-        if !nodes.is_empty() {
-            self.compute(model, &nodes)?;
+    ) -> Vec<Finished<Id>> {
+        for (asker, prediction) in self.askers.drain(..).zip(predictions) {
+            self.tree.record(asker.node, &asker.children, prediction);
+            for (index, &token) in asker.samplers.into_iter().zip(&prediction.drawn) {
+                self.running[index].1.drawn =
+                    Some(prediction.finite.then_some(token).ok_or(NotFinite));
+            }
         }
         let mut finished = Vec::new();
         for (id, mut sequence) in std::mem::take(&mut self.running) {
             let outcome = match sequence.goal {
+                _ if sequence.boarding => None,
                 Goal::Score { tokens } => self.logprobs(&sequence.path, tokens),
                 Goal::Generate { .. } => self.extend(&mut sequence, |token| on_token(id, token)),
             };
@@ -151,15 +208,14 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 self.running.push((id, sequence));
             }
         }
-        Ok(finished)
+        finished
     }
 
     /// Serves the running sequences, then starts waiting ones while the batch and the KV have room.
-    fn select(&mut self) -> Vec<NodeId> {
-        let mut selection = Selection::default();
+    fn select(&mut self, room: usize) {
         let mut growth: usize = self.running.iter().map(|(_, sequence)| sequence.growth()).sum();
         for index in 0.. {
-            if selection.nodes.len() == self.budget.batch_tokens {
+            if self.next.nodes.len() >= room {
                 break;
             }
             if index == self.running.len() {
@@ -177,17 +233,15 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 self.running.push(next.remove_entry());
             }
             for node in self.unfinished_nodes(&self.running[index].1) {
-                if selection.nodes.len() < self.budget.batch_tokens
-                    && selection.members.insert(node)
-                {
+                if self.next.nodes.len() < room && self.next.members.insert(node) {
                     if self.tree[node].slot.is_none() {
                         self.tree.give_slot(node, self.budget.kv_tokens);
                     }
-                    selection.nodes.push(node);
+                    self.next.nodes.push(node);
+                    self.running[index].1.boarding = true;
                 }
             }
         }
-        selection.nodes
     }
 
     /// From the root down. A node that has its KV runs again only if its logits were asked for late.
@@ -206,40 +260,6 @@ impl<Id: Ord + Copy> Scheduler<Id> {
         }
         nodes.reverse();
         nodes
-    }
-
-    fn compute(&mut self, model: &mut dyn Forward, nodes: &[NodeId]) -> Result<()> {
-        let mut samplers = HashMap::<NodeId, Vec<(usize, Sampling)>>::new();
-        for (index, (_, sequence)) in self.running.iter().enumerate() {
-            if let Some(sampling) = sequence.sampling() {
-                samplers.entry(sequence.path.end()).or_default().push((index, sampling));
-            }
-        }
-        let samplers = |node| samplers.get(&node).into_iter().flatten();
-        let (mut rows, mut queries) = (Vec::new(), Vec::new());
-        for (row, &id) in nodes.iter().enumerate() {
-            let node = &self.tree[id];
-            let slot = node.slot.expect("a selected node has a slot");
-            rows.push(Row { token: node.token, position: node.position, slot });
-            if let Some(children) = &node.awaited {
-                let targets = children.iter().map(|&child| self.tree[child].token).collect();
-                let draws = samplers(id).map(|(_, Sampling { temperature, seed })| {
-                    Draw::new(*temperature, *seed, node.position)
-                });
-                queries.push(Query { row, targets, draws: draws.collect() });
-            }
-        }
-        let parents = self.tree.slot_parents();
-        let predictions = model.forward(&Batch { rows: &rows, queries: &queries, parents })?;
-        for (query, prediction) in queries.iter().zip(&predictions) {
-            self.tree.record(nodes[query.row], prediction);
-            for (&(index, _), &token) in samplers(nodes[query.row]).zip(&prediction.drawn) {
-                self.running[index].1.drawn =
-                    Some(prediction.finite.then_some(token).ok_or(NotFinite));
-            }
-        }
-        self.tokens_computed += rows.len() as u64;
-        Ok(())
     }
 
     fn logprobs(&self, path: &Path, tokens: usize) -> Option<Result<Vec<f32>, NotFinite>> {

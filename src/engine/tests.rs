@@ -1,12 +1,13 @@
 //! The engine's handling of text and turns, on a model that recites a script.
 
 use corvid_kernels::{Batch, Isa, Prediction};
-use corvid_models::{Kernels, Precision, fixtures};
+use corvid_models::{Kernels, Placement, Precision, fixtures};
 use corvid_tasks::{Context, Generation, Message, Sampling};
 
 use super::*;
 
-const LIMITS: Limits = Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false };
+const LIMITS: Limits =
+    Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false, overlap: false };
 
 /// After the token at position `p`, predicts `script[p + 1]`, and fails past its end.
 struct Reciter(Vec<u32>);
@@ -54,7 +55,7 @@ fn a_sampled_reply_depends_only_on_the_request_and_its_seed() {
     fixtures::write_llama(folder.path(), 0, serde_json::json!({})).unwrap();
     let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
     let replies = |kernels, batch_tokens, requests: &[Request]| {
-        let mut loaded = model.load(Precision::Auto, kernels).unwrap();
+        let mut loaded = model.load(Precision::Auto, &Placement::cpu(kernels)).unwrap();
         let limits = Limits { batch_tokens, ..LIMITS };
         ask(&mut Engine::new(&model, &mut *loaded.decoder, limits), requests.to_vec())
     };
@@ -176,4 +177,42 @@ fn the_token_that_the_template_ends_turns_with_ends_a_generation() {
     let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
     let reply = model.tokenizer.encode("a<|eot_id|>b").unwrap();
     assert_eq!(generate(&model, &reply, &[], 9), text("a", Finish::Eos));
+}
+
+#[test]
+fn overlapping_changes_no_answer_and_a_conversation_keeps_its_tokens() {
+    let model = model();
+    let converse = |overlap| {
+        let mut reciter = Reciter((0..256).map(|position| 40 + position % 50).collect());
+        let mut engine = Engine::new(&model, &mut reciter, Limits { overlap, ..LIMITS });
+        let mut texts =
+            Vec::from_iter((0..12).map(|ticket| format!("{ticket:x}").repeat(30 + ticket)));
+        let (mut asking, mut deferrals) = (Vec::from_iter(0..texts.len()), 0);
+        while !(asking.is_empty() && engine.is_idle()) {
+            let ask = |ticket: usize| {
+                let context = Context::Text(texts[ticket].clone());
+                (
+                    ticket,
+                    vec![Request::Generate {
+                        context,
+                        stop: Vec::new(),
+                        max_tokens: 2,
+                        sampling: None,
+                    }],
+                )
+            };
+            engine.submit(asking.drain(..).map(ask).collect());
+            deferrals += engine.desk.inbox.len();
+            for (ticket, answers) in engine.step().unwrap() {
+                let Ok(Reply::Text(reply)) = &answers[0] else { panic!("{answers:?}") };
+                texts[ticket] += &format!("{} and so on", reply.text);
+                asking.extend((texts[ticket].len() < 80).then_some(ticket));
+            }
+        }
+        (texts, engine.usage(), deferrals)
+    };
+    let ((texts, usage, _), (same_texts, same_usage, deferrals)) =
+        (converse(false), converse(true));
+    assert_eq!((texts, usage), (same_texts, same_usage));
+    assert!(deferrals > 0);
 }

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use corvid_kernels::{Prediction, Slot};
 
@@ -57,7 +58,8 @@ pub struct Tree {
     /// Unpinned nodes with slots. A child always comes before its parent.
     idle: BTreeMap<u64, NodeId>,
     clock: u64,
-    slot_parents: Vec<Option<Slot>>,
+    /// Copied only if it changes while a batch is under way.
+    slot_parents: Arc<Vec<Option<Slot>>>,
     /// The lowest goes first, which keeps the pages in use few.
     spare_slots: BinaryHeap<Reverse<Slot>>,
 }
@@ -85,8 +87,8 @@ impl Tree {
         self.pinned
     }
 
-    pub fn slot_parents(&self) -> &[Option<Slot>] {
-        &self.slot_parents
+    pub fn slot_parents(&self) -> Arc<Vec<Option<Slot>>> {
+        self.slot_parents.clone()
     }
 
     /// The node, then its parent, and so on.
@@ -179,12 +181,13 @@ impl Tree {
         }
         let slot = self.spare_slots.pop().map_or_else(
             || {
-                self.slot_parents.push(None);
+                Arc::make_mut(&mut self.slot_parents).push(None);
                 Slot(self.slot_parents.len() as u32 - 1)
             },
             |Reverse(slot)| slot,
         );
-        self.slot_parents[slot.index()] = self[node].parent.and_then(|parent| self[parent].slot);
+        let parent = self[node].parent.and_then(|parent| self[parent].slot);
+        Arc::make_mut(&mut self.slot_parents)[slot.index()] = parent;
         self[node].slot = Some(slot);
         slot
     }
@@ -217,13 +220,16 @@ impl Tree {
         self[node].awaited.get_or_insert_default();
     }
 
-    /// Stores what was awaited of the node's logits.
-    pub fn record(&mut self, node: NodeId, prediction: &Prediction) {
+    /// Stores the node's prediction, whose targets were `children`.
+    pub fn record(&mut self, node: NodeId, children: &[NodeId], prediction: &Prediction) {
         let checked = prediction.finite.then_some(()).ok_or(NotFinite);
         self[node].best = Some(checked.map(|()| prediction.best));
-        let children = self[node].awaited.take().unwrap_or_default();
-        for (child, &logprob) in children.into_iter().zip(&prediction.logprobs) {
+        for (&child, &logprob) in children.iter().zip(&prediction.logprobs) {
             self[child].logprob = Some(checked.map(|()| logprob));
+        }
+        // Whoever asked for these again while the batch was under way may now finish and free them.
+        if let Some(awaited) = &mut self[node].awaited {
+            awaited.retain(|child| !children.contains(child));
         }
     }
 }

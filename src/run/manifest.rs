@@ -7,6 +7,7 @@ use corvid_tasks::{Options, Outline, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::Settings;
 use crate::engine::Usage;
 use crate::machine::Machine;
 use crate::remote::ServerSettings;
@@ -72,16 +73,6 @@ pub struct TaskRecord {
     pub own: Option<Outline>,
     pub options: Options,
     pub limit: usize,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Settings {
-    pub device: String,
-    pub kernels: String,
-    pub threads: usize,
-    pub batch_tokens: usize,
-    pub kv_tokens: usize,
-    pub sampling: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

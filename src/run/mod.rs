@@ -4,9 +4,11 @@ mod driver;
 mod folder;
 mod manifest;
 mod progress;
+mod settings;
 mod summary;
 
 pub use driver::{Assignment, drive};
 pub use folder::RunFolder;
-pub use manifest::{Launch, LaunchSettings, LocalModel, Manifest, Settings, Subject, TaskRecord};
+pub use manifest::{Launch, LaunchSettings, LocalModel, Manifest, Subject, TaskRecord};
+pub use settings::Settings;
 pub use summary::Summary;

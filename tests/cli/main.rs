@@ -1,6 +1,7 @@
 //! The built program, driven as a user would.
 
 mod chat;
+mod device;
 mod gguf;
 mod grade;
 mod llama_server;

@@ -58,7 +58,12 @@ fn real_models_match_transformers() {
 #[test]
 #[ignore = "needs CORVID_REFERENCE"]
 fn a_tiny_checkpoint_of_each_family_matches_transformers() {
-    for options in ["--kernels auto", "--batch-tokens 1", "--kernels portable --batch-tokens 19"] {
+    for options in [
+        "--kernels auto",
+        "--batch-tokens 1",
+        "--kernels portable --batch-tokens 19",
+        "--kernels portable --device cpu,cpu",
+    ] {
         check_cases("families", options);
     }
 }
@@ -67,4 +72,5 @@ fn a_tiny_checkpoint_of_each_family_matches_transformers() {
 #[ignore = "needs CORVID_REFERENCE"]
 fn an_f32_gguf_matches_its_twin() {
     check_cases("gguf", "");
+    check_cases("gguf", "--kernels portable");
 }

@@ -24,7 +24,9 @@ const GROUP_ROWS: usize = 24;
 
 pub struct Plan {
     /// No two share a slot.
-    rows: Vec<Row>,
+    pub(super) rows: Vec<Row>,
+    /// The row of each query.
+    pub(super) queried: Vec<usize>,
     slots_needed: usize,
     groups: Vec<Group>,
     /// The cosines and sines of each rotary scheme.
@@ -33,12 +35,11 @@ pub struct Plan {
 
 impl Plan {
     pub(super) fn new(batch: &Batch, rotaries: &[Rotary]) -> Result<Self> {
-        let mut slots = Vec::from_iter(batch.rows.iter().map(|row| row.slot));
-        slots.sort_unstable();
-        ensure!(slots.is_sorted_by(|a, b| a < b), "two rows of a batch share a slot");
+        ensure!(batch.has_distinct_slots(), "two rows of a batch share a slot");
         let positions = || batch.rows.iter().map(|row| row.position);
         Ok(Self {
             rows: batch.rows.to_vec(),
+            queried: batch.queries.iter().map(|query| query.row).collect(),
             slots_needed: batch.slots_needed(),
             groups: batch.groups(GROUP_ROWS),
             angles: rotaries.iter().map(|rotary| rotary.table(positions())).collect(),

@@ -26,8 +26,8 @@ use self::matmul::{Matrix, Patch};
 use self::pool::Pool;
 use self::rows::Rows;
 use crate::{
-    Activation, Attention, Backend, Batch, Heads, KvType, Linear, Norm, Prediction, Query, Rotary,
-    Weights,
+    Activation, Attention, Backend, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm,
+    Prediction, Query, Weights,
 };
 
 pub struct Cpu {
@@ -66,13 +66,17 @@ impl Backend for Cpu {
         Cache::new(heads, kv)
     }
 
-    fn plan(&self, batch: &Batch, rotaries: &[Rotary]) -> Result<Plan> {
-        Plan::new(batch, rotaries)
+    fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Plan> {
+        Plan::new(batch, geometry.rotaries)
     }
 
-    fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Rows> {
-        let mut out = Rows::stale(ids.len(), table.depth());
-        for (out, &id) in out.values_mut().chunks_exact_mut(table.depth()).zip(ids) {
+    fn embed(&self, table: &Matrix, by: Lookup, scale: f32, plan: &Plan) -> Result<Rows> {
+        let mut out = Rows::stale(plan.rows.len(), table.depth());
+        for (out, row) in out.values_mut().chunks_exact_mut(table.depth()).zip(&plan.rows) {
+            let id = match by {
+                Lookup::Token => row.token,
+                Lookup::Position => row.position,
+            };
             for (out, value) in out.iter_mut().zip(table.row(id as usize)?) {
                 *out = value * scale;
             }
@@ -131,9 +135,9 @@ impl Backend for Cpu {
         })
     }
 
-    fn select(&self, x: &Rows, queries: &[Query]) -> Result<Rows> {
-        Ok(Rows::stale(queries.len(), x.width())
-            .update(&self.pool, |row, out| out.copy_from_slice(x.row(queries[row].row))))
+    fn select(&self, x: &Rows, plan: &Plan) -> Result<Rows> {
+        Ok(Rows::stale(plan.queried.len(), x.width())
+            .update(&self.pool, |row, out| out.copy_from_slice(x.row(plan.queried[row]))))
     }
 
     fn head(
@@ -142,8 +146,15 @@ impl Backend for Cpu {
         matrix: &Matrix,
         soft_cap: Option<f32>,
         queries: &[Query],
+        _: &Plan,
     ) -> Result<Vec<Prediction>> {
         head::predict(self, x, matrix, soft_cap, queries)
+    }
+
+    fn upload(&self, values: &[f32], width: usize) -> Result<Rows> {
+        let mut rows = Rows::stale(values.len() / width, width);
+        rows.values_mut().copy_from_slice(values);
+        Ok(rows)
     }
 
     fn download(&self, x: &Rows) -> Result<Vec<f32>> {

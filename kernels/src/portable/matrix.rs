@@ -1,9 +1,11 @@
 //! A weight matrix as candle tensors.
 
-use anyhow::Result;
-use candle_core::quantized::QMatMul;
-use candle_core::{DType, Device, Module, Tensor};
+use anyhow::{Result, ensure};
+use candle_core::quantized::QTensor;
+use candle_core::{DType, Device, Tensor};
 
+use super::Portable;
+use super::checked::{Checked, MAX_ELEMENTS, QUANTIZED_ROWS, check_size};
 use crate::{WeightType, Weights};
 
 pub struct Matrix {
@@ -14,32 +16,47 @@ pub struct Matrix {
 
 enum Run {
     Float(Tensor),
-    Quantized(QMatMul),
+    /// The blocks go on past `outputs` with rows of zeros.
+    Quantized {
+        blocks: Box<QTensor>,
+        outputs: usize,
+    },
 }
 
 impl Run {
     fn new(parts: &[Weights], device: &Device) -> Result<Self> {
-        let shape = [parts.iter().map(|part| part.shape()[0]).sum(), parts[0].shape()[1]];
-        let bytes = Vec::from_iter(parts.iter().map(Weights::bytes)).concat();
+        let (outputs, depth) =
+            (parts.iter().map(|part| part.shape()[0]).sum(), parts[0].shape()[1]);
+        let fits = device.is_cpu() || outputs * depth <= MAX_ELEMENTS;
+        ensure!(fits, "a matrix of {outputs} by {depth} is too large for a GPU; pass --device cpu");
         let dtype = match parts[0].dtype() {
             WeightType::F32 => DType::F32,
             WeightType::F16 => DType::F16,
             WeightType::BF16 => DType::BF16,
-            quantized => {
-                let blocks = Weights::new(quantized, shape, bytes)?.to_qtensor(device)?;
-                return Ok(Self::Quantized(QMatMul::from_qtensor(blocks)?));
+            _ => {
+                let blocks = Weights::stacked(parts, QUANTIZED_ROWS)?.to_qtensor(device)?;
+                return Ok(Self::Quantized { blocks: Box::new(blocks), outputs });
             }
         };
-        Ok(Self::Float(Tensor::from_raw_buffer(&bytes, dtype, &shape, device)?))
+        let stacked = Weights::stacked(parts, 1)?;
+        Ok(Self::Float(Tensor::from_raw_buffer(stacked.bytes(), dtype, &[outputs, depth], device)?))
     }
 
-    fn multiply(&self, x: &Tensor) -> candle_core::Result<Tensor> {
+    fn multiply(&self, backend: &Portable, x: &Tensor) -> Result<Tensor> {
         match self {
-            Self::Float(weights) => {
-                let product = x.to_dtype(weights.dtype())?.matmul(&weights.t()?)?;
-                product.to_dtype(DType::F32)
+            Self::Float(weights) => backend.multiply_floats(x, weights),
+            Self::Quantized { blocks, outputs } => {
+                let rows = x.dim(0)?;
+                let x = if rows == 1 && blocks.dtype() == WeightType::Q2K {
+                    Tensor::cat(&[x, x], 0)?
+                } else if x.layout().start_offset() > 0 {
+                    x.force_contiguous()?
+                } else {
+                    x.clone()
+                };
+                let product = x.times_quantized(blocks)?;
+                Ok(product.narrow(0, 0, rows)?.narrow(1, 0, *outputs)?.contiguous()?)
             }
-            Self::Quantized(weights) => weights.forward(&x.contiguous()?),
         }
     }
 }
@@ -59,16 +76,29 @@ impl Matrix {
 
     /// Rows of a matrix of one part, in f32.
     pub(crate) fn rows(&self, ids: &Tensor) -> Result<Tensor> {
-        let rows = match &self.runs[0] {
-            Run::Float(weights) => weights.index_select(ids, 0)?,
-            Run::Quantized(weights) => weights.embedding(ids)?,
-        };
-        Ok(rows.to_dtype(DType::F32)?)
+        match &self.runs[0] {
+            Run::Float(weights) => weights.take_rows(ids)?.cast(DType::F32),
+            Run::Quantized { blocks, .. } => Ok(blocks.embedding(ids)?),
+        }
     }
 
     /// `x · selfᵀ`, in f32.
-    pub(crate) fn multiply(&self, x: &Tensor) -> Result<Tensor> {
-        let products = self.runs.iter().map(|run| run.multiply(x));
-        Ok(Tensor::cat(&products.collect::<candle_core::Result<Vec<_>>>()?, 1)?)
+    pub(crate) fn multiply(&self, backend: &Portable, x: &Tensor) -> Result<Tensor> {
+        check_size(&[x.dim(0)?, self.outputs])?;
+        let products = self.runs.iter().map(|run| run.multiply(backend, x));
+        Ok(Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 1)?)
+    }
+}
+
+impl Portable {
+    /// `x · weightsᵀ`, with `x` rounded to the weights' type.
+    pub(crate) fn multiply_floats(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+        let x = x.cast(weights.dtype())?;
+        match &self.tuned {
+            Some(tuned) if tuned.products && weights.dtype() != DType::F32 => {
+                tuned.launcher.product(&x, weights)
+            }
+            _ => x.times(&weights.t()?)?.cast(DType::F32),
+        }
     }
 }

@@ -1,71 +1,60 @@
-//! The backend made of plain candle operations, for any device. It is the reference for the tuned
-//! kernels. Products run in the weights' type, and everything between them in f32. Its last bits
-//! depend on the batch.
+//! The backend made of candle operations, for any device. It is the reference for the tuned kernels.
+//! Products run in the weights' type, and everything between them in f32. Its last bits depend on
+//! the batch. On CUDA, kernels of our own may stand in for its slowest steps.
 
 mod attention;
+mod checked;
+mod head;
 mod matrix;
-mod sample;
+mod plan;
+mod tiles;
+
+use std::cell::RefCell;
 
 use anyhow::Result;
-use candle_core::{D, Device, Tensor};
+use candle_core::Tensor;
 
-use self::attention::{Cache, Plan};
-pub use self::matrix::Matrix;
+use self::attention::Cache;
+pub use self::attention::stored_type;
+use self::checked::{Checked, Fold};
+use self::matrix::Matrix;
+use self::plan::Tables;
+pub use self::plan::{Plan, Section, Upload};
+use crate::cuda::{Kernel, Tuned, trial};
 use crate::{
-    Activation, Attention, Backend, Batch, Heads, KvType, Linear, Norm, NormKind, Prediction,
-    Query, Rotary, Weights,
+    Activation, Attention, Backend, Batch, Device, Geometry, Heads, KvType, Linear, Lookup, Norm,
+    NormKind, Prediction, Query, Weights,
 };
 
-/// Bounds the logits that exist at one time.
-const MAX_LOGITS: usize = 1 << 24;
-
 pub struct Portable {
-    device: Device,
+    pub(crate) device: Device,
+    pub(crate) tuned: Option<Tuned>,
+    tables: RefCell<Tables>,
 }
 
 impl Portable {
     pub fn new(device: Device) -> Self {
-        Self { device }
+        Self { device, tuned: None, tables: RefCell::default() }
     }
 
-    fn indices(&self, indices: impl Iterator<Item = usize>) -> Result<Tensor> {
-        Ok(Tensor::from_iter(indices.map(|index| index as u32), &self.device)?)
-    }
-
-    fn predict(&self, logits: &Tensor, queries: &[Query]) -> Result<Vec<Prediction>> {
-        let vocabulary = logits.dim(1)?;
-        let shifted = logits.broadcast_sub(&logits.max_keepdim(1)?)?;
-        let log_mass = shifted.exp()?.sum(1)?.log()?.to_vec1::<f32>()?;
-        let best = logits.argmax(1)?.to_vec1::<u32>()?;
-        let targets = self.indices(queries.iter().enumerate().flat_map(|(row, query)| {
-            (query.targets.iter()).map(move |&target| row * vocabulary + target as usize)
-        }))?;
-        let mut wanted = match targets.elem_count() {
-            0 => Vec::new(),
-            _ => shifted.flatten_all()?.index_select(&targets, 0)?.to_vec1::<f32>()?,
-        }
-        .into_iter();
-        let draws = Vec::from_iter(queries.iter().flat_map(|query| query.draws.clone()));
-        let mut drawn = Vec::new().into_iter();
-        if !draws.is_empty() {
-            let rows = queries.iter().enumerate();
-            let rows = self.indices(rows.flat_map(|(row, query)| vec![row; query.draws.len()]))?;
-            let tokens = sample::sample(&logits.index_select(&rows, 0)?, &draws)?;
-            drawn = tokens.to_vec1::<f32>()?.into_iter();
-        }
-        let rows = queries.iter().zip(best).zip(log_mass);
-        Ok(Vec::from_iter(rows.map(|((query, best), log_mass)| {
-            let logits = wanted.by_ref().take(query.targets.len());
-            let logprobs = Vec::from_iter(logits.map(|logit| logit - log_mass));
-            Prediction {
-                best,
-                drawn: (drawn.by_ref().take(query.draws.len()))
-                    .map(|token| (token as u32).min(vocabulary as u32 - 1))
-                    .collect(),
-                finite: log_mass.is_finite() && logprobs.iter().all(|p| p.is_finite()),
-                logprobs,
+    /// Compiles our CUDA kernels, and takes on those that agree with the portable steps and are
+    /// faster. Returns a line for each that it leaves out.
+    pub fn try_cuda_kernels(&mut self, geometry: &Geometry, kv: KvType) -> Result<Vec<String>> {
+        let (heads, device) = (geometry.heads, self.device.clone());
+        let launcher = match device.compile(heads, kv) {
+            Ok(launcher) => launcher,
+            Err(error) => {
+                return Ok(vec![format!("the kernels for {device} did not compile: {error:#}")]);
             }
-        })))
+        };
+        let tuned = Tuned { launcher, heads, kv, kernels: Vec::new(), products: false };
+        let verdicts = trial::hold(self, &Self::new(device.clone()), tuned, geometry.vocabulary)?;
+        let line = |(name, verdict)| format!("the {name} kernel on {device} {verdict}");
+        Ok(verdicts.into_iter().map(line).collect())
+    }
+
+    fn tuned(&self, kernel: Kernel) -> Option<&Tuned> {
+        self.tuned.as_ref().filter(|tuned| tuned.kernels.contains(&kernel))
     }
 }
 
@@ -77,27 +66,35 @@ impl Backend for Portable {
     type Plan = Plan;
 
     fn name(&self) -> String {
-        "portable".into()
+        if self.tuned.is_some() { "cuda" } else { "portable" }.into()
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
-        Matrix::new(&parts, &self.device)
+        Matrix::new(&parts, &self.device.candle)
     }
 
     fn vector(&self, values: Vec<f32>) -> Result<Tensor> {
-        Ok(Tensor::new(values, &self.device)?)
+        Ok(Tensor::new(values, &self.device.candle)?)
     }
 
-    fn cache(&self, _: Heads, kv: KvType) -> Cache {
-        Cache::new(kv)
+    fn cache(&self, heads: Heads, kv: KvType) -> Cache {
+        Cache::new(heads, kv)
     }
 
-    fn plan(&self, batch: &Batch, rotaries: &[Rotary]) -> Result<Plan> {
-        Plan::new(batch, rotaries, &self.device)
+    fn reserve(&self, cache: &mut Cache, slots: usize) -> Result<()> {
+        cache.grow(slots, &self.device.candle).map(drop)
     }
 
-    fn embed(&self, table: &Matrix, ids: &[u32], scale: f32) -> Result<Tensor> {
-        Ok((table.rows(&Tensor::new(ids, &self.device)?)? * f64::from(scale))?)
+    fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Plan> {
+        Plan::new(self, batch, geometry)
+    }
+
+    fn embed(&self, table: &Matrix, by: Lookup, scale: f32, plan: &Plan) -> Result<Tensor> {
+        let ids = match by {
+            Lookup::Token => &plan.tokens,
+            Lookup::Position => &plan.positions,
+        };
+        Ok((table.rows(&plan.get(ids)?)? * f64::from(scale))?)
     }
 
     fn norm(&self, x: &Tensor, norm: &Norm<Tensor>) -> Result<Tensor> {
@@ -105,7 +102,7 @@ impl Backend for Portable {
     }
 
     fn linear(&self, x: &Tensor, linear: &Linear<Self>) -> Result<Tensor> {
-        add_bias(linear.matrix.multiply(x)?, linear.bias.as_ref())
+        add_bias(linear.matrix.multiply(self, x)?, linear.bias.as_ref())
     }
 
     fn add(&self, x: Tensor, y: &Tensor) -> Result<Tensor> {
@@ -113,6 +110,9 @@ impl Backend for Portable {
     }
 
     fn activate(&self, x: &Tensor, activation: Activation, gated: bool) -> Result<Tensor> {
+        if gated && let Some(tuned) = self.tuned(Kernel::Gate) {
+            return tuned.gate(x, activation);
+        }
         let halves = x.chunk(if gated { 2 } else { 1 }, 1)?;
         let activated = match activation {
             Activation::Silu => halves[0].silu()?,
@@ -131,27 +131,28 @@ impl Backend for Portable {
         cache: &mut Cache,
         plan: &Plan,
     ) -> Result<Tensor> {
-        attention::attend(&qkv, attention, cache, plan)
+        let entries = cache.holding(plan.slots_needed, &self.device.candle)?;
+        let queries = self.rotate_and_store(&qkv, attention, &entries, plan)?;
+        self.attend(&queries, attention, &entries, plan)
     }
 
-    fn select(&self, x: &Tensor, queries: &[Query]) -> Result<Tensor> {
-        Ok(x.index_select(&self.indices(queries.iter().map(|query| query.row))?, 0)?)
+    fn select(&self, x: &Tensor, plan: &Plan) -> Result<Tensor> {
+        x.take_rows(&plan.get(&plan.queried)?)
     }
 
     fn head(
         &self,
         x: &Tensor,
         matrix: &Matrix,
-        cap: Option<f32>,
+        soft_cap: Option<f32>,
         queries: &[Query],
+        plan: &Plan,
     ) -> Result<Vec<Prediction>> {
-        let rows_at_once = MAX_LOGITS.div_ceil(matrix.outputs());
-        let mut predictions = Vec::with_capacity(queries.len());
-        for queries in queries.chunks(rows_at_once) {
-            let logits = matrix.multiply(&x.narrow(0, predictions.len(), queries.len())?)?;
-            predictions.extend(self.predict(&soft_cap(logits, cap)?, queries)?);
-        }
-        Ok(predictions)
+        self.predict(x, matrix, soft_cap, queries, plan)
+    }
+
+    fn upload(&self, values: &[f32], width: usize) -> Result<Tensor> {
+        Ok(Tensor::from_slice(values, (values.len() / width, width), &self.device.candle)?)
     }
 
     fn download(&self, x: &Tensor) -> Result<Vec<f32>> {
@@ -160,12 +161,11 @@ impl Backend for Portable {
 }
 
 fn normalize(x: &Tensor, norm: &Norm<Tensor>) -> Result<Tensor> {
-    let centred = match norm.kind {
-        NormKind::Rms => x.contiguous()?,
-        NormKind::Layer => x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?,
-    };
-    let scaled = candle_nn::ops::rms_norm(&centred, &norm.weight, norm.epsilon)?;
-    add_bias(scaled, norm.bias.as_ref())
+    let mut x = x.contiguous()?;
+    if norm.kind == NormKind::Layer {
+        x = x.broadcast_sub(&(x.fold(Fold::Sum)? / norm.weight.elem_count() as f64)?)?;
+    }
+    add_bias(x.rms_norm(&norm.weight, norm.epsilon)?, norm.bias.as_ref())
 }
 
 fn add_bias(x: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {

@@ -3,8 +3,8 @@
 use super::*;
 
 /// A random forest of tokens with scattered slots, and one layer's attention over it.
-struct Forest {
-    heads: Heads,
+pub struct Forest {
+    pub heads: Heads,
     rows: Vec<Row>,
     parents: Vec<Option<Slot>>,
     qkv: Vec<f32>,
@@ -18,7 +18,7 @@ impl Forest {
     const TOKENS: usize = 211;
     const SCALE: f32 = 0.3;
 
-    fn new(seed: usize) -> Self {
+    pub fn new(seed: usize) -> Self {
         let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
         let (query, kv, size) = [(3, 1, 64), (2, 2, 24), (8, 2, 16), (1, 1, 80)][seed % 4];
         let (mut rows, mut parents) = (Vec::<Row>::new(), vec![None; Self::TOKENS]);
@@ -53,7 +53,7 @@ impl Forest {
         self.qkv.len() / Self::TOKENS
     }
 
-    fn run<B: Backend>(&self, backend: &B, kv: KvType, batch_size: usize) -> Vec<f32> {
+    pub fn run<B: Backend>(&self, backend: &B, kv: KvType, batch_size: usize) -> Vec<f32> {
         let attention = Attention {
             heads: self.heads,
             scale: Self::SCALE,
@@ -67,7 +67,10 @@ impl Forest {
         let batches = self.rows.chunks(batch_size).zip(self.qkv.chunks(batch_size * self.width()));
         Vec::from_iter(batches.flat_map(|(rows, qkv)| {
             let batch = Batch { rows, queries: &[], parents: &self.parents };
-            let plan = backend.plan(&batch, std::slice::from_ref(&self.rotary)).unwrap();
+            let rotaries = std::slice::from_ref(&self.rotary);
+            let plan = backend
+                .plan(&batch, &Geometry { heads: self.heads, rotaries, vocabulary: 1 })
+                .unwrap();
             let qkv = upload(backend, qkv, self.width());
             backend
                 .download(&backend.attention(qkv, &attention, &mut cache, &plan).unwrap())
@@ -89,7 +92,7 @@ impl Forest {
         x
     }
 
-    fn plain(&self) -> Vec<f64> {
+    pub fn plain(&self) -> Vec<f64> {
         let Heads { query, kv, size } = self.heads;
         let parent = |&row: &usize| {
             let slot = self.parents[self.rows[row].slot.index()]?;

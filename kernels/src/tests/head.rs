@@ -10,44 +10,45 @@ fn predict<B: Backend>(backend: &B, x: &[f32], head: Weights, cap: Option<f32>) 
         draws: Vec::new(),
     }));
     let matrix = backend.matrix(vec![head]).unwrap();
-    backend.head(&upload(backend, x, depth), &matrix, cap, &queries).unwrap()
+    let plan = plan(backend, &vec![0; queries.len()], &queries, vocabulary);
+    backend.head(&upload(backend, x, depth), &matrix, cap, &queries, &plan).unwrap()
+}
+
+pub fn matches_a_full_log_softmax<B: Backend>(backend: &B) {
+    for (vocabulary, cap) in [(5, None), (64, None), (333, None), (333, Some(7.0))] {
+        let (x, head) = (random(4, 8 * 48, -4.0..4.0), weights(FLOATS[0], [vocabulary, 48]));
+        let logits = plain_product(&x, &head.to_f32().unwrap(), 48);
+        for (got, logits) in predict(backend, &x, head, cap).iter().zip(logits.chunks(vocabulary)) {
+            let best = (0..vocabulary).max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
+            let logits = Vec::from_iter(logits.iter().map(|&logit| capped(logit, cap)));
+            let total = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
+            let expected = Vec::from_iter(logits.iter().map(|logit| logit - total));
+            assert_close(&got.logprobs, &expected, 5e-5, &backend.name());
+            assert_eq!((Some(got.best as usize), got.finite), (best, true));
+        }
+    }
 }
 
 #[test]
 fn the_head_matches_a_full_log_softmax() {
-    fn check<B: Backend>(backend: &B) {
-        for (vocabulary, cap) in [(5, None), (64, None), (333, None), (333, Some(7.0))] {
-            let (x, head) = (random(4, 8 * 48, -4.0..4.0), weights(FLOATS[0], [vocabulary, 48]));
-            let logits = plain_product(&x, &head.to_f32().unwrap(), 48);
-            for (got, logits) in
-                predict(backend, &x, head, cap).iter().zip(logits.chunks(vocabulary))
-            {
-                let best = (0..vocabulary).max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
-                let logits = Vec::from_iter(logits.iter().map(|&logit| capped(logit, cap)));
-                let total = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
-                let expected = Vec::from_iter(logits.iter().map(|logit| logit - total));
-                assert_close(&got.logprobs, &expected, 5e-5, &backend.name());
-                assert_eq!((Some(got.best as usize), got.finite), (best, true));
-            }
-        }
+    on_every_backend!(matches_a_full_log_softmax);
+}
+
+pub fn breaks_ties_low_and_flags_what_is_not_finite<B: Backend>(backend: &B) {
+    let with = |changes: &[(usize, f32)]| {
+        let mut logits = vec![0.0; 200];
+        changes.iter().for_each(|&(token, logit)| logits[token] = logit);
+        predict(backend, &[1.0], Weights::from_f32([200, 1], &logits).unwrap(), None).remove(0)
+    };
+    assert_eq!(with(&[(70, 3.0), (75, 3.0), (190, 3.0)]).best, 70);
+    for bad in [f32::NAN, f32::INFINITY] {
+        assert!(!with(&[(130, bad)]).finite, "{} {bad}", backend.name());
     }
-    on_every_backend!(check);
 }
 
 #[test]
 fn the_head_breaks_ties_low_and_flags_what_is_not_finite() {
-    fn check<B: Backend>(backend: &B) {
-        let with = |changes: &[(usize, f32)]| {
-            let mut logits = vec![0.0; 200];
-            changes.iter().for_each(|&(token, logit)| logits[token] = logit);
-            predict(backend, &[1.0], Weights::from_f32([200, 1], &logits).unwrap(), None).remove(0)
-        };
-        assert_eq!(with(&[(70, 3.0), (75, 3.0), (190, 3.0)]).best, 70);
-        for bad in [f32::NAN, f32::INFINITY] {
-            assert!(!with(&[(130, bad)]).finite, "{} {bad}", backend.name());
-        }
-    }
-    on_every_backend!(check);
+    on_every_backend!(breaks_ties_low_and_flags_what_is_not_finite);
 }
 
 /// Pearson's test, over seeds at one position and over positions at one seed.
@@ -96,6 +97,37 @@ fn a_cold_draw_is_the_best_token() {
 fn draw<B: Backend>(backend: &B, logits: &[f32], draws: Vec<Draw>) -> Vec<u32> {
     let matrix = backend.matrix(vec![Weights::from_f32([logits.len(), 1], logits).unwrap()]);
     let queries = [Query { draws, ..Query::default() }];
-    let x = upload(backend, &[1.0], 1);
-    backend.head(&x, &matrix.unwrap(), None, &queries).unwrap().remove(0).drawn
+    let (x, plan) = (upload(backend, &[1.0], 1), plan(backend, &[0], &queries, logits.len()));
+    backend.head(&x, &matrix.unwrap(), None, &queries, &plan).unwrap().remove(0).drawn
+}
+
+/// The portable head takes these in two chunks, the second of which is a view.
+#[test]
+fn many_rows_of_a_large_quantized_head_get_their_own_answers() {
+    const SHAPE: [usize; 2] = [(1 << 18) + 3, 32];
+    fn answers<B: Backend>(backend: &B, head: &Weights) -> Vec<Prediction> {
+        let queries = Vec::from_iter((0..66).map(|row| Query {
+            row,
+            targets: vec![SHAPE[0] as u32 - 1; row % 3],
+            draws: vec![Draw::new(1e-6, 0, 0); row % 2],
+        }));
+        // Both round these to 8 bits without loss.
+        let x = Vec::from_iter(random(3, 66 * 32, -1.0..1.0).into_iter().map(f32::signum));
+        let matrix =
+            backend.matrix(vec![Weights::new(head.dtype(), SHAPE, head.bytes().to_vec()).unwrap()]);
+        let plan = plan(backend, &[0; 66], &queries, SHAPE[0]);
+        backend.head(&upload(backend, &x, 32), &matrix.unwrap(), None, &queries, &plan).unwrap()
+    }
+    let Some(&isa) = Isa::available().first() else { return };
+    let head = weights(WeightType::Q4_0, SHAPE);
+    let tuned = answers(&Cpu::new(isa, 2).unwrap(), &head);
+    for (ours, tuned) in answers(&Portable::new(Device::CPU), &head).iter().zip(tuned) {
+        assert_eq!((ours.best, &ours.drawn), (tuned.best, &tuned.drawn));
+        assert_close(
+            &ours.logprobs,
+            &Vec::from_iter(tuned.logprobs.into_iter().map(f64::from)),
+            0.02,
+            "",
+        );
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use candle_core::Device;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -14,15 +13,18 @@ macro_rules! on_every_backend {
         for isa in Isa::available() {
             $check(&Cpu::new(isa, 3).unwrap());
         }
-        $check(&Portable::new(Device::Cpu));
+        $check(&Portable::new(Device::CPU));
     };
 }
 
 mod attention;
+mod cuda;
 mod head;
 mod products;
 mod quantized;
 mod rowwise;
+
+const HEADS: Heads = Heads { query: 2, kv: 1, size: 8 };
 
 const FLOATS: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::BF16];
 
@@ -47,10 +49,18 @@ fn weights(dtype: WeightType, [outputs, depth]: [usize; 2]) -> Weights {
 }
 
 fn upload<B: Backend>(backend: &B, values: &[f32], width: usize) -> B::Rows {
-    let count = values.len() / width;
-    let table = backend.matrix(vec![Weights::from_f32([count, width], values).unwrap()]);
-    let ids = Vec::from_iter(0..count as u32);
-    backend.embed(&table.unwrap(), &ids, 1.0).unwrap()
+    backend.upload(values, width).unwrap()
+}
+
+/// The plan of a batch in which each token is a sequence of its own.
+fn plan<B: Backend>(backend: &B, tokens: &[u32], queries: &[Query], vocabulary: usize) -> B::Plan {
+    let rows = Vec::from_iter((0..).zip(tokens).map(|(slot, &token)| Row {
+        token,
+        position: 0,
+        slot: Slot(slot),
+    }));
+    let batch = Batch { rows: &rows, queries, parents: &vec![None; rows.len()] };
+    backend.plan(&batch, &Geometry { heads: HEADS, rotaries: &[], vocabulary }).unwrap()
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f64 {

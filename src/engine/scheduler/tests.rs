@@ -2,7 +2,9 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use corvid_kernels::Prediction;
+use anyhow::{Result, ensure};
+use corvid_kernels::{Batch, OutOfMemory};
+use corvid_models::Forward;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -31,15 +33,24 @@ fn drawn(history: &[u32], draw: &Draw) -> u32 {
 struct HashModel {
     slots: Vec<u32>,
     largest_batch: usize,
+    /// With more rows it runs out of memory, having spoiled their slots.
+    capacity: usize,
 }
 
 impl Forward for HashModel {
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
         self.largest_batch = self.largest_batch.max(batch.rows.len());
         self.slots.resize(batch.parents.len(), u32::MAX);
-        for row in batch.rows {
-            self.slots[row.slot.index()] = row.token;
+        let fits = batch.rows.len() <= self.capacity;
+        for row in batch
+            .rows
+            .iter()
+            .filter(|row| fits || self.slots[row.slot.index()] != row.token)
+            .collect::<Vec<_>>()
+        {
+            self.slots[row.slot.index()] = if fits { row.token } else { u32::MAX };
         }
+        ensure!(fits, OutOfMemory);
         let predict = |query: &Query| {
             let row = batch.rows[query.row];
             let path = std::iter::successors(Some(row.slot), |slot| batch.parents[slot.index()]);
@@ -107,21 +118,40 @@ fn random_jobs(random: &mut ChaCha8Rng) -> Vec<Job> {
     jobs
 }
 
-/// Adds `arrivals` jobs before each step, and keeps each finished path for one step more.
-fn together(jobs: &[Job], budget: Budget, arrivals: usize) -> (Vec<Results>, u64, HashModel) {
-    let (mut scheduler, mut model) = (Scheduler::new(budget), HashModel::default());
+#[derive(Clone, Copy)]
+struct Manner {
+    /// How many jobs come at each step.
+    arrivals: usize,
+    /// They come, and the next batch is planned, while a batch is under way.
+    overlap: bool,
+    capacity: usize,
+}
+
+/// Keeps each finished path for one step more.
+fn together(
+    jobs: &[Job],
+    budget: Budget,
+    Manner { arrivals, overlap, capacity }: Manner,
+) -> (Vec<Results>, u64, HashModel) {
+    let (mut scheduler, mut model) =
+        (Scheduler::new(budget), HashModel { capacity, ..HashModel::default() });
     let mut results = vec![Results::default(); jobs.len()];
     let (mut arriving, mut kept, mut left) = (jobs.iter().enumerate(), Vec::new(), jobs.len());
     while left > 0 {
+        let early = overlap.then(|| scheduler.take_off());
         for (id, (tokens, goal)) in arriving.by_ref().take(arrivals) {
             scheduler.add(id, tokens, *goal);
         }
         kept.drain(..).for_each(|path| scheduler.release(path));
-        let finished = scheduler.step(&mut model, |id, token| {
+        if overlap {
+            scheduler.plan_ahead();
+        }
+        let predictions = early.unwrap_or_else(|| scheduler.take_off()).run(&mut model).unwrap();
+        let finished = scheduler.land(&predictions, |id, token| {
             results[id].1.push(token);
             if token == STOP { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        for Finished { id, logprobs, path } in finished.unwrap() {
+        for Finished { id, logprobs, path } in finished {
             results[id].0 = logprobs.unwrap();
             kept.push(path);
             left -= 1;
@@ -134,14 +164,19 @@ fn together(jobs: &[Job], budget: Budget, arrivals: usize) -> (Vec<Results>, u64
 
 #[test]
 fn sharing_changes_no_result_and_keeps_within_both_budgets() {
-    for seed in 0..1500 {
+    for seed in 0..3000 {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let jobs = random_jobs(&mut random);
         let budget = Budget {
             batch_tokens: random.random_range(1..50),
             kv_tokens: random.random_range(1..120),
         };
-        let (results, _, model) = together(&jobs, budget, random.random_range(1..70));
+        let manner = Manner {
+            arrivals: random.random_range(1..if seed % 4 < 2 { 70 } else { 5 }),
+            overlap: seed % 2 == 1,
+            capacity: random.random_range(1..100),
+        };
+        let (results, _, model) = together(&jobs, budget, manner);
         assert_eq!(results, Vec::from_iter(jobs.iter().map(alone)), "seed {seed}");
         assert!(model.largest_batch <= budget.batch_tokens, "seed {seed}");
         let longest =
@@ -159,7 +194,16 @@ fn scoring_computes_each_distinct_token_once() {
         let prefixes =
             jobs.iter().flat_map(|(tokens, _)| (1..tokens.len()).map(|length| &tokens[..length]));
         let budget = Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999 };
-        let (_, computed, _) = together(&jobs, budget, jobs.len());
+        let manner = Manner { arrivals: jobs.len(), overlap: seed % 2 == 1, capacity: 20 };
+        let (_, computed, _) = together(&jobs, budget, manner);
         assert_eq!(computed as usize, HashSet::<&[u32]>::from_iter(prefixes).len(), "seed {seed}");
     }
+}
+
+#[test]
+fn a_token_that_does_not_fit_alone_is_an_error() {
+    let mut scheduler = Scheduler::new(Budget { batch_tokens: 9, kv_tokens: 9 });
+    scheduler.add(0, &[1, 2, 3, 1], Goal::Score { tokens: 1 });
+    let error = scheduler.take_off().run(&mut HashModel::default()).unwrap_err();
+    assert!(error.to_string().contains("--kv-memory"), "{error}");
 }

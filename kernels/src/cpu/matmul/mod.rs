@@ -8,6 +8,7 @@ mod pairs;
 mod quantized;
 
 use anyhow::Result;
+use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
@@ -22,7 +23,7 @@ use super::rows::Rows;
 use super::simd::LANES;
 use super::tile::{PANELS, STRIP};
 use crate::weights::decode;
-use crate::{WeightType, Weights, portable};
+use crate::{WeightType, Weights};
 
 /// The weights of 16 outputs over some depth, interleaved so that each output is one lane.
 pub trait Block: Copy + Send + Sync {
@@ -75,7 +76,7 @@ impl Matrix {
                 WeightType::Q4K => Panels::<Q4K>::pack(parts),
                 WeightType::Q5K => Panels::<Q5K>::pack(parts),
                 WeightType::Q6K => Panels::<Q6K>::pack(parts),
-                _ => Box::new(portable::Matrix::new(parts, &Device::Cpu)?),
+                _ => Box::new(Weights::stacked(parts, 1)?.to_qtensor(&Device::Cpu)?),
             };
             matrix.runs.push((run, strips));
         }
@@ -184,14 +185,14 @@ impl<B: Dispatch> Run for Panels<B> {
 }
 
 /// The rarer types go through candle.
-impl Run for portable::Matrix {
+impl Run for QTensor {
     fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()> {
         /// Bounds the product, which for an output layer is wide.
         const ROWS_AT_ONCE: usize = 64;
         for (chunk, values) in x.values().chunks(ROWS_AT_ONCE * x.width()).enumerate() {
             let (first, count) = (chunk * ROWS_AT_ONCE, values.len() / x.width());
             let inputs = Tensor::from_slice(values, (count, x.width()), &Device::Cpu)?;
-            let product = self.multiply(&inputs)?.to_vec2::<f32>()?;
+            let product = inputs.apply_op1_no_bwd(self)?.to_vec2::<f32>()?;
             cpu.pool.run(strips.len(), |job| {
                 let Strip { index, outputs } = strips[job].clone();
                 let mut sums = vec![[0.0; STRIP]; count];
@@ -206,6 +207,6 @@ impl Run for portable::Matrix {
     }
 
     fn row(&self, row: usize) -> Result<Vec<f32>> {
-        Ok(self.rows(&Tensor::new(&[row as u32], &Device::Cpu)?)?.flatten_all()?.to_vec1()?)
+        Ok(self.embedding(&Tensor::new(&[row as u32], &Device::Cpu)?)?.flatten_all()?.to_vec1()?)
     }
 }

@@ -1,8 +1,12 @@
 //! Whether a model fits this machine, known before its weights are fetched.
 
+mod pool;
+
 use anyhow::Result;
 use corvid_models::{Footprint, Model, Precision, refuse};
 use indicatif::HumanBytes;
+
+pub use self::pool::{Pool, Room};
 
 pub const MIB: usize = 1 << 20;
 
@@ -12,16 +16,25 @@ const MIN_KV_BYTES: usize = 320 * MIB;
 /// Activations, the tokenizer, and the tensor that is being converted.
 const WORKING_BYTES: usize = 256 * MIB;
 
+/// On each GPU: logits, the libraries' own memory, and the activations of a small batch.
+const GPU_WORKING_BYTES: usize = 1024 * MIB;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Memory {
-    /// What the machine has, or its container allows.
+    /// What the machine has, or its container allows; or what its GPUs have free.
     pub total: usize,
+    /// How many GPUs share the model.
+    pub gpus: usize,
     /// The user's budget for keys and values.
     pub kv: Option<usize>,
 }
 
 impl Memory {
+    /// On GPUs the least that will do, since their [`Pool`] is sized once the weights are in.
     pub fn kv_budget(self, footprint: &Footprint) -> usize {
+        if self.gpus > 0 {
+            return self.kv.unwrap_or(MIN_KV_BYTES);
+        }
         let room = self.total.saturating_sub(footprint.weight_bytes.saturating_add(WORKING_BYTES));
         self.kv.unwrap_or((footprint.weight_bytes.min(room) / 2).max(MIN_KV_BYTES))
     }
@@ -30,15 +43,20 @@ impl Memory {
         footprint
             .weight_bytes
             .saturating_add(self.kv_budget(footprint))
-            .saturating_add(WORKING_BYTES)
+            .saturating_add(WORKING_BYTES.max(self.gpus * GPU_WORKING_BYTES))
     }
 
     pub fn describe(self, footprint: &Footprint) -> String {
         let [needed, weights, kv, total] =
             [self.needed(footprint), footprint.weight_bytes, self.kv_budget(footprint), self.total]
                 .map(|bytes| HumanBytes(bytes as u64));
+        let (bound, supply) = match self.gpus {
+            0 => ("up to", format!("this machine has {total}")),
+            1 => ("at least", format!("the GPU has {total} free")),
+            gpus => ("at least", format!("the {gpus} GPUs have {total} free")),
+        };
         format!(
-            "{needed} at {} ({weights} of weights, up to {kv} of KV), and this machine has {total}",
+            "{needed} at {} ({weights} of weights, {bound} {kv} of KV), and {supply}",
             footprint.precision
         )
     }
@@ -59,6 +77,10 @@ impl Memory {
         }
         if self.kv.is_some() && (Self { kv: None, ..self }).needed(footprint) <= self.total {
             fix = "lower --kv-memory".into();
+        }
+        if self.gpus > 0 {
+            fix +=
+                "; or split it over more GPUs, as in --device cuda:0,cuda:1, or pass --device cpu";
         }
         refuse!("the model needs {}; {fix}", self.describe(footprint))
     }

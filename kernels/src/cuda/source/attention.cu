@@ -1,0 +1,191 @@
+// Attention over the prefix tree, in f32, read straight from the slots.
+//
+// A block takes one KV head and one job: up to 8 queries of a group, where a query is one head of
+// one row. Its warps share out the group's keys, 32 at a time, each with a running softmax of its
+// own, and merge at the end. For scores a lane is a key; for outputs it is a few of the columns.
+
+constexpr unsigned JOB_QUERIES = 8;
+constexpr unsigned MAX_WARPS = 8;
+constexpr unsigned PER_KV = QUERY_HEADS / KV_HEADS;
+
+// A lane's columns are this many pairs, a warp's worth of pairs apart.
+constexpr unsigned LANE_PAIRS = (HEAD_SIZE + 2 * WARP - 1) / (2 * WARP);
+
+struct Job {
+    unsigned first_row;    // of the group
+    unsigned first_query;  // within the group, PER_KV to a row
+    unsigned queries;
+    unsigned first_key;
+    unsigned keys;
+};
+
+struct Key {
+    unsigned slot;
+    unsigned position;
+    unsigned seen_by;  // a bit for each row of the group
+};
+
+struct Query {
+    size_t offset;  // in the inputs and the outputs
+    unsigned row_bit;
+    unsigned position;
+    float slope;
+};
+
+// One warp's softmax so far. `max` is the same in every lane, and `mass` is the lane's share.
+struct Running {
+    float max;
+    float mass;
+    float sums[LANE_PAIRS][2];
+
+    __device__ void scale(float factor) {
+        mass *= factor;
+#pragma unroll
+        for (unsigned pair = 0; pair < LANE_PAIRS; pair++) {
+            sums[pair][0] *= factor;
+            sums[pair][1] *= factor;
+        }
+    }
+};
+
+__device__ inline void score(const Stored *key, const float (*queries)[HEAD_SIZE], float *scores) {
+#pragma unroll 4
+    for (unsigned column = 0; column < HEAD_SIZE; column += 8) {
+        const Pack<Stored, 8> stored = load<8>(key + column);
+#pragma unroll
+        for (unsigned q = 0; q < JOB_QUERIES; q++) {
+            const Pack<float, 8> query = load<8>(&queries[q][column]);
+#pragma unroll
+            for (unsigned i = 0; i < 8; i++) scores[q] += query.at[i] * widen(stored.at[i]);
+        }
+    }
+}
+
+__device__ inline void add_value(const Stored *value, const Pack<float, JOB_QUERIES> weights,
+                                 Running *running) {
+#pragma unroll
+    for (unsigned pair = 0; pair < LANE_PAIRS; pair++) {
+        const unsigned column = 2 * (pair * WARP + threadIdx.x % WARP);
+        // A lane past the head's end repeats the last pair, and its sums go unused.
+        const Pack<Stored, 2> stored = load<2>(value + min(column, HEAD_SIZE - 2u));
+#pragma unroll
+        for (unsigned q = 0; q < JOB_QUERIES; q++) {
+            running[q].sums[pair][0] += weights.at[q] * widen(stored.at[0]);
+            running[q].sums[pair][1] += weights.at[q] * widen(stored.at[1]);
+        }
+    }
+}
+
+// Adds the warps' weighted sums to `totals`, in the warps' order.
+__device__ inline void merge(Running *running, float (*totals)[HEAD_SIZE]) {
+    __shared__ float maxima[MAX_WARPS][JOB_QUERIES], masses[MAX_WARPS][JOB_QUERIES];
+    const unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
+#pragma unroll
+    for (unsigned q = 0; q < JOB_QUERIES; q++) {
+        const float mass = warp_sum(running[q].mass);
+        if (lane == 0) {
+            maxima[warp][q] = running[q].max;
+            masses[warp][q] = mass;
+        }
+    }
+    __syncthreads();
+#pragma unroll
+    for (unsigned q = 0; q < JOB_QUERIES; q++) {
+        float max = LOWEST, mass = 0;
+        for (unsigned w = 0; w < warps; w++) max = fmaxf(max, maxima[w][q]);
+        for (unsigned w = 0; w < warps; w++) mass += masses[w][q] * expf(maxima[w][q] - max);
+        running[q].scale(expf(running[q].max - max) / mass);
+    }
+    for (unsigned turn = 0; turn < warps; turn++) {
+#pragma unroll
+        for (unsigned pair = 0; pair < LANE_PAIRS; pair++) {
+            const unsigned column = 2 * (pair * WARP + lane);
+            if (warp != turn || column >= HEAD_SIZE) continue;
+#pragma unroll
+            for (unsigned q = 0; q < JOB_QUERIES; q++) {
+                float *total = &totals[q][column];
+                total[0] = (turn ? total[0] : 0) + running[q].sums[pair][0];
+                total[1] = (turn ? total[1] : 0) + running[q].sums[pair][1];
+            }
+        }
+        __syncthreads();
+    }
+}
+
+// `slopes` is null without ALiBi, and `cap` is 0 without a soft cap.
+extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP)
+attention(const float *__restrict__ inputs, const Stored *__restrict__ entries,
+          const Job *__restrict__ jobs, const Key *__restrict__ keys,
+          const unsigned *__restrict__ positions, const float *__restrict__ slopes, float scale,
+          float cap, unsigned window, float *__restrict__ outputs) {
+    __shared__ Query queries[JOB_QUERIES];
+    // The queries' values, and at the end their outputs.
+    __shared__ __align__(16) float vectors[JOB_QUERIES][HEAD_SIZE];
+    __shared__ Pack<float, JOB_QUERIES> weights[MAX_WARPS][WARP];
+    __shared__ unsigned slots[MAX_WARPS][WARP];
+
+    const Job job = jobs[blockIdx.x];
+    const unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    if (threadIdx.x < JOB_QUERIES) {
+        // A short job repeats its last query.
+        const unsigned index = job.first_query + min(threadIdx.x, job.queries - 1);
+        const unsigned head = blockIdx.y * PER_KV + index % PER_KV;
+        const size_t row = job.first_row + index / PER_KV;
+        queries[threadIdx.x] = Query{(row * QUERY_HEADS + head) * HEAD_SIZE, 1u << index / PER_KV,
+                                     positions[row], slopes ? slopes[head] : 0};
+    }
+    __syncthreads();
+    for (unsigned i = threadIdx.x; i < JOB_QUERIES * HEAD_SIZE; i += blockDim.x) {
+        const unsigned q = i / HEAD_SIZE, column = i % HEAD_SIZE;
+        vectors[q][column] = inputs[queries[q].offset + column] * scale;
+    }
+    __syncthreads();
+
+    const Stored *key_head = entries + blockIdx.y * HEAD_SIZE;
+    const Stored *value_head = key_head + KV_HEADS * HEAD_SIZE;
+    Running running[JOB_QUERIES] = {};
+#pragma unroll
+    for (unsigned q = 0; q < JOB_QUERIES; q++) running[q].max = LOWEST;
+
+    for (unsigned first = warp * WARP; first < job.keys; first += blockDim.x) {
+        // Lanes past the last key repeat it, unseen.
+        const Key key = keys[job.first_key + min(first + lane, job.keys - 1)];
+        const unsigned seen_by = first + lane < job.keys ? key.seen_by : 0;
+        unsigned visible = 0;
+#pragma unroll
+        for (unsigned q = 0; q < JOB_QUERIES; q++) {
+            const bool near = queries[q].position - key.position < window;
+            if (near && (seen_by & queries[q].row_bit)) visible |= 1u << q;
+        }
+        if (!__ballot_sync(ALL_LANES, visible)) continue;
+
+        float scores[JOB_QUERIES] = {};
+        score(key_head + size_t(key.slot) * SLOT_WIDTH, vectors, scores);
+        Pack<float, JOB_QUERIES> own;
+#pragma unroll
+        for (unsigned q = 0; q < JOB_QUERIES; q++) {
+            const bool seen = visible >> q & 1;
+            const float capped = cap > 0 ? cap * tanhf(scores[q] / cap) : scores[q];
+            const float biased = capped - queries[q].slope * (queries[q].position - key.position);
+            const float max = fmaxf(running[q].max, warp_max(seen ? biased : LOWEST));
+            running[q].scale(expf(running[q].max - max));
+            running[q].max = max;
+            own.at[q] = seen ? expf(biased - max) : 0;
+            running[q].mass += own.at[q];
+        }
+        weights[warp][lane] = own;
+        slots[warp][lane] = key.slot;
+        __syncwarp();
+#pragma unroll 8
+        for (unsigned k = 0; k < WARP; k++) {
+            add_value(value_head + size_t(slots[warp][k]) * SLOT_WIDTH, weights[warp][k], running);
+        }
+        __syncwarp();
+    }
+
+    merge(running, vectors);
+    for (unsigned i = threadIdx.x; i < job.queries * HEAD_SIZE; i += blockDim.x) {
+        const unsigned q = i / HEAD_SIZE, column = i % HEAD_SIZE;
+        outputs[queries[q].offset + column] = vectors[q][column];
+    }
+}

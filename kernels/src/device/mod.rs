@@ -1,0 +1,161 @@
+//! The CPU and the GPUs that this build can reach.
+
+#[cfg_attr(feature = "cuda", path = "cuda.rs", allow(unsafe_code))]
+#[cfg_attr(all(feature = "metal", not(feature = "cuda")), path = "metal.rs")]
+#[cfg_attr(not(any(feature = "cuda", feature = "metal")), path = "no_gpu.rs")]
+mod gpu;
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Result, ensure};
+
+use crate::cuda::Launcher;
+use crate::{Heads, KvType, WeightType};
+
+/// A kind of GPU. Each is a Cargo feature of the same name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Platform {
+    Cuda,
+    Metal,
+}
+
+impl Platform {
+    /// The one that this build has.
+    pub const BUILT: Option<Self> = gpu::PLATFORM;
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Metal => "metal",
+        }
+    }
+
+    /// How many of its GPUs answer, which is at least one.
+    pub fn count(self) -> Result<usize> {
+        ensure!(Self::BUILT == Some(self), "this build lacks {}", self.name());
+        let count = gpu::count()?;
+        ensure!(count > 0, "the driver lists none");
+        Ok(count)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeviceName {
+    Cpu,
+    Gpu(Platform, usize),
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cpu => formatter.write_str("cpu"),
+            Self::Gpu(platform, ordinal) => write!(formatter, "{}:{ordinal}", platform.name()),
+        }
+    }
+}
+
+impl FromStr for DeviceName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_lowercase();
+        let (kind, ordinal) = name.split_once(':').unwrap_or((&name, "0"));
+        match (kind, ordinal.parse()) {
+            ("cpu", Ok(0)) => Ok(Self::Cpu),
+            ("cuda", Ok(ordinal)) => Ok(Self::Gpu(Platform::Cuda, ordinal)),
+            ("metal", Ok(ordinal)) => Ok(Self::Gpu(Platform::Metal, ordinal)),
+            _ => Err(format!("'{text}' names no device")),
+        }
+    }
+}
+
+/// In bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct GpuMemory {
+    pub free: usize,
+    pub total: usize,
+}
+
+/// A device that has answered.
+#[derive(Debug, Clone)]
+pub struct Device {
+    name: DeviceName,
+    /// A GPU's own name.
+    model: Option<String>,
+    has_bf16: bool,
+    pub(crate) candle: candle_core::Device,
+}
+
+impl Device {
+    pub const CPU: Self = Self {
+        name: DeviceName::Cpu,
+        model: None,
+        has_bf16: true,
+        candle: candle_core::Device::Cpu,
+    };
+
+    pub fn open(name: DeviceName) -> Result<Self> {
+        let DeviceName::Gpu(platform, ordinal) = name else { return Ok(Self::CPU) };
+        // candle panics on a Metal device that is not there.
+        let count = platform.count()?;
+        ensure!(ordinal < count, "the driver lists {count}, numbered from 0");
+        gpu::open(ordinal)
+    }
+
+    pub fn platform(&self) -> Option<Platform> {
+        match self.name {
+            DeviceName::Cpu => None,
+            DeviceName::Gpu(platform, _) => Some(platform),
+        }
+    }
+
+    /// Waits for the device's work first. `None` for the CPU.
+    pub fn memory(&self) -> Result<Option<GpuMemory>> {
+        self.platform().map(|_| gpu::memory(&self.candle)).transpose()
+    }
+
+    /// Whether candle can multiply by such weights here.
+    pub fn supports(&self, dtype: WeightType) -> bool {
+        match dtype {
+            WeightType::BF16 => self.has_bf16,
+            WeightType::Q8K | WeightType::Q8_1 => self.platform().is_none(),
+            _ => true,
+        }
+    }
+
+    /// Our CUDA kernels, for one shape of attention.
+    pub(crate) fn compile(&self, heads: Heads, kv: KvType) -> Result<Box<dyn Launcher>> {
+        gpu::compile(&self.candle, heads, kv)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.name.fmt(formatter)?;
+        self.model.iter().try_for_each(|model| write!(formatter, " ({model})"))
+    }
+}
+
+/// A batch needs more memory than it can have. A smaller one may do.
+#[derive(Debug)]
+pub struct OutOfMemory;
+
+impl OutOfMemory {
+    /// candle hides the drivers' errors from `downcast`, which leaves their words.
+    const SIGNS: [&str; 3] =
+        ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED", "metal resource: Buffer"];
+
+    pub fn caused(error: &anyhow::Error) -> bool {
+        let text = format!("{error:#}");
+        error.is::<Self>() || Self::SIGNS.iter().any(|sign| text.contains(sign))
+    }
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("the batch does not fit the device's memory")
+    }
+}
+
+impl std::error::Error for OutOfMemory {}

@@ -1,0 +1,160 @@
+//! candle's operations, behind the conditions that its GPU back ends put on them.
+//!
+//! candle's CPU code accepts more, and a GPU may give wrong values where it should refuse. So the
+//! conditions are checked on every device, and a test on the CPU fails where a GPU would. They come
+//! from the source of candle 0.11.1. Elementwise operations on f32 take any strides on both, and
+//! need no check beyond the size of their operands, which all come from here.
+
+use anyhow::{Result, ensure};
+use candle_core::quantized::QTensor;
+use candle_core::{D, DType, Tensor};
+
+use crate::OutOfMemory;
+
+/// The kernels index with 32-bit integers, some of them signed.
+pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+/// A quantized matrix has a multiple of this many rows. CUDA's product for up to 8 inputs reads
+/// them in pairs, and Metal's for one input writes up to 8 outputs without looking for the end.
+pub const QUANTIZED_ROWS: usize = 8;
+
+/// A launch of no threads is an error on CUDA, and a buffer of no bytes on Metal.
+pub fn check_size(dims: &[usize]) -> Result<()> {
+    let elements = dims.iter().fold(1, |product: usize, &dim| product.saturating_mul(dim));
+    ensure!(elements > 0, "a GPU has no empty tensors");
+    ensure!(elements <= MAX_ELEMENTS, OutOfMemory);
+    Ok(())
+}
+
+/// Contiguous, and of one of `dtypes`.
+fn check(tensor: &Tensor, dtypes: &[DType]) -> Result<()> {
+    ensure!(tensor.is_contiguous(), "a GPU needs {tensor:?} to be contiguous");
+    ensure!(dtypes.contains(&tensor.dtype()), "a GPU needs {tensor:?} to be one of {dtypes:?}");
+    check_size(tensor.dims())
+}
+
+const FLOATS: &[DType] = &[DType::F32, DType::F16, DType::BF16];
+
+/// Ids are u32, the one type that every back end takes with every type of value.
+pub trait Checked {
+    fn take_rows(&self, ids: &Tensor) -> Result<Tensor>;
+    /// Overwrites the rows `ids`, in place.
+    fn put_rows(&self, ids: &Tensor, rows: &Tensor) -> Result<()>;
+    /// `count` rows, each the sum of those that `ids` sends to it.
+    fn sum_rows(&self, ids: &Tensor, count: usize) -> Result<Tensor>;
+    fn cast(&self, dtype: DType) -> Result<Tensor>;
+    fn times(&self, other: &Tensor) -> Result<Tensor>;
+    /// `self · weightsᵀ`. CUDA rounds `self` to 8 bits, with one kernel up to 8 rows and another
+    /// beyond. Metal has one kernel for a single row and another for more.
+    fn times_quantized(&self, weights: &QTensor) -> Result<Tensor>;
+    fn rms_norm(&self, weight: &Tensor, epsilon: f32) -> Result<Tensor>;
+    /// Reduces the last dimension to one element. There is no argmax, since CUDA's breaks ties
+    /// by thread and not by index.
+    fn fold(&self, fold: Fold) -> Result<Tensor>;
+}
+
+#[derive(Clone, Copy)]
+pub enum Fold {
+    Sum,
+    Min,
+    Max,
+}
+
+impl Checked for Tensor {
+    fn take_rows(&self, ids: &Tensor) -> Result<Tensor> {
+        check(self, FLOATS)?;
+        check(ids, &[DType::U32])?;
+        check_size(&[ids.dims1()?, self.elem_count() / self.dim(0)?])?;
+        Ok(self.index_select(ids, 0)?)
+    }
+
+    fn put_rows(&self, ids: &Tensor, rows: &Tensor) -> Result<()> {
+        check(self, FLOATS)?;
+        check(rows, &[self.dtype()])?;
+        check(ids, &[DType::U32])?;
+        let ids = ids.unsqueeze(1)?.broadcast_as(rows.shape())?.contiguous()?;
+        Ok(self.scatter_set(&ids, rows, 0)?)
+    }
+
+    fn sum_rows(&self, ids: &Tensor, count: usize) -> Result<Tensor> {
+        check(self, &[DType::F32])?;
+        check(ids, &[DType::U32])?;
+        let zeros = Tensor::zeros((count, self.dims2()?.1), DType::F32, self.device())?;
+        Ok(zeros.index_add(ids, self, 0)?)
+    }
+
+    fn cast(&self, dtype: DType) -> Result<Tensor> {
+        use DType::{BF16, F16, F32, U8, U32};
+        let pair = (self.dtype(), dtype);
+        let known = matches!(pair, (F32 | F16 | BF16 | U8 | U32, F32) | (F32, F16 | BF16 | U32));
+        ensure!(known, "not every GPU has the cast {pair:?}");
+        check_size(self.dims())?;
+        Ok(self.to_dtype(dtype)?)
+    }
+
+    fn times(&self, other: &Tensor) -> Result<Tensor> {
+        // One batch dimension at most, and matrices that are dense by rows or by columns.
+        ensure!(self.rank() <= 3, "a GPU cannot batch {self:?}");
+        check(self, FLOATS)?;
+        check(&if other.is_contiguous() { other.clone() } else { other.t()? }, &[self.dtype()])?;
+        check_size(&[self.elem_count() / self.dim(D::Minus1)?, other.dim(D::Minus1)?])?;
+        Ok(self.matmul(other)?)
+    }
+
+    fn times_quantized(&self, weights: &QTensor) -> Result<Tensor> {
+        let ((rows, _), (outputs, _)) = (self.dims2()?, weights.shape().dims2()?);
+        check(self, &[DType::F32])?;
+        // Metal's kernel for several rows starts at the buffer's first value, whatever the view.
+        ensure!(self.layout().start_offset() == 0, "a GPU cannot multiply a view by blocks");
+        ensure!(outputs.is_multiple_of(QUANTIZED_ROWS), "a GPU would overrun {outputs} outputs");
+        // Metal's kernel for one row of Q2_K is launched twice as wide as the matrix.
+        ensure!(rows > 1 || weights.dtype() != crate::WeightType::Q2K, "a GPU would overrun Q2_K");
+        check_size(&[rows, outputs])?;
+        Ok(self.apply_op1_no_bwd(weights)?)
+    }
+
+    fn rms_norm(&self, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
+        check(self, &[DType::F32])?;
+        check(weight, &[DType::F32])?;
+        Ok(candle_nn::ops::rms_norm(self, weight, epsilon)?)
+    }
+
+    fn fold(&self, fold: Fold) -> Result<Tensor> {
+        check(self, &[DType::F32])?;
+        Ok(match fold {
+            Fold::Sum => self.sum_keepdim(D::Minus1),
+            Fold::Min => self.min_keepdim(D::Minus1),
+            Fold::Max => self.max_keepdim(D::Minus1),
+        }?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::Device;
+
+    use super::*;
+    use crate::WeightType;
+
+    #[test]
+    fn what_only_a_gpu_would_get_wrong_fails_on_the_cpu() -> Result<()> {
+        let ones = |rows| Tensor::ones((rows, 256), DType::F32, &Device::Cpu)?.contiguous();
+        let (x, ids) = (ones(8)?, Tensor::new(&[0u32, 1], &Device::Cpu)?);
+        let blocks = |rows, dtype| QTensor::quantize(&ones(rows)?, dtype);
+        assert!(x.times_quantized(&blocks(8, WeightType::Q2K)?).is_ok());
+        let refused = [
+            x.narrow(0, 2, 4)?.times_quantized(&blocks(8, WeightType::Q8_0)?),
+            x.times_quantized(&blocks(7, WeightType::Q8_0)?),
+            ones(1)?.times_quantized(&blocks(8, WeightType::Q2K)?),
+            x.narrow(1, 0, 8)?.times(&x),
+            x.take_rows(&ids.to_dtype(DType::I64)?),
+            x.take_rows(&ids.narrow(0, 0, 0)?),
+            x.cast(DType::F64),
+        ];
+        for (case, result) in refused.into_iter().enumerate() {
+            assert!(result.is_err_and(|error| error.to_string().contains("GPU")), "case {case}");
+        }
+        assert!(check_size(&[1 << 16, 1 << 15]).is_err_and(|error| OutOfMemory::caused(&error)));
+        Ok(())
+    }
+}

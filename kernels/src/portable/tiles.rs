@@ -1,0 +1,177 @@
+//! Attention over the prefix tree, in the same few candle operations whatever the batch holds.
+//!
+//! A group's rows are cut into bands, and a band's keys into tiles. All tiles of a batch are padded
+//! to one shape, so they are two batched matrix products. A band's tiles then share their largest
+//! score and add up their sums. Rows of different groups never meet, so work and memory grow in
+//! line with the number of sequences.
+
+use anyhow::{Result, ensure};
+use candle_core::{DType, Tensor};
+
+use super::checked::{Checked, Fold};
+use super::{Plan, Section, Upload, soft_cap};
+use crate::batch::Group;
+use crate::{Attention, Device, Heads, OutOfMemory, Platform, Row};
+
+const HEIGHTS: [usize; 5] = [1, 4, 8, 16, 32];
+const WIDTHS: [usize; 6] = [16, 32, 64, 128, 256, 512];
+
+/// Added to the score of a hidden key. Metal's quick arithmetic has no infinity.
+const HIDDEN: f64 = -1e30;
+
+/// The most keys and values to gather where an allocation that is too large swaps instead of failing.
+const MAX_GATHERED: usize = 1 << 28;
+
+/// Padding repeats the last row, key or tile.
+pub struct Tiles {
+    count: usize,
+    /// Rows and keys in a tile.
+    shape: [usize; 2],
+    bands: usize,
+    /// `[tiles, rows]`.
+    rows: Section,
+    /// `[tiles, keys]`.
+    slots: Section,
+    /// `[tiles, rows, keys]`: 1 for the row itself, 2 for its parent, and 0 for no ancestor.
+    steps: Section,
+    /// `[tiles]`.
+    band_of: Section,
+    /// `[bands, most tiles in one]`.
+    tiles_of: Section,
+    /// Where each row of the batch lies among the bands' rows.
+    places: Section,
+}
+
+/// The shape at which the fewest values move, padding included.
+fn cheapest_shape(groups: &[Group], heads: Heads) -> [usize; 2] {
+    let cost = |&[height, width]: &[usize; 2]| {
+        let tiles =
+            |group: &Group| group.rows.len().div_ceil(height) * group.slots.len().div_ceil(width);
+        let per_tile = height * heads.query_width()
+            + 2 * width * heads.kv_width()
+            + 2 * height * width * heads.query;
+        groups.iter().map(tiles).sum::<usize>() * per_tile
+    };
+    let shapes = HEIGHTS.iter().flat_map(|&height| WIDTHS.map(|width| [height, width]));
+    shapes.min_by_key(cost).expect("there are shapes")
+}
+
+fn padded<T: Copy>(items: &[T], count: usize) -> impl Iterator<Item = T> {
+    (0..count).map(|index| items[index.min(items.len() - 1)])
+}
+
+impl Tiles {
+    pub(super) fn new(
+        groups: &[Group],
+        batch: &[Row],
+        heads: Heads,
+        device: &Device,
+        upload: &mut Upload,
+    ) -> Result<Self> {
+        let shape @ [height, width] = cheapest_shape(groups, heads);
+        let [mut rows, mut slots, mut steps, mut band_of, mut places] = [const { Vec::new() }; 5];
+        let mut bands = Vec::<Vec<u32>>::new();
+        for group in groups {
+            for band in Vec::from_iter(group.rows.clone()).chunks(height) {
+                let sees = |row: usize, key: usize| {
+                    group.seen_by[key] >> (row - group.rows.start) & 1 == 1
+                };
+                let keys =
+                    (0..group.slots.len()).filter(|&key| band.iter().any(|&row| sees(row, key)));
+                let first_tile = band_of.len() as u32;
+                for keys in Vec::from_iter(keys).chunks(width) {
+                    slots.extend(padded(keys, width).map(|key| group.slots[key].0));
+                    for row in padded(band, height) {
+                        rows.push(row as u32);
+                        steps.extend((0..width).map(|index| match keys.get(index) {
+                            Some(&key) if sees(row, key) => {
+                                1 + batch[row].position - group.positions[key]
+                            }
+                            _ => 0,
+                        }));
+                    }
+                    band_of.push(bands.len() as u32);
+                }
+                places.extend((0..band.len()).map(|offset| (bands.len() * height + offset) as u32));
+                bands.push((first_tile..band_of.len() as u32).collect());
+            }
+        }
+        let fits = slots.len() * 2 * heads.kv_width() <= MAX_GATHERED;
+        ensure!(fits || batch.len() == 1 || device.platform() == Some(Platform::Cuda), OutOfMemory);
+        let most_tiles = bands.iter().map(Vec::len).max().unwrap_or(0);
+        Ok(Self {
+            count: band_of.len(),
+            shape,
+            bands: bands.len(),
+            rows: upload.add(rows),
+            slots: upload.add(slots),
+            steps: upload.add(steps),
+            band_of: upload.add(band_of),
+            tiles_of: upload.add(bands.iter().flat_map(|tiles| padded(tiles, most_tiles))),
+            places: upload.add(places),
+        })
+    }
+
+    pub(super) fn attend(
+        &self,
+        queries: &Tensor,
+        spec: &Attention<Tensor>,
+        entries: &Tensor,
+        plan: &Plan,
+    ) -> Result<Tensor> {
+        let (tiles, bands, [rows, keys]) = (self.count, self.bands, self.shape);
+        let (kv, per_kv, size) = (spec.heads.kv, spec.heads.queries_per_kv(), spec.heads.size);
+        let queries = (queries.take_rows(&plan.get(&self.rows)?)?)
+            .reshape((tiles, rows, kv, per_kv, size))?
+            .permute((0, 2, 3, 1, 4))?
+            .reshape((tiles * kv, per_kv * rows, size))?;
+        let entries = (entries.take_rows(&plan.get(&self.slots)?)?)
+            .reshape((tiles, keys, 2, kv, size))?
+            .permute((2, 0, 3, 1, 4))?
+            .reshape((2, tiles * kv, keys, size))?
+            .cast(DType::F32)?;
+
+        let scores = (queries.times(&entries.get(0)?.t()?)? * f64::from(spec.scale))?;
+        let scores =
+            (soft_cap(scores, spec.soft_cap)?.reshape((tiles, spec.heads.query, rows, keys))?)
+                .broadcast_add(&self.bias(spec, plan)?)?;
+        let band_of = plan.get(&self.band_of)?;
+        let maxima = (scores.fold(Fold::Max)?.take_rows(&plan.get(&self.tiles_of)?)?)
+            .reshape((bands, (), spec.heads.query * rows))?
+            .t()?
+            .contiguous()?
+            .fold(Fold::Max)?
+            .take_rows(&band_of)?;
+        let weights = scores.broadcast_sub(&maxima.reshape((tiles, (), rows, 1))?)?.exp()?;
+
+        let by_band = |x: Tensor| {
+            let sums = x.reshape((tiles, ()))?.sum_rows(&band_of, bands)?;
+            anyhow::Ok(sums.reshape((bands, spec.heads.query, rows, ()))?)
+        };
+        let sums = weights.reshape((tiles * kv, per_kv * rows, keys))?.times(&entries.get(1)?)?;
+        (by_band(sums)?.broadcast_div(&by_band(weights.fold(Fold::Sum)?)?)?)
+            .transpose(1, 2)?
+            .reshape((bands * rows, spec.heads.query_width()))?
+            .take_rows(&plan.get(&self.places)?)
+    }
+
+    /// The mask and ALiBi's penalties. Those are one slope too large for every key alike, which the
+    /// softmax takes out.
+    fn bias(&self, spec: &Attention<Tensor>, plan: &Plan) -> Result<Tensor> {
+        let [rows, keys] = self.shape;
+        let steps =
+            plan.get(&self.steps)?.cast(DType::F32)?.reshape((self.count, 1, rows, keys))?;
+        // Whole numbers, so each of these is 0 for a key in sight and at least 1 for another.
+        let mut hidden = steps.affine(-1.0, 1.0)?.relu()?;
+        if let Some(window) = spec.window {
+            hidden = (hidden + steps.affine(1.0, -f64::from(window))?.relu()?)?;
+        }
+        let mask = (hidden * HIDDEN)?;
+        Ok(match &spec.slopes {
+            Some(slopes) => {
+                mask.broadcast_sub(&steps.broadcast_mul(&slopes.reshape((1, (), 1, 1))?)?)?
+            }
+            None => mask,
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! Tiny seeded networks that need no files, for holding one device against another.
+
+use anyhow::Result;
+use corvid_kernels::{Batch, Draw, KvType, Prediction, Query, Row, Slot, WeightType, Weights};
+use rand::{Rng, SeedableRng};
+use serde_json::{Map, Value, json};
+
+use crate::architecture::{Architecture, Role, Term};
+use crate::config::Config;
+use crate::{Placement, Precision, family};
+
+/// Not a multiple of any kernel's tile.
+const VOCABULARY: u32 = 301;
+const LAYERS: usize = 2;
+
+/// A prompt of 50 tokens and five branches of 6, cut so that each kind of product runs.
+const BATCHES: [usize; 4] = [41, 33, 5, 1];
+const PROMPT: u32 = 50;
+const BRANCH: u32 = 6;
+
+pub struct Specimen {
+    pub family: &'static str,
+    pub precision: Precision,
+    architecture: Architecture,
+}
+
+/// What a specimen said on one placement.
+pub struct Recital {
+    pub predictions: Vec<Prediction>,
+    /// As in [`crate::Loaded`].
+    pub fallbacks: Vec<String>,
+}
+
+impl Specimen {
+    /// Each kind of layer at f32, and a Llama at each kind of precision.
+    pub fn all() -> Result<Vec<Self>> {
+        let kinds = [
+            ("llama", json!({})),
+            ("mistral", json!({"sliding_window": 19, "num_key_value_heads": 1})),
+            ("qwen2", json!({})),
+            ("qwen3", json!({"head_dim": 128})),
+            ("phi3", json!({"head_dim": 96, "partial_rotary_factor": 0.75})),
+            (
+                "gemma2",
+                json!({"head_dim": 256, "sliding_window": 19, "attn_logit_softcapping": 4.0}),
+            ),
+            (
+                "gemma3_text",
+                json!({"head_dim": 64, "sliding_window": 19, "sliding_window_pattern": 2}),
+            ),
+            ("glm4", json!({})),
+            ("gpt2", json!({})),
+            ("bloom", json!({})),
+        ];
+        let precisions = ["f16", "bf16", "q8_0", "q5_0", "q4_0", "q5_k_m", "q4_k_m"];
+        (kinds.into_iter().map(|(family, changes)| Self::new(family, changes, "f32")))
+            .chain(precisions.map(|precision| Self::new("llama", json!({}), precision)))
+            .collect()
+    }
+
+    fn new(family: &'static str, changes: Value, precision: &str) -> Result<Self> {
+        let mut config: Map<_, _> = serde_json::from_value(json!({
+            "model_type": family, "vocab_size": VOCABULARY, "hidden_size": 256, "intermediate_size": 256,
+            "num_hidden_layers": LAYERS, "num_attention_heads": 4, "num_key_value_heads": 2,
+            "max_position_embeddings": 128,
+        }))?;
+        config.extend(serde_json::from_value::<Map<_, _>>(changes)?);
+        let architecture = family::read(&mut Config::new(family.into(), config))?.architecture;
+        Ok(Self { family, precision: precision.parse().map_err(anyhow::Error::msg)?, architecture })
+    }
+
+    /// The type of most of its matrices.
+    pub fn main_type(&self) -> WeightType {
+        match self.precision {
+            Precision::Mix(main, _) => main,
+            Precision::Auto => WeightType::F32,
+        }
+    }
+
+    /// Every token's log-probability, and a draw, at each node of a small tree.
+    pub fn recite(&self, placement: &Placement) -> Result<Recital> {
+        let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        let mut supply = |role: Role, term| {
+            let shape @ [rows, columns] = self.architecture.shape(role, term);
+            let reach = (columns as f32).sqrt().recip() * 2.0;
+            let (range, dtype) = match (term, role.is_norm()) {
+                (Term::Bias, _) => (-0.3..0.3, WeightType::F32),
+                (Term::Weight, true) => (0.5..1.5, WeightType::F32),
+                (Term::Weight, false) => (
+                    -reach..reach,
+                    self.precision.matrix_type(&self.architecture, role, false, WeightType::F32),
+                ),
+            };
+            let values =
+                Vec::from_iter((0..rows * columns).map(|_| random.random_range(range.clone())));
+            Weights::from_f32(shape, &values)?.convert(dtype)
+        };
+        let kv = if self.main_type() == WeightType::F32 { KvType::F32 } else { KvType::F16 };
+        let shares = vec![LAYERS / placement.devices.len(); placement.devices.len()];
+        let mut assembled = placement.assemble(&self.architecture, kv, &shares, &mut supply)?;
+
+        let (rows, parents): (Vec<_>, Vec<_>) =
+            (0..BATCHES.iter().sum::<usize>() as u32).map(node).unzip();
+        let (mut rest, mut predictions) = (&rows[..], Vec::new());
+        for count in BATCHES {
+            let rows = rest.split_off(..count).expect("the batches hold all rows");
+            let queries = Vec::from_iter(rows.iter().enumerate().map(|(index, row)| Query {
+                row: index,
+                targets: (0..VOCABULARY).collect(),
+                draws: vec![Draw::new(0.5, 0, row.slot.0)],
+            }));
+            predictions.extend(assembled.decoder.forward(&Batch {
+                rows,
+                queries: &queries,
+                parents: &parents,
+            })?);
+        }
+        Ok(Recital { predictions, fallbacks: assembled.fallbacks })
+    }
+}
+
+/// The tree's row at a slot, and its parent.
+fn node(slot: u32) -> (Row, Option<Slot>) {
+    let position = slot.checked_sub(PROMPT).map_or(slot, |beyond| PROMPT + beyond % BRANCH);
+    let parent = if position == PROMPT { Some(PROMPT - 1) } else { slot.checked_sub(1) };
+    (
+        Row { token: (VOCABULARY - 1 + slot * 97) % VOCABULARY, position, slot: Slot(slot) },
+        parent.map(Slot),
+    )
+}

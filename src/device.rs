@@ -1,0 +1,97 @@
+//! From `--device` and `--kernels` to a placement.
+
+use std::path::Path;
+use std::sync::Once;
+
+use anyhow::Result;
+use corvid_kernels::{Device, DeviceName, Isa, Platform};
+use corvid_models::{Blame, Kernels, Placement, notice, refuse};
+
+pub fn choose(device: &str, kernels: &str, threads: usize) -> Result<Placement> {
+    let available = Isa::available();
+    let isa = available.iter().copied().find(|isa| ["auto", isa.name()].contains(&kernels));
+    let for_any_device = ["auto", "portable"].contains(&kernels);
+    if isa.is_none() && !for_any_device && kernels != "cuda" {
+        let names = String::from_iter(available.iter().map(|isa| format!("{}, ", isa.name())));
+        refuse!(
+            "this CPU has no kernels '{kernels}'; pass --kernels with one of auto, {names}portable"
+        );
+    }
+    let devices = match device {
+        "auto" if for_any_device => vec![best()],
+        "auto" if kernels == "cuda" => vec![open(DeviceName::Gpu(Platform::Cuda, 0))?],
+        "auto" => vec![Device::CPU],
+        list => open_all(list)?,
+    };
+    let kernels = match (devices[0].platform(), isa) {
+        (None, Some(isa)) => Kernels::Tuned { isa, threads },
+        (Some(Platform::Cuda), _) if ["auto", "cuda"].contains(&kernels) => Kernels::Cuda,
+        _ if for_any_device => Kernels::Portable,
+        _ => refuse!("the {kernels} kernels do not run on {device}; pass --kernels auto"),
+    };
+    Ok(Placement { devices, kernels })
+}
+
+/// The first GPU if it answers, and otherwise the CPU.
+fn best() -> Device {
+    static TOLD: Once = Once::new();
+    let advice = match Platform::BUILT.map(|platform| Device::open(DeviceName::Gpu(platform, 0))) {
+        Some(Ok(gpu)) => return gpu,
+        Some(Err(cause)) => {
+            let cause = format!("{cause:#}").lines().next().unwrap_or_default().to_owned();
+            Some(format!("no GPU answers ({cause}), which leaves the CPU; check the GPU's driver"))
+        }
+        None => faster_build(),
+    };
+    TOLD.call_once(|| advice.iter().for_each(|advice| notice(format!("note: {advice}"))));
+    Device::CPU
+}
+
+/// For a build without a GPU, on a machine with NVIDIA's driver.
+fn faster_build() -> Option<String> {
+    let program = format!("nvidia-smi{}", std::env::consts::EXE_SUFFIX);
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let has_driver = Path::new("/proc/driver/nvidia/version").exists()
+        || std::env::split_paths(&path).any(|folder| folder.join(&program).exists());
+    let command = build_command(Platform::Cuda);
+    has_driver.then(|| format!("this machine has an NVIDIA driver, which this build cannot use; for a faster one, run `{command}`"))
+}
+
+fn build_command(platform: Platform) -> String {
+    format!("cargo build --release --features {}", platform.name())
+}
+
+fn open_all(list: &str) -> Result<Vec<Device>> {
+    let names = list.split(',').map(str::parse).collect::<Result<Vec<DeviceName>, _>>().blame(|cause| {
+        format!("{cause}; pass --device with auto, cpu, cuda, cuda:N, metal, or a list such as cuda:0,cuda:1")
+    })?;
+    let gpus = Vec::from_iter(names.iter().filter(|&&name| name != DeviceName::Cpu));
+    if !gpus.is_empty() && gpus.len() < names.len() {
+        refuse!("a model cannot be split between the CPU and a GPU; name only GPUs in --device");
+    }
+    if let Some((_, name)) =
+        gpus.iter().enumerate().find(|(index, name)| gpus[..*index].contains(name))
+    {
+        refuse!("--device names {name} twice; name it once");
+    }
+    names.into_iter().map(open).collect()
+}
+
+fn open(name: DeviceName) -> Result<Device> {
+    if let DeviceName::Gpu(platform, _) = name
+        && Platform::BUILT != Some(platform)
+    {
+        let command = build_command(platform);
+        refuse!(
+            "this build has no device '{name}'; make one that has with `{command}`, or pass --device cpu"
+        );
+    }
+    Device::open(name).blame(|cause| {
+        format!("no GPU answers as {name} ({cause}); check its driver, see `corvid doctor`, or pass --device cpu")
+    })
+}
+
+/// As the manifest records them.
+pub fn names(devices: &[Device]) -> String {
+    Vec::from_iter(devices.iter().map(Device::to_string)).join(", ")
+}
