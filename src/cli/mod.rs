@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
 mod data;
+mod doctor;
 mod dry_run;
 mod forge;
 mod grade;
@@ -52,6 +53,8 @@ enum Command {
     Python,
     /// Have models write and judge new items for the task thematic
     Forge(forge::Forge),
+    /// List this machine's devices, and check their answers against the CPU's
+    Doctor(doctor::Doctor),
 }
 
 /// Runs the `corvid` program with the process's arguments.
@@ -83,6 +86,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Grade(grade) => grade.execute(out),
         Command::Python => crate::python::serve(out),
         Command::Forge(forge) => forge.execute(out),
+        Command::Doctor(doctor) => doctor.execute(out),
     }?;
     Ok(out.flush()?)
 }

@@ -2,6 +2,7 @@
 
 mod analogies;
 mod chat;
+mod device;
 mod forge;
 mod gguf;
 mod grade;
