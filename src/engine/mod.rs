@@ -135,8 +135,9 @@ impl<'a> Engine<'a> {
 
     /// The share of the KV budget that a request takes by itself.
     pub fn kv_share(&self, request: &Request) -> f64 {
-        let length = preview(self.model, request, self.limits).map_or(0, |preview| preview.length);
-        length as f64 / self.limits.kv_tokens.max(1) as f64
+        let Desk { model, limits, .. } = self.desk;
+        let length = preview(model, request, limits).map_or(0, |preview| preview.length);
+        length as f64 / limits.kv_tokens.max(1) as f64
     }
 
     pub fn submit(&mut self, turns: Vec<(Ticket, Vec<Request>)>) {
