@@ -4,6 +4,7 @@
 
 mod answerer;
 mod cli;
+mod compare;
 mod device;
 mod engine;
 mod forge;
@@ -14,7 +15,6 @@ mod remote;
 mod run;
 mod score;
 mod storage;
-
 mod table;
 
 pub use cli::main;

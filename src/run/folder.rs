@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use corvid_models::{Blame, refuse};
-use corvid_tasks::{Context as Prompt, Trial};
+use corvid_tasks::Trial;
 use serde::Deserialize;
 
-use super::{Launch, Manifest, Summary};
+use super::{Launch, Manifest, SavedRun, Summary};
 use crate::storage::{lock, replace, scan, unwritable, write_json};
 
-const MANIFEST: &str = "manifest.json";
-const TRIALS: &str = "trials.jsonl";
+pub(super) const MANIFEST: &str = "manifest.json";
+pub(super) const TRIALS: &str = "trials.jsonl";
 const SUMMARY: &str = "summary.json";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -104,13 +104,7 @@ impl RunFolder {
         }
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
         tidy(&self.path.join(TRIALS), Failures::Keep)?;
-        let mut run = BTreeMap::<String, Vec<Trial>>::new();
-        scan(&self.path.join(TRIALS), |trial: Trial, _| {
-            // Prompts are most of the file, and no statistic reads them.
-            let trial = Trial { context: Prompt::Text(String::new()), ..trial };
-            run.entry(trial.task.clone()).or_default().push(trial);
-        })?;
-        let summary = Summary::new(&self.manifest, &run);
+        let summary = SavedRun::read(&self.path)?.summary();
         write_json(&self.path.join(SUMMARY), &summary)?;
         Ok(summary)
     }
@@ -148,7 +142,7 @@ fn tidy(path: &Path, failures: Failures) -> Result<()> {
     })
 }
 
-fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
+pub(super) fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     #[derive(Deserialize)]
     struct Versioned {
         format_version: u32,

@@ -1,0 +1,49 @@
+//! A run folder, read without its model.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use corvid_models::refuse;
+use corvid_tasks::{Context as Prompt, Trial};
+
+use super::folder::{MANIFEST, TRIALS, read_manifest};
+use super::{Manifest, Summary};
+use crate::storage::scan;
+
+pub struct SavedRun {
+    pub path: PathBuf,
+    pub manifest: Manifest,
+    /// By task, in order of episode. Prompts are most of the file and no statistic reads them, so
+    /// these have none.
+    pub trials: BTreeMap<String, Vec<Trial>>,
+}
+
+impl SavedRun {
+    pub fn read(path: &Path) -> Result<Self> {
+        let manifest = read_manifest(&path.join(MANIFEST))?;
+        let Some(manifest) = manifest.filter(|_| path.join(TRIALS).is_file()) else {
+            refuse!(
+                "{} has no {MANIFEST} and {TRIALS}; pass a folder that `corvid run` made",
+                path.display()
+            );
+        };
+        let mut trials = BTreeMap::<String, Vec<Trial>>::new();
+        scan(&path.join(TRIALS), |trial: Trial, _| {
+            let trial = Trial { context: Prompt::Text(String::new()), ..trial };
+            trials.entry(trial.task.clone()).or_default().push(trial);
+        })?;
+        // A run that was cut off has not sorted them yet.
+        trials.values_mut().for_each(|trials| trials.sort_by_key(|trial| trial.episode));
+        Ok(Self { path: path.into(), manifest, trials })
+    }
+
+    /// Visits each trial with its prompt, in the file's order.
+    pub fn each_whole_trial(&self, mut visit: impl FnMut(Trial)) -> Result<()> {
+        scan(&self.path.join(TRIALS), |trial, _| visit(trial))
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary::new(&self.manifest, &self.trials)
+    }
+}
