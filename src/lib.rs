@@ -3,6 +3,7 @@
 //! Its interface is the `corvid` program. `docs/architecture.md` describes how it is built.
 
 mod answerer;
+mod bench;
 mod cli;
 mod compare;
 mod device;

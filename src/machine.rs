@@ -1,7 +1,7 @@
 //! The computer that Corvid runs on.
 
 use serde::{Deserialize, Serialize};
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Machine {
@@ -42,4 +42,16 @@ pub fn usable_memory() -> usize {
             system.cgroup_limits().map_or(total, |limits| limits.total_memory.min(total)) as usize
         }
     }
+}
+
+/// The most memory that this process has held. Off Linux, what it holds now, which is near that
+/// since working memory is kept.
+pub fn peak_memory() -> Option<usize> {
+    if let Ok(status) = std::fs::read_to_string("/proc/self/status") {
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        return Some(line.split_whitespace().next()?.parse::<usize>().ok()? * 1024);
+    }
+    let (mut system, this) = (System::new(), sysinfo::get_current_pid().ok()?);
+    system.refresh_processes(ProcessesToUpdate::Some(&[this]), false);
+    Some(system.process(this)?.memory() as usize)
 }

@@ -7,6 +7,33 @@ use corvid_tasks::{Estimator, Measure, Metric, TaskSummary};
 /// A user's column of notes is a condition too, but no breakdown worth printing.
 const MAX_LEVELS: usize = 20;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Markup {
+    Plain,
+    Markdown,
+}
+
+impl Markup {
+    pub fn table(self, header: Vec<String>, rows: Vec<Vec<String>>, left: usize) -> String {
+        if self == Self::Plain {
+            return plain(header, rows, left);
+        }
+        let line = |cells: &[String]| format!("| {} |", cells.join(" | "));
+        let escaped =
+            |row: &Vec<String>| line(&Vec::from_iter(row.iter().map(|cell| self.text(cell))));
+        let rule = (0..header.len()).map(|index| if index < left { "---" } else { "--:" }.into());
+        let top = [escaped(&header), line(&Vec::from_iter(rule))];
+        Vec::from_iter(top.into_iter().chain(rows.iter().map(escaped))).join("\n")
+    }
+
+    /// So that it stays text.
+    pub fn text(self, text: &str) -> String {
+        let is_mark = |c: char| self == Self::Markdown && "\\|<[*`&".contains(c);
+        let text = printable(&text.replace('\n', " "));
+        text.chars().flat_map(|c| is_mark(c).then_some('\\').into_iter().chain([c])).collect()
+    }
+}
+
 /// A table without rules, whose columns after the first `left` are set to the right.
 pub fn plain(header: Vec<String>, rows: Vec<Vec<String>>, left: usize) -> String {
     let mut table = Table::new();

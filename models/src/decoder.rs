@@ -18,6 +18,12 @@ pub trait Forward: Send {
     }
 }
 
+/// A real model, whose insides can be looked at.
+pub trait Network: Forward {
+    /// Also returns, query by query, what went into the output layer.
+    fn forward_with_states(&mut self, batch: &Batch) -> Result<(Vec<Prediction>, Vec<f32>)>;
+}
+
 /// Supplies each tensor in the shape that [`Architecture::shape`] gives and the type it is to run in.
 pub type Supply<'a> = &'a mut dyn FnMut(Role, Term) -> Result<Weights>;
 
@@ -51,6 +57,25 @@ struct Layer<B: Backend> {
 
 impl<B: Backend> Forward for Decoder<B> {
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        self.predict(batch, None)
+    }
+
+    fn reserve(&mut self, slots: usize) -> Result<()> {
+        let reserve =
+            |layer: &mut Layer<B>| self.backends[layer.device].reserve(&mut layer.cache, slots);
+        self.layers.iter_mut().try_for_each(reserve)
+    }
+}
+
+impl<B: Backend> Network for Decoder<B> {
+    fn forward_with_states(&mut self, batch: &Batch) -> Result<(Vec<Prediction>, Vec<f32>)> {
+        let mut states = Vec::new();
+        Ok((self.predict(batch, Some(&mut states))?, states))
+    }
+}
+
+impl<B: Backend> Decoder<B> {
+    fn predict(&mut self, batch: &Batch, states: Option<&mut Vec<f32>>) -> Result<Vec<Prediction>> {
         let Self { backends, architecture, .. } = self;
         ensure!(
             batch.rows.iter().all(|row| (row.token as usize) < architecture.vocabulary
@@ -100,17 +125,12 @@ impl<B: Backend> Forward for Decoder<B> {
 
         let output = self.output.as_ref().unwrap_or(&self.embedding);
         let x = backend.norm(&x, &self.final_norm)?;
+        if let Some(states) = states {
+            *states = backend.download(&x)?;
+        }
         backend.head(&x, output, architecture.logit_cap, batch.queries, &plan)
     }
 
-    fn reserve(&mut self, slots: usize) -> Result<()> {
-        let reserve =
-            |layer: &mut Layer<B>| self.backends[layer.device].reserve(&mut layer.cache, slots);
-        self.layers.iter_mut().try_for_each(reserve)
-    }
-}
-
-impl<B: Backend> Decoder<B> {
     /// Each backend takes its share of the layers, which is at least one.
     pub fn load(
         backends: Vec<B>,

@@ -13,10 +13,10 @@ use sha2::{Digest, Sha256};
 
 use crate::architecture::{Architecture, Part, Role, Term};
 use crate::checkpoint::{Checkpoint, random};
-use crate::decoder::Forward;
+use crate::decoder::Network;
 use crate::layout::Layout;
 use crate::placement::Assembled;
-use crate::{Blame, Model, Placement, Precision, files, gguf, refuse};
+use crate::{Blame, Head, Model, Placement, Precision, files, gguf, refuse};
 
 /// What a model takes at one precision.
 #[derive(Debug, Clone)]
@@ -35,13 +35,15 @@ pub struct Footprint {
 }
 
 pub struct Loaded {
-    pub decoder: Box<dyn Forward>,
+    pub decoder: Box<dyn Network>,
     pub kernels: String,
     /// Each CUDA kernel that gave way to the portable one, and why.
     pub fallbacks: Vec<String>,
     /// How many layers each device holds.
     pub shares: Vec<usize>,
     pub footprint: Footprint,
+    /// With what only the weights tell.
+    pub architecture: Architecture,
     paths: Vec<PathBuf>,
 }
 
@@ -103,6 +105,21 @@ impl Recipe<'_> {
         Ok(precision.matrix_type(self.architecture, role, fused, self.stored(role)?))
     }
 
+    /// Without a checkpoint, the tensor is made up.
+    fn read(&self, checkpoint: Option<&Checkpoint>, role: Role, term: Term) -> Result<Weights> {
+        let Self { architecture, layout, .. } = self;
+        let dtype = self.dtype(role, term)?;
+        let Some(checkpoint) = checkpoint else {
+            return random::tensor(role, term, architecture.shape(role, term), dtype);
+        };
+        layout.read(checkpoint, architecture, role, term)?.convert(dtype).blame(|cause| {
+            format!(
+                "cannot convert '{}': {cause}; fetch the weights again",
+                layout.name(role, term)
+            )
+        })
+    }
+
     fn size(&self, role: Role, term: Term) -> Result<usize> {
         Ok(Weights::size_of(self.dtype(role, term)?, self.architecture.shape(role, term))
             .unwrap_or(0))
@@ -158,16 +175,16 @@ impl Recipe<'_> {
 impl Model {
     /// An estimate that needs no weights: exact for a GGUF, and otherwise as true as the config.
     pub fn footprint(&self, precision: Precision) -> Result<Footprint> {
-        let checkpoint = self.source.gguf.as_ref().map(|gguf| &gguf.checkpoint);
-        self.recipe(&self.architecture, checkpoint, precision).footprint()
+        self.recipe(&self.architecture, None, precision).footprint()
     }
 
     fn recipe<'a>(
         &'a self,
         architecture: &'a Architecture,
-        checkpoint: Option<&'a Checkpoint>,
+        fetched: Option<&'a Checkpoint>,
         precision: Precision,
     ) -> Recipe<'a> {
+        let checkpoint = fetched.or(self.source.gguf.as_ref().map(|gguf| &gguf.checkpoint));
         let declared = self.declared_precision.as_deref();
         let assumed = match declared {
             Some("f32") => WeightType::F32,
@@ -179,11 +196,8 @@ impl Model {
     }
 
     pub fn load(&self, precision: Precision, placement: &Placement) -> Result<Loaded> {
-        let mut architecture = self.architecture.clone();
-        let fetched =
-            (!self.random_weights).then(|| self.fetch_weights(&mut architecture)).transpose()?;
-        let headers = self.source.gguf.as_ref().map(|gguf| &gguf.checkpoint);
-        let recipe = self.recipe(&architecture, fetched.as_ref().or(headers), precision);
+        let (architecture, fetched) = self.fetch()?;
+        let recipe = self.recipe(&architecture, fetched.as_ref(), precision);
         let footprint = recipe.footprint()?;
         recipe.check_types(placement)?;
         let shares = placement.share(architecture.layers.len(), &footprint)?;
@@ -194,17 +208,7 @@ impl Model {
         let assembled =
             placement.assemble(&architecture, footprint.kv, &shares, &mut |role, term| {
                 progress.inc(1);
-                let dtype = recipe.dtype(role, term)?;
-                match &fetched {
-                    Some(checkpoint) => {
-                        let name = self.layout.name(role, term);
-                        let weights = self.layout.read(checkpoint, &architecture, role, term)?;
-                        weights.convert(dtype).blame(|cause| {
-                            format!("cannot convert '{name}': {cause}; fetch the weights again")
-                        })
-                    }
-                    None => random::tensor(role, term, architecture.shape(role, term), dtype),
-                }
+                recipe.read(fetched.as_ref(), role, term)
             });
         if assembled.as_ref().is_err_and(OutOfMemory::caused) {
             refuse!(
@@ -213,7 +217,26 @@ impl Model {
         }
         let Assembled { decoder, kernels, fallbacks } = assembled?;
         let paths = fetched.map(|checkpoint| checkpoint.paths().to_vec()).unwrap_or_default();
-        Ok(Loaded { decoder, kernels, fallbacks, shares, footprint, paths })
+        Ok(Loaded { decoder, kernels, fallbacks, shares, footprint, architecture, paths })
+    }
+
+    pub fn load_head(&self, precision: Precision, placement: &Placement) -> Result<Head> {
+        let (architecture, fetched) = self.fetch()?;
+        let recipe = self.recipe(&architecture, fetched.as_ref(), precision);
+        let role = if architecture.tied { Role::Embedding } else { Role::Output };
+        placement.head(&architecture, recipe.read(fetched.as_ref(), role, Term::Weight)?)
+    }
+
+    /// With what only the weights tell, which this fetches.
+    pub fn whole_architecture(&self) -> Result<Architecture> {
+        Ok(self.fetch()?.0)
+    }
+
+    fn fetch(&self) -> Result<(Architecture, Option<Checkpoint>)> {
+        let mut architecture = self.architecture.clone();
+        let fetched =
+            (!self.random_weights).then(|| self.fetch_weights(&mut architecture)).transpose()?;
+        Ok((architecture, fetched))
     }
 
     /// Also completes the description with what only the weights tell.

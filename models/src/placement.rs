@@ -1,11 +1,11 @@
 //! Which devices a model runs on, with which kernels, and how its layers are shared among them.
 
 use anyhow::Result;
-use corvid_kernels::{Backend, Cpu, Device, Isa, KvType, Portable};
+use corvid_kernels::{Backend, Cpu, Device, Isa, KvType, Portable, Weights};
 
 use crate::architecture::Architecture;
-use crate::decoder::{Decoder, Forward, Supply};
-use crate::{Footprint, refuse};
+use crate::decoder::{Decoder, Network, Supply};
+use crate::{Footprint, Head, refuse};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Kernels {
@@ -27,7 +27,7 @@ pub struct Placement {
 }
 
 pub(crate) struct Assembled {
-    pub decoder: Box<dyn Forward>,
+    pub decoder: Box<dyn Network>,
     pub kernels: String,
     pub fallbacks: Vec<String>,
 }
@@ -62,7 +62,7 @@ impl Placement {
         supply: Supply,
     ) -> Result<Assembled> {
         let (devices, mut fallbacks) = (self.devices.iter().cloned(), Vec::new());
-        let (kernels, decoder): (_, Box<dyn Forward>) = match self.kernels {
+        let (kernels, decoder): (_, Box<dyn Network>) = match self.kernels {
             Kernels::Tuned { isa, threads } => {
                 let cpus = devices.map(|_| Cpu::new(isa, threads)).collect::<Result<Vec<_>>>()?;
                 (cpus[0].name(), Box::new(Decoder::load(cpus, shares, architecture, kv, supply)?))
@@ -80,6 +80,17 @@ impl Placement {
             }
         };
         Ok(Assembled { decoder, kernels, fallbacks })
+    }
+
+    pub(crate) fn head(&self, architecture: &Architecture, weights: Weights) -> Result<Head> {
+        match self.kernels {
+            Kernels::Tuned { isa, threads } => {
+                Head::new(Cpu::new(isa, threads)?, architecture, weights)
+            }
+            Kernels::Portable | Kernels::Cuda => {
+                Head::new(Portable::new(self.devices[0].clone()), architecture, weights)
+            }
+        }
     }
 }
 

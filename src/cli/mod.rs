@@ -1,5 +1,7 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod bench;
+mod compare;
 mod data;
 mod doctor;
 mod dry_run;
@@ -7,12 +9,14 @@ mod forge;
 mod grade;
 mod items;
 mod model;
+mod output;
 mod respondent;
 mod results;
 mod run;
 mod score;
 mod tasks;
 mod tokenize;
+mod worker;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -32,12 +36,18 @@ struct Arguments {
 const EXAMPLES: &str = "Examples:
   corvid run --model HuggingFaceTB/SmolLM2-135M
   corvid run --model ./my-llama --task digit-matrices --limit 320 --out runs/mine
+  corvid bench --model HuggingFaceTB/SmolLM2-135M --precision bf16,q8_0
+  corvid compare --model HuggingFaceTB/SmolLM2-135M --precision auto,q8_0,q4_k_m
   corvid score --model HuggingFaceTB/SmolLM2-135M requests.jsonl";
 
 #[derive(Subcommand)]
 enum Command {
     /// Put a model through experiments, and show its scores beside people's
     Run(run::Run),
+    /// Measure tokens per second, latency and memory
+    Bench(bench::Bench),
+    /// Tell whether quantization hurt: compare precisions, models or run folders, item by item
+    Compare(compare::Compare),
     /// Score choices or generate text for requests in JSON Lines
     Score(score::Score),
     /// Print the token ids of the text on standard input
@@ -71,6 +81,9 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
+    if let Some(worker::Reported(status)) = error.downcast_ref() {
+        return ExitCode::from(*status);
+    }
     notice(format!("error: {error:#}"));
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
 }
@@ -79,6 +92,8 @@ fn execute(command: Command) -> Result<()> {
     let out = &mut io::BufWriter::new(io::stdout().lock());
     match command {
         Command::Run(run) => run.execute(out),
+        Command::Bench(bench) => bench.execute(out),
+        Command::Compare(compare) => compare.execute(out),
         Command::Score(score) => score.execute(out),
         Command::Tokenize(tokenize) => tokenize.execute(out),
         Command::Tasks(tasks) => tasks.execute(out),

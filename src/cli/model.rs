@@ -19,25 +19,36 @@ const CPU_BATCH_TOKENS: usize = 512;
 
 pub const MODEL_HELP: &str =
     "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a .gguf file";
+pub const PRECISION_HELP: &str = "The type that weights run in: auto (the checkpoint's own), f32, f16, bf16, q8_0, q6_k, q5_k_m, q5_k_s, q5_0, q4_k_m, q4_k_s or q4_0";
+pub const THREADS_HELP: &str = "Threads for the arithmetic [default: the physical cores]";
+pub const BATCH_HELP: &str =
+    "The most tokens in one forward pass [default: 512 on the CPU, and up to 8192 on a GPU]";
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Model")]
 pub struct ModelOptions {
     #[arg(long, help = MODEL_HELP)]
     pub model: String,
-    /// The type that weights run in: auto (the checkpoint's own), f32, f16, bf16, q8_0, q6_k, q5_k_m,
-    /// q5_k_s, q5_0, q4_k_m, q4_k_s or q4_0
-    #[arg(long, default_value = "auto")]
-    precision: Precision,
+    #[arg(long, default_value = "auto", help = PRECISION_HELP)]
+    pub precision: Precision,
+    /// Show the first prompt, whether the longest fits, and the memory needed; fetch no weights
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub loading: Loading,
+    #[command(flatten)]
+    pub effort: Effort,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Model")]
+pub struct Loading {
     /// A Jinja file, vicuna or transcript, in place of the model's own chat template
     #[arg(long, value_name = "TEMPLATE")]
     chat_template: Option<String>,
     /// Make up the weights from the config, for speed tests and sizing; answers then mean nothing
     #[arg(long)]
     random_weights: bool,
-    /// Show the first prompt, whether the longest fits, and the memory needed; fetch no weights
-    #[arg(long)]
-    pub dry_run: bool,
     /// Where the model runs: auto (a GPU if there is one), cpu, cuda, cuda:N or metal; a list such as
     /// cuda:0,cuda:1 splits it by layers
     #[arg(long, default_value = "auto")]
@@ -45,19 +56,38 @@ pub struct ModelOptions {
     /// The arithmetic: auto (the fastest), portable (plain candle), cuda, or an instruction set such as avx2
     #[arg(long, default_value = "auto")]
     kernels: String,
-    /// Threads for the arithmetic [default: the physical cores]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
-    threads: Option<usize>,
-    /// The most tokens in one forward pass [default: 512 on the CPU, and up to 8192 on a GPU]
-    #[arg(long, value_name = "N")]
-    batch_tokens: Option<NonZeroUsize>,
     /// Memory for keys and values [default: half the weights' size, at least 320; on a GPU, most of what is free]
     #[arg(long, value_name = "MIB")]
     kv_memory: Option<NonZeroUsize>,
 }
 
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Model")]
+pub struct Effort {
+    #[arg(long, value_name = "N", value_parser = thread_count(), help = THREADS_HELP)]
+    pub threads: Option<usize>,
+    #[arg(long, value_name = "N", help = BATCH_HELP)]
+    pub batch_tokens: Option<NonZeroUsize>,
+}
+
+pub fn thread_count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=1024)
+}
+
+impl Loading {
+    pub fn of(&self, model: &str, precision: Precision, effort: Effort) -> ModelOptions {
+        ModelOptions {
+            model: model.into(),
+            precision,
+            dry_run: false,
+            loading: self.clone(),
+            effort,
+        }
+    }
+}
+
 /// A process has one pool, however many models it loads.
-fn start_threads(threads: usize) -> Result<()> {
+pub fn start_threads(threads: usize) -> Result<()> {
     static STARTED: AtomicBool = AtomicBool::new(false);
     if !STARTED.swap(true, Ordering::Relaxed) {
         rayon::ThreadPoolBuilder::new()
@@ -76,7 +106,7 @@ pub struct Runner {
     pub label: String,
     pub settings: Settings,
     pub load_seconds: f64,
-    limits: Limits,
+    pub limits: Limits,
 }
 
 impl Runner {
@@ -89,8 +119,8 @@ impl ModelOptions {
     /// The model without its weights, and what they will take.
     pub fn open(&self) -> Result<(Model, Footprint)> {
         let options = OpenOptions {
-            chat_template: self.chat_template.clone(),
-            random_weights: self.random_weights,
+            chat_template: self.loading.chat_template.clone(),
+            random_weights: self.loading.random_weights,
         };
         let model = Model::open(&self.model, &options)?;
         let footprint = model.footprint(self.precision)?;
@@ -132,12 +162,18 @@ impl ModelOptions {
         })
     }
 
-    fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(machine::usable_cores)
+    pub fn threads(&self) -> usize {
+        self.effort.threads.unwrap_or_else(machine::usable_cores)
+    }
+
+    /// As far as can be told without waking a GPU.
+    pub fn is_for_the_cpu(&self) -> bool {
+        self.loading.device.starts_with("cpu")
+            || cfg!(not(any(feature = "cuda", feature = "metal")))
     }
 
     pub fn placement(&self) -> Result<Placement> {
-        device::choose(&self.device, &self.kernels, self.threads())
+        device::choose(&self.loading.device, &self.loading.kernels, self.threads())
     }
 
     pub fn memory(&self, placement: &Placement) -> Result<Memory> {
@@ -145,17 +181,17 @@ impl ModelOptions {
         Ok(Memory {
             total: if free.is_empty() { machine::usable_memory() } else { free.iter().sum() },
             gpus: free.len(),
-            kv: self.kv_memory.map(|mib| mib.get().saturating_mul(MIB)),
+            kv: self.loading.kv_memory.map(|mib| mib.get().saturating_mul(MIB)),
         })
     }
 
     /// The limits on the CPU, and those that are known of a GPU before the weights are in.
     pub fn limits(&self, memory: Memory, model: &Model, footprint: &Footprint) -> Limits {
         Limits {
-            batch_tokens: self.batch_tokens.map_or(CPU_BATCH_TOKENS, usize::from),
+            batch_tokens: self.effort.batch_tokens.map_or(CPU_BATCH_TOKENS, usize::from),
             kv_tokens: memory.kv_budget(footprint)
                 / model.architecture.kv_bytes_per_token(footprint.kv),
-            kv_is_strict: self.kv_memory.is_some(),
+            kv_is_strict: self.loading.kv_memory.is_some(),
             overlap: false,
         }
     }
@@ -175,7 +211,7 @@ impl ModelOptions {
             platform,
             entry_bytes: 2 * model.architecture.heads.kv_width() * loaded.footprint.kv.bytes(),
             row_bytes: model.architecture.activation_bytes_per_token(),
-            batch_tokens: self.batch_tokens.map(usize::from),
+            batch_tokens: self.effort.batch_tokens.map(usize::from),
             kv: memory.kv,
         };
         let rooms = free_memory(placement)?.into_iter().zip(&loaded.shares);
@@ -187,7 +223,7 @@ impl ModelOptions {
     }
 
     pub fn label(&self, Footprint { precision, stored_precision, .. }: &Footprint) -> String {
-        let remark = if self.random_weights {
+        let remark = if self.loading.random_weights {
             " with random weights, whose answers mean nothing".into()
         } else if precision != stored_precision && stored_precision.starts_with('q') {
             format!(", converted from {stored_precision}")

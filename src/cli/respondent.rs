@@ -3,19 +3,21 @@
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::notice;
+use corvid_models::{Signature, notice};
 use sha2::{Digest, Sha256};
 
 use super::model::{ModelOptions, Runner};
 use crate::answerer::Answerer;
 use crate::engine::Usage;
-use crate::machine::Machine;
+use crate::machine::{self, Machine};
 use crate::remote::{Http, Patience, Queue, Server};
-use crate::run::{Launch, LaunchSettings, LocalModel, Subject};
+use crate::run::{
+    Assignment, Launch, LaunchSettings, LocalModel, Manifest, RunFolder, Subject, Summary, drive,
+};
 
 #[derive(Args)]
 pub struct RespondentOptions {
@@ -76,7 +78,45 @@ impl RespondentOptions {
     }
 }
 
+/// What one launch did.
+pub struct Work {
+    pub summary: Summary,
+    pub seconds: f64,
+    pub usage: Usage,
+}
+
 impl Respondent {
+    /// Runs the episodes that the folder lacks.
+    pub fn run_into(
+        &mut self,
+        path: &Path,
+        assignments: Vec<Assignment>,
+        seed: u64,
+    ) -> Result<Work> {
+        let records = assignments
+            .iter()
+            .map(|Assignment { task, record, .. }| (task.clone(), record.clone()));
+        let manifest = Manifest {
+            format_version: Manifest::FORMAT_VERSION,
+            model: self.subject()?,
+            seed,
+            tasks: records.collect(),
+            launches: vec![self.launch(None, Usage::default())],
+        };
+        let mut folder = RunFolder::open(path, manifest)?;
+        let saved = folder.saved_episodes()?;
+        if !saved.is_empty() {
+            notice(format!("resuming {}: kept {} finished episodes", path.display(), saved.len()));
+        }
+
+        let start = Instant::now();
+        let keep = |key: &_, trials| folder.append(key, trials);
+        let ((), usage) = self.ask(|answerer| drive(answerer, assignments, &saved, keep))?;
+        let seconds = start.elapsed().as_secs_f64();
+        let summary = folder.close(Some(self.launch(Some(seconds), usage)))?;
+        Ok(Work { summary, seconds, usage })
+    }
+
     /// Lends it to `work`, and says what that took.
     pub fn ask<T>(
         &mut self,
@@ -141,6 +181,7 @@ impl Respondent {
             chat_format: model.chat.origin().into(),
             chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
             thinking_switched_off: model.chat.knows_thinking(),
+            signature: Signature::of(model, &loaded.architecture)?,
             tensor_types: footprint.tensor_types.clone(),
         })))
     }
@@ -156,6 +197,7 @@ impl Respondent {
             machine: Machine::this(),
             load_seconds: self.runner().map_or(0.0, |runner| runner.load_seconds),
             seconds,
+            peak_bytes: self.runner().and(machine::peak_memory()),
             usage,
         }
     }

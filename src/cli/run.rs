@@ -2,19 +2,16 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::notice;
 use indicatif::HumanCount;
 
 use super::dry_run::dry_run;
 use super::items::{ItemOptions, Limit};
-use super::respondent::{Respondent, RespondentOptions};
+use super::respondent::{Respondent, RespondentOptions, Work};
 use super::results::Display;
 use crate::engine::Usage;
-use crate::run::{Assignment, Manifest, RunFolder, drive};
 
 #[derive(Args)]
 pub struct Run {
@@ -47,27 +44,9 @@ impl Run {
         }
         let mut respondent = self.respondent.open()?;
         let path = self.out.clone().unwrap_or_else(|| self.default_folder(&respondent));
-        let records = assignments
-            .iter()
-            .map(|Assignment { task, record, .. }| (task.clone(), record.clone()));
-        let manifest = Manifest {
-            format_version: Manifest::FORMAT_VERSION,
-            model: respondent.subject()?,
-            seed: self.items.seed,
-            tasks: records.collect(),
-            launches: vec![respondent.launch(None, Usage::default())],
-        };
-        let named = Vec::from_iter(manifest.tasks.keys().cloned());
-        let mut folder = RunFolder::open(&path, manifest)?;
-        let kept = folder.saved_episodes()?.len();
-        if kept > 0 {
-            notice(format!("resuming {}: kept {kept} finished episodes", path.display()));
-        }
-
-        let start = Instant::now();
-        let ((), usage) = respondent.ask(|answerer| drive(answerer, assignments, &mut folder))?;
-        let seconds = start.elapsed().as_secs_f64();
-        let summary = folder.close(Some(respondent.launch(Some(seconds), usage)))?;
+        let named = Vec::from_iter(assignments.iter().map(|assignment| assignment.task.clone()));
+        let Work { summary, seconds, usage } =
+            respondent.run_into(&path, assignments, self.items.seed)?;
         let speed = match respondent {
             Respondent::Local { .. } => speed(seconds, usage),
             Respondent::Served(_) => format!(
@@ -80,18 +59,30 @@ impl Run {
 
     /// The same for the same command, and different for one that could not share a folder.
     fn default_folder(&self, respondent: &Respondent) -> PathBuf {
-        let short = |task: &String| match Path::new(task).file_stem() {
-            Some(stem) if Path::new(task).is_file() => stem.to_string_lossy().into_owned(),
-            _ => task.clone(),
-        };
-        let tasks = Vec::from_iter(self.task.iter().map(short)).join("+");
-        let mut parts = respondent.labels();
-        parts.push(if tasks.is_empty() { "suite".into() } else { format!("{tasks:.100}") });
-        parts.extend(self.limit.episodes.map(|limit| format!("limit{limit}")));
-        parts.extend(self.items.labels());
-        let unsafe_in_a_name = |c: char| !c.is_alphanumeric() && !"-_.+".contains(c);
-        Path::new("runs").join(parts.join("-").replace(unsafe_in_a_name, "_"))
+        folder_named(respondent.labels(), &self.task, &self.limit, &self.items)
     }
+}
+
+/// A folder under `runs/`, named after `parts` and the items.
+pub fn folder_named(
+    mut parts: Vec<String>,
+    tasks: &[String],
+    limit: &Limit,
+    items: &ItemOptions,
+) -> PathBuf {
+    let short = |task: &String| match Path::new(task).file_stem() {
+        Some(stem) if Path::new(task).is_file() => stem.to_string_lossy().into_owned(),
+        _ => task.clone(),
+    };
+    let tasks = Vec::from_iter(tasks.iter().map(short)).join("+");
+    parts.push(if tasks.is_empty() { "suite".into() } else { format!("{tasks:.100}") });
+    parts.extend(limit.episodes.map(|limit| format!("limit{limit}")));
+    parts.extend(items.labels());
+    Path::new("runs").join(file_name(&parts.join("-")))
+}
+
+pub fn file_name(text: &str) -> String {
+    text.replace(|c: char| !c.is_alphanumeric() && !"-_.+".contains(c), "_")
 }
 
 fn speed(seconds: f64, usage: Usage) -> String {

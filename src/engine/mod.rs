@@ -6,6 +6,7 @@
 //! With a GPU, the CPU tokenizes new turns and plans the next batch while the model runs.
 
 mod flight;
+mod lanes;
 mod prepare;
 mod scheduler;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use corvid_tasks::{Answer, ChoiceScore, Context, Failure, Finish, Reply, Request
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub use self::lanes::Lanes;
 use self::prepare::{Prepared, prepare};
 pub use self::prepare::{Preview, preview};
 use self::scheduler::{Budget, Finished, Scheduler};

@@ -1,12 +1,12 @@
 //! Keeps many episodes in flight, and saves each as it ends.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use corvid_tasks::{Episode, Step};
+use corvid_tasks::{Episode, Step, Trial};
 
 use super::TaskRecord;
-use super::folder::{EpisodeKey, RunFolder};
+use super::folder::EpisodeKey;
 use super::progress::Progress;
 use crate::answerer::Answerer;
 use crate::engine::{INTAKE, Ticket};
@@ -18,13 +18,20 @@ pub struct Assignment {
     pub episodes: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
 }
 
-/// Runs the episodes that the folder lacks.
+impl Assignment {
+    pub fn first(self, limit: usize) -> Self {
+        let (record, episodes) = (TaskRecord { limit, ..self.record }, self.episodes.take(limit));
+        Self { task: self.task, record, episodes: Box::new(episodes) }
+    }
+}
+
+/// Runs the episodes that are not `saved`, and hands each one's trials to `keep`.
 pub fn drive(
     answerer: &mut dyn Answerer,
     assignments: Vec<Assignment>,
-    folder: &mut RunFolder,
+    saved: &HashSet<EpisodeKey>,
+    mut keep: impl FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>,
 ) -> Result<()> {
-    let saved = folder.saved_episodes()?;
     let sizes = assignments.iter().filter_map(|assignment| assignment.episodes.size_hint().1);
     let mut progress =
         Progress::new(sizes.fold(0, usize::saturating_add), saved.len(), "episodes")?;
@@ -44,7 +51,7 @@ pub fn drive(
             match episode.advance(answers) {
                 Step::Ask(requests) => turns.push((ticket, requests)),
                 Step::Done(trials) => {
-                    folder.append(key, trials)?;
+                    keep(key, trials)?;
                     in_flight.remove(&ticket);
                     room.kept.remove(&ticket);
                     progress.finish_one();

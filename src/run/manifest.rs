@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use corvid_tasks::{Options, Outline, Source};
+use corvid_models::Signature;
+use corvid_tasks::{Options, Outline, OwnTask, Source, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -59,6 +60,7 @@ pub struct LocalModel {
     pub chat_template_sha256: String,
     /// It is a reasoning model, whose thinking was switched off.
     pub thinking_switched_off: bool,
+    pub signature: Signature,
     pub tensor_types: BTreeMap<String, String>,
 }
 
@@ -83,6 +85,8 @@ pub struct Launch {
     pub load_seconds: f64,
     /// Absent, and the usage zero, if it was interrupted.
     pub seconds: Option<f64>,
+    /// The most memory that the process held. A GPU's is not counted.
+    pub peak_bytes: Option<usize>,
     #[serde(flatten)]
     pub usage: Usage,
 }
@@ -96,6 +100,16 @@ pub enum LaunchSettings {
 
 impl Manifest {
     pub const FORMAT_VERSION: u32 = 1;
+
+    /// Its tasks, in the order that results are shown.
+    pub fn known_tasks(&self) -> Vec<Box<dyn Task>> {
+        let is_built_in = |task: &dyn Task| {
+            self.tasks.get(&task.info().name).is_some_and(|record| record.own.is_none())
+        };
+        let built_in = corvid_tasks::catalogue().into_iter().filter(|task| is_built_in(&**task));
+        let own = self.tasks.values().filter_map(|record| record.own.clone());
+        built_in.chain(own.map(|outline| Box::new(OwnTask::from(outline)) as _)).collect()
+    }
 
     /// Takes in a later launch, or names what would make its trials incomparable.
     pub fn continue_with(&mut self, later: Self) -> Result<(), String> {

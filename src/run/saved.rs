@@ -20,6 +20,10 @@ pub struct SavedRun {
 }
 
 impl SavedRun {
+    pub fn is_at(path: &Path) -> bool {
+        path.join(MANIFEST).exists()
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let manifest = read_manifest(&path.join(MANIFEST))?;
         let Some(manifest) = manifest.filter(|_| path.join(TRIALS).is_file()) else {

@@ -35,7 +35,7 @@ mod verbal_analogies;
 pub use catalogue::{catalogue, select};
 pub use episode::{Episode, Episodes, Item, Scoring, Step};
 pub use findings::{Evidence, Findings, Named};
-pub use measure::{Estimator, Factor, Level, Measure, Reference};
+pub use measure::{Estimator, Factor, Level, Measure, Reference, Stake};
 pub use own::{Outline, OwnTask};
 pub use published::{Mishap, Published, Repository};
 pub use python::{Ending, Execution, Interpreter};

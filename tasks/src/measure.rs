@@ -24,7 +24,26 @@ pub enum Estimator {
     EpisodeMean(fn(&[&Trial]) -> Option<f64>),
 }
 
+/// How a change in a measure is judged.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Stake {
+    pub higher_is_better: bool,
+    /// What counts as much as one percentage point of accuracy.
+    pub point: f64,
+}
+
 impl Measure {
+    /// Only the headline measures of ability have one.
+    pub fn stake(&self) -> Option<Stake> {
+        let (higher_is_better, point) = match self.name {
+            "accuracy" | "choice_accuracy" | "auc" => (true, 0.01),
+            "d_prime" => (true, 0.05),
+            "mean_rank" => (false, 0.05),
+            _ => return None,
+        };
+        self.headline.then_some(Stake { higher_is_better, point })
+    }
+
     pub(crate) fn accuracy(label: &'static str, chance: Option<f64>) -> Self {
         let estimator = Estimator::Share(|trial| trial.correct);
         Self { name: "accuracy", label, chance, headline: true, estimator }

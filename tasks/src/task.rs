@@ -30,6 +30,11 @@ pub trait Task: Send + Sync {
         matches!(evidence.source, Source::Generated | Source::Published)
     }
 
+    /// The factor whose levels share their material, where that goes beyond an episode.
+    fn cluster_factor(&self) -> Option<&'static str> {
+        None
+    }
+
     /// The paper's analyses, and whatever else a reader of the scores should know.
     fn analyse(&self, _evidence: &Evidence, _findings: &mut Findings) {}
 

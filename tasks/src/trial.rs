@@ -95,6 +95,11 @@ impl Trial {
         }
     }
 
+    /// Whether it holds only the messages that are new since the trial before it in its episode.
+    pub fn continues_a_chat(&self) -> bool {
+        self.task.split_once('/').is_some_and(|(study, _)| study == crate::n_back::STUDY)
+    }
+
     /// The level of a factor, as text.
     pub fn level(&self, factor: &str) -> Option<String> {
         let level = self.condition.get(factor).filter(|level| !level.is_null())?;

@@ -1,7 +1,9 @@
 //! The built program, driven as a user would.
 
 mod analogies;
+mod bench;
 mod chat;
+mod compare;
 mod device;
 mod forge;
 mod gguf;

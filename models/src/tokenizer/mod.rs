@@ -138,6 +138,11 @@ impl Tokenizer {
         &self.opening
     }
 
+    /// In rising order.
+    pub(crate) fn ends(&self) -> Vec<u32> {
+        Vec::from_iter(std::collections::BTreeSet::from_iter(self.ends.iter().copied()))
+    }
+
     pub fn is_end(&self, token: u32) -> bool {
         self.ends.contains(&token)
     }

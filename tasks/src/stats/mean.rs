@@ -30,6 +30,15 @@ impl Mean {
     }
 }
 
+/// Between the two nearest values, as in NumPy and R. Needs a value.
+pub fn quantile(values: &[f64], share: f64) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let place = share * (sorted.len() - 1) as f64;
+    let [below, above] = [place.floor(), place.ceil()].map(|index| sorted[index as usize]);
+    below + (above - below) * place.fract()
+}
+
 #[derive(Debug, Serialize)]
 pub struct TTest {
     pub t: f64,
@@ -96,6 +105,11 @@ mod tests {
         assert_close([t, p], [1.8402423, 0.12510862]);
         let Correlation { r, p, .. } = pearson(XS.into_iter().zip(YS)).unwrap();
         assert_close([r, p], [0.6343993, 0.176062]);
+    }
+
+    #[test]
+    fn quantiles_match_numpy() {
+        assert_close([0.5, 0.99, 1.0].map(|share| quantile(&XS, share)), [3.5, 6.875, 7.0]);
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! Estimates, their intervals, and the papers' tests.
 
+mod change;
 mod logistic;
 mod mean;
 mod proportion;
 mod ranks;
 
+pub use change::{Change, Scale};
 pub use logistic::{Regression, against_people, against_people_overall, contrast, logistic};
-pub use mean::{Correlation, Mean, TTest, pearson, t_test};
+pub use mean::{Correlation, Mean, TTest, pearson, quantile, t_test};
 pub use proportion::{BinomialTest, Paired, Proportion, binomial_test};
 pub use ranks::{
     KruskalWallis, MannWhitney, SignedRank, auc, kruskal_wallis, mann_whitney, signed_rank,

@@ -87,6 +87,10 @@ impl Task for StoryAnalogies {
         if measure == "accuracy" { figures::references(level) } else { Vec::new() }
     }
 
+    fn cluster_factor(&self) -> Option<&'static str> {
+        Some("set")
+    }
+
     fn has_the_papers_items(&self, evidence: &Evidence) -> bool {
         evidence.trials.iter().all(comparison::has_the_papers_stories)
     }

@@ -1,0 +1,83 @@
+//! All that decides a model's answers besides its weights, in a form that two models can be held
+//! together by.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{Architecture, Model};
+
+/// What tokenizers most often disagree on: digits, runs of spaces, brackets and rare characters.
+const PROBE: &str =
+    "Let's try:\n\n[1 23 456] [a  b] [\t7890]\r\n  Don't stop : naïve 日本語 🦉 <b> m -\n";
+
+/// A converter may round a number differently.
+const TOLERANCE: f32 = 1e-4;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Signature {
+    /// Of a fixed text's ids, with the opening ones.
+    token_ids_sha256: String,
+    /// Of a fixed conversation in the chat format.
+    chat_sha256: String,
+    end_tokens: Vec<u32>,
+    /// Each scheme's gain, then its frequencies.
+    rotary: Vec<Vec<f32>>,
+    network: BTreeMap<String, f32>,
+}
+
+impl Signature {
+    pub fn of(model: &Model, architecture: &Architecture) -> Result<Self> {
+        let hash = |text: String| format!("{:x}", Sha256::digest(text));
+        let conversation = [("user", PROBE), ("assistant", "Yes."), ("user", "Again")];
+        let Architecture { heads, layers, .. } = architecture;
+        let windows = layers.iter().filter_map(|layer| layer.window);
+        let network = [
+            ("vocabulary", architecture.vocabulary as f32),
+            ("layers", layers.len() as f32),
+            ("width", architecture.width as f32),
+            ("MLP width", architecture.mlp_width as f32),
+            ("heads", heads.query as f32),
+            ("key heads", heads.kv as f32),
+            ("context", architecture.context as f32),
+            ("sliding window", windows.min().unwrap_or(0) as f32),
+            ("norm's epsilon", architecture.epsilon),
+            ("attention scale", architecture.attention_scale),
+            ("attention cap", architecture.attention_cap.unwrap_or(0.0)),
+            ("logit cap", architecture.logit_cap.unwrap_or(0.0)),
+        ];
+        let rotaries = architecture.geometry().rotaries.iter();
+        Ok(Self {
+            token_ids_sha256: hash(format!("{:?}", model.tokenizer.encode_with_opening(PROBE)?)),
+            // A template that fails is reported when a task needs it.
+            chat_sha256: hash(model.chat.render(&conversation).unwrap_or_default()),
+            end_tokens: model.tokenizer.ends(),
+            rotary: rotaries
+                .map(|rotary| [&[rotary.gain], &*rotary.frequencies].concat())
+                .collect(),
+            network: network.map(|(name, value)| (name.into(), value)).into(),
+        })
+    }
+
+    /// What `other` has that this has not.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let close = |a: f32, b: f32| (a - b).abs() <= TOLERANCE * a.abs();
+        let (ours, theirs) = (self.rotary.concat(), other.rotary.concat());
+        let same_rotary =
+            ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(&a, b)| close(a, b));
+        let ends = format!("end tokens ({:?}, not {:?})", other.end_tokens, self.end_tokens);
+        let checks = [
+            (self.token_ids_sha256 == other.token_ids_sha256, "token ids".into()),
+            (self.chat_sha256 == other.chat_sha256, "chat template".into()),
+            (self.end_tokens == other.end_tokens, ends),
+            (same_rotary, "rotary settings".into()),
+        ];
+        let network = self.network.iter().filter_map(|(name, &ours)| {
+            let theirs = *other.network.get(name)?;
+            Some((close(ours, theirs), format!("{name} ({theirs}, not {ours})")))
+        });
+        checks.into_iter().chain(network).filter(|(same, _)| !same).map(|(_, what)| what).collect()
+    }
+}

@@ -1,0 +1,130 @@
+//! A model's final hidden states at the scored positions. With its output layer they give all its
+//! logits back, at a small part of the size.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use corvid_kernels::{Batch, Prediction};
+use corvid_models::{Forward, Model, Network};
+use corvid_tasks::{Context as Prompt, Request, Trial};
+
+use crate::engine::{Engine, INTAKE, Limits};
+use crate::run::SavedRun;
+use crate::storage::replace;
+
+/// A guess, for a reply that is saved as text.
+const BYTES_PER_TOKEN: usize = 4;
+
+/// By a hash of all the tokens up to the position, so that only like is held against like.
+#[derive(Default)]
+pub struct States(BTreeMap<u64, Vec<f32>>);
+
+impl States {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn shared_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = [&'a [f32]; 2]> {
+        self.0.iter().filter_map(|(key, ours)| Some([&ours[..], other.0.get(key)?]))
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        replace(path, |out| {
+            self.0.iter().try_for_each(|(key, state)| {
+                out.write_all(&key.to_le_bytes())?;
+                state.iter().try_for_each(|value| out.write_all(&value.to_le_bytes()))
+            })
+        })
+    }
+
+    pub fn read(path: &Path, width: usize) -> Result<Self> {
+        let bytes = std::fs::read(path).with_context(|| {
+            format!("cannot read {}; run the same command again", path.display())
+        })?;
+        let records = bytes.chunks_exact(size_of::<u64>() + width * size_of::<f32>());
+        let record = |(key, state): (&[u8; 8], &[u8])| {
+            (
+                u64::from_le_bytes(*key),
+                state.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
+            )
+        };
+        Ok(Self(records.filter_map(<[u8]>::split_first_chunk).map(record).collect()))
+    }
+}
+
+/// Stands in for a network, and keeps the states of all that it is asked.
+pub struct Witness<'a> {
+    pub network: &'a mut dyn Network,
+    pub states: States,
+    /// For each slot.
+    keys: Vec<u64>,
+}
+
+impl<'a> Witness<'a> {
+    pub fn new(network: &'a mut dyn Network) -> Self {
+        Self { network, states: States::default(), keys: Vec::new() }
+    }
+}
+
+impl Forward for Witness<'_> {
+    fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        let (predictions, states) = self.network.forward_with_states(batch)?;
+        self.keys.resize(batch.parents.len(), 0);
+        for row in batch.rows {
+            let mut hasher = DefaultHasher::new();
+            let before = batch.parents[row.slot.index()].map(|parent| self.keys[parent.index()]);
+            (before, row.token).hash(&mut hasher);
+            self.keys[row.slot.index()] = hasher.finish();
+        }
+        let states = states.chunks(states.len().checked_div(batch.queries.len()).unwrap_or(1));
+        for ((query, state), prediction) in batch.queries.iter().zip(states).zip(&predictions) {
+            if prediction.finite {
+                self.states.0.insert(self.keys[batch.rows[query.row].slot.index()], state.into());
+            }
+        }
+        Ok(predictions)
+    }
+}
+
+/// Has a model score the choices and the replies of the base's first trials of a task, up to about
+/// so many `positions`. It sees the base's conversations, which its own would have left.
+pub fn record_transcripts(
+    (model, network, limits): (&Model, &mut dyn Network, Limits),
+    (base, task, episodes): (&SavedRun, &str, usize),
+    positions: usize,
+) -> Result<States> {
+    let (mut turns, mut taken, mut chat) = (Vec::new(), 0, (0, Vec::new()));
+    base.each_whole_trial(|trial| {
+        if trial.task != task || trial.episode >= episodes || taken >= positions {
+            return;
+        }
+        let goes_on = trial.continues_a_chat();
+        let Trial { episode, mut context, choices, response, .. } = trial;
+        if let (true, Prompt::Chat(messages)) = (goes_on, &mut context) {
+            if chat.0 == episode {
+                messages.splice(..0, chat.1.drain(..));
+            }
+            chat = (episode, messages.clone());
+        }
+        taken += choices.iter().map(|choice| choice.tokens).sum::<usize>();
+        taken += response.as_ref().map_or(0, |text| text.len().div_ceil(BYTES_PER_TOKEN));
+        let lists =
+            [choices.into_iter().map(|choice| choice.text).collect(), Vec::from_iter(response)];
+        let score = |choices| Request::Score { context: context.clone(), choices };
+        turns.push((turns.len(), lists.map(score).into()));
+    })?;
+    let mut witness = Witness::new(network);
+    let (mut engine, mut turns) = (Engine::new(model, &mut witness, limits), turns.into_iter());
+    while turns.len() > 0 || !engine.is_idle() {
+        if engine.has_room() && turns.len() > 0 {
+            engine.submit(turns.by_ref().take(INTAKE).collect());
+        } else {
+            // A request with nothing to score fails, and adds no position.
+            engine.step()?;
+        }
+    }
+    Ok(witness.states)
+}

@@ -1,0 +1,226 @@
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Sandbox, folder_from, from_lines, list, number, to_lines};
+
+fn compare(sandbox: &Sandbox, arguments: &str) -> Value {
+    serde_json::from_str(&sandbox.corvid(&format!("compare --json {arguments}")).succeeded().stdout)
+        .unwrap()
+}
+
+fn pair<'a>(found: &'a Value, metric: &str) -> &'a Value {
+    list(&found["pairs"]).iter().find(|pair| pair["metric"] == metric).unwrap()
+}
+
+/// A run folder in which the first items of a task are answered rightly, except those `wrong`.
+fn graded(sandbox: &Sandbox, name: &str, task: &str, items: usize, wrong: impl Fn(usize) -> bool) {
+    let export =
+        sandbox.corvid(&format!("tasks export {task} --limit {items}")).succeeded().lines();
+    let answers = export.iter().enumerate().map(|(index, item)| {
+        let other = list(&item["choices"]).iter().find(|choice| **choice != item["answer"]);
+        json!({"id": item["id"], "response": "", "choice": if wrong(index) { other.unwrap() } else { &item["answer"] }})
+    });
+    fs::write(sandbox.path("answers.jsonl"), to_lines(&Vec::from_iter(answers))).unwrap();
+    sandbox
+        .corvid(&format!("grade --task {task} --answers answers.jsonl --out {name} --name {name}"))
+        .succeeded();
+}
+
+#[test]
+fn precisions_are_paired_item_by_item() {
+    let sandbox = Sandbox::new();
+    let call = "--model tiny --precision auto,q8_0,q4_0 --limit 64 --out both";
+    let found = compare(&sandbox, call);
+    let marks = |side: &str| {
+        let trials = from_lines(&sandbox.read(&format!("both/tiny-{side}/trials.jsonl")));
+        Vec::from_iter(trials.iter().map(|trial| trial["choice_correct"] == true))
+    };
+    let (base, other) = (marks("f32"), marks("q4_0"));
+    let count = |flip| base.iter().zip(&other).filter(|&(&a, &b)| (a, b) == flip).count();
+    let (lost, gained, last) = (count((true, false)), count((false, true)), &found["pairs"][3]);
+    assert!(lost + gained > 0);
+    let told = ["base", "other", "metric", "n", "lost", "gained", "delta", "kl_over"]
+        .map(|field| &last[field]);
+    let delta = (gained as f64 - lost as f64) / 64.0;
+    assert_eq!(
+        json!(told),
+        json!([
+            "tiny at f32",
+            "tiny at q4_0",
+            "choice_accuracy",
+            64,
+            lost,
+            gained,
+            delta,
+            "vocabulary"
+        ])
+    );
+    let [fine, coarse] = [1, 2].map(|side| number(&found["sides"][side]["divergence"]["kl"]));
+    assert!(0.0 < fine && 10.0 * fine < coarse, "{fine} and {coarse}");
+
+    let mut files = Vec::from_iter(
+        fs::read_dir(sandbox.path("both")).unwrap().map(|file| file.unwrap().file_name()),
+    );
+    files.sort();
+    assert_eq!(
+        files,
+        [".lock", "comparison.json", "report.html", "tiny-f32", "tiny-q4_0", "tiny-q8_0"]
+    );
+    assert_eq!(compare(&sandbox, call)["pairs"], found["pairs"]);
+    assert_eq!(sandbox.json("both/tiny-q4_0/manifest.json")["launches"][1]["tokens_computed"], 0);
+
+    let saved = compare(&sandbox, "both/tiny-f32 both/tiny-q4_0");
+    assert_eq!(
+        json!([saved["pairs"][1]["ci95"], saved["pairs"][1]["kl_over"]]),
+        json!([last["ci95"], "choices"])
+    );
+    let table = sandbox.corvid(&format!("compare {call}")).succeeded().stdout;
+    assert!(
+        table.contains("q4_0 against f32: inconclusive in accuracy, which n of about"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_run_against_its_twin_shows_no_flips() {
+    let sandbox = Sandbox::new();
+    sandbox.model("long", 0, json!({"max_position_embeddings": 8192}));
+    let tasks = "--task digit-matrices,n-back/verbal,thematic/likelihood --forced-choice --limit 3";
+    let found =
+        compare(&sandbox, &format!("--model long --precision auto,f32 --noise-floor {tasks}"));
+    assert_eq!(found["sides"][2]["label"], "long at f32, batches of 170");
+    let metrics = Vec::from_iter(list(&found["pairs"]).iter().map(|pair| &pair["metric"]));
+    assert_eq!(metrics, ["accuracy", "choice_accuracy", "d_prime", "auc", "mean_rank"].repeat(2));
+    for pair in list(&found["pairs"]) {
+        let told = ["n", "lost", "gained", "kl", "kl_over", "verdict"].map(|field| &pair[field]);
+        assert_eq!(json!(told), json!([3, 0, 0, 0.0, "vocabulary", "same"]), "{pair}");
+    }
+}
+
+#[test]
+fn saved_runs_get_a_verdict_in_words() {
+    let sandbox = Sandbox::new();
+    graded(&sandbox, "base", "digit-matrices", 400, |index| index < 10);
+    graded(&sandbox, "close", "digit-matrices", 400, |index| (1..11).contains(&index));
+    graded(&sandbox, "poor", "digit-matrices", 300, |index| (5..65).contains(&index));
+    let verdict = |runs: &str| pair(&compare(&sandbox, runs), "choice_accuracy")["verdict"].clone();
+    assert_eq!(
+        ["base close", "base close --margin 0.1", "base poor", "poor base"].map(verdict),
+        ["same", "inconclusive", "worse", "better"]
+    );
+    let found = compare(&sandbox, "base poor");
+    assert_eq!(
+        ["n", "lost", "gained"].map(|field| &pair(&found, "choice_accuracy")[field]),
+        [300, 55, 5]
+    );
+    assert!(
+        found["notes"][0].as_str().unwrap().contains("100 items of digit-matrices are left out")
+    );
+}
+
+#[test]
+fn the_four_items_of_a_story_set_count_as_one_cluster() {
+    let sandbox = Sandbox::new();
+    graded(&sandbox, "base", "story-analogies", 72, |_| false);
+    let export = sandbox.corvid("tasks export story-analogies").succeeded().lines();
+    graded(&sandbox, "other", "story-analogies", 72, |index| {
+        number(&export[index]["condition"]["set"]) <= 2.0
+    });
+    let found = compare(&sandbox, "base other");
+    let told = ["clusters", "lost", "verdict"].map(|field| &pair(&found, "choice_accuracy")[field]);
+    assert_eq!(json!(told), json!([18, 8, "inconclusive"]));
+}
+
+#[test]
+fn more_items_are_drawn_until_it_is_decided_or_the_budget_ends() {
+    let sandbox = Sandbox::new();
+    let call =
+        "--model tiny --precision f32,f16 --limit 16 --until-decided --margin 10 --out looks";
+    let settled = compare(&sandbox, call);
+    assert!(
+        list(&settled["pairs"]).iter().all(|pair| pair["verdict"] == "same" && pair["n"] == 128),
+        "{settled}"
+    );
+    let cut_short = compare(&sandbox, &format!("{call} --budget 40"));
+    assert!(
+        list(&cut_short["pairs"])
+            .iter()
+            .all(|pair| pair["verdict"] == "inconclusive" && pair["n"] == 40)
+    );
+}
+
+#[test]
+fn what_differs_besides_the_weights_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.model("retrained", 1, json!({}));
+    sandbox.model("altered", 0, json!({"rope_theta": 5e5}));
+    sandbox.edit_json("altered/tokenizer_config.json", |config| {
+        config["chat_template"] = "{{ messages[-1].content }}".into();
+        config["add_bos_token"] = false.into();
+    });
+    let outcome = sandbox
+        .corvid("compare --json --model tiny --model retrained --model altered --limit 2")
+        .succeeded();
+    assert!(outcome.stderr.starts_with("warning: altered differs"), "{}", outcome.stderr);
+    let sides = &serde_json::from_str::<Value>(&outcome.stdout).unwrap()["sides"];
+    assert_eq!(
+        json!([sides[1]["differences"], sides[1]["divergence"]["kl_over"]]),
+        json!([[], "vocabulary"])
+    );
+    assert_eq!(sides[2]["differences"], json!(["token ids", "chat template", "rotary settings"]));
+    assert_eq!(sides[2]["divergence"]["kl_over"], "choices");
+}
+
+#[test]
+fn what_cannot_be_compared_is_refused() {
+    let sandbox = Sandbox::new();
+    for seed in 0..2 {
+        sandbox
+            .corvid(&format!(
+                "run --model tiny --task digit-matrices --limit 2 --seed {seed} --out run{seed}"
+            ))
+            .succeeded();
+    }
+    sandbox.corvid("compare run0 run1").refused(&["seed 1, not 0", "--seed"]);
+    sandbox.corvid("compare run0").refused(&["two or more"]);
+    sandbox.corvid("compare run0 tiny").refused(&["tiny has no manifest.json"]);
+    sandbox.corvid("compare run0 run0 --out run1").refused(&["holds a run"]);
+    sandbox.corvid("compare run0 run0 --model tiny").refused(&["--model"]);
+    sandbox.corvid("compare --model tiny").refused(&["two sides"]);
+    sandbox.corvid("compare --model tiny --model absent/").refused(&["absent"]);
+    fs::write(sandbox.path("empty.txt"), "").unwrap();
+    sandbox
+        .corvid("compare --model tiny --precision f32,f16 --text empty.txt")
+        .refused(&["empty.txt", "longer text"]);
+    assert!(!sandbox.path("runs").exists());
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE, and downloads two models"]
+fn kl_and_perplexity_match_transformers() {
+    let (sandbox, path) = (Sandbox::new(), folder_from("CORVID_REFERENCE").join("divergence.json"));
+    let case: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    fs::write(sandbox.path("items.jsonl"), to_lines(list(&case["items"]))).unwrap();
+    fs::write(sandbox.path("text.txt"), case["text"].as_str().unwrap()).unwrap();
+    let [base, other] = [0, 1].map(|side| case["models"][side].as_str().unwrap());
+    let sides = &compare(
+        &sandbox,
+        &format!(
+            "--model {base} --model {other} --precision f32 --task items.jsonl --text text.txt --text-window {}",
+            case["window"]
+        ),
+    )["sides"];
+
+    let mut figures = Vec::from_iter([0, 1].map(|side| {
+        ("perplexity", &sides[side]["text"]["perplexity"], &case["perplexities"][side])
+    }));
+    for name in ["kl", "kl_p99", "top_agreement", "positions"] {
+        figures.push((name, &sides[1]["divergence"][name], &case["on_items"][name]));
+        figures.push((name, &sides[1]["text"]["divergence"][name], &case["on_text"][name]));
+    }
+    for (name, ours, theirs) in figures {
+        println!("{name}: {ours}, and with transformers {theirs}");
+        assert!((number(ours) / number(theirs) - 1.0).abs() < 1e-3);
+    }
+}
