@@ -91,6 +91,12 @@ pub trait Backend: Send + 'static {
         plan: &Self::Plan,
     ) -> Result<Vec<Prediction>>;
 
+    /// Fails if any work so far has, where the device would not say so itself. [`Self::head`] and
+    /// [`Self::download`] include this, and a batch that ends in neither must call it.
+    fn confirm(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The reverse of [`Self::download`].
     fn upload(&self, values: &[f32], width: usize) -> Result<Self::Rows>;
 

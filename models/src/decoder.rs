@@ -84,7 +84,7 @@ impl<B: Backend> Forward for Decoder<B> {
             if index == last {
                 // All keys and values are stored, so only the rows that need logits go on.
                 if batch.queries.is_empty() {
-                    return Ok(Vec::new());
+                    return backend.confirm().map(|()| Vec::new());
                 }
                 x = backend.select(&x, &plan)?;
                 mixed = backend.select(&mixed, &plan)?;

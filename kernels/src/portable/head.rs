@@ -9,7 +9,7 @@ use super::checked::{Checked, Fold};
 use super::{Matrix, Plan, Portable, Section, Upload, soft_cap};
 use crate::cuda::Kernel;
 use crate::draw::STRIP;
-use crate::{Device, Draw, Platform, Prediction, Query};
+use crate::{Backend, Device, Draw, Platform, Prediction, Query};
 
 /// Queries whose logits exist at one time.
 pub struct Chunk {
@@ -71,7 +71,7 @@ impl Portable {
                 drawn.push(self.sample(&logits.take_rows(&plan.get(rows)?)?, draws)?);
             }
         }
-        let values = Tensor::cat(&[summaries, targets, drawn].concat(), 0)?.to_vec1::<f32>()?;
+        let values = self.download(&Tensor::cat(&[summaries, targets, drawn].concat(), 0)?)?;
 
         let (summaries, rest) = values.split_at(2 * queries.len());
         let (targets, drawn) = rest.split_at(queries.iter().map(|query| query.targets.len()).sum());

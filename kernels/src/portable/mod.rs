@@ -151,12 +151,24 @@ impl Backend for Portable {
         self.predict(x, matrix, soft_cap, queries, plan)
     }
 
+    /// Metal fails a few dozen operations at a time, and goes on with the next. candle's download
+    /// looks only at the last of those, where its wait looks at all.
+    fn confirm(&self) -> Result<()> {
+        if self.device.candle.is_metal() {
+            self.device.candle.synchronize()?;
+        }
+        Ok(())
+    }
+
     fn upload(&self, values: &[f32], width: usize) -> Result<Tensor> {
         Ok(Tensor::from_slice(values, (values.len() / width, width), &self.device.candle)?)
     }
 
     fn download(&self, x: &Tensor) -> Result<Vec<f32>> {
-        Ok(x.flatten_all()?.to_vec1()?)
+        let values = x.flatten_all()?.to_vec1::<f32>();
+        // Even after a failure, which would otherwise be held against the next batch.
+        self.confirm()?;
+        Ok(values?)
     }
 }
 
