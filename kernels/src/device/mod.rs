@@ -142,9 +142,14 @@ impl fmt::Display for Device {
 pub struct OutOfMemory;
 
 impl OutOfMemory {
-    /// candle hides the drivers' errors from `downcast`, which leaves their words.
-    const SIGNS: [&str; 3] =
-        ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED", "metal resource: Buffer"];
+    /// candle hides the drivers' errors from `downcast`, which leaves their words. Metal grants
+    /// buffers beyond its memory, and then fails the work that uses them.
+    const SIGNS: [&str; 4] = [
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "CUBLAS_STATUS_ALLOC_FAILED",
+        "metal resource: Buffer",
+        "CommandBufferCallbackErrorOutOfMemory",
+    ];
 
     pub fn caused(error: &anyhow::Error) -> bool {
         let text = format!("{error:#}");
@@ -159,3 +164,13 @@ impl fmt::Display for OutOfMemory {
 }
 
 impl std::error::Error for OutOfMemory {}
+
+#[test]
+fn only_a_lack_of_memory_is_worth_a_smaller_batch() {
+    let caused = |text: &'static str| OutOfMemory::caused(&anyhow::Error::msg(text));
+    assert!(caused("DriverError(CUDA_ERROR_OUT_OF_MEMORY, \"out of memory\")"));
+    assert!(caused("Metal error Failed to create metal resource: Buffer"));
+    assert!(caused("Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)"));
+    assert!(!caused("DriverError(CUDA_ERROR_ILLEGAL_ADDRESS, \"an illegal memory access\")"));
+    assert!(!caused("Metal error Failed to create metal resource: CommandBuffer"));
+}
