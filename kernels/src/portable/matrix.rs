@@ -6,7 +6,7 @@ use candle_core::{DType, Device, Tensor};
 
 use super::Portable;
 use super::checked::{Checked, MAX_ELEMENTS, QUANTIZED_ROWS, check_size};
-use crate::{WeightType, Weights};
+use crate::{Backend, WeightType, Weights};
 
 pub struct Matrix {
     /// Neighbouring parts of one type are one product.
@@ -91,6 +91,24 @@ impl Matrix {
 }
 
 impl Portable {
+    /// candle's quantized CUDA products are built for one generation of GPU, though its other
+    /// kernels may run on later ones. There it ignores the failed launch, and returns stale memory.
+    pub(super) fn check_quantized(&self) -> Result<()> {
+        const DEPTH: usize = 256;
+        let ones = [1f32; DEPTH];
+        let blocks = Weights::from_f32([1, DEPTH], &ones)?.convert(WeightType::Q8_0)?;
+        let (matrix, x) =
+            (Matrix::new(&[blocks], &self.device.candle)?, self.upload(&ones, DEPTH)?);
+        let sum = self.download(&matrix.multiply(self, &x)?)?[0];
+        let right = (sum - DEPTH as f32).abs() < 2.0;
+        ensure!(
+            right,
+            "quantized products are wrong on {}; build again for this GPU, or pass --precision f16",
+            self.device
+        );
+        Ok(())
+    }
+
     /// `x · weightsᵀ`, with `x` rounded to the weights' type.
     pub(crate) fn multiply_floats(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
         let x = x.cast(weights.dtype())?;

@@ -70,6 +70,9 @@ impl Backend for Portable {
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
+        if parts.iter().any(|part| part.dtype().block_size() > 1) {
+            self.check_quantized()?;
+        }
         Matrix::new(&parts, &self.device.candle)
     }
 
