@@ -2,7 +2,7 @@
 """Check Corvid on this machine's GPU, then time it beside transformers and llama.cpp.
 
 Needs no network: the weights are random and each byte is a token. Prints Markdown. A peer that is
-not installed is left out. Model load is not timed on any side.
+not installed, or that fails, is left out. Model load is not timed on any side.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,16 @@ def time_llama_cpp(args: argparse.Namespace, shape: Shape, folder: Path) -> dict
     return results | {"scoring": run(64, 128, 1)["speed_pp"]}
 
 
+def unless_failed(name: str, time_peer: Callable[[], Any]) -> Any:
+    """A peer that is too old, or built for another device, must not cost Corvid's figures."""
+    try:
+        return time_peer()
+    except SystemExit as failure:
+        print(failure, file=sys.stderr)
+        print(f"{name} is left out, since it failed.\n")
+        return {}
+
+
 def measure(args: argparse.Namespace, name: str, folder: Path) -> None:
     shape = SHAPES[name]
     shape.write_config(folder)
@@ -95,7 +106,8 @@ def measure(args: argparse.Namespace, name: str, folder: Path) -> None:
     scoring = write_requests(folder / "scoring.jsonl", copies)
 
     print(f"\n## {name}\n")
-    transformers, llama_cpp = time_transformers(args, mc), time_llama_cpp(args, shape, folder)
+    transformers = unless_failed("transformers", lambda: time_transformers(args, mc))
+    llama_cpp = unless_failed("llama.cpp", lambda: time_llama_cpp(args, shape, folder))
     print("| Measure | Precision | Corvid | Peer | Ratio | Target on an H100 |")
     print("| --- | --- | --: | --: | --: | --: |")
 
