@@ -157,8 +157,13 @@ impl Backend for Portable {
     /// Metal fails a few dozen operations at a time, and goes on with the next. candle's download
     /// looks only at the last of those, where its wait looks at all.
     fn confirm(&self) -> Result<()> {
-        if self.device.candle.is_metal() {
-            self.device.candle.synchronize()?;
+        let device = &self.device.candle;
+        if device.is_metal()
+            && let Err(failure) = device.synchronize()
+        {
+            // Only a wait that succeeds frees the idle buffers, whose room a smaller batch needs.
+            device.synchronize()?;
+            return Err(failure.into());
         }
         Ok(())
     }
