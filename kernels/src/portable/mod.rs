@@ -70,6 +70,9 @@ impl Backend for Portable {
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
+        if parts.iter().any(|part| part.dtype().block_size() > 1) {
+            self.check_quantized()?;
+        }
         Matrix::new(&parts, &self.device.candle)
     }
 
@@ -151,12 +154,29 @@ impl Backend for Portable {
         self.predict(x, matrix, soft_cap, queries, plan)
     }
 
+    /// Metal fails a few dozen operations at a time, and goes on with the next. candle's download
+    /// looks only at the last of those, where its wait looks at all.
+    fn confirm(&self) -> Result<()> {
+        let device = &self.device.candle;
+        if device.is_metal()
+            && let Err(failure) = device.synchronize()
+        {
+            // Only a wait that succeeds frees the idle buffers, whose room a smaller batch needs.
+            device.synchronize()?;
+            return Err(failure.into());
+        }
+        Ok(())
+    }
+
     fn upload(&self, values: &[f32], width: usize) -> Result<Tensor> {
         Ok(Tensor::from_slice(values, (values.len() / width, width), &self.device.candle)?)
     }
 
     fn download(&self, x: &Tensor) -> Result<Vec<f32>> {
-        Ok(x.flatten_all()?.to_vec1()?)
+        let values = x.flatten_all()?.to_vec1::<f32>();
+        // Even after a failure, which would otherwise be held against the next batch.
+        self.confirm()?;
+        Ok(values?)
     }
 }
 
