@@ -151,7 +151,7 @@ fn a_wrong_call_names_its_cause_and_its_fix() {
         ("score --model tiny - --kernels mmx", &["mmx", "portable"]),
         ("score --model tiny - --threads 0", &["--threads"]),
         ("run --model tiny --task sudoku", &["sudoku", "digit-matrices"]),
-        ("run --model tiny --source bundled", &["--source generated"]),
+        ("run --model tiny --task digit-matrices --source bundled", &["--source generated"]),
     ];
     for (call, words) in calls {
         assert_eq!(sandbox.corvid(call).refused(words).stdout, "");

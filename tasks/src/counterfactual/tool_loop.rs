@@ -108,10 +108,11 @@ struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The first block. It may lack its closing fence, unless the token limit is why.
+    /// The first block. Its closing fence starts or ends a line, since the code may quote the prompt's.
+    /// It may lack one, unless the token limit is why.
     fn find(Generation { text, finish }: &'a Generation) -> Option<Self> {
         static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?is)```[ \t]*(?:python3?|py)[ \t\r]*\n(.*?)(```|\z)")
+            Regex::new(r"(?is)```[ \t]*(?:python3?|py)[ \t\r]*\n(.*?)((?m:^[ \t]*```|```[ \t\r]*$)|\z)")
                 .expect("it is well formed")
         });
         let block = BLOCK.captures(text)?;
