@@ -33,8 +33,11 @@ pub fn drive(
     mut keep: impl FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>,
 ) -> Result<()> {
     let sizes = assignments.iter().filter_map(|assignment| assignment.episodes.size_hint().1);
-    let mut progress =
-        Progress::new(sizes.fold(0, usize::saturating_add), saved.len(), "episodes")?;
+    let is_asked = |key: &&EpisodeKey| {
+        assignments.iter().any(|asked| asked.task == key.task && key.episode < asked.record.limit)
+    };
+    let done = saved.iter().filter(is_asked).count();
+    let mut progress = Progress::new(sizes.fold(0, usize::saturating_add), done, "episodes")?;
     let episodes = assignments.into_iter().flat_map(|Assignment { task, episodes, .. }| {
         episodes
             .enumerate()
