@@ -12,6 +12,7 @@ mod machine;
 mod memory;
 mod python;
 mod remote;
+mod report;
 mod run;
 mod score;
 mod storage;

@@ -106,7 +106,7 @@ fn overview(tasks: &[&TaskSummary]) -> String {
     text + "--details prints every breakdown, with the papers' models.\n"
 }
 
-fn remarks(task: &TaskSummary) -> impl Iterator<Item = String> {
+pub fn remarks(task: &TaskSummary) -> impl Iterator<Item = String> {
     let outcomes = &task.outcomes;
     let unusable = [
         (outcomes.unparsed, "unparsed"),
@@ -132,7 +132,7 @@ fn score(measure: &Measure, metric: &Metric) -> [String; 3] {
     [metric.n.to_string(), value(measure, metric.value), interval.unwrap_or_default()]
 }
 
-fn value(measure: &Measure, value: f64) -> String {
+pub fn value(measure: &Measure, value: f64) -> String {
     match measure.estimator {
         Estimator::Share(_) => format!("{:.1}%", 100.0 * value),
         Estimator::Count(_) => format!("{value:.0}"),

@@ -7,6 +7,7 @@ mod forge;
 mod grade;
 mod items;
 mod model;
+mod report;
 mod respondent;
 mod results;
 mod run;
@@ -42,6 +43,8 @@ enum Command {
     Score(score::Score),
     /// Print the token ids of the text on standard input
     Tokenize(tokenize::Tokenize),
+    /// Write a page of charts for one run or several, or export their trials
+    Report(report::Report),
     /// List the tasks, or export one's items
     Tasks(tasks::Tasks),
     /// Get the authors' own files
@@ -81,6 +84,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(run) => run.execute(out),
         Command::Score(score) => score.execute(out),
         Command::Tokenize(tokenize) => tokenize.execute(out),
+        Command::Report(report) => report.execute(out),
         Command::Tasks(tasks) => tasks.execute(out),
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),

@@ -8,7 +8,7 @@ use clap::Args;
 use corvid_models::{printable, refuse};
 
 use crate::run::Summary;
-use crate::table;
+use crate::{report, table};
 
 #[derive(Args)]
 pub struct Display {
@@ -32,6 +32,7 @@ impl Display {
         let tasks = Vec::from_iter(tasks.map(|(_, task)| task));
         writeln!(out, "{}\n\n{}", printable(title), table::results(&tasks, self.details))?;
         writeln!(out, "{footer}Saved in {}", printable(&folder.display().to_string()))?;
+        writeln!(out, "Report: {}", printable(&folder.join(report::FILE).display().to_string()))?;
         let failures = || tasks.iter().filter_map(|task| task.failures.as_ref());
         if let Some((_, first)) = failures().next() {
             out.flush()?;

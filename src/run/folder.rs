@@ -1,4 +1,4 @@
-//! The run folder: its manifest, its trials and its summary.
+//! The run folder: its manifest, its trials, its summary and its report.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
@@ -11,6 +11,7 @@ use corvid_tasks::Trial;
 use serde::Deserialize;
 
 use super::{Launch, Manifest, SavedRun, Summary};
+use crate::report;
 use crate::storage::{lock, replace, scan, unwritable, write_json};
 
 pub(super) const MANIFEST: &str = "manifest.json";
@@ -97,15 +98,17 @@ impl RunFolder {
         })
     }
 
-    /// Records the launch's work, orders the trials and sums them up.
+    /// Records the launch's work, orders the trials, sums them up and writes their report.
     pub fn close(mut self, launch: Option<Launch>) -> Result<Summary> {
         if let Some((begun, ended)) = self.manifest.launches.last_mut().zip(launch) {
             *begun = ended;
         }
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
         tidy(&self.path.join(TRIALS), Failures::Keep)?;
-        let summary = SavedRun::read(&self.path)?.summary();
+        let run = SavedRun::read(&self.path)?;
+        let summary = run.summary();
         write_json(&self.path.join(SUMMARY), &summary)?;
+        report::write(&self.path.join(report::FILE), &[run], None)?;
         Ok(summary)
     }
 }

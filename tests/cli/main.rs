@@ -1,6 +1,7 @@
 //! The built program, driven as a user would.
 
 mod analogies;
+mod browser;
 mod chat;
 mod device;
 mod forge;
@@ -13,6 +14,7 @@ mod n_back;
 mod own_task;
 mod parity;
 mod python;
+mod report;
 mod run;
 mod score;
 mod served;

@@ -1,0 +1,228 @@
+//! A comparison's tables, and its charts of score against speed and size.
+
+use serde::Serialize;
+
+use super::charts::Figure;
+use super::cohort::Cohort;
+use super::entrant::Entrant;
+use super::facts::{GIB, MIB, bytes, rate};
+use super::plot::{Axis, Dot, Gauge, Panel, Reading, distinct, labelled_scatter};
+use crate::compare::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
+
+#[derive(Serialize)]
+pub struct Changes<'a> {
+    /// Only those that some side has a value for.
+    headings: Vec<&'static str>,
+    sides: Vec<SideRow<'a>>,
+    measures: Vec<MeasureRows<'a>>,
+    notes: Vec<String>,
+    /// The first sums up.
+    figures: Vec<Figure>,
+}
+
+#[derive(Serialize)]
+struct SideRow<'a> {
+    icon: String,
+    name: &'a str,
+    cells: Vec<Option<String>>,
+    verdicts: Vec<(Verdict, usize)>,
+}
+
+#[derive(Serialize)]
+struct MeasureRows<'a> {
+    task: &'a str,
+    measure: &'a str,
+    scale: String,
+    rows: Vec<PairRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct PairRow<'a> {
+    icon: String,
+    name: &'a str,
+    base: String,
+    other: String,
+    delta: String,
+    interval: Option<String>,
+    gauge: String,
+    kl: Option<String>,
+    pair: &'a Pair,
+}
+
+type Column = (&'static str, fn(&Side) -> Option<String>);
+
+const COLUMNS: [Column; 10] = [
+    ("Weights", |side| side.weight_bytes.map(bytes)),
+    ("Peak memory", |side| side.peak_bytes.map(bytes)),
+    ("Tokens/s", |side| side.tokens_per_s.map(rate)),
+    ("Speed-up", |side| side.speed_up.map(|ratio| format!("{ratio:.2}×"))),
+    ("Same top token", |side| agreement(side.divergence?, Support::Vocabulary)),
+    ("Same top choice", |side| agreement(side.divergence?, Support::Choices)),
+    ("Mean KL", |side| side.divergence.map(|own| nats(own.kl, Some(own.kl_over)))),
+    ("99th-percentile KL", |side| side.divergence.map(|own| nats(own.kl_p99, Some(own.kl_over)))),
+    ("Perplexity", |side| side.text.map(|text| format!("{:.3}", text.perplexity))),
+    ("KL on the text", |side| side.text?.divergence.map(|own| nats(own.kl, None))),
+];
+
+fn agreement(divergence: Divergence, over: Support) -> Option<String> {
+    (divergence.kl_over == over).then(|| format!("{:.1}%", 100.0 * divergence.top_agreement))
+}
+
+fn nats(kl: f64, over: Option<Support>) -> String {
+    format!("{kl:.4}{}", if over == Some(Support::Choices) { " (choices)" } else { "" })
+}
+
+/// A side, with its run.
+type Rival<'a> = (&'a Side, &'a Entrant<'a>);
+
+impl<'a> Changes<'a> {
+    pub fn new(comparison: &'a Comparison, entrants: &'a [Entrant], cohorts: &[Cohort]) -> Self {
+        let Comparison { sides, pairs, notes, .. } = comparison;
+        let rivals = Vec::from_iter(sides.iter().zip(entrants));
+        let columns =
+            COLUMNS.iter().filter(|(_, cell)| sides.iter().any(|own| cell(own).is_some()));
+        let side_rows = rivals.iter().map(|&(side, entrant)| SideRow {
+            icon: entrant.look.icon(),
+            name: &entrant.name,
+            cells: columns.clone().map(|(_, cell)| cell(side)).collect(),
+            verdicts: verdicts(pairs.iter().filter(|pair| pair.other == side.label)),
+        });
+        let differences = rivals.iter().flat_map(|(side, entrant)| {
+            let unsaid =
+                side.differences.iter().filter(|own| !notes.iter().any(|note| note.contains(*own)));
+            unsaid.map(|difference| format!("{} also differs: {difference}", entrant.name))
+        });
+
+        let (mut measures, mut figures) = (Vec::new(), Vec::new());
+        for (task, metric) in distinct(pairs.iter().map(|pair| (&pair.task, &pair.metric))) {
+            let own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == (task, metric));
+            let own = Vec::from_iter(own);
+            let cohort = cohorts.iter().find(|cohort| cohort.info().name == *task);
+            let measure = cohort.and_then(|cohort| cohort.measure(metric));
+            let measure = measure.map_or(metric.as_str(), |measure| measure.label);
+            measures.push(MeasureRows::new(measure, &own, pairs, &rivals));
+            figures.extend(Figure::new(
+                trade_offs(&format!("{task}, {measure}"), measure, own[0].unit, &rivals, &own),
+                "Error bars are the 95% interval of the paired change from the base.",
+            ));
+        }
+        let accuracies = Vec::from_iter(pairs.iter().filter(|pair| {
+            pair.unit == Unit::Share && ["accuracy", "choice_accuracy"].contains(&&*pair.metric)
+        }));
+        let count = distinct(accuracies.iter().map(|pair| (&pair.task, &pair.metric))).len();
+        if count > 1 {
+            let panels = trade_offs("Mean accuracy", "Accuracy", Unit::Share, &rivals, &accuracies);
+            let caption = format!(
+                "The plain mean of the {count} accuracies above. Whether a gap is real is for \
+                 their verdicts to say."
+            );
+            figures.splice(..0, Figure::new(panels, &caption));
+        }
+        Self {
+            sides: side_rows.collect(),
+            headings: columns.map(|(heading, _)| *heading).collect(),
+            measures,
+            notes: notes.iter().cloned().chain(differences).collect(),
+            figures,
+        }
+    }
+}
+
+fn verdicts<'a>(pairs: impl Iterator<Item = &'a Pair> + Clone) -> Vec<(Verdict, usize)> {
+    let all = [Verdict::Worse, Verdict::Better, Verdict::Same, Verdict::Inconclusive];
+    let counts = all.map(|own| (own, pairs.clone().filter(|pair| pair.verdict == own).count()));
+    counts.into_iter().filter(|(_, count)| *count > 0).collect()
+}
+
+impl<'a> MeasureRows<'a> {
+    /// Takes the pairs of one measure, of which there is at least one.
+    fn new(measure: &'a str, own: &[&'a Pair], all: &[Pair], rivals: &[Rival<'a>]) -> Self {
+        let unit = own[0].unit;
+        // All shares have one scale, so that the eye can run down the column.
+        let alike = all.iter().filter(|pair| match unit {
+            Unit::Share => pair.unit == unit,
+            Unit::Score => pair.metric == own[0].metric,
+        });
+        let reach = alike.flat_map(|pair| {
+            let ends = [pair.ci95, pair.verdict_interval].into_iter().flatten().flatten();
+            ends.chain([pair.delta, pair.margin])
+        });
+        let reach = reach.map(f64::abs).fold(0.01, f64::max);
+        let scale = if unit == Unit::Share { 100.0 } else { 1.0 };
+        let gauge =
+            Gauge { axis: Axis::spanning("", [-reach * scale, reach * scale]), guide: Some(0.0) };
+        let (places, sign) = if unit == Unit::Share { (1, "%") } else { (2, "") };
+        let level = |value: f64| format!("{:.places$}{sign}", scale * value).replace('-', "−");
+        let change = |value: f64| format!("{:+.places$}", scale * value).replace('-', "−");
+        let scaled = |ends: Option<[f64; 2]>| ends.map(|ends| ends.map(|end| scale * end));
+
+        let rows = own.iter().filter_map(|&pair| {
+            let (_, entrant) = rivals.iter().find(|(side, _)| side.label == pair.other)?;
+            let reading = Reading { value: scale * pair.delta, interval: scaled(pair.ci95) };
+            let behind = [Some([-pair.margin, pair.margin]), pair.verdict_interval].map(scaled);
+            Some(PairRow {
+                icon: entrant.look.icon(),
+                name: &entrant.name,
+                base: level(pair.base_value),
+                other: level(pair.other_value),
+                delta: change(pair.delta),
+                interval: pair.ci95.map(|ends| ends.map(change).join(" to ")),
+                gauge: gauge.draw(entrant.look, reading, behind),
+                kl: pair.kl.map(|kl| nats(kl, pair.kl_over)),
+                pair,
+            })
+        });
+        Self { task: &own[0].task, measure, scale: gauge.scale(), rows: rows.collect() }
+    }
+}
+
+/// Each side's mean score over the pairs, against its speed and against its size.
+fn trade_offs(
+    title: &str,
+    label: &str,
+    unit: Unit,
+    rivals: &[Rival],
+    pairs: &[&Pair],
+) -> Vec<Panel> {
+    let readings = Vec::from_iter(rivals.iter().map(|(side, _)| score(side, pairs)));
+    let up = Axis::spanning(label, readings.iter().flatten().flat_map(|reading| reading.reach()));
+    let up = if unit == Unit::Share { up.in_percent() } else { up };
+    let is_large =
+        rivals.iter().any(|(side, _)| side.weight_bytes.is_some_and(|own| own as f64 > 2.0 * GIB));
+    let (size_label, size_unit) =
+        if is_large { ("Weights (GiB)", GIB) } else { ("Weights (MiB)", MIB) };
+
+    let panel = |against: &str, label: &str, cost: &dyn Fn(&Side) -> Option<f64>| {
+        let dots = Vec::from_iter(rivals.iter().zip(&readings).filter_map(
+            |((side, entrant), reading)| {
+                Some(Dot { x: cost(side)?, name: String::new(), point: entrant.point((*reading)?) })
+            },
+        ));
+        let across = Axis::spanning(label, dots.iter().map(|dot| 1.05 * dot.x).chain([0.0]));
+        let title = format!("{title} against {against}");
+        (!dots.is_empty()).then(|| labelled_scatter(&title, &across, &up, &dots))
+    };
+    let speed = panel("speed", "Tokens computed a second", &|side| side.tokens_per_s);
+    let size = panel("size", size_label, &|side| Some(side.weight_bytes? as f64 / size_unit));
+    speed.into_iter().chain(size).collect()
+}
+
+/// `None` for a side that lacks one of the measures, whose mean would be of other things.
+fn score(side: &Side, pairs: &[&Pair]) -> Option<Reading> {
+    let measures = distinct(pairs.iter().map(|pair| (&pair.task, &pair.metric)));
+    let readings = measures.into_iter().map(|measure| {
+        let mut own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == measure);
+        own.find_map(|pair| {
+            let interval = pair.ci95.map(|ends| ends.map(|end| pair.base_value + end));
+            let other =
+                (pair.other == side.label).then_some(Reading { value: pair.other_value, interval });
+            other.or((pair.base == side.label).then(|| Reading::exact(pair.base_value)))
+        })
+    });
+    match &readings.collect::<Option<Vec<_>>>()?[..] {
+        [only] => Some(*only),
+        all => {
+            Some(Reading::exact(all.iter().map(|own| own.value).sum::<f64>() / all.len() as f64))
+        }
+    }
+}

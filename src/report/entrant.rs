@@ -1,0 +1,86 @@
+//! A run as the page knows it: its names, its mark and its scores.
+
+use super::plot::{Look, Point, Reading, distinct};
+use crate::compare::Comparison;
+use crate::run::{LocalModel, SavedRun, Subject, Summary};
+
+pub struct Entrant<'a> {
+    pub run: &'a SavedRun,
+    pub summary: Summary,
+    /// The model in full.
+    pub title: String,
+    /// Only what sets it apart from the others. No two have the same.
+    pub name: String,
+    pub look: Look,
+}
+
+impl<'a> Entrant<'a> {
+    pub fn all(runs: &'a [SavedRun], comparison: Option<&Comparison>) -> Vec<Self> {
+        let entrants = runs.iter().zip(names(runs)).enumerate().map(|(index, (run, name))| {
+            let side = comparison.and_then(|comparison| comparison.sides.get(index));
+            let title = side.map_or_else(|| title(run), |side| side.label.clone());
+            // Wherever its scores go, the warning goes with them.
+            let name = if is_random(run) { format!("{name} (random weights)") } else { name };
+            Self { run, summary: run.summary(), title, name, look: Look::run(index) }
+        });
+        entrants.collect()
+    }
+
+    pub fn point(&self, reading: Reading) -> Point {
+        Point { who: self.name.clone(), look: self.look, reading }
+    }
+}
+
+pub fn local_model(run: &SavedRun) -> Option<&LocalModel> {
+    if let Subject::Local(model) = &run.manifest.model { Some(model) } else { None }
+}
+
+pub fn is_random(run: &SavedRun) -> bool {
+    local_model(run).is_some_and(|model| model.random_weights)
+}
+
+/// Without the folders above a local one, which are nobody else's business.
+pub fn model_name(run: &SavedRun) -> &str {
+    match &run.manifest.model {
+        Subject::Local(model) if model.revision.is_none() => last_part(&model.name),
+        Subject::Local(model) => &model.name,
+        Subject::Served { name, .. } | Subject::Recorded { name } => name,
+    }
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or(path)
+}
+
+fn title(run: &SavedRun) -> String {
+    let name = model_name(run);
+    match &run.manifest.model {
+        Subject::Local(model) => format!("{name} at {}", model.precision),
+        Subject::Served { .. } => format!("{name}, served"),
+        Subject::Recorded { .. } => name.into(),
+    }
+}
+
+/// The model, the precision or both; then the folder, and then a number, if those do not suffice.
+pub fn names(runs: &[SavedRun]) -> Vec<String> {
+    let precision = |run: &SavedRun| local_model(run).map(|model| model.precision.clone());
+    let one_model = distinct(runs.iter().map(model_name)).len() == 1;
+    let one_precision = distinct(runs.iter().filter_map(precision)).len() == 1;
+    let mut names = Vec::from_iter(runs.iter().map(|run| match precision(run) {
+        None => model_name(run).into(),
+        Some(_) if one_precision => last_part(model_name(run)).into(),
+        Some(precision) if one_model => precision,
+        Some(precision) => format!("{} {precision}", last_part(model_name(run))),
+    }));
+    let folders = runs.iter().map(|run| last_part(&run.path.to_string_lossy()).to_owned());
+    let numbers = (1..=runs.len()).map(|number| format!("run {number}"));
+    for additions in [Vec::from_iter(folders), Vec::from_iter(numbers)] {
+        let before = names.clone();
+        for (name, addition) in names.iter_mut().zip(additions) {
+            if before.iter().filter(|other| **other == *name).count() > 1 {
+                *name += &format!(", {addition}");
+            }
+        }
+    }
+    names
+}

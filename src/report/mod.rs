@@ -1,0 +1,44 @@
+//! The report: one HTML page that opens offline, and the trials as CSV. It reads run folders only.
+
+mod board;
+mod charts;
+mod cohort;
+mod comparison;
+mod entrant;
+mod export;
+mod facts;
+mod page;
+mod plot;
+mod trials;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use corvid_models::Blame;
+
+use self::entrant::Entrant;
+pub use self::export::write_csv;
+use crate::compare::Comparison;
+use crate::run::SavedRun;
+
+pub const FILE: &str = "report.html";
+
+/// With a comparison, `runs` are in the order of its sides. Flips are against the first.
+pub fn write(path: &Path, runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<()> {
+    let page = page::render(&Entrant::all(runs, comparison), comparison)?;
+    create(path)?.write_all(page.as_bytes()).with_context(|| unfinished(path))
+}
+
+/// Makes the file, and its folder.
+pub fn create(path: &Path) -> Result<File> {
+    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+    folder.and_then(|()| File::create(path)).blame(|cause| {
+        format!("cannot write {}: {cause}; name a file that may be written", path.display())
+    })
+}
+
+pub fn unfinished(path: &Path) -> String {
+    format!("cannot finish {}; free some space, then run the same command", path.display())
+}

@@ -1,0 +1,88 @@
+//! A linear axis with round ticks.
+
+#[derive(Clone)]
+pub struct Axis {
+    pub label: String,
+    low: f64,
+    high: f64,
+    step: f64,
+    /// Its values are fractions, shown in percent.
+    percent: bool,
+}
+
+impl Axis {
+    pub fn new(label: &str, [low, high]: [f64; 2], step: f64) -> Self {
+        Self { label: label.into(), low, high, step, percent: false }
+    }
+
+    pub fn percent(label: &str) -> Self {
+        Self::new(label, [0.0, 1.0], 0.25).in_percent()
+    }
+
+    /// The shortest one that holds the values in about four steps.
+    pub fn spanning(label: &str, values: impl IntoIterator<Item = f64>) -> Self {
+        let finite = values.into_iter().filter(|value| value.abs() < 1e15);
+        let ends = finite.map(|value| [value; 2]).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+        let [low, high] = match ends.unwrap_or([0.0, 1.0]) {
+            [low, high] if high - low < 1e-6 * high.abs().max(1.0) => {
+                [low, low + (0.1 * low.abs()).max(0.01)]
+            }
+            ends => ends,
+        };
+        let least = (high - low) / 5.0;
+        let power = 10f64.powf(least.log10().floor());
+        let steps = [1.0, 2.0, 5.0].map(|factor| factor * power);
+        let step = steps.into_iter().find(|&step| step >= least * 0.999).unwrap_or(10.0 * power);
+        let ends = [(low / step + 1e-9).floor(), (high / step - 1e-9).ceil()];
+        Self::new(label, ends.map(|steps| steps * step), step)
+    }
+
+    pub fn in_percent(self) -> Self {
+        Self { percent: true, ..self }
+    }
+
+    /// From 0 at the low end to 1 at the high one, where whatever lies beyond stops.
+    pub fn share(&self, value: f64) -> f64 {
+        let share = (value - self.low) / (self.high - self.low);
+        if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) }
+    }
+
+    pub fn ticks(&self) -> Vec<(f64, String)> {
+        let [first, last] = [(self.low / self.step - 1e-9).ceil(), self.high / self.step + 1e-9];
+        let scale = if self.percent { 100.0 } else { 1.0 };
+        let is_whole = |&places: &usize| {
+            let shifted = self.step * scale * 10f64.powi(places as i32);
+            shifted > 0.5 && (shifted - shifted.round()).abs() < 1e-6
+        };
+        let places = (0..8).find(is_whole).unwrap_or(8);
+        let values = (first as i64..=last.floor() as i64).map(|steps| steps as f64 * self.step);
+        values.map(|value| (value, self.write(value, places))).collect()
+    }
+
+    pub fn text(&self, value: f64) -> String {
+        self.write(value, if self.percent { 0 } else { 2 })
+    }
+
+    fn write(&self, value: f64, places: usize) -> String {
+        let (scale, sign) = if self.percent { (100.0, "%") } else { (1.0, "") };
+        format!("{:.places$}{sign}", value * scale).replace('-', "−")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticks(axis: Axis) -> String {
+        Vec::from_iter(axis.ticks().into_iter().map(|(_, text)| text)).join(" ")
+    }
+
+    #[test]
+    fn ticks_are_round_and_hold_any_values() {
+        assert_eq!(ticks(Axis::percent("")), "0% 25% 50% 75% 100%");
+        assert_eq!(ticks(Axis::spanning("", [-0.3, 3.53])), "−1 0 1 2 3 4");
+        assert_eq!(ticks(Axis::spanning("", [0.41, 0.47]).in_percent()), "40% 42% 44% 46% 48%");
+        assert_eq!(ticks(Axis::spanning("", [50.0, f64::NAN])), "50 51 52 53 54 55");
+        assert_eq!(ticks(Axis::spanning("", [f64::INFINITY])), "0.0 0.2 0.4 0.6 0.8 1.0");
+    }
+}

@@ -1,0 +1,66 @@
+//! Bars that lie on their side, so that their names can be read on a phone.
+
+use super::canvas::{Canvas, FOOT, WIDTH, tip};
+use super::{Axis, Group, LegendEntry, Panel, Point};
+
+const LANE: f64 = 13.0;
+
+/// Each bar has its mark, its interval and its value.
+pub fn bars(title: &str, axis: &Axis, groups: &[Group], chance: Option<f64>) -> Panel {
+    let gap = if groups.iter().any(|group| group.points.len() > 1) { 11.0 } else { 6.0 };
+    let height = |group: &Group| group.points.len() as f64 * LANE + gap;
+    let names = groups.iter().map(|group| &group.name);
+    let mut canvas = Canvas::sideways(names, groups.iter().map(height).sum());
+    canvas.right = WIDTH - 40.0;
+    canvas.x_axis(axis);
+
+    let mut top = canvas.top;
+    for group in groups {
+        canvas.row_name(top + height(group) / 2.0, &group.name);
+        for (lane, point) in group.points.iter().enumerate() {
+            bar(&mut canvas, axis, top + gap / 2.0 + (lane as f64 + 0.5) * LANE, point);
+        }
+        top += height(group);
+    }
+    if let Some(x) = chance.map(|chance| canvas.x(axis, chance)) {
+        canvas.guide("chance", [x, canvas.top], [x, canvas.bottom]);
+    }
+    canvas.finish(title, FOOT)
+}
+
+fn bar(canvas: &mut Canvas, axis: &Axis, y: f64, point: &Point) {
+    let Point { who, look, reading } = point;
+    let [zero, x] = [0.0, reading.value].map(|value| canvas.x(axis, value));
+    let class = format!("tint {}", look.colour);
+    canvas.rectangle(&class, [zero.min(x), y - 5.5], [(x - zero).abs(), 11.0]);
+    if let Some([low, high]) = reading.interval.map(|ends| ends.map(|end| canvas.x(axis, end))) {
+        canvas.segment(&format!("whisker {}", look.colour), [low, y], [high, y]);
+    }
+    canvas.mark(*look, [x, y], &tip(axis, point));
+    canvas.text("small soft end", [WIDTH - 2.0, y], &axis.text(reading.value));
+    canvas.legend.push(LegendEntry::mark(who, *look));
+}
+
+/// Each row's three shares add up to one. They differ in lightness, which needs no colour vision.
+pub fn stacks(title: &str, label: &str, parts: [&str; 3], rows: &[(String, [f64; 3])]) -> Panel {
+    const ROW: f64 = 28.0;
+    let axis = Axis::percent(label);
+    let mut canvas = Canvas::sideways(rows.iter().map(|(name, _)| name), rows.len() as f64 * ROW);
+    canvas.x_axis(&axis);
+    for (row, (name, shares)) in rows.iter().enumerate() {
+        let (y, mut start) = (canvas.top + (row as f64 + 0.5) * ROW, 0.0);
+        canvas.row_name(y, name);
+        for (part, share) in shares.iter().enumerate().filter(|(_, share)| **share > 0.0) {
+            let [from, to] = [start, start + share].map(|end| canvas.x(&axis, end));
+            canvas.rectangle(&format!("part{part}"), [from, y - 10.0], [to - from, 20.0]);
+            if to - from >= 24.0 {
+                let class = format!("small middle on-part{part}");
+                canvas.text(&class, [(from + to) / 2.0, y], &axis.text(*share));
+            }
+            start += share;
+        }
+    }
+    let fills = parts.iter().enumerate();
+    canvas.legend.extend(fills.map(|(part, name)| LegendEntry::fill(name, &format!("part{part}"))));
+    canvas.finish(title, FOOT)
+}

@@ -1,0 +1,58 @@
+//! Charts of how values spread.
+
+use super::canvas::{Canvas, FOOT, WIDTH, tip};
+use super::{Axis, Look, Panel, Point};
+
+/// The bins share `range` evenly. Histograms with the same `tallest` have the same scale.
+pub fn histogram(
+    title: &str,
+    [label, counted]: [&str; 2],
+    [low, high]: [f64; 2],
+    counts: &[f64],
+    tallest: f64,
+    look: Look,
+) -> Panel {
+    let across = Axis::new(label, [low, high], 2.0);
+    // From 3 up, the ticks are whole numbers.
+    let up = Axis::spanning(counted, [0.0, tallest.max(3.0)]);
+    let mut canvas = Canvas::upright(WIDTH, 84.0);
+    canvas.y_axis(&up);
+    canvas.x_axis(&across);
+    let width = (canvas.right - canvas.left) / counts.len() as f64;
+    for (bin, &count) in counts.iter().enumerate().filter(|(_, count)| **count > 0.0) {
+        let corner = [canvas.left + bin as f64 * width, canvas.y(&up, count)];
+        let size = [width, canvas.bottom - corner[1]];
+        canvas.rectangle(&format!("solid {}", look.colour), corner, size);
+    }
+    let zero = canvas.x(&across, 0.0);
+    canvas.guide("chance", [zero, canvas.top], [zero, canvas.bottom]);
+    canvas.finish(title, FOOT)
+}
+
+/// Every value as a jittered dot, in one row for each point, which marks their mean.
+pub fn swarms(title: &str, axis: &Axis, rows: &[(Point, Vec<f64>)]) -> Panel {
+    const ROW: f64 = 58.0;
+    /// More would only make a blot, and a large file.
+    const MOST_DOTS: usize = 2000;
+    let names = rows.iter().map(|(mean, _)| &mean.who);
+    let mut canvas = Canvas::sideways(names, rows.len() as f64 * ROW);
+    canvas.x_axis(axis);
+    for (row, (mean, values)) in rows.iter().enumerate() {
+        let y = canvas.top + (row as f64 + 0.5) * ROW;
+        canvas.row_name(y, &mean.who);
+        let shown = values.iter().step_by(values.len().div_ceil(MOST_DOTS).max(1));
+        let dots = String::from_iter(shown.enumerate().map(|(index, &value)| {
+            // Multiples of these two fill a square evenly, and draw the same chart every time.
+            let [dx, dy] =
+                [0.754_877_67, 0.569_840_29].map(|step| (step * index as f64 + 0.5) % 1.0 - 0.5);
+            format!("M{:.1} {:.1}h0", canvas.x(axis, value) + 9.0 * dx, y + (ROW - 14.0) * dy)
+        }));
+        let size = if values.len() > 300 { 1.6 } else { 3.2 };
+        let colour = mean.look.colour;
+        canvas.push(format!(r#"<path class="dots {colour}" stroke-width="{size}" d="{dots}"/>"#));
+        let x = canvas.x(axis, mean.reading.value);
+        canvas.segment("mean", [x, y - ROW / 2.0 + 4.0], [x, y + ROW / 2.0 - 4.0]);
+        canvas.mark(mean.look, [x, y], &tip(axis, mean));
+    }
+    canvas.finish(title, FOOT)
+}

@@ -1,0 +1,73 @@
+//! Points between two axes.
+
+use super::canvas::{Canvas, FOOT, WIDTH, shorten, text_width};
+use super::{Axis, LegendEntry, Panel, Point};
+
+pub struct Dot {
+    pub x: f64,
+    /// What it was measured on, if not all dots share that.
+    pub name: String,
+    pub point: Point,
+}
+
+/// Two shares, with the line on which they are equal.
+pub fn share_scatter(title: &str, [across, up]: [&str; 2], dots: &[Dot]) -> Panel {
+    let [across, up] = [across, up].map(Axis::percent);
+    let mut canvas = Canvas::upright(WIDTH, 230.0);
+    canvas.right = canvas.left + 230.0;
+    canvas.y_axis(&up);
+    canvas.x_axis(&across);
+    canvas.segment("diagonal", [canvas.left, canvas.bottom], [canvas.right, canvas.top]);
+    for Dot { x, name, point: Point { who, look, reading } } in dots.iter().rev() {
+        let (own, other) = (up.text(reading.value), across.text(*x));
+        let place = [canvas.x(&across, *x), canvas.y(&up, reading.value)];
+        canvas.mark(*look, place, &format!("{name}: {who} {own}, against {other}"));
+    }
+    canvas.legend.extend(dots.iter().map(|dot| LegendEntry::mark(&dot.point.who, dot.point.look)));
+    canvas.finish(title, FOOT)
+}
+
+/// A few points, each named where there is room beside it.
+pub fn labelled_scatter(title: &str, across: &Axis, up: &Axis, dots: &[Dot]) -> Panel {
+    let mut canvas = Canvas::upright(WIDTH, 190.0);
+    canvas.y_axis(up);
+    canvas.x_axis(across);
+    let place = |dot: &Dot| [canvas.x(across, dot.x), canvas.y(up, dot.point.reading.value)];
+    let places = Vec::from_iter(dots.iter().map(place));
+    let mut taken = Vec::from_iter(places.iter().map(|&centre| Patch { centre, width: 10.0 }));
+    for (Dot { point, .. }, [x, y]) in dots.iter().zip(places) {
+        canvas.upright_point(up, x, point);
+        canvas.legend.push(LegendEntry::mark(&point.who, point.look));
+
+        let name = shorten(&point.who, 150.0);
+        let width = text_width(&name);
+        let spots = [0.0, -12.0, 12.0].into_iter().flat_map(|rise| {
+            [1.0, -1.0]
+                .map(|side| Patch { centre: [x + side * (7.0 + width / 2.0), y + rise], width })
+        });
+        let mut free = spots.filter(|spot| {
+            let [x, y] = spot.centre;
+            (canvas.left..WIDTH - width).contains(&(x - width / 2.0))
+                && (5.0..canvas.bottom - 4.0).contains(&y)
+                && !taken.iter().any(|other| spot.overlaps(other))
+        });
+        if let Some(spot) = free.next() {
+            canvas.text("middle halo", spot.centre, &name);
+            taken.push(spot);
+        }
+    }
+    canvas.finish(title, FOOT)
+}
+
+/// The room that a mark or a line of text takes.
+struct Patch {
+    centre: [f64; 2],
+    width: f64,
+}
+
+impl Patch {
+    fn overlaps(&self, other: &Self) -> bool {
+        (self.centre[0] - other.centre[0]).abs() < (self.width + other.width) / 2.0
+            && (self.centre[1] - other.centre[1]).abs() < 11.0
+    }
+}
