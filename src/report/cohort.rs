@@ -176,11 +176,14 @@ pub fn proportion(share: f64, trials: usize) -> Proportion {
     Proportion::new((share * trials as f64).round() as usize, trials)
 }
 
-/// The same for every run, where the measure has natural ends.
+/// It holds the values, and the range that the measure usually has.
 pub fn axis_for(measure: &Measure, values: impl Iterator<Item = f64>) -> Axis {
     match (measure.estimator, measure.name) {
         (Estimator::Share(_), _) => Axis::percent("Accuracy"),
-        (_, "mean_rank") => Axis::new("Rank of the answer (1 is best)", [1.0, 8.0], 1.0),
+        (_, "mean_rank") => {
+            let worst = values.fold(5.0, f64::max).ceil().min(8.0);
+            Axis::new("Rank of the answer (1 is best)", [1.0, worst], 1.0)
+        }
         (_, "d_prime") => Axis::spanning("d′", values.chain([-1.0, 4.0])),
         _ => Axis::spanning(measure.label, values.chain([0.0, 1.0])),
     }

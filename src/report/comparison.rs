@@ -113,8 +113,8 @@ impl<'a> Changes<'a> {
         if count > 1 {
             let panels = trade_offs("Mean accuracy", "Accuracy", Unit::Share, &rivals, &accuracies);
             let caption = format!(
-                "The plain mean of the {count} accuracies above. Whether a gap is real is for \
-                 their verdicts to say."
+                "The mean of the {count} accuracies above, each weighed by its n. Error bars are a \
+                 95% interval of the change from the base, which errs on the wide side."
             );
             figures.splice(..0, Figure::new(panels, &caption));
         }
@@ -185,7 +185,9 @@ fn trade_offs(
     pairs: &[&Pair],
 ) -> Vec<Panel> {
     let readings = Vec::from_iter(rivals.iter().map(|(side, _)| score(side, pairs)));
-    let up = Axis::spanning(label, readings.iter().flatten().flat_map(|reading| reading.reach()));
+    // The margin keeps marks off the frame, and a small gap from filling the chart.
+    let reach = readings.iter().flatten().flat_map(|reading| reading.reach());
+    let up = Axis::spanning(label, reach.flat_map(|value| [value - 0.005, value + 0.005]));
     let up = if unit == Unit::Share { up.in_percent() } else { up };
     let is_large =
         rivals.iter().any(|(side, _)| side.weight_bytes.is_some_and(|own| own as f64 > 2.0 * GIB));
@@ -207,22 +209,27 @@ fn trade_offs(
     speed.into_iter().chain(size).collect()
 }
 
-/// `None` for a side that lacks one of the measures, whose mean would be of other things.
+/// The mean over the pairs' measures, each weighed by its `n`. The intervals' ends are averaged too,
+/// which errs on the wide side however the measures are correlated. `None` for a side that lacks
+/// one of them, whose mean would be of other things.
 fn score(side: &Side, pairs: &[&Pair]) -> Option<Reading> {
-    let measures = distinct(pairs.iter().map(|pair| (&pair.task, &pair.metric)));
-    let readings = measures.into_iter().map(|measure| {
-        let mut own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == measure);
-        own.find_map(|pair| {
-            let interval = pair.ci95.map(|ends| ends.map(|end| pair.base_value + end));
-            let other =
-                (pair.other == side.label).then_some(Reading { value: pair.other_value, interval });
-            other.or((pair.base == side.label).then(|| Reading::exact(pair.base_value)))
-        })
-    });
-    match &readings.collect::<Option<Vec<_>>>()?[..] {
-        [only] => Some(*only),
-        all => {
-            Some(Reading::exact(all.iter().map(|own| own.value).sum::<f64>() / all.len() as f64))
-        }
+    let (mut mean, mut total) = (Reading { value: 0.0, interval: Some([0.0; 2]) }, 0.0);
+    for measure in distinct(pairs.iter().map(|pair| (&pair.task, &pair.metric))) {
+        let mut own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == measure).peekable();
+        let first = *own.peek()?;
+        let Reading { value, interval } = match own.find(|pair| pair.other == side.label) {
+            Some(Pair { base_value, other_value, ci95, .. }) => Reading {
+                value: *other_value,
+                interval: ci95.map(|ends| ends.map(|end| base_value + end)),
+            },
+            None if first.base == side.label => Reading::exact(first.base_value),
+            None => return None,
+        };
+        total += first.n as f64;
+        let blend = |mean: f64, new: f64| mean + (new - mean) * first.n as f64 / total;
+        mean.value = blend(mean.value, value);
+        let both = mean.interval.zip(interval);
+        mean.interval = both.map(|(mean, new)| [0, 1].map(|end| blend(mean[end], new[end])));
     }
+    mean.value.is_finite().then_some(mean)
 }

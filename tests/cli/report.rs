@@ -136,13 +136,13 @@ fn the_papers_charts_are_drawn_from_the_answers() {
 #[test]
 fn thematic_runs_get_their_four_charts() {
     let sandbox = Sandbox::new();
-    sandbox.model("other", 1, json!({}));
-    for model in ["tiny", "other"] {
+    for (seed, model) in [(0, "one"), (1, "other")] {
+        sandbox.model(model, seed, json!({"max_position_embeddings": 1024}));
         let run =
             format!("run --model {model} --task thematic/likelihood --limit 8 --out {model}-run");
         sandbox.corvid(&run).succeeded();
     }
-    sandbox.corvid("report tiny-run other-run").succeeded();
+    sandbox.corvid("report one-run other-run").succeeded();
     let page = sandbox.read("report.html");
     assert_eq!(panels(&page).len(), 4, "{:?}", panels(&page));
     assert_eq!(between(&page, "class=\"dots", "/>")[0].matches("h0").count(), 8);

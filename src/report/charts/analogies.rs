@@ -6,7 +6,7 @@ use corvid_tasks::{Measure, Reference};
 use super::Figure;
 use super::breakdown::{INTERVALS, as_written, chart, groups, headline_scores, outcomes, title};
 use crate::report::cohort::{Cohort, Member, PEOPLE, levels, proportion, reading};
-use crate::report::plot::{Axis, Dot, Group, Panel, Point, Reading, lines, share_scatter};
+use crate::report::plot::{Axis, Dot, Group, Panel, Point, Reading, WIDE, lines, share_scatter};
 
 const FREE: &str = "accuracy";
 
@@ -54,12 +54,15 @@ pub fn digit_matrices(cohort: &Cohort) -> Vec<Option<Figure>> {
         chart(&title(measure, "by problem type"), measure, &groups)
     }));
     let Some(free) = cohort.measure(FREE) else { return Vec::new() };
+    let scatters = against_people(cohort, free, "subtype_correlation", 1);
+    let caption = caption(&scatters, "");
+    panels.extend(scatters);
     panels.extend(CONTRASTS.iter().filter_map(|(within, pools)| {
         let groups = Vec::from_iter(pools.iter().filter_map(|pool| pooled(cohort, free, pool)));
         chart(&title(free, within), free, &groups).filter(|_| groups.len() > 1)
     }));
     panels.extend(outcomes(cohort));
-    vec![Figure::new(panels, INTERVALS), against_people(cohort, free, "subtype_correlation", 1)]
+    vec![Figure::new(panels, &caption)]
 }
 
 /// The published figures are pooled over the subtypes that the runs have, and no others.
@@ -124,7 +127,7 @@ pub fn letter_strings(cohort: &Cohort) -> Vec<Option<Figure>> {
     let counts = groups(cohort, free, "generalizations", number);
     let by_count = (!counts.is_empty()).then(|| {
         let axis = Axis::percent("Accuracy");
-        lines("By the number of generalizations", "Generalizations", &axis, &counts, None)
+        lines("By the number of generalizations", "Generalizations", &axis, &counts, None, WIDE)
     });
     let by_set = [
         ("No generalization, by transformation", "", &TRANSFORMATIONS),
@@ -133,14 +136,10 @@ pub fn letter_strings(cohort: &Cohort) -> Vec<Option<Figure>> {
     ];
     let by_set =
         by_set.map(|(title, prefix, names)| chart(title, free, &sets(cohort, free, prefix, names)));
-    // The lines' legend explains the bars' marks too.
-    let by_set = by_set.into_iter().flatten().map(|panel| match counts.is_empty() {
-        true => panel,
-        false => panel.without_legend(),
-    });
-    let panels = by_count.into_iter().chain(by_set).chain(outcomes(cohort));
-    let scatter = against_people(cohort, free, "subtype_correlation_min5", 5);
-    vec![Figure::new(panels, INTERVALS), scatter]
+    let scatters = against_people(cohort, free, "subtype_correlation_min5", 5);
+    let caption = caption(&scatters, " with five or more trials on both sides");
+    let panels = by_set.into_iter().flatten().chain(by_count).chain(scatters);
+    vec![Figure::new(panels.chain(outcomes(cohort)), &caption)]
 }
 
 pub fn counterfactual(cohort: &Cohort) -> Vec<Option<Figure>> {
@@ -167,7 +166,7 @@ pub fn stories(cohort: &Cohort) -> Vec<Option<Figure>> {
 }
 
 /// For each run, the subtypes in which both it and people have `least` trials.
-fn against_people(cohort: &Cohort, free: &Measure, analysis: &str, least: usize) -> Option<Figure> {
+fn against_people(cohort: &Cohort, free: &Measure, analysis: &str, least: usize) -> Vec<Panel> {
     let panel = |member: &Member| -> Option<Panel> {
         let (mut own, mut published) = (Vec::new(), Vec::new());
         for (subtype, metrics) in levels(member.summary, "subtype") {
@@ -188,14 +187,15 @@ fn against_people(cohort: &Cohort, free: &Measure, analysis: &str, least: usize)
         (!own.is_empty())
             .then(|| share_scatter(&title, ["People's accuracy", "Model's accuracy"], &own))
     };
-    let limit = if least > 1 {
-        format!(" with {least} or more trials on both sides")
-    } else {
-        String::new()
-    };
-    let caption = format!(
-        "Free answers against people's, one mark for each subtype{limit}. Above the diagonal, the \
-         model does better."
-    );
-    Figure::new(cohort.members.iter().filter_map(panel), &caption)
+    cohort.members.iter().filter_map(panel).collect()
+}
+
+fn caption(scatters: &[Panel], which: &str) -> String {
+    if scatters.is_empty() {
+        return INTERVALS.into();
+    }
+    format!(
+        "{INTERVALS} A scatter has the free answers, with a mark for each subtype{which}; above its \
+         diagonal, the model does better than people."
+    )
 }

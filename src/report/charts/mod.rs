@@ -11,7 +11,7 @@ use serde::Serialize;
 
 pub use self::n_back::across_variants;
 use super::cohort::Cohort;
-use super::plot::{LegendEntry, Panel, distinct};
+use super::plot::{LegendEntry, Panel, distinct, legend};
 
 #[derive(Serialize)]
 pub struct Figure {
@@ -24,7 +24,7 @@ impl Figure {
     /// `None` without a panel.
     pub fn new(panels: impl IntoIterator<Item = Panel>, caption: &str) -> Option<Self> {
         let panels = Vec::from_iter(panels);
-        let legend = distinct(panels.iter().flat_map(|panel| panel.legend.clone()));
+        let legend = legend(&panels);
         (!panels.is_empty()).then(|| Self { legend, panels, caption: caption.into() })
     }
 }

@@ -9,7 +9,7 @@ use super::Figure;
 use super::breakdown::{INTERVALS, chart, groups, title};
 use crate::report::cohort::{Cohort, Member};
 use crate::report::entrant::Entrant;
-use crate::report::plot::{Axis, Group, Look, Panel, Point, Reading, histogram, lines};
+use crate::report::plot::{Axis, Group, Look, NARROW, Panel, Point, Reading, histogram, lines};
 
 const PANELS: [(&str, &str); 4] = [
     ("hit_rate", "Hit rate"),
@@ -104,7 +104,7 @@ fn four_panels(own: &[Line], published: impl Fn(&str, u64) -> Vec<Point>) -> Vec
             "d_prime" => (Axis::spanning(label, reach.chain([0.0, 4.0])), Some(0.0)),
             _ => (Axis::percent(label), None),
         };
-        (!groups.is_empty()).then(|| lines(label, "n", &axis, &groups, chance))
+        (!groups.is_empty()).then(|| lines(label, "n", &axis, &groups, chance, NARROW))
     }))
 }
 

@@ -9,9 +9,9 @@ use super::Figure;
 use super::breakdown::{INTERVALS, outcomes};
 use crate::report::board::by_length;
 use crate::report::cohort::{Cohort, Member, axis_for, reading};
-use crate::report::plot::{
-    Axis, Cell, Group, Look, Panel, Point, Reading, bars, grid, stacks, swarms,
-};
+use crate::report::plot::{Cell, Group, Look, Panel, Point, Reading, bars, grid, stacks, swarms};
+
+const WORST_RANK: f64 = 8.0;
 
 pub fn figure(cohort: &Cohort) -> Option<Figure> {
     let measure = cohort.measure("mean_rank")?;
@@ -25,7 +25,7 @@ pub fn figure(cohort: &Cohort) -> Option<Figure> {
         );
     }
     ranked.sort_by(|a, b| a.1.reading.value.total_cmp(&b.1.reading.value));
-    let axis = axis_for(measure, std::iter::empty());
+    let axis = axis_for(measure, [WORST_RANK].into_iter());
     let worst_first = Vec::from_iter(
         ranked
             .iter()
@@ -34,7 +34,7 @@ pub fn figure(cohort: &Cohort) -> Option<Figure> {
     );
     let members = Vec::from_iter(ranked.iter().map(|(member, _)| *member));
     let panels = [
-        Some(mean_ranks(cohort, measure, &axis, &ranked)),
+        Some(mean_ranks(cohort, measure, &ranked)),
         Some(swarms("Every item's rank, and their mean", &axis, &worst_first)),
         correlations(&members),
         Some(top_shares(cohort, &members)),
@@ -44,7 +44,7 @@ pub fn figure(cohort: &Cohort) -> Option<Figure> {
         _ => "An item's difference score is its answer's score less the mean of the other seven.",
     };
     let caption = format!(
-        "{INTERVALS} Skipped items are left out, and hollow marks are not of these runs. {correlation}"
+        "{INTERVALS} Skipped items are left out, and hollow marks are other models or a baseline. {correlation}"
     );
     Figure::new(panels.into_iter().flatten(), &caption)
 }
@@ -55,12 +55,7 @@ fn details<'a>(member: &Member<'a>, key: &str) -> BTreeMap<&'a str, f64> {
     trials.filter_map(|trial| Some((&*trial.id, trial.details.get(key)?.as_f64()?))).collect()
 }
 
-fn mean_ranks(
-    cohort: &Cohort,
-    measure: &Measure,
-    axis: &Axis,
-    ranked: &[(&Member, Point)],
-) -> Panel {
+fn mean_ranks(cohort: &Cohort, measure: &Measure, ranked: &[(&Member, Point)]) -> Panel {
     let leaderboard = cohort.members[0].analysis("leaderboard")["models"].as_array();
     let published = leaderboard.into_iter().flatten().filter_map(|model| {
         let reading = Reading::exact(model["mean_rank"].as_f64()?);
@@ -69,11 +64,12 @@ fn mean_ranks(
     let points = ranked.iter().map(|(_, mean)| mean.clone()).chain(published);
     let mut points = Vec::from_iter(points.chain(by_length(cohort).map(|(point, _)| point)));
     points.sort_by(|a, b| a.reading.value.total_cmp(&b.reading.value));
+    let axis = axis_for(measure, points.iter().flat_map(|point| point.reading.reach()));
     let groups =
         points.into_iter().map(|point| Group { name: point.who.clone(), points: vec![point] });
     let title =
         format!("Mean rank (the dashed line is chance, {})", measure.chance.unwrap_or_default());
-    bars(&title, axis, &Vec::from_iter(groups), measure.chance).without_legend()
+    bars(&title, &axis, &Vec::from_iter(groups), measure.chance).without_legend()
 }
 
 fn correlations(members: &[&Member]) -> Option<Panel> {
@@ -99,6 +95,6 @@ fn top_shares(cohort: &Cohort, members: &[&Member]) -> Panel {
         (member.entrant.name.clone(), shares)
     }));
     rows.sort_by(|a, b| b.1[0].total_cmp(&a.1[0]));
-    let parts = ["alone at the top", "tied at the top", "not at the top"];
+    let parts = ["alone", "tied", "not highest"];
     stacks("Whether the answer scored highest", "Share of items", parts, &rows)
 }

@@ -1,6 +1,6 @@
 //! Bars that lie on their side, so that their names can be read on a phone.
 
-use super::canvas::{Canvas, FOOT, WIDTH, tip};
+use super::canvas::{Canvas, FOOT, text_width, tip};
 use super::{Axis, Group, LegendEntry, Panel, Point};
 
 const LANE: f64 = 13.0;
@@ -11,7 +11,7 @@ pub fn bars(title: &str, axis: &Axis, groups: &[Group], chance: Option<f64>) -> 
     let height = |group: &Group| group.points.len() as f64 * LANE + gap;
     let names = groups.iter().map(|group| &group.name);
     let mut canvas = Canvas::sideways(names, groups.iter().map(height).sum());
-    canvas.right = WIDTH - 40.0;
+    canvas.right = canvas.width - 43.0;
     canvas.x_axis(axis);
 
     let mut top = canvas.top;
@@ -37,7 +37,7 @@ fn bar(canvas: &mut Canvas, axis: &Axis, y: f64, point: &Point) {
         canvas.segment(&format!("whisker {}", look.colour), [low, y], [high, y]);
     }
     canvas.mark(*look, [x, y], &tip(axis, point));
-    canvas.text("small soft end", [WIDTH - 2.0, y], &axis.text(reading.value));
+    canvas.text("small soft end", [canvas.width - 2.0, y], &axis.text(reading.value));
     canvas.legend.push(LegendEntry::mark(who, *look));
 }
 
@@ -60,7 +60,12 @@ pub fn stacks(title: &str, label: &str, parts: [&str; 3], rows: &[(String, [f64;
             start += share;
         }
     }
-    let fills = parts.iter().enumerate();
-    canvas.legend.extend(fills.map(|(part, name)| LegendEntry::fill(name, &format!("part{part}"))));
-    canvas.finish(title, FOOT)
+    let (mut x, y) = (canvas.right, canvas.bottom + FOOT + 8.0);
+    for (part, name) in parts.iter().enumerate().rev() {
+        x -= text_width(name);
+        canvas.text("start", [x, y], name);
+        canvas.rectangle(&format!("part{part}"), [x - 17.0, y - 5.0], [13.0, 10.0]);
+        x -= 27.0;
+    }
+    canvas.finish(title, FOOT + 18.0)
 }

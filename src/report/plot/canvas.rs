@@ -2,10 +2,12 @@
 
 use corvid_models::printable;
 
-use super::{Axis, LegendEntry, Look, Panel, Point, Reading, distinct};
+use super::{Axis, LegendEntry, Look, Panel, Point, Reading};
 
 /// Fits a phone, and three fit side by side on a desktop.
-pub const WIDTH: f64 = 344.0;
+pub const WIDE: f64 = 344.0;
+/// Four fit side by side.
+pub const NARROW: f64 = 254.0;
 
 /// The room under a plot for its ticks and label.
 pub const FOOT: f64 = 38.0;
@@ -48,7 +50,7 @@ pub struct Canvas {
     pub right: f64,
     pub top: f64,
     pub bottom: f64,
-    width: f64,
+    pub width: f64,
     body: String,
     pub legend: Vec<LegendEntry>,
 }
@@ -57,18 +59,16 @@ impl Canvas {
     /// With room on the left for a vertical axis.
     pub fn upright(width: f64, plot_height: f64) -> Self {
         let (body, legend) = Default::default();
-        let (left, right, top) = (52.0, width - 16.0, 10.0);
+        let (left, right, top) = (54.0, width - 16.0, 10.0);
         Self { left, right, top, bottom: top + plot_height, width, body, legend }
     }
 
     /// With room on the left for the names of rows.
     pub fn sideways<'a>(names: impl Iterator<Item = &'a String>, plot_height: f64) -> Self {
-        let left = names.map(|name| text_width(name)).fold(10.0, f64::max).min(150.0) + 11.0;
-        Self { left, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(WIDTH, 0.0) }
-    }
-
-    pub fn widen_to(&mut self, width: f64) {
-        self.width = self.width.max(width.ceil());
+        let left = names.map(|name| text_width(name)).fold(10.0, f64::max).min(205.0) + 11.0;
+        // Long names widen the panel, which then shrinks a little on a phone.
+        let width = WIDE.max(left.ceil() + 175.0);
+        Self { left, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(width, 0.0) }
     }
 
     pub fn x(&self, axis: &Axis, value: f64) -> f64 {
@@ -138,7 +138,7 @@ impl Canvas {
         for (value, text) in axis.ticks() {
             let y = self.y(axis, value);
             self.segment("rule", [self.left, y], [self.right, y]);
-            self.text("soft end", [self.left - 6.0, y], &text);
+            self.text("soft end", [self.left - 8.0, y], &text);
         }
         let middle = (self.top + self.bottom) / 2.0;
         self.push(format!(r#"<g transform="translate(7 {middle:.1}) rotate(-90)">"#));
@@ -149,7 +149,7 @@ impl Canvas {
     /// A dashed line to read the data against.
     pub fn guide(&mut self, name: &str, from: [f64; 2], to: [f64; 2]) {
         self.segment("chance", from, to);
-        self.legend.push(LegendEntry::rule(name));
+        self.legend.push(LegendEntry::guide(name));
     }
 
     pub fn finish(self, title: &str, foot: f64) -> Panel {
@@ -159,7 +159,7 @@ impl Canvas {
             bottom + foot,
             escape(title)
         );
-        Panel { title: title.into(), width, svg, legend: distinct(legend) }
+        Panel { title: title.into(), width, svg, legend }
     }
 }
 

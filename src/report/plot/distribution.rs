@@ -1,6 +1,6 @@
 //! Charts of how values spread.
 
-use super::canvas::{Canvas, FOOT, WIDTH, tip};
+use super::canvas::{Canvas, FOOT, WIDE, tip};
 use super::{Axis, Look, Panel, Point};
 
 /// The bins share `range` evenly. Histograms with the same `tallest` have the same scale.
@@ -15,7 +15,7 @@ pub fn histogram(
     let across = Axis::new(label, [low, high], 2.0);
     // From 3 up, the ticks are whole numbers.
     let up = Axis::spanning(counted, [0.0, tallest.max(3.0)]);
-    let mut canvas = Canvas::upright(WIDTH, 84.0);
+    let mut canvas = Canvas::upright(WIDE, 84.0);
     canvas.y_axis(&up);
     canvas.x_axis(&across);
     let width = (canvas.right - canvas.left) / counts.len() as f64;

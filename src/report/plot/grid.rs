@@ -1,7 +1,7 @@
 //! A heat map, with every cell's value written in it.
 
 use super::Panel;
-use super::canvas::{Canvas, WIDTH};
+use super::canvas::Canvas;
 
 pub struct Cell {
     pub text: String,
@@ -14,8 +14,8 @@ pub fn grid(title: &str, columns: &[String], rows: &[(String, Vec<Cell>)]) -> Pa
     /// Room for "−0.25". A grid of many columns grows wider than other panels instead.
     const NARROWEST: f64 = 32.0;
     let mut canvas = Canvas::sideways(rows.iter().map(|(name, _)| name), rows.len() as f64 * ROW);
-    let width = ((WIDTH - canvas.left) / columns.len() as f64).clamp(NARROWEST, 90.0);
-    canvas.widen_to(canvas.left + width * columns.len() as f64);
+    let width = ((canvas.width - canvas.left) / columns.len() as f64).clamp(NARROWEST, 90.0);
+    canvas.width = (canvas.left + width * columns.len() as f64).round().max(canvas.width);
     let left = canvas.left;
     let centre = |column: usize| left + (column as f64 + 0.5) * width;
     for (column, name) in columns.iter().enumerate() {

@@ -3,17 +3,15 @@
 use super::canvas::{Canvas, FOOT};
 use super::{Axis, Group, LegendEntry, Panel, distinct};
 
-/// Four fit side by side on a desktop.
-const WIDTH: f64 = 254.0;
-
 pub fn lines(
     title: &str,
     factor: &str,
     axis: &Axis,
     groups: &[Group],
     chance: Option<f64>,
+    width: f64,
 ) -> Panel {
-    let mut canvas = Canvas::upright(WIDTH, 170.0);
+    let mut canvas = Canvas::upright(width, 0.67 * width);
     canvas.y_axis(axis);
     canvas.x_label(factor);
     let (left, slot) = (canvas.left, (canvas.right - canvas.left) / groups.len() as f64);

@@ -1,6 +1,6 @@
 //! How a series is told apart: by its shape and its dashes, with colour only as a help.
 
-use super::{LegendEntry, Point};
+use super::{LegendEntry, Point, Symbol};
 
 const CIRCLE: &str = "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0";
 const SQUARE: &str = "M-3.5-3.5h7v7h-7z";
@@ -15,7 +15,7 @@ const SHAPES: [&str; 7] = [CIRCLE, SQUARE, UP, DOWN, PLUS, LEFT, RIGHT];
 const COLOURS: [&str; 6] = ["c0", "c1", "c2", "c3", "c4", "c5"];
 const DASHES: [&str; 5] = ["none", "7 3", "2 2", "8 3 2 3", "4 4"];
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Look {
     /// A class of the style sheet.
     pub colour: &'static str,
@@ -63,23 +63,20 @@ impl Look {
 
 impl LegendEntry {
     pub(super) fn mark(name: &str, look: Look) -> Self {
-        Self { name: name.into(), svg: look.icon() }
+        Self { name: name.into(), svg: look.icon(), kind: Symbol::Mark, look: Some(look) }
     }
 
     pub(super) fn line(Point { who, look, .. }: &Point) -> Self {
         let Look { colour, dashes, .. } = look;
         let line =
             format!(r#"<path class="line {colour}" stroke-dasharray="{dashes}" d="M0 6h38"/>"#);
-        Self { name: who.clone(), svg: swatch(38, &(line + &look.mark(19.0, 6.0, ""))) }
+        let svg = swatch(38, &(line + &look.mark(19.0, 6.0, "")));
+        Self { name: who.clone(), svg, kind: Symbol::Line, look: Some(*look) }
     }
 
-    pub(super) fn rule(name: &str) -> Self {
-        Self { name: name.into(), svg: swatch(20, r#"<path class="chance" d="M0 6h20"/>"#) }
-    }
-
-    pub(super) fn fill(name: &str, class: &str) -> Self {
-        let square = format!(r#"<rect class="{class}" x="1" y="1" width="14" height="10"/>"#);
-        Self { name: name.into(), svg: swatch(16, &square) }
+    pub(super) fn guide(name: &str) -> Self {
+        let svg = swatch(20, r#"<path class="chance" d="M0 6h20"/>"#);
+        Self { name: name.into(), svg, kind: Symbol::Guide, look: None }
     }
 }
 

@@ -11,11 +11,13 @@ mod lines;
 mod look;
 mod scatter;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 pub use axis::Axis;
 pub use bars::{bars, stacks};
-pub use canvas::escape;
+pub use canvas::{NARROW, WIDE, escape};
 pub use distribution::{histogram, swarms};
 pub use gauge::Gauge;
 pub use grid::{Cell, grid};
@@ -61,13 +63,33 @@ pub struct Panel {
     svg: String,
     /// What its marks stand for, unless it labels them itself.
     #[serde(skip)]
-    pub legend: Vec<LegendEntry>,
+    legend: Vec<LegendEntry>,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, Serialize)]
 pub struct LegendEntry {
     name: String,
     svg: String,
+    /// Of two entries for one name, the earlier kind says more.
+    #[serde(skip)]
+    kind: Symbol,
+    #[serde(skip)]
+    look: Option<Look>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Symbol {
+    Line,
+    Mark,
+    Guide,
+}
+
+/// One legend for all the panels.
+pub fn legend(panels: &[Panel]) -> Vec<LegendEntry> {
+    let mut entries = Vec::from_iter(panels.iter().flat_map(|panel| &panel.legend));
+    entries.sort_by_key(|entry| entry.kind);
+    let mut seen = HashSet::new();
+    entries.into_iter().filter(|entry| seen.insert((&entry.name, entry.look))).cloned().collect()
 }
 
 impl Panel {

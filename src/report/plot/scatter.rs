@@ -1,6 +1,6 @@
 //! Points between two axes.
 
-use super::canvas::{Canvas, FOOT, WIDTH, shorten, text_width};
+use super::canvas::{Canvas, FOOT, WIDE, shorten, text_width};
 use super::{Axis, LegendEntry, Panel, Point};
 
 pub struct Dot {
@@ -13,7 +13,7 @@ pub struct Dot {
 /// Two shares, with the line on which they are equal.
 pub fn share_scatter(title: &str, [across, up]: [&str; 2], dots: &[Dot]) -> Panel {
     let [across, up] = [across, up].map(Axis::percent);
-    let mut canvas = Canvas::upright(WIDTH, 230.0);
+    let mut canvas = Canvas::upright(WIDE, 230.0);
     canvas.right = canvas.left + 230.0;
     canvas.y_axis(&up);
     canvas.x_axis(&across);
@@ -29,7 +29,7 @@ pub fn share_scatter(title: &str, [across, up]: [&str; 2], dots: &[Dot]) -> Pane
 
 /// A few points, each named where there is room beside it.
 pub fn labelled_scatter(title: &str, across: &Axis, up: &Axis, dots: &[Dot]) -> Panel {
-    let mut canvas = Canvas::upright(WIDTH, 190.0);
+    let mut canvas = Canvas::upright(WIDE, 190.0);
     canvas.y_axis(up);
     canvas.x_axis(across);
     let place = |dot: &Dot| [canvas.x(across, dot.x), canvas.y(up, dot.point.reading.value)];
@@ -47,7 +47,7 @@ pub fn labelled_scatter(title: &str, across: &Axis, up: &Axis, dots: &[Dot]) -> 
         });
         let mut free = spots.filter(|spot| {
             let [x, y] = spot.centre;
-            (canvas.left..WIDTH - width).contains(&(x - width / 2.0))
+            (canvas.left..WIDE - width).contains(&(x - width / 2.0))
                 && (5.0..canvas.bottom - 4.0).contains(&y)
                 && !taken.iter().any(|other| spot.overlaps(other))
         });
