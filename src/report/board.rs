@@ -90,9 +90,9 @@ impl Ranking {
         others.extend(by_length(cohort).filter(|_| measure.name == "mean_rank"));
         others.sort_by(|a, b| merit(b.0.reading.value).total_cmp(&merit(a.0.reading.value)));
 
-        let values = runs.iter().map(|(_, metric)| metric.value);
-        let values = values.chain(others.iter().map(|(point, _)| point.reading.value));
-        let gauge = Gauge { axis: axis_for(measure, values), guide: measure.chance };
+        let readings = runs.iter().map(|(_, metric)| reading(metric));
+        let readings = readings.chain(others.iter().map(|(point, _)| point.reading));
+        let gauge = Gauge { axis: axis_for(measure, readings), guide: measure.chance };
         let rivals = Vec::from_iter(runs.iter().filter(|(entrant, _)| !is_random(entrant.run)));
         let own = runs.iter().map(|(entrant, metric)| {
             let ahead = rivals.iter().filter(|(_, own)| merit(own.value) > merit(metric.value));

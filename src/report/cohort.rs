@@ -100,7 +100,8 @@ impl<'a> Cohort<'a> {
         let count = indicatif::HumanCount(trials.len() as u64);
         let mut parts = vec![format!("{count} {} item{plural}", summary.source.name())];
         let seed = entrant.run.manifest.seed;
-        parts.extend((summary.source == Source::Generated).then(|| format!("seed {seed}")));
+        let is_seeded = seed != 0 || summary.source == Source::Generated;
+        parts.extend(is_seeded.then(|| format!("seed {seed}")));
         let hash = Materials::of(entrant.run, &summary.info.name).and_then(|own| own.sha256);
         parts.extend(
             hash.filter(|_| summary.source == Source::Supplied)
@@ -176,15 +177,24 @@ pub fn proportion(share: f64, trials: usize) -> Proportion {
     Proportion::new((share * trials as f64).round() as usize, trials)
 }
 
-/// It holds the values, and the range that the measure usually has.
-pub fn axis_for(measure: &Measure, values: impl Iterator<Item = f64>) -> Axis {
+/// It holds the readings, as far as the measure can go, and the range that it usually has.
+pub fn axis_for(measure: &Measure, readings: impl Iterator<Item = Reading>) -> Axis {
+    let reach = readings.flat_map(Reading::reach);
     match (measure.estimator, measure.name) {
         (Estimator::Share(_), _) => Axis::percent("Accuracy"),
-        (_, "mean_rank") => {
-            let worst = values.fold(5.0, f64::max).ceil().min(8.0);
-            Axis::new("Rank of the answer (1 is best)", [1.0, worst], 1.0)
+        (_, "mean_rank") => rank_axis(reach.fold(5.0, f64::max)),
+        (_, "d_prime") => {
+            Axis::spanning("d′", reach.map(|end| end.clamp(-5.0, 5.0)).chain([-1.0, 4.0]))
         }
-        (_, "d_prime") => Axis::spanning("d′", values.chain([-1.0, 4.0])),
-        _ => Axis::spanning(measure.label, values.chain([0.0, 1.0])),
+        (_, name) if name == "auc" || name.ends_with("_rate") => {
+            Axis::new(measure.label, [0.0, 1.0], 0.25)
+        }
+        _ => Axis::spanning(measure.label, reach.chain([0.0, 1.0])),
     }
+}
+
+pub const WORST_RANK: f64 = 8.0;
+
+pub fn rank_axis(up_to: f64) -> Axis {
+    Axis::new("Rank of the answer (1 is best)", [1.0, up_to.ceil().min(WORST_RANK)], 1.0)
 }

@@ -6,7 +6,7 @@ use crate::run::{LocalModel, SavedRun, Subject, Summary};
 
 pub struct Entrant<'a> {
     pub run: &'a SavedRun,
-    pub summary: Summary,
+    pub summary: &'a Summary,
     /// The model in full.
     pub title: String,
     /// Only what sets it apart from the others. No two have the same.
@@ -15,13 +15,17 @@ pub struct Entrant<'a> {
 }
 
 impl<'a> Entrant<'a> {
-    pub fn all(runs: &'a [SavedRun], comparison: Option<&Comparison>) -> Vec<Self> {
+    pub fn all(
+        runs: &'a [SavedRun],
+        summaries: &'a [Summary],
+        comparison: Option<&Comparison>,
+    ) -> Vec<Self> {
         let entrants = runs.iter().zip(names(runs)).enumerate().map(|(index, (run, name))| {
             let side = comparison.and_then(|comparison| comparison.sides.get(index));
             let title = side.map_or_else(|| title(run), |side| side.label.clone());
             // Wherever its scores go, the warning goes with them.
             let name = if is_random(run) { format!("{name} (random weights)") } else { name };
-            Self { run, summary: run.summary(), title, name, look: Look::run(index) }
+            Self { run, summary: &summaries[index], title, name, look: Look::run(index) }
         });
         entrants.collect()
     }

@@ -54,10 +54,6 @@ pub fn render(entrants: &[Entrant], comparison: Option<&Comparison>) -> Result<S
     });
     for (name, source) in TEMPLATES {
         templates.add_template(name, source)?;
-        if let Ok(dir) = std::env::var("DEV_ASSETS") {
-            templates
-                .add_template_owned(name, std::fs::read_to_string(format!("{dir}/{name}"))?)?;
-        } // DEV
     }
     Ok(templates.get_template("page.html")?.render(values)?)
 }

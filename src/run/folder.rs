@@ -108,7 +108,7 @@ impl RunFolder {
         let run = SavedRun::read(&self.path)?;
         let summary = run.summary();
         write_json(&self.path.join(SUMMARY), &summary)?;
-        report::write(&self.path.join(report::FILE), &[run], None)?;
+        report::write_beside(&run, &summary)?;
         Ok(summary)
     }
 }

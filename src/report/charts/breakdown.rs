@@ -64,8 +64,8 @@ pub fn as_written(level: &str) -> Option<String> {
 
 /// `None` without a group.
 pub fn chart(title: &str, measure: &Measure, groups: &[Group]) -> Option<Panel> {
-    let values = groups.iter().flat_map(|group| &group.points).map(|point| point.reading.value);
-    (!groups.is_empty()).then(|| bars(title, &axis_for(measure, values), groups, measure.chance))
+    let readings = groups.iter().flat_map(|group| &group.points).map(|point| point.reading);
+    (!groups.is_empty()).then(|| bars(title, &axis_for(measure, readings), groups, measure.chance))
 }
 
 /// Drawn only where some reply was no answer at all, which a score alone would hide.

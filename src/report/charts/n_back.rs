@@ -118,9 +118,12 @@ fn histograms(cohort: &Cohort) -> Option<Figure> {
     let tallest = tallies.iter().flat_map(|(.., counts)| counts).copied().fold(0.0, f64::max);
     let panels = tallies.iter().map(|(entrant, n, counts)| {
         let (title, range) = (format!("{}, {n}-back", entrant.name), [-BEST_D_PRIME, BEST_D_PRIME]);
-        histogram(&title, ["d′", "Blocks"], range, counts, tallest, entrant.look)
+        histogram(&title, ["d′", "Blocks"], range, counts, tallest, entrant.look).without_legend()
     });
-    Figure::new(panels, "The d′ of each block, in 20 bins from the worst possible to the best.")
+    Figure::new(
+        panels,
+        "The d′ of each block, in 20 bins from the worst possible to the best. The dashed line is chance.",
+    )
 }
 
 fn lures(cohort: &Cohort) -> Option<Figure> {

@@ -8,10 +8,8 @@ use corvid_tasks::stats::pearson;
 use super::Figure;
 use super::breakdown::{INTERVALS, outcomes};
 use crate::report::board::by_length;
-use crate::report::cohort::{Cohort, Member, axis_for, reading};
+use crate::report::cohort::{Cohort, Member, WORST_RANK, axis_for, rank_axis, reading};
 use crate::report::plot::{Cell, Group, Look, Panel, Point, Reading, bars, grid, stacks, swarms};
-
-const WORST_RANK: f64 = 8.0;
 
 pub fn figure(cohort: &Cohort) -> Option<Figure> {
     let measure = cohort.measure("mean_rank")?;
@@ -25,7 +23,7 @@ pub fn figure(cohort: &Cohort) -> Option<Figure> {
         );
     }
     ranked.sort_by(|a, b| a.1.reading.value.total_cmp(&b.1.reading.value));
-    let axis = axis_for(measure, [WORST_RANK].into_iter());
+    let axis = rank_axis(WORST_RANK);
     let worst_first = Vec::from_iter(
         ranked
             .iter()
@@ -64,7 +62,7 @@ fn mean_ranks(cohort: &Cohort, measure: &Measure, ranked: &[(&Member, Point)]) -
     let points = ranked.iter().map(|(_, mean)| mean.clone()).chain(published);
     let mut points = Vec::from_iter(points.chain(by_length(cohort).map(|(point, _)| point)));
     points.sort_by(|a, b| a.reading.value.total_cmp(&b.reading.value));
-    let axis = axis_for(measure, points.iter().flat_map(|point| point.reading.reach()));
+    let axis = axis_for(measure, points.iter().map(|point| point.reading));
     let groups =
         points.into_iter().map(|point| Group { name: point.who.clone(), points: vec![point] });
     let title =

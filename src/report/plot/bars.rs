@@ -7,7 +7,7 @@ const LANE: f64 = 13.0;
 
 /// Each bar has its mark, its interval and its value.
 pub fn bars(title: &str, axis: &Axis, groups: &[Group], chance: Option<f64>) -> Panel {
-    let gap = if groups.iter().any(|group| group.points.len() > 1) { 11.0 } else { 6.0 };
+    let gap = if groups.len() > 12 { 6.0 } else { 12.0 };
     let height = |group: &Group| group.points.len() as f64 * LANE + gap;
     let names = groups.iter().map(|group| &group.name);
     let mut canvas = Canvas::sideways(names, groups.iter().map(height).sum());
@@ -43,13 +43,13 @@ fn bar(canvas: &mut Canvas, axis: &Axis, y: f64, point: &Point) {
 
 /// Each row's three shares add up to one. They differ in lightness, which needs no colour vision.
 pub fn stacks(title: &str, label: &str, parts: [&str; 3], rows: &[(String, [f64; 3])]) -> Panel {
-    const ROW: f64 = 28.0;
+    const ROW: f64 = 42.0;
     let axis = Axis::percent(label);
-    let mut canvas = Canvas::sideways(rows.iter().map(|(name, _)| name), rows.len() as f64 * ROW);
+    let mut canvas = Canvas::full_width(rows.len() as f64 * ROW);
     canvas.x_axis(&axis);
     for (row, (name, shares)) in rows.iter().enumerate() {
-        let (y, mut start) = (canvas.top + (row as f64 + 0.5) * ROW, 0.0);
-        canvas.row_name(y, name);
+        let (y, mut start) = (canvas.top + (row + 1) as f64 * ROW - 15.0, 0.0);
+        canvas.row_heading(y - 19.0, name);
         for (part, share) in shares.iter().enumerate().filter(|(_, share)| **share > 0.0) {
             let [from, to] = [start, start + share].map(|end| canvas.x(&axis, end));
             canvas.rectangle(&format!("part{part}"), [from, y - 10.0], [to - from, 20.0]);

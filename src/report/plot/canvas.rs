@@ -71,6 +71,11 @@ impl Canvas {
         Self { left, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(width, 0.0) }
     }
 
+    /// For rows that have their names above them.
+    pub fn full_width(plot_height: f64) -> Self {
+        Self { left: 10.0, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(WIDE, 0.0) }
+    }
+
     pub fn x(&self, axis: &Axis, value: f64) -> f64 {
         self.left + axis.share(value) * (self.right - self.left)
     }
@@ -103,6 +108,10 @@ impl Canvas {
         self.push(format!("<g><title>{}</title>", escape(name)));
         self.text("end", [self.left - 9.0, y], &shorten(name, self.left - 10.0));
         self.push("</g>".into());
+    }
+
+    pub fn row_heading(&mut self, y: f64, name: &str) {
+        self.text("start halo", [self.left + 4.0, y], &shorten(name, self.right - self.left));
     }
 
     pub fn mark(&mut self, look: Look, [x, y]: [f64; 2], tip: &str) {

@@ -31,27 +31,27 @@ pub fn histogram(
 
 /// Every value as a jittered dot, in one row for each point, which marks their mean.
 pub fn swarms(title: &str, axis: &Axis, rows: &[(Point, Vec<f64>)]) -> Panel {
-    const ROW: f64 = 58.0;
+    const ROW: f64 = 72.0;
     /// More would only make a blot, and a large file.
     const MOST_DOTS: usize = 2000;
-    let names = rows.iter().map(|(mean, _)| &mean.who);
-    let mut canvas = Canvas::sideways(names, rows.len() as f64 * ROW);
+    const SPREAD: f64 = 44.0;
+    let mut canvas = Canvas::full_width(rows.len() as f64 * ROW);
     canvas.x_axis(axis);
     for (row, (mean, values)) in rows.iter().enumerate() {
-        let y = canvas.top + (row as f64 + 0.5) * ROW;
-        canvas.row_name(y, &mean.who);
+        let y = canvas.top + (row + 1) as f64 * ROW - SPREAD / 2.0 - 7.0;
+        canvas.row_heading(y - SPREAD / 2.0 - 13.0, &mean.who);
         let shown = values.iter().step_by(values.len().div_ceil(MOST_DOTS).max(1));
         let dots = String::from_iter(shown.enumerate().map(|(index, &value)| {
             // Multiples of these two fill a square evenly, and draw the same chart every time.
             let [dx, dy] =
                 [0.754_877_67, 0.569_840_29].map(|step| (step * index as f64 + 0.5) % 1.0 - 0.5);
-            format!("M{:.1} {:.1}h0", canvas.x(axis, value) + 9.0 * dx, y + (ROW - 14.0) * dy)
+            format!("M{:.1} {:.1}h0", canvas.x(axis, value) + 14.0 * dx, y + SPREAD * dy)
         }));
         let size = if values.len() > 300 { 1.6 } else { 3.2 };
         let colour = mean.look.colour;
         canvas.push(format!(r#"<path class="dots {colour}" stroke-width="{size}" d="{dots}"/>"#));
         let x = canvas.x(axis, mean.reading.value);
-        canvas.segment("mean", [x, y - ROW / 2.0 + 4.0], [x, y + ROW / 2.0 - 4.0]);
+        canvas.segment("mean", [x, y - SPREAD / 2.0], [x, y + SPREAD / 2.0]);
         canvas.mark(mean.look, [x, y], &tip(axis, mean));
     }
     canvas.finish(title, FOOT)
