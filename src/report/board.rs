@@ -3,7 +3,7 @@
 use corvid_tasks::{Estimator, Measure, Source};
 use serde::Serialize;
 
-use super::cohort::{Cohort, axis_for, reading};
+use super::cohort::{Cohort, Member, axis_for, reading};
 use super::entrant::is_random;
 use super::plot::{Gauge, Look, Point, Reading};
 use crate::table;
@@ -18,7 +18,7 @@ pub struct Board {
     items: String,
     model_written: bool,
     rankings: Vec<Ranking>,
-    /// Headline measures that are no scores, such as skipped items.
+    /// What the scores leave out, such as skipped items.
     counts: Vec<String>,
 }
 
@@ -51,13 +51,18 @@ impl Board {
         let headlines = info.measures.iter().filter(|own| own.headline && own.name != BY_LENGTH);
         let (counts, scores): (Vec<_>, Vec<_>) =
             headlines.partition(|measure| matches!(measure.estimator, Estimator::Count(_)));
+        let counts = counts.into_iter().flat_map(|measure| count(cohort, measure));
+        let failures = cohort.members.iter().filter_map(|Member { entrant, summary, .. }| {
+            let (failed, _) = summary.failures.as_ref()?;
+            Some(format!("{}: {failed} of {} had a request fail", entrant.name, summary.trials))
+        });
         Self {
             task: info.name.clone(),
             about: info.summary,
             items: cohort.describe(),
             model_written: cohort.record.source == Source::Bundled,
             rankings: scores.into_iter().filter_map(|own| Ranking::new(cohort, own)).collect(),
-            counts: counts.into_iter().flat_map(|measure| count(cohort, measure)).collect(),
+            counts: counts.chain(failures).collect(),
         }
     }
 }

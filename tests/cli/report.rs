@@ -259,13 +259,16 @@ fn markup_stays_text_and_formulas_stay_inert() {
 }
 
 #[test]
-fn a_wrong_call_is_refused_and_an_unfinished_run_says_so() {
+fn a_wrong_call_is_refused_and_a_failed_or_unfinished_run_says_so() {
     let sandbox = Sandbox::new();
     sandbox.corvid("run --model tiny --task digit-matrices --limit 2 --out a").succeeded();
     sandbox.corvid("report tiny").refused(&["tiny has no manifest.json"]);
     sandbox.corvid("report a --out tiny").refused(&["cannot write tiny"]);
     sandbox.corvid("report a --csv a/trials.jsonl").refused(&["a/trials.jsonl", "overwritten"]);
     sandbox.corvid("report a --out x --csv x").refused(&["both name x"]);
+
+    sandbox.corvid("run --model tiny --task story-analogies --limit 2 --out b").refused(&["fail"]);
+    assert_holds(&sandbox.read("b/report.html"), &["tiny: 2 of 2 had a request fail"]);
 
     assert!(!sandbox.read("a/report.html").contains("has not finished"));
     sandbox.edit_json("a/manifest.json", |value| value["launches"][0]["seconds"] = Value::Null);

@@ -12,14 +12,21 @@ pub const INTERVALS: &str = "Error bars are 95% intervals.";
 const MOST_LEVELS: usize = 30;
 
 pub fn by_every_factor(cohort: &Cohort) -> Option<Figure> {
-    let factors = cohort.members[0].summary.by.0.iter();
-    let factors = factors.filter(|(_, levels)| (2..=MOST_LEVELS).contains(&levels.0.len()));
+    let summary = cohort.members[0].summary;
+    let most = MOST_LEVELS.min(summary.trials - 1);
+    let factors = summary.by.0.iter().filter(|(_, levels)| (2..=most).contains(&levels.0.len()));
     let mut panels = Vec::new();
     for measure in headline_scores(cohort) {
         let before = panels.len();
         for (factor, _) in factors.clone() {
             let title = title(measure, &format!("by {factor}"));
-            panels.extend(chart(&title, measure, &groups(cohort, measure, factor, as_written)));
+            let mut groups = groups(cohort, measure, factor, as_written);
+            if cohort.built_in().is_none() {
+                // Numbers go in rising order. Other levels stay as the file has them.
+                let number = |group: &Group| group.name.parse().unwrap_or(f64::INFINITY);
+                groups.sort_by(|a, b| number(a).total_cmp(&number(b)));
+            }
+            panels.extend(chart(&title, measure, &groups));
         }
         if panels.len() == before {
             let points = cohort.points(measure, |summary| Some(&summary.metrics));
