@@ -56,5 +56,5 @@ document.querySelectorAll("figure").forEach((figure, index) => {
     const href = URL.createObjectURL(new Blob([standalone(figure)], { type: "image/svg+xml" }));
     Object.assign(document.createElement("a"), { href, download: `figure-${index + 1}.svg` }).click();
   });
-  figure.querySelector("figcaption").append(button);
+  figure.querySelector("figcaption").append(" ", button);
 });

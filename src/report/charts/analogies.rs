@@ -56,11 +56,14 @@ pub fn digit_matrices(cohort: &Cohort) -> Vec<Option<Figure>> {
     let Some(free) = cohort.measure(FREE) else { return Vec::new() };
     let scatters = against_people(cohort, free, "subtype_correlation", 1);
     let caption = caption(&scatters, "");
-    panels.extend(scatters);
+    let after_the_types = panels.len();
     panels.extend(CONTRASTS.iter().filter_map(|(within, pools)| {
         let groups = Vec::from_iter(pools.iter().filter_map(|pool| pooled(cohort, free, pool)));
         chart(&title(free, within), free, &groups).filter(|_| groups.len() > 1)
     }));
+    // One scatter completes the first row, and several go best side by side.
+    let place = if scatters.len() == 1 { after_the_types } else { panels.len() };
+    panels.splice(place..place, scatters);
     panels.extend(outcomes(cohort));
     vec![Figure::new(panels, &caption)]
 }

@@ -122,7 +122,8 @@ fn histograms(cohort: &Cohort) -> Option<Figure> {
     });
     Figure::new(
         panels,
-        "The d′ of each block, in 20 bins from the worst possible to the best. The dashed line is chance.",
+        "The d′ of each block, in 20 bins from the worst possible to the best. A d′ of 0, which \
+         is chance, counts to the right of the dashed line.",
     )
 }
 

@@ -38,7 +38,7 @@ pub fn figure(cohort: &Cohort) -> Option<Figure> {
         Some(top_shares(cohort, &members)),
     ];
     let correlation = match members.len() {
-        1 => "A report of two or more runs on these items also shows how their scores correlate.",
+        1 => "The chart of correlations needs two runs with ranks.",
         _ => "An item's difference score is its answer's score less the mean of the other seven.",
     };
     let caption = format!(

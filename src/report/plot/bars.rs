@@ -53,7 +53,7 @@ pub fn stacks(title: &str, label: &str, parts: [&str; 3], rows: &[(String, [f64;
         for (part, share) in shares.iter().enumerate().filter(|(_, share)| **share > 0.0) {
             let [from, to] = [start, start + share].map(|end| canvas.x(&axis, end));
             canvas.rectangle(&format!("part{part}"), [from, y - 10.0], [to - from, 20.0]);
-            if to - from >= 24.0 {
+            if to - from >= 7.0 * axis.text(*share).len() as f64 {
                 let class = format!("small middle on-part{part}");
                 canvas.text(&class, [(from + to) / 2.0, y], &axis.text(*share));
             }
