@@ -1,7 +1,7 @@
 //! A run as the page knows it: its names, its mark and its scores.
 
 use super::plot::{Look, Point, Reading, distinct};
-use crate::compare::Comparison;
+use crate::compare::{Comparison, Side};
 use crate::run::{LocalModel, SavedRun, Subject, Summary};
 
 pub struct Entrant<'a> {
@@ -20,13 +20,14 @@ impl<'a> Entrant<'a> {
         summaries: &'a [Summary],
         comparison: Option<&Comparison>,
     ) -> Vec<Self> {
-        let entrants = runs.iter().zip(names(runs)).enumerate().map(|(index, (run, name))| {
-            let side = comparison.and_then(|comparison| comparison.sides.get(index));
-            let title = side.map_or_else(|| title(run), |side| side.label.clone());
-            // Wherever its scores go, the warning goes with them.
-            let name = if is_random(run) { format!("{name} (random weights)") } else { name };
-            Self { run, summary: &summaries[index], title, name, look: Look::run(index) }
-        });
+        let sides = comparison.map_or(&[][..], |comparison| &comparison.sides);
+        let entrants =
+            runs.iter().zip(names(runs, sides)).enumerate().map(|(index, (run, name))| {
+                let title = sides.get(index).map_or_else(|| title(run), |side| side.label.clone());
+                // Wherever its scores go, the warning goes with them.
+                let name = if is_random(run) { format!("{name} (random weights)") } else { name };
+                Self { run, summary: &summaries[index], title, name, look: Look::run(index) }
+            });
         entrants.collect()
     }
 
@@ -65,8 +66,9 @@ fn title(run: &SavedRun) -> String {
     }
 }
 
-/// The model, the precision or both; then the folder, and then a number, if those do not suffice.
-pub fn names(runs: &[SavedRun]) -> Vec<String> {
+/// The model, the precision or both. Twins also get what their side's label adds to the earlier one's,
+/// or else their folder, or else a number.
+pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let precision = |run: &SavedRun| local_model(run).map(|model| model.precision.clone());
     let one_model = distinct(runs.iter().map(model_name)).len() == 1;
     let one_precision = distinct(runs.iter().filter_map(precision)).len() == 1;
@@ -76,13 +78,17 @@ pub fn names(runs: &[SavedRun]) -> Vec<String> {
         Some(precision) if one_model => precision,
         Some(precision) => format!("{} {precision}", last_part(model_name(run))),
     }));
-    let folders = runs.iter().map(|run| last_part(&run.path.to_string_lossy()).to_owned());
-    let numbers = (1..=runs.len()).map(|number| format!("run {number}"));
-    for additions in [Vec::from_iter(folders), Vec::from_iter(numbers)] {
+    let remarks = sides.iter().enumerate().map(|(index, side)| {
+        let mut rests = sides[..index].iter().filter_map(|own| side.label.strip_prefix(&own.label));
+        rests.next().unwrap_or_default().to_owned()
+    });
+    let folders = runs.iter().map(|run| format!(", {}", last_part(&run.path.to_string_lossy())));
+    let numbers = (1..=runs.len()).map(|number| format!(", run {number}"));
+    for additions in [Vec::from_iter(remarks), folders.collect(), numbers.collect()] {
         let before = names.clone();
         for (name, addition) in names.iter_mut().zip(additions) {
             if before.iter().filter(|other| **other == *name).count() > 1 {
-                *name += &format!(", {addition}");
+                *name += &addition;
             }
         }
     }

@@ -43,7 +43,7 @@ pub fn write_csv(out: impl Write, runs: &[SavedRun]) -> io::Result<()> {
         })
     };
     write(header(&conditions, &details, choices).into_iter().map(Value::from).collect())?;
-    for (run, name) in runs.iter().zip(entrant::names(runs)) {
+    for (run, name) in runs.iter().zip(entrant::names(runs, &[])) {
         let precision = local_model(run).map(|model| &model.precision);
         let lead =
             list(json!([name, model_name(run), precision, is_random(run), run.manifest.seed]));

@@ -22,6 +22,11 @@ pub fn pack(entrants: &[Entrant]) -> Result<String> {
         let mut rows = Vec::<Vec<Row>>::new();
         let mut chats = HashMap::new();
         run.each_whole_trial(|trial| {
+            // The file may hold more than was read or compared.
+            let last = run.trials.get(&trial.task).and_then(|trials| trials.last());
+            if last.is_none_or(|last| last.episode < trial.episode) {
+                return;
+            }
             let task = tasks.number(trial.task.as_str());
             rows.resize_with(tasks.len(), Vec::new);
             // An n-back trial holds only the messages that are new in its turn.

@@ -216,6 +216,14 @@ fn a_comparison_folder_gives_its_table_and_its_trade_offs() {
         &["against speed", "against size", "small: 25% (−5% to 65%)", "the &lt;template&gt;"],
     );
 
+    sandbox.edit_json("c/comparison.json", |value| {
+        value["sides"][1]["run"] = json!("../base");
+        value["sides"][1]["label"] = json!("m at f32, batches of 3");
+    });
+    sandbox.corvid("report c").succeeded();
+    let twins = &boards(&sandbox.read("c/report.html"))[0];
+    assert_holds(twins, &["n base 75.0%", "8 base, batches of 3 75.0%"]);
+
     sandbox.corvid("report base c").refused(&["c is a comparison", "alone"]);
     sandbox.edit_json("c/comparison.json", |value| value["sides"] = json!([]));
     sandbox.corvid("report c").refused(&["comparison.json", "no sides"]);

@@ -216,7 +216,7 @@ function choiceTable(trial) {
     const figures = [logprob.toFixed(4), `${tokens}`, (logprob / tokens).toFixed(4)];
     return row("td", [exact(texts[text]), ...figures, element("b", "", roles.join(", "))]);
   });
-  return element("table", "choices", row("th", ["choice", "log-probability", "tokens", "a token", ""]), ...rows);
+  return element("table", "choices", row("th", ["choice", "log-probability", "tokens", "per token", ""]), ...rows);
 }
 
 // Starting
