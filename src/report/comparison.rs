@@ -100,21 +100,24 @@ impl<'a> Changes<'a> {
             let cohort = cohorts.iter().find(|cohort| cohort.info().name == *task);
             let measure = cohort.and_then(|cohort| cohort.measure(metric));
             let measure = measure.map_or(metric.as_str(), |measure| measure.label);
-            measures.push(MeasureRows::new(measure, &own, pairs, &rivals));
+            measures.push(MeasureRows::new(measure, &own, &rivals));
             figures.extend(Figure::new(
                 trade_offs(&format!("{task}, {measure}"), measure, own[0].unit, &rivals, &own),
-                "Error bars are the 95% interval of the paired change from the base.",
+                "An error bar is the 95% interval of the paired change from the base.",
             ));
         }
         let accuracies = Vec::from_iter(pairs.iter().filter(|pair| {
-            pair.unit == Unit::Share && ["accuracy", "choice_accuracy"].contains(&&*pair.metric)
+            pair.ci95.is_some()
+                && pair.unit == Unit::Share
+                && ["accuracy", "choice_accuracy"].contains(&&*pair.metric)
         }));
         let count = distinct(accuracies.iter().map(|pair| (&pair.task, &pair.metric))).len();
         if count > 1 {
             let panels = trade_offs("Mean accuracy", "Accuracy", Unit::Share, &rivals, &accuracies);
             let caption = format!(
-                "The mean of the {count} accuracies above, each weighed by its n. Error bars are a \
-                 95% interval of the change from the base, which errs on the wide side."
+                "The mean of the {count} accuracies above that have an interval, each weighed by \
+                 its n. Error bars are a 95% interval of the change from the base, which errs on \
+                 the wide side."
             );
             figures.splice(..0, Figure::new(panels, &caption));
         }
@@ -136,14 +139,9 @@ fn verdicts<'a>(pairs: impl Iterator<Item = &'a Pair> + Clone) -> Vec<(Verdict, 
 
 impl<'a> MeasureRows<'a> {
     /// Takes the pairs of one measure, of which there is at least one.
-    fn new(measure: &'a str, own: &[&'a Pair], all: &[Pair], rivals: &[Rival<'a>]) -> Self {
+    fn new(measure: &'a str, own: &[&'a Pair], rivals: &[Rival<'a>]) -> Self {
         let unit = own[0].unit;
-        // All shares have one scale, so that the eye can run down the column.
-        let alike = all.iter().filter(|pair| match unit {
-            Unit::Share => pair.unit == unit,
-            Unit::Score => pair.metric == own[0].metric,
-        });
-        let reach = alike.flat_map(|pair| {
+        let reach = own.iter().flat_map(|pair| {
             let ends = [pair.ci95, pair.verdict_interval].into_iter().flatten().flatten();
             ends.chain([pair.delta, pair.margin])
         });
@@ -187,8 +185,12 @@ fn trade_offs(
     let readings = Vec::from_iter(rivals.iter().map(|(side, _)| score(side, pairs)));
     // The margin keeps marks off the frame, and a small gap from filling the chart.
     let reach = readings.iter().flatten().flat_map(|reading| reading.reach());
-    let up = Axis::spanning(label, reach.flat_map(|value| [value - 0.005, value + 0.005]));
-    let up = if unit == Unit::Share { up.in_percent() } else { up };
+    let reach = reach.flat_map(|value| [value - 0.005, value + 0.005]);
+    let up = match unit {
+        Unit::Share => Axis::spanning(label, reach.map(|end| end.clamp(0.0, 1.0))).in_percent(),
+        Unit::Score => Axis::spanning(label, reach),
+    };
+    let base = readings.first().copied().flatten().map(|reading| reading.value);
     let is_large =
         rivals.iter().any(|(side, _)| side.weight_bytes.is_some_and(|own| own as f64 > 2.0 * GIB));
     let (size_label, size_unit) =
@@ -202,7 +204,7 @@ fn trade_offs(
         ));
         let across = Axis::spanning(label, dots.iter().map(|dot| 1.05 * dot.x).chain([0.0]));
         let title = format!("{title} against {against}");
-        (!dots.is_empty()).then(|| labelled_scatter(&title, &across, &up, &dots))
+        (!dots.is_empty()).then(|| labelled_scatter(&title, &across, &up, &dots, base))
     };
     let speed = panel("speed", "Tokens computed a second", &|side| side.tokens_per_s);
     let size = panel("size", size_label, &|side| Some(side.weight_bytes? as f64 / size_unit));

@@ -2,7 +2,7 @@
 
 const STYLES = [
   "fill", "fill-opacity", "stroke", "stroke-width", "stroke-opacity", "stroke-dasharray",
-  "stroke-linecap", "paint-order", "font-size", "text-anchor",
+  "stroke-linecap", "stroke-linejoin", "paint-order", "font-size", "text-anchor",
 ];
 const MARGIN = 10;
 

@@ -28,22 +28,31 @@ pub fn share_scatter(title: &str, [across, up]: [&str; 2], dots: &[Dot]) -> Pane
 }
 
 /// A few points, each named where there is room beside it.
-pub fn labelled_scatter(title: &str, across: &Axis, up: &Axis, dots: &[Dot]) -> Panel {
+pub fn labelled_scatter(
+    title: &str,
+    across: &Axis,
+    up: &Axis,
+    dots: &[Dot],
+    base: Option<f64>,
+) -> Panel {
     let mut canvas = Canvas::upright(WIDE, 190.0);
     canvas.y_axis(up);
     canvas.x_axis(across);
+    if let Some(y) = base.map(|base| canvas.y(up, base)) {
+        canvas.guide("the base's score", [canvas.left, y], [canvas.right, y]);
+    }
     let place = |dot: &Dot| [canvas.x(across, dot.x), canvas.y(up, dot.point.reading.value)];
     let places = Vec::from_iter(dots.iter().map(place));
-    let mut taken = Vec::from_iter(places.iter().map(|&centre| Patch { centre, width: 10.0 }));
+    let mut taken = Vec::from_iter(places.iter().map(|&centre| Patch { centre, width: 7.0 }));
     for (Dot { point, .. }, [x, y]) in dots.iter().zip(places) {
         canvas.upright_point(up, x, point);
         canvas.legend.push(LegendEntry::mark(&point.who, point.look));
 
         let name = shorten(&point.who, 150.0);
         let width = text_width(&name);
-        let spots = [0.0, -12.0, 12.0].into_iter().flat_map(|rise| {
+        let spots = [-9.0, 9.0, -20.0, 20.0].into_iter().flat_map(|rise| {
             [1.0, -1.0]
-                .map(|side| Patch { centre: [x + side * (7.0 + width / 2.0), y + rise], width })
+                .map(|side| Patch { centre: [x + side * (4.0 + width / 2.0), y + rise], width })
         });
         let mut free = spots.filter(|spot| {
             let [x, y] = spot.centre;
