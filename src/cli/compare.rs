@@ -17,6 +17,7 @@ use super::output::Output;
 use super::run::file_name;
 use super::worker::Worker;
 use crate::compare::{Comparison, Rules};
+use crate::report;
 use crate::run::SavedRun;
 use crate::storage::{lock, write_json};
 
@@ -78,11 +79,11 @@ impl Compare {
             }
         };
         write_json(&folder.join(Comparison::FILE), &comparison)?;
-        let report = folder.join("report.html");
-        let _ = runs; // REPORT
+        let page = folder.join(report::FILE);
+        report::write(&page, &runs, Some(&comparison))?;
         self.output.print(out, &comparison, |markup| comparison.text(markup))?;
         out.flush()?;
-        notice(format!("\nReport: {}", report.display()));
+        notice(format!("\nReport: {}", page.display()));
         Ok(())
     }
 

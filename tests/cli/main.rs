@@ -2,6 +2,7 @@
 
 mod analogies;
 mod bench;
+mod browser;
 mod chat;
 mod compare;
 mod device;
@@ -15,6 +16,7 @@ mod n_back;
 mod own_task;
 mod parity;
 mod python;
+mod report;
 mod run;
 mod score;
 mod served;
