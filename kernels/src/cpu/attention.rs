@@ -15,7 +15,7 @@ use super::isa::vectorized;
 use super::math;
 use super::memory::Buffer;
 use super::rows::{Cells, Rows};
-use super::simd::{LANES, Line, Simd};
+use super::simd::{Features, LANES, Line, Simd};
 use super::tile::{PANELS, Registers, STRIP, Sums, TILE_ROWS, Tile, add_tile};
 use crate::batch::Group;
 use crate::{Attention, Batch, Rotary, Row};
@@ -309,6 +309,10 @@ struct Product<'a, S> {
 
 impl<S: Simd> Tile for Product<'_, S> {
     const ACCUMULATORS: usize = S::ACCUMULATORS;
+
+    fn features(&self) -> impl Features {
+        self.simd
+    }
 
     #[inline(always)]
     fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {

@@ -3,7 +3,7 @@
 //! Each lane is one output, which sums its terms one by one in a fixed order. So neither the
 //! tile's shape nor its place in the batch changes a bit of the result.
 
-use super::simd::{LANES, Line, Simd};
+use super::simd::{Features, LANES, Line, Simd};
 
 pub const TILE_ROWS: usize = 6;
 
@@ -20,6 +20,8 @@ pub type Sums = [Line; PANELS];
 pub trait Tile {
     /// How many vectors of sums it can keep in registers.
     const ACCUMULATORS: usize;
+
+    fn features(&self) -> impl Features;
 
     /// Adds to the sums of `ROWS` rows, in the `WIDTH` panels from `first`.
     fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]);
@@ -41,17 +43,23 @@ pub fn add_tile<T: Tile>(tile: &T, sums: &mut [Sums]) {
 #[inline(always)]
 fn add_rows<T: Tile, const ROWS: usize>(tile: &T, sums: &mut [Sums]) {
     let sums: &mut [Sums; ROWS] = sums.try_into().expect("a tile has 1 to 6 rows");
-    if const { ROWS * 4 <= T::ACCUMULATORS } {
-        tile.add::<ROWS, 4>(0, sums);
-    } else if const { ROWS * 2 <= T::ACCUMULATORS } {
-        for pair in 0..PANELS / 2 {
-            tile.add::<ROWS, 2>(2 * pair, sums);
-        }
-    } else {
-        for panel in 0..PANELS {
-            tile.add::<ROWS, 1>(panel, sums);
-        }
-    }
+    // As a function of its own, the loop has all the registers to itself.
+    tile.features().enable(
+        #[inline(always)]
+        || {
+            if const { ROWS * 4 <= T::ACCUMULATORS } {
+                tile.add::<ROWS, 4>(0, sums);
+            } else if const { ROWS * 2 <= T::ACCUMULATORS } {
+                for pair in 0..PANELS / 2 {
+                    tile.add::<ROWS, 2>(2 * pair, sums);
+                }
+            } else {
+                for panel in 0..PANELS {
+                    tile.add::<ROWS, 1>(panel, sums);
+                }
+            }
+        },
+    );
 }
 
 /// The sums of a tile, in registers.

@@ -112,8 +112,10 @@ impl<'a> Call<'a> {
     /// It may lack one, unless the token limit is why.
     fn find(Generation { text, finish }: &'a Generation) -> Option<Self> {
         static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?is)```[ \t]*(?:python3?|py)[ \t\r]*\n(.*?)((?m:^[ \t]*```|```[ \t\r]*$)|\z)")
-                .expect("it is well formed")
+            Regex::new(
+                r"(?is)```[ \t]*(?:python3?|py)[ \t\r]*\n(.*?)((?m:^[ \t]*```|```[ \t\r]*$)|\z)",
+            )
+            .expect("it is well formed")
         });
         let block = BLOCK.captures(text)?;
         let (end, (_, [code, fence])) = (block.get(0)?.end(), block.extract());

@@ -90,7 +90,7 @@ pub fn multiply<K: Kernel>(
     let runs = wanted_runs.min(tile_count).max(tile_count.div_ceil(MAX_TILES_PER_JOB));
 
     pool.run(strips.len() * runs, |job| {
-        let (strip, run) = (job / runs, even_part(tile_count, runs, job % runs));
+        let (strip, run) = (job % strips.len(), even_part(tile_count, runs, job / strips.len()));
         let first_row = |tile| even_part(x.count(), tile_count, tile).start;
         let rows = first_row(run.start)..first_row(run.end);
         let mut sums = Buffer::<Sums>::zeroed(rows.len());

@@ -12,7 +12,7 @@ use half::{bf16, f16};
 
 use super::Block;
 use super::driver::{Kernel, RowTile, STEP, even_part};
-use crate::cpu::simd::{LANES, Line, Simd, prefetch};
+use crate::cpu::simd::{Features, LANES, Line, Simd, prefetch, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
 /// Keeps a tile's activations in L1, and the strip that they meet in L2.
@@ -164,12 +164,17 @@ impl<S: Simd, B: FloatBlock> Kernel for Widening<S, B> {
 impl<S: Simd, B: FloatBlock> Tile for Operands<'_, Widening<S, B>> {
     const ACCUMULATORS: usize = S::ACCUMULATORS;
 
+    fn features(&self) -> impl Features {
+        self.kernel.0
+    }
+
     #[inline(always)]
     fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
         let simd = self.kernel.0;
         let (steps, panels) = self.shaped::<ROWS, WIDTH>(first);
         let mut registers = Registers::<S, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in steps.iter().enumerate() {
+            prefetch_all(inputs);
             for place in 0..B::PER_LINE {
                 for line in 0..STEP / B::PER_LINE {
                     let mut weights = [simd.splat(0.0); WIDTH];

@@ -5,6 +5,7 @@
 //! is scaled and added to an f32 sum, step after step.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -13,8 +14,8 @@ use super::quantized::Format;
 use crate::cpu::math::ROUNDER;
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::dot::{IntegerDot, sum};
-use crate::cpu::simd::{LANES, Line, Simd, lanes, prefetch};
-use crate::cpu::tile::{PANELS, Sums, Tile, add_tile};
+use crate::cpu::simd::{Features, LANES, Line, Simd, lanes, prefetch, prefetch_all};
+use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
 const QUADS: usize = STEP / 4;
 
@@ -81,24 +82,24 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
     #[inline(always)]
     fn accumulate(&self, strip: [&[F]; PANELS], tiles: &mut [RowTile<Input>]) {
         let step_count = strip[0].len() * F::STEPS;
-        // A lone tile waits for memory, so its work and the loading must overlap closely.
-        let at_once = if tiles.len() == 1 { 1 } else { STEPS_AT_ONCE };
-        let passes = step_count.div_ceil(at_once);
-        let mut unpacked = Buffer::<[Unpacked; PANELS]>::stale(at_once);
+        if tiles.len() <= D::TILES_WITHOUT_UNPACKING {
+            return self.add(strip, 0..step_count, tiles);
+        }
+        let passes = step_count.div_ceil(STEPS_AT_ONCE);
+        let mut unpacked = Buffer::<Unpacked>::stale(PANELS * STEPS_AT_ONCE);
         for pass in 0..passes {
             let steps = even_part(step_count, passes, pass);
-            let unpacked = &mut unpacked[..steps.len()];
-            for (step, panels) in steps.clone().zip(&mut *unpacked) {
-                for (panel, out) in strip.iter().zip(panels) {
-                    self.unpack(&panel[step / F::STEPS], step % F::STEPS, out);
+            for (panel, out) in strip.iter().zip(unpacked.chunks_mut(STEPS_AT_ONCE)) {
+                for (step, out) in steps.clone().zip(out) {
+                    self.unpack(panel, step, out);
                 }
             }
-            for tile in &mut *tiles {
-                for (step, unpacked) in steps.clone().zip(&*unpacked) {
-                    let inputs = tile.inputs(step..step + 1);
-                    add_tile(&Operands { kernel: self, unpacked, inputs }, tile.sums);
-                }
-            }
+            let panel = |index| &unpacked[index * STEPS_AT_ONCE..][..steps.len()];
+            self.add(
+                [Ready(panel(0)), Ready(panel(1)), Ready(panel(2)), Ready(panel(3))],
+                steps,
+                tiles,
+            );
         }
     }
 }
@@ -109,71 +110,147 @@ impl<D: IntegerDot, F: Format> Integers<D, F> {
     }
 
     #[inline(always)]
-    fn unpack(&self, block: &F, step: usize, out: &mut Unpacked) {
-        let (simd, step_bytes) = (self.0.simd(), size_of::<F>() / F::STEPS);
-        for line in 0..step_bytes.div_ceil(64) {
-            prefetch(block, step * step_bytes + 64 * line);
-        }
+    fn unpack(&self, panel: &[F], step: usize, out: &mut Unpacked) {
+        let dot = self.0;
+        Panel::<D>::prefetch(panel, step);
         for quad in 0..QUADS {
-            out.quads[quad] = D::levels(block.levels(step, quad));
+            out.quads[quad] = bytemuck::cast(panel.levels(dot, step, quad));
         }
         for half in 0..F::SCALES {
-            out.scales[half] = block.scale(simd, step, half);
+            out.scales[half] = panel.scale(dot, step, half);
         }
         if F::HAS_OFFSET {
-            out.offset = block.offset(simd, step);
+            out.offset = panel.offset(dot, step);
+        }
+    }
+
+    #[inline(always)]
+    fn add<P: Panel<D>>(
+        &self,
+        strip: [P; PANELS],
+        steps: Range<usize>,
+        tiles: &mut [RowTile<Input>],
+    ) {
+        for tile in tiles {
+            let inputs = tile.inputs(steps.clone());
+            add_tile(&Operands { kernel: self, strip, inputs }, tile.sums);
         }
     }
 }
 
-/// One step of a tile.
-struct Operands<'a, D, F> {
+/// The weights of 16 outputs, step by step.
+trait Panel<D: IntegerDot>: Copy {
+    fn levels(self, dot: D, step: usize, quad: usize) -> D::Vector;
+    fn scale(self, dot: D, step: usize, half: usize) -> Line;
+    fn offset(self, dot: D, step: usize) -> Line;
+
+    #[inline(always)]
+    fn prefetch(self, _step: usize) {}
+}
+
+impl<D: IntegerDot, F: Format> Panel<D> for &[F] {
+    #[inline(always)]
+    fn levels(self, dot: D, step: usize, quad: usize) -> D::Vector {
+        dot.load_levels(&D::levels(self[step / F::STEPS].levels(step % F::STEPS, quad)))
+    }
+
+    #[inline(always)]
+    fn scale(self, dot: D, step: usize, half: usize) -> Line {
+        self[step / F::STEPS].scale(dot.simd(), step % F::STEPS, half)
+    }
+
+    #[inline(always)]
+    fn offset(self, dot: D, step: usize) -> Line {
+        self[step / F::STEPS].offset(dot.simd(), step % F::STEPS)
+    }
+
+    #[inline(always)]
+    fn prefetch(self, step: usize) {
+        let step_bytes = size_of::<F>() / F::STEPS;
+        for line in 0..step_bytes.div_ceil(64) {
+            prefetch(&self[0], step * step_bytes + 64 * line);
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Ready<'a>(&'a [Unpacked]);
+
+impl<D: IntegerDot> Panel<D> for Ready<'_> {
+    #[inline(always)]
+    fn levels(self, dot: D, step: usize, quad: usize) -> D::Vector {
+        dot.load_levels(&self.0[step].quads[quad])
+    }
+
+    #[inline(always)]
+    fn scale(self, _: D, step: usize, half: usize) -> Line {
+        self.0[step].scales[half]
+    }
+
+    #[inline(always)]
+    fn offset(self, _: D, step: usize) -> Line {
+        self.0[step].offset
+    }
+}
+
+/// Some steps of a tile.
+struct Operands<'a, D, F, P> {
     kernel: &'a Integers<D, F>,
-    unpacked: &'a [Unpacked; PANELS],
+    strip: [P; PANELS],
     inputs: &'a [Input],
 }
 
-impl<D: IntegerDot, F: Format> Tile for Operands<'_, D, F> {
-    const ACCUMULATORS: usize = D::Simd::ACCUMULATORS;
+impl<D: IntegerDot, F: Format, P: Panel<D>> Tile for Operands<'_, D, F, P> {
+    const ACCUMULATORS: usize = D::TOTALS;
 
-    /// The integer sums fill the registers, so the f32 sums stay in memory.
+    fn features(&self) -> impl Features {
+        self.kernel.0
+    }
+
     #[inline(always)]
     fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
         let (dot, simd) = (self.kernel.0, self.kernel.0.simd());
-        let (panels, inputs) = (&self.unpacked[first..first + WIDTH], &self.inputs[..ROWS]);
-        for half in 0..F::SCALES {
-            let mut totals = [[dot.broadcast(0); WIDTH]; ROWS];
-            for row in 0..ROWS {
-                totals[row] = [dot.broadcast(inputs[row].starts[half]); WIDTH];
+        let panels = &self.strip[first..first + WIDTH];
+        let mut registers = Registers::<_, ROWS, WIDTH>::load(simd, sums, first);
+        for (step, inputs) in self.inputs.as_chunks::<ROWS>().0.iter().enumerate() {
+            prefetch_all(inputs);
+            for panel in panels {
+                panel.prefetch(step);
             }
-            for quad in half * QUADS / F::SCALES..(half + 1) * QUADS / F::SCALES {
-                let mut weights = [dot.broadcast(0); WIDTH];
-                for panel in 0..WIDTH {
-                    weights[panel] = dot.load_levels(&panels[panel].quads[quad]);
-                }
+            for half in 0..F::SCALES {
+                let mut totals = [[dot.broadcast(0); WIDTH]; ROWS];
                 for row in 0..ROWS {
-                    let input = dot.broadcast(inputs[row].quads[quad]);
-                    for (total, &weights) in totals[row].iter_mut().zip(&weights) {
-                        *total = dot.add(*total, weights, input, F::BITS);
+                    totals[row] = [dot.broadcast(inputs[row].starts[half]); WIDTH];
+                }
+                for quad in half * QUADS / F::SCALES..(half + 1) * QUADS / F::SCALES {
+                    let mut weights = [dot.broadcast(0); WIDTH];
+                    for panel in 0..WIDTH {
+                        weights[panel] = panels[panel].levels(dot, step, quad);
+                    }
+                    for row in 0..ROWS {
+                        let input = dot.broadcast(inputs[row].quads[quad]);
+                        for (total, &weights) in totals[row].iter_mut().zip(&weights) {
+                            *total = dot.add(*total, weights, input, F::BITS);
+                        }
+                    }
+                }
+                for panel in 0..WIDTH {
+                    let scales = panels[panel].scale(dot, step, half);
+                    for row in 0..ROWS {
+                        let scale = simd.load(&lanes!(lane => scales[lane] * inputs[row].scale));
+                        let (total, sum) = (totals[row][panel], &mut registers.0[row][panel]);
+                        *sum = simd.mul_add(dot.to_f32(total, F::BITS), scale, *sum);
                     }
                 }
             }
-            for row in 0..ROWS {
-                for panel in 0..WIDTH {
-                    let (line, Unpacked { scales, offset, .. }) =
-                        (&mut sums[row][first + panel], &panels[panel]);
-                    let scale = simd.load(&lanes!(lane => scales[half][lane] * inputs[row].scale));
-                    let mut sum = simd.mul_add(
-                        dot.to_f32(totals[row][panel], F::BITS),
-                        scale,
-                        simd.load(line),
-                    );
-                    if F::HAS_OFFSET {
-                        sum = simd.mul_add(simd.load(offset), simd.splat(inputs[row].sum), sum);
-                    }
-                    *line = simd.store(sum);
+            for panel in (0..WIDTH).filter(|_| F::HAS_OFFSET) {
+                let offsets = simd.load(&panels[panel].offset(dot, step));
+                for row in 0..ROWS {
+                    let sum = &mut registers.0[row][panel];
+                    *sum = simd.mul_add(offsets, simd.splat(inputs[row].sum), *sum);
                 }
             }
         }
+        registers.store(simd, sums, first);
     }
 }

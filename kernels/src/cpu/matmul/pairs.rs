@@ -5,7 +5,7 @@ use half::bf16;
 
 use super::driver::{Kernel, RowTile, STEP};
 use super::float::{Bf16Block, Operands, accumulate};
-use crate::cpu::simd::{Line, PairDot, Simd, prefetch};
+use crate::cpu::simd::{Features, Line, PairDot, Simd, prefetch, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile};
 
 pub struct Pairs<D>(pub D);
@@ -33,12 +33,17 @@ impl<D: PairDot> Kernel for Pairs<D> {
 impl<D: PairDot> Tile for Operands<'_, Pairs<D>> {
     const ACCUMULATORS: usize = D::Simd::ACCUMULATORS;
 
+    fn features(&self) -> impl Features {
+        self.kernel.0
+    }
+
     #[inline(always)]
     fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
         let dot = self.kernel.0;
         let (steps, panels) = self.shaped::<ROWS, WIDTH>(first);
         let mut registers = Registers::<_, ROWS, WIDTH>::load(dot.simd(), sums, first);
         for (step, inputs) in steps.iter().enumerate() {
+            prefetch_all(inputs);
             for pair in 0..STEP / 2 {
                 let mut weights = [dot.splat_pair([bf16::ZERO; 2]); WIDTH];
                 for panel in 0..WIDTH {

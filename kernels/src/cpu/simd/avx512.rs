@@ -110,6 +110,9 @@ impl IntegerDot for Avx512Vnni {
     type Simd = Avx512;
     type Vector = __m512i;
 
+    /// The f32 sums take as many registers again.
+    const TOTALS: usize = 12;
+
     intrinsics! {
         fn simd(self) -> Avx512 {
             Avx512(())

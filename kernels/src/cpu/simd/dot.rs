@@ -1,12 +1,19 @@
 //! Dot products of unsigned weight levels and signed 8-bit activations, one output a lane.
 
+use bytemuck::Pod;
+
 use super::{Features, Line, Simd};
 
 /// Operands are four bytes a lane. `bits` is the levels' width, always a constant. A sum runs over
 /// at most 32 of them, or 16 if they have six bits.
 pub trait IntegerDot: Features {
     type Simd: Simd;
-    type Vector: Copy;
+    type Vector: Pod;
+
+    /// How many vectors of integer totals a tile holds.
+    const TOTALS: usize = Self::Simd::ACCUMULATORS;
+    /// With more tiles than this, it pays to unpack the weights once for all.
+    const TILES_WITHOUT_UNPACKING: usize = 1;
 
     fn simd(self) -> Self::Simd;
 

@@ -90,6 +90,14 @@ pub fn prefetch<T>(from: &T, bytes: usize) {
     let _ = address;
 }
 
+/// Asks for as much as `from` is long, as far ahead.
+#[inline(always)]
+pub fn prefetch_all<T>(from: &T) {
+    for line in 0..size_of::<T>().div_ceil(64) {
+        prefetch(from, 64 * line);
+    }
+}
+
 /// Declares a proof of CPU features, with `detect` as its only constructor.
 macro_rules! features {
     ($(#[$doc:meta])* $name:ident, $detected:ident, $($feature:tt),+) => {
@@ -104,7 +112,7 @@ macro_rules! features {
         }
 
         impl $crate::cpu::simd::Features for $name {
-            #[inline(always)]
+            #[inline(never)]
             fn enable<R>(self, body: impl FnOnce() -> R) -> R {
                 $(#[target_feature(enable = $feature)])+
                 fn enabled<R>(body: impl FnOnce() -> R) -> R {
