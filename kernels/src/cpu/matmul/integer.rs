@@ -19,8 +19,11 @@ use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
 const QUADS: usize = STEP / 4;
 
-/// Long enough that a tile's sums are rarely fetched, and short enough for L2.
-const STEPS_AT_ONCE: usize = 18;
+/// As many as fit L1, unpacked.
+const STEPS_AT_ONCE: usize = 8;
+
+/// With more, it pays to unpack the weights once for all of them.
+const TILES_WITHOUT_UNPACKING: usize = 2;
 
 /// One step of one row of activations.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -65,24 +68,27 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
         }
         let scale = f32::from_bits(largest) / 127.0;
         let gain = if scale >= f32::MIN_POSITIVE { scale.recip() } else { 0.0 };
-        let (mut levels, mut bytes) = ([0; STEP], [0; STEP]);
-        for index in 0..STEP {
-            let rounded = values[index].mul_add(gain, ROUNDER).to_bits();
-            levels[index] = rounded.wrapping_sub(ROUNDER.to_bits()) as i32;
-            bytes[index] = levels[index] as i8;
+        let (simd, mut lines) = (self.0.simd(), [[0; LANES]; STEP / LANES]);
+        for (line, values) in lines.iter_mut().zip(values.as_chunks().0) {
+            *line = simd.low_bytes(simd.mul_add(
+                simd.load(values),
+                simd.splat(gain),
+                simd.splat(ROUNDER),
+            ));
         }
+        let bytes: [i8; STEP] = bytemuck::cast(lines);
         let mut starts = [0; 2];
-        for (start, levels) in starts.iter_mut().zip(levels.chunks_exact(STEP / F::SCALES)) {
-            *start = D::start(levels, F::ZERO, F::BITS);
+        for (start, bytes) in starts.iter_mut().zip(bytes.chunks_exact(STEP / F::SCALES)) {
+            *start = D::start(bytes, F::ZERO, F::BITS);
         }
-        let sum = if F::HAS_OFFSET { scale * sum(&levels) as f32 } else { 0.0 };
+        let sum = if F::HAS_OFFSET { scale * sum(&bytes) as f32 } else { 0.0 };
         Input { quads: bytemuck::cast(bytes), starts, scale, sum }
     }
 
     #[inline(always)]
     fn accumulate(&self, strip: [&[F]; PANELS], tiles: &mut [RowTile<Input>]) {
         let step_count = strip[0].len() * F::STEPS;
-        if tiles.len() <= D::TILES_WITHOUT_UNPACKING {
+        if const { F::IS_PLAIN && D::UNPACKS_FOR_FREE } || tiles.len() <= TILES_WITHOUT_UNPACKING {
             return self.add(strip, 0..step_count, tiles);
         }
         let passes = step_count.div_ceil(STEPS_AT_ONCE);
@@ -210,7 +216,7 @@ impl<D: IntegerDot, F: Format, P: Panel<D>> Tile for Operands<'_, D, F, P> {
     #[inline(always)]
     fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
         let (dot, simd) = (self.kernel.0, self.kernel.0.simd());
-        let panels = &self.strip[first..first + WIDTH];
+        let panels: [P; WIDTH] = std::array::from_fn(|panel| self.strip[first + panel]);
         let mut registers = Registers::<_, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in self.inputs.as_chunks::<ROWS>().0.iter().enumerate() {
             prefetch_all(inputs);

@@ -19,6 +19,8 @@ pub trait Format: Block {
     /// Scales in a step: one, or one for each half.
     const SCALES: usize = 1;
     const HAS_OFFSET: bool = false;
+    /// Its levels take an instruction or two to bring out.
+    const IS_PLAIN: bool = false;
 
     /// The levels at depths `4 · quad ..` of a step, one a byte.
     fn levels(&self, step: usize, quad: usize) -> Line<u32>;
@@ -121,6 +123,7 @@ pub type Q6K = Packed<1, { 32 + 16 + 4 }, { 32 + 16 + 4 }>;
 impl Format for Q8_0 {
     const BITS: u32 = 8;
     const ZERO: i32 = 128;
+    const IS_PLAIN: bool = true;
 
     #[inline(always)]
     fn levels(&self, _: usize, quad: usize) -> Line<u32> {
@@ -136,6 +139,7 @@ impl Format for Q8_0 {
 impl Format for Q4_0 {
     const BITS: u32 = 4;
     const ZERO: i32 = 8;
+    const IS_PLAIN: bool = true;
 
     #[inline(always)]
     fn levels(&self, _: usize, quad: usize) -> Line<u32> {

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::dot::{IntegerDot, sum};
+use super::dot::{IntegerDot, pair_sums};
 use super::{LANES, Line, Simd, features, intrinsics};
 
 features!(Avx2, is_x86_feature_detected, "avx2", "fma", "f16c");
@@ -53,6 +53,16 @@ impl Simd for Avx2 {
 
         fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
             [_mm256_fmadd_ps(a[0], b[0], c[0]), _mm256_fmadd_ps(a[1], b[1], c[1])]
+        }
+
+        fn low_bytes(self, vector: Self::F32) -> Line<i8> {
+            let mask = _mm256_set1_epi32(0xff);
+            let (low, high) = (_mm256_and_si256(cast(vector[0]), mask), _mm256_and_si256(cast(vector[1]), mask));
+            // Packing works within each half of a register, so the words come out interleaved.
+            let shorts = _mm256_packus_epi32(low, high);
+            let bytes = _mm256_packus_epi16(shorts, shorts);
+            let order = cast([0, 4, 1, 5, 0, 0, 0, 0i32]);
+            cast(_mm256_castsi256_si128(_mm256_permutevar8x32_epi32(bytes, order)))
         }
 
         fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
@@ -111,16 +121,10 @@ impl IntegerDot for Avx2 {
     }
 
     #[inline(always)]
-    fn start(activations: &[i32], zero: i32, bits: u32) -> u32 {
-        let mut sums = [0i32; 4];
-        for quad in activations.as_chunks::<4>().0 {
-            for place in 0..4 {
-                sums[place] = sums[place].wrapping_add(quad[place]);
-            }
-        }
-        let (low, high) =
-            (sum(&sums[..2]).wrapping_mul(-zero), sum(&sums[2..]).wrapping_mul(-zero));
-        if bits == 8 { low.wrapping_add(high) as u32 } else { cast([low as i16, high as i16]) }
+    fn start(activations: &[i8], zero: i32, bits: u32) -> u32 {
+        let [low, high] = pair_sums(activations);
+        let (low, high) = (low * -zero, high * -zero);
+        if bits == 8 { (low + high) as u32 } else { cast([low as i16, high as i16]) }
     }
 
     intrinsics! {

@@ -61,6 +61,10 @@ impl Simd for Avx512 {
             _mm512_fmadd_ps(a, b, c)
         }
 
+        fn low_bytes(self, vector: __m512) -> Line<i8> {
+            cast(_mm512_cvtepi32_epi8(cast(vector)))
+        }
+
         fn transpose(self, square: [__m512; LANES]) -> [__m512; LANES] {
             // Four perfect shuffles of 16 x 16 values are a transposition.
             let low = cast([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23i32]);
@@ -112,6 +116,7 @@ impl IntegerDot for Avx512Vnni {
 
     /// The f32 sums take as many registers again.
     const TOTALS: usize = 12;
+    const UNPACKS_FOR_FREE: bool = true;
 
     intrinsics! {
         fn simd(self) -> Avx512 {

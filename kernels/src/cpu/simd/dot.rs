@@ -12,8 +12,8 @@ pub trait IntegerDot: Features {
 
     /// How many vectors of integer totals a tile holds.
     const TOTALS: usize = Self::Simd::ACCUMULATORS;
-    /// With more tiles than this, it pays to unpack the weights once for all.
-    const TILES_WITHOUT_UNPACKING: usize = 1;
+    /// Its products leave the units for shifts and masks idle.
+    const UNPACKS_FOR_FREE: bool = false;
 
     fn simd(self) -> Self::Simd;
 
@@ -31,7 +31,7 @@ pub trait IntegerDot: Features {
 
     /// The word to start a sum from, so that it comes out as if `zero` were taken from each level.
     #[inline(always)]
-    fn start(activations: &[i32], zero: i32, _bits: u32) -> u32 {
+    fn start(activations: &[i8], zero: i32, _bits: u32) -> u32 {
         sum(activations).wrapping_mul(-zero) as u32
     }
 
@@ -48,10 +48,21 @@ pub trait IntegerDot: Features {
 }
 
 #[inline(always)]
-pub fn sum(values: &[i32]) -> i32 {
-    let mut sum = 0i32;
-    for &value in values {
-        sum = sum.wrapping_add(value);
+pub fn sum(values: &[i8]) -> i32 {
+    let [first, second] = pair_sums(values);
+    first + second
+}
+
+/// Over all quads, the sum of their first two values and of their last two. It adds eight at a time,
+/// where the compiler would pull each out of its vector.
+#[inline(always)]
+pub fn pair_sums(values: &[i8]) -> [i32; 2] {
+    const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
+    let mut shorts = 0;
+    for &eight in values.as_chunks::<8>().0 {
+        let unsigned = u64::from_le_bytes(bytemuck::cast(eight)) ^ 0x8080_8080_8080_8080;
+        shorts += (unsigned & EVEN_BYTES) + (unsigned >> 8 & EVEN_BYTES);
     }
-    sum
+    let (both, bias) = (shorts + (shorts >> 32), 64 * values.len() as i32);
+    [i32::from(both as u16) - bias, i32::from((both >> 16) as u16) - bias]
 }

@@ -4,7 +4,7 @@
 //! can be tested on a CPU that has only AVX2.
 
 pub use std::arch::x86_64::{
-    __m256i, __m512, __m512bh, __m512i, _MM_FROUND_NO_EXC, _MM_FROUND_TO_NEAREST_INT,
+    __m128i, __m256i, __m512, __m512bh, __m512i, _MM_FROUND_NO_EXC, _MM_FROUND_TO_NEAREST_INT,
 };
 use std::array::from_fn;
 
@@ -110,4 +110,8 @@ pub fn _mm512_dpbusd_epi32(sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
 #[inline(always)]
 pub fn _mm512_cvtepi32_ps(a: __m512i) -> __m512 {
     lanes(|i| words(a)[i] as f32)
+}
+
+pub fn _mm512_cvtepi32_epi8(a: __m512i) -> __m128i {
+    cast(words(a).map(|word| word as i8))
 }

@@ -55,6 +55,8 @@ pub trait Simd: Features {
     fn load_bf16(self, pairs: &Line<[bf16; 2]>, half: usize) -> Self::F32;
     /// `a · b + c`, rounded once.
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    /// The lowest byte of each lane's bits.
+    fn low_bytes(self, vector: Self::F32) -> Line<i8>;
     fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES];
 }
 

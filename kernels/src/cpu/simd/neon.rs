@@ -86,6 +86,11 @@ impl Simd for Neon {
             quarters!(i => vfmaq_f32(c[i], a[i], b[i]))
         }
 
+        fn low_bytes(self, vector: Self::F32) -> Line<i8> {
+            let [a, b, c, d]: [int16x8_t; 4] = cast(vector);
+            cast(vuzp1q_s8(cast(vuzp1q_s16(a, b)), cast(vuzp1q_s16(c, d))))
+        }
+
         fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
             let mut turned = square;
             for down in 0..4 {
@@ -151,7 +156,7 @@ impl<D: SignedDot> IntegerDot for D {
     }
 
     #[inline(always)]
-    fn start(activations: &[i32], zero: i32, _bits: u32) -> u32 {
+    fn start(activations: &[i8], zero: i32, _bits: u32) -> u32 {
         sum(activations).wrapping_mul(128 - zero) as u32
     }
 
