@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use crate::{
-    Activation, Attention, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm, Query, Weights,
+    Activation, Attention, Batch, Before, Geometry, Heads, KvType, Linear, Lookup, Norm, Query,
+    Weights,
 };
 
 /// What the head keeps of one row's logits.
@@ -67,6 +68,27 @@ pub trait Backend: Send + 'static {
 
     /// Applies `activation`; if `gated`, to each row's first half, times its second half.
     fn activate(&self, x: &Self::Rows, activation: Activation, gated: bool) -> Result<Self::Rows>;
+
+    /// A product with the steps around it, which a backend may fuse. It is added to `onto`, if any.
+    fn project(
+        &self,
+        x: &Self::Rows,
+        before: Before<Self::Vector>,
+        linear: &Linear<Self>,
+        onto: Option<Self::Rows>,
+    ) -> Result<Self::Rows> {
+        let product = match before {
+            Before::Nothing => self.linear(x, linear),
+            Before::Norm(norm) => self.linear(&self.norm(x, norm)?, linear),
+            Before::Activation { activation, gated } => {
+                self.linear(&self.activate(x, activation, gated)?, linear)
+            }
+        }?;
+        match onto {
+            Some(onto) => self.add(onto, &product),
+            None => Ok(product),
+        }
+    }
 
     /// Takes rows of queries, keys and values side by side, writes the keys and values to their
     /// slots, and lets each row attend to itself and its ancestors.

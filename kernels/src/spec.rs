@@ -8,6 +8,17 @@ pub struct Linear<B: Backend + ?Sized> {
     pub bias: Option<B::Vector>,
 }
 
+/// What is done to each row on its way into a product.
+pub enum Before<'a, V> {
+    Nothing,
+    Norm(&'a Norm<V>),
+    /// If `gated`, of the row's first half, times its second half.
+    Activation {
+        activation: Activation,
+        gated: bool,
+    },
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NormKind {
     /// Divides by the root mean square.

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use corvid_kernels::{
-    Attention, Backend, Batch, KvType, Linear, Lookup, Norm, Prediction, Weights,
+    Attention, Backend, Batch, Before, KvType, Linear, Lookup, Norm, Prediction, Weights,
 };
 
 use crate::architecture::{Architecture, Part, Positions, Role, Term};
@@ -82,10 +82,6 @@ impl<B: Backend> Decoder<B> {
                 && (row.position as usize) < architecture.context),
             "a batch holds a token or a position that the model lacks"
         );
-        let optional_norm = |backend: &B, x, norm: &Option<_>| match norm {
-            Some(norm) => backend.norm(&x, norm),
-            None => Ok(x),
-        };
 
         let (mut device, mut backend) = (0, &backends[0]);
         let mut plan = backend.plan(batch, &architecture.geometry())?;
@@ -94,7 +90,9 @@ impl<B: Backend> Decoder<B> {
         if let Some(table) = &self.positions {
             x = backend.add(x, &backend.embed(table, Lookup::Position, 1.0, &plan)?)?;
         }
-        x = optional_norm(backend, x, &self.embedding_norm)?;
+        if let Some(norm) = &self.embedding_norm {
+            x = backend.norm(&x, norm)?;
+        }
 
         let last = self.layers.len() - 1;
         for (index, layer) in self.layers.iter_mut().enumerate() {
@@ -104,7 +102,7 @@ impl<B: Backend> Decoder<B> {
                 plan = backend.plan(batch, &architecture.geometry())?;
                 x = backend.upload(&values, architecture.width)?;
             }
-            let qkv = backend.linear(&backend.norm(&x, &layer.attention_norm)?, &layer.qkv)?;
+            let qkv = backend.project(&x, Before::Norm(&layer.attention_norm), &layer.qkv, None)?;
             let mut mixed = backend.attention(qkv, &layer.attention, &mut layer.cache, &plan)?;
             if index == last {
                 // All keys and values are stored, so only the rows that need logits go on.
@@ -114,13 +112,29 @@ impl<B: Backend> Decoder<B> {
                 x = backend.select(&x, &plan)?;
                 mixed = backend.select(&mixed, &plan)?;
             }
-            let update = backend.linear(&mixed, &layer.attention_output)?;
-            x = backend.add(x, &optional_norm(backend, update, &layer.after_attention_norm)?)?;
-
-            let hidden = backend.linear(&backend.norm(&x, &layer.mlp_norm)?, &layer.gate_up)?;
-            let hidden = backend.activate(&hidden, architecture.activation, architecture.gated)?;
-            let update = backend.linear(&hidden, &layer.down)?;
-            x = backend.add(x, &optional_norm(backend, update, &layer.after_mlp_norm)?)?;
+            let add = |x, y: &_, before, linear, after: &Option<_>| match after {
+                Some(norm) => {
+                    backend.add(x, &backend.norm(&backend.project(y, before, linear, None)?, norm)?)
+                }
+                None => backend.project(y, before, linear, Some(x)),
+            };
+            x = add(
+                x,
+                &mixed,
+                Before::Nothing,
+                &layer.attention_output,
+                &layer.after_attention_norm,
+            )?;
+            let hidden =
+                backend.project(&x, Before::Norm(&layer.mlp_norm), &layer.gate_up, None)?;
+            let Architecture { activation, gated, .. } = *architecture;
+            x = add(
+                x,
+                &hidden,
+                Before::Activation { activation, gated },
+                &layer.down,
+                &layer.after_mlp_norm,
+            )?;
         }
 
         let output = self.output.as_ref().unwrap_or(&self.embedding);

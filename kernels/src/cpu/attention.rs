@@ -14,6 +14,7 @@ use super::cache::{Element, Pages};
 use super::isa::vectorized;
 use super::math;
 use super::memory::Buffer;
+use super::pool::Pool;
 use super::rows::{Cells, Rows};
 use super::simd::{Features, LANES, Line, Simd};
 use super::tile::{PANELS, Registers, STRIP, Sums, TILE_ROWS, Tile, add_tile};
@@ -29,20 +30,25 @@ pub struct Plan {
     pub(super) queried: Vec<usize>,
     slots_needed: usize,
     groups: Vec<Group>,
-    /// The cosines and sines of each rotary scheme.
-    angles: Vec<(Vec<f32>, Vec<f32>)>,
+    /// For each rotary scheme, each row's cosines and then its sines.
+    angles: Vec<Rows>,
 }
 
 impl Plan {
-    pub(super) fn new(batch: &Batch, rotaries: &[Rotary]) -> Result<Self> {
+    pub(super) fn new(pool: &Pool, batch: &Batch, rotaries: &[Rotary]) -> Result<Self> {
         ensure!(batch.has_distinct_slots(), "two rows of a batch share a slot");
-        let positions = || batch.rows.iter().map(|row| row.position);
+        let angles = |rotary: &Rotary| {
+            Rows::stale(batch.rows.len(), 2 * rotary.frequencies.len()).update(pool, |row, out| {
+                let (cos, sin) = rotary.table(std::iter::once(batch.rows[row].position));
+                out.copy_from_slice(&[cos, sin].concat());
+            })
+        };
         Ok(Self {
             rows: batch.rows.to_vec(),
             queried: batch.queries.iter().map(|query| query.row).collect(),
             slots_needed: batch.slots_needed(),
             groups: batch.groups(GROUP_ROWS),
-            angles: rotaries.iter().map(|rotary| rotary.table(positions())).collect(),
+            angles: rotaries.iter().map(angles).collect(),
         })
     }
 }
@@ -82,10 +88,9 @@ fn rotate_and_store<T: Element>(
                     math::normalize(head, &norms[usize::from(index >= heads.query)]);
                 }
                 if let Some(table) = spec.rotary {
-                    let (cos, sin) = &plan.angles[table];
-                    let pairs = cos.len() / plan.rows.len();
-                    let angles = row * pairs..(row + 1) * pairs;
-                    math::rotate(head, &cos[angles.clone()], &sin[angles]);
+                    let angles = plan.angles[table].row(row);
+                    let (cos, sin) = angles.split_at(angles.len() / 2);
+                    math::rotate(head, cos, sin);
                 }
             }
             // A mask hides a key that is NaN, but not such a value, which would reach unrelated rows.
@@ -252,12 +257,15 @@ impl<'a, T: Element> Job<'a, T> {
         let heads = self.spec.heads;
         let panels = PANELS.min(heads.size.div_ceil(LANES) - first);
         let mut sums = Buffer::<Sums>::zeroed(count);
-        let mut values = [[[0.0; LANES]; PANELS]; STRIP];
+        let mut values = Buffer::<Sums>::stale(STRIP);
         for (strip, slots) in self.group.slots[self.first_key..].chunks(STRIP).enumerate() {
             for (values, &slot) in values.iter_mut().zip(slots) {
                 let entry = &self.cache.entry(slot, heads.kv + self.kv_head)[first..];
-                for (value, line) in values.iter_mut().zip(entry) {
-                    *value = simd.store(T::load(simd, line));
+                for panel in 0..PANELS {
+                    values[panel] = simd.store(match entry.get(panel) {
+                        Some(line) => T::load(simd, line),
+                        None => simd.splat(0.0),
+                    });
                 }
             }
             let (left, stride) = (&weights[strip * STRIP..], weights.len() / count);

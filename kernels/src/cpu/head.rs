@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Cpu;
 use super::isa::vectorized;
 use super::math;
-use super::matmul::{Matrix, Patch};
+use super::matmul::{Matrix, Patch, Source};
 use super::memory::{Buffer, Disjoint};
 use super::rows::Rows;
 use super::tile::STRIP;
@@ -50,33 +50,38 @@ pub fn predict(
     let candidate_cells = Vec::from_iter(candidates.iter_mut().map(|row| Disjoint::new(row)));
     let target_cells =
         Vec::from_iter(predictions.iter_mut().map(|p| Disjoint::new(&mut p.logprobs)));
-    matrix.multiply(cpu, x, &|patch: Patch| {
-        vectorized!(cpu.isa, {
-            for (row, logits) in patch.rows.zip(patch.sums) {
-                if let Some(cap) = soft_cap {
-                    math::soft_cap(logits, cap);
-                }
-                logits[patch.outputs.len()..].fill(f32::NEG_INFINITY);
-                for (index, &target) in queries[row].targets.iter().enumerate() {
-                    if patch.outputs.contains(&(target as usize)) {
-                        // SAFETY: one patch holds this row's logit for the target.
-                        let cell = unsafe { target_cells[row].part(index..index + 1) };
-                        cell[0] = logits[target as usize - patch.outputs.start];
+    let write_row = &|row, out: &mut [f32]| out.copy_from_slice(x.row(row));
+    matrix.multiply(
+        cpu,
+        Source { count: x.count(), width: x.width(), write_row },
+        &|patch: Patch| {
+            vectorized!(cpu.isa, {
+                for (row, logits) in patch.rows.zip(patch.sums) {
+                    if let Some(cap) = soft_cap {
+                        math::soft_cap(logits, cap);
                     }
-                }
-                for (index, draw) in queries[row].draws.iter().enumerate() {
-                    let index = index * strips + patch.strip;
+                    logits[patch.outputs.len()..].fill(f32::NEG_INFINITY);
+                    for (index, &target) in queries[row].targets.iter().enumerate() {
+                        if patch.outputs.contains(&(target as usize)) {
+                            // SAFETY: one patch holds this row's logit for the target.
+                            let cell = unsafe { target_cells[row].part(index..index + 1) };
+                            cell[0] = logits[target as usize - patch.outputs.start];
+                        }
+                    }
+                    for (index, draw) in queries[row].draws.iter().enumerate() {
+                        let index = index * strips + patch.strip;
+                        // SAFETY: one patch holds this strip of this row.
+                        let cell = unsafe { candidate_cells[row].part(index..index + 1) };
+                        cell[0] = nominate(logits, patch.outputs.start as u32, draw);
+                    }
+                    let index = row * strips + patch.strip;
                     // SAFETY: one patch holds this strip of this row.
-                    let cell = unsafe { candidate_cells[row].part(index..index + 1) };
-                    cell[0] = nominate(logits, patch.outputs.start as u32, draw);
+                    let cell = unsafe { summary_cells.part(index..index + 1) };
+                    cell[0] = summarize(logits, patch.outputs.start as u32);
                 }
-                let index = row * strips + patch.strip;
-                // SAFETY: one patch holds this strip of this row.
-                let cell = unsafe { summary_cells.part(index..index + 1) };
-                cell[0] = summarize(logits, patch.outputs.start as u32);
-            }
-        })
-    })?;
+            })
+        },
+    )?;
 
     let (summaries, cells) = (&*summaries, Disjoint::new(&mut predictions));
     cpu.pool.run(queries.len(), |row| {

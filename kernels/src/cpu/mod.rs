@@ -16,17 +16,19 @@ mod rows;
 mod simd;
 mod tile;
 
+use std::sync::OnceLock;
+
 use anyhow::{Context, Result};
 
 use self::attention::{Plan, attend};
 use self::cache::Cache;
 pub use self::isa::Isa;
 use self::isa::vectorized;
-use self::matmul::{Matrix, Patch};
+use self::matmul::{Matrix, Patch, Source};
 use self::pool::Pool;
 use self::rows::Rows;
 use crate::{
-    Activation, Attention, Backend, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm,
+    Activation, Attention, Backend, Batch, Before, Geometry, Heads, KvType, Linear, Lookup, Norm,
     Prediction, Query, Weights,
 };
 
@@ -40,6 +42,21 @@ impl Cpu {
         let pool = Pool::new(threads)
             .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
         Ok(Self { isa, pool })
+    }
+
+    fn prepare(&self, step: &Before<Vec<f32>>, row: &[f32], out: &mut [f32]) {
+        match *step {
+            Before::Nothing => out.copy_from_slice(row),
+            Before::Norm(norm) => {
+                out.copy_from_slice(row);
+                vectorized!(self.isa, math::normalize(out, norm));
+            }
+            Before::Activation { activation, .. } => vectorized!(self.isa, {
+                let (inputs, gains) = row.split_at(out.len());
+                math::activate(activation, inputs, out);
+                math::multiply(out, gains);
+            }),
+        }
     }
 }
 
@@ -67,44 +84,33 @@ impl Backend for Cpu {
     }
 
     fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Plan> {
-        Plan::new(batch, geometry.rotaries)
+        Plan::new(&self.pool, batch, geometry.rotaries)
     }
 
     fn embed(&self, table: &Matrix, by: Lookup, scale: f32, plan: &Plan) -> Result<Rows> {
-        let mut out = Rows::stale(plan.rows.len(), table.depth());
-        for (out, row) in out.values_mut().chunks_exact_mut(table.depth()).zip(&plan.rows) {
+        let failure = OnceLock::new();
+        let out = Rows::stale(plan.rows.len(), table.depth()).update(&self.pool, |row, out| {
             let id = match by {
-                Lookup::Token => row.token,
-                Lookup::Position => row.position,
+                Lookup::Token => plan.rows[row].token,
+                Lookup::Position => plan.rows[row].position,
             };
-            for (out, value) in out.iter_mut().zip(table.row(id as usize)?) {
-                *out = value * scale;
+            match table.row(id as usize) {
+                Ok(values) => {
+                    out.iter_mut().zip(values).for_each(|(out, value)| *out = value * scale)
+                }
+                Err(error) => _ = failure.set(error),
             }
-        }
-        Ok(out)
+        });
+        failure.into_inner().map_or(Ok(out), Err)
     }
 
     fn norm(&self, x: &Rows, norm: &Norm<Vec<f32>>) -> Result<Rows> {
-        Ok(Rows::stale(x.count(), x.width()).update(&self.pool, |row, out| {
-            out.copy_from_slice(x.row(row));
-            vectorized!(self.isa, math::normalize(out, norm));
-        }))
+        let out = Rows::stale(x.count(), x.width());
+        Ok(out.update(&self.pool, |row, out| self.prepare(&Before::Norm(norm), x.row(row), out)))
     }
 
     fn linear(&self, x: &Rows, linear: &Linear<Self>) -> Result<Rows> {
-        let mut out = Rows::stale(x.count(), linear.matrix.outputs());
-        let cells = out.cells();
-        linear.matrix.multiply(self, x, &|patch: Patch| {
-            for (row, sums) in patch.rows.zip(patch.sums) {
-                // SAFETY: patches do not overlap.
-                let out = unsafe { cells.part(row, patch.outputs.clone()) };
-                out.copy_from_slice(&sums[..out.len()]);
-                if let Some(bias) = &linear.bias {
-                    math::add(out, &bias[patch.outputs.clone()]);
-                }
-            }
-        })?;
-        Ok(out)
+        self.project(x, Before::Nothing, linear, None)
     }
 
     fn add(&self, x: Rows, y: &Rows) -> Result<Rows> {
@@ -112,14 +118,44 @@ impl Backend for Cpu {
     }
 
     fn activate(&self, x: &Rows, activation: Activation, gated: bool) -> Result<Rows> {
-        let width = if gated { x.width() / 2 } else { x.width() };
-        Ok(Rows::stale(x.count(), width).update(&self.pool, |row, out| {
-            let (inputs, gains) = x.row(row).split_at(width);
+        let (out, step) = (
+            Rows::stale(x.count(), x.width() / (1 + usize::from(gated))),
+            Before::Activation { activation, gated },
+        );
+        Ok(out.update(&self.pool, |row, out| self.prepare(&step, x.row(row), out)))
+    }
+
+    fn project(
+        &self,
+        x: &Rows,
+        before: Before<Vec<f32>>,
+        linear: &Linear<Self>,
+        onto: Option<Rows>,
+    ) -> Result<Rows> {
+        let (Linear { matrix, bias }, adds) = (linear, onto.is_some());
+        let mut out = onto.unwrap_or_else(|| Rows::stale(x.count(), matrix.outputs()));
+        let cells = out.cells();
+        let write_row = &|row, out: &mut [f32]| self.prepare(&before, x.row(row), out);
+        let source = Source { count: x.count(), width: matrix.depth(), write_row };
+        matrix.multiply(self, source, &|Patch { rows, outputs, sums, .. }: Patch| {
             vectorized!(self.isa, {
-                math::activate(activation, inputs, out);
-                math::multiply(out, gains);
-            });
-        }))
+                for (row, sums) in rows.zip(sums) {
+                    if let Some(bias) = bias {
+                        math::add(sums, &bias[outputs.clone()]);
+                    }
+                    // SAFETY: patches do not overlap.
+                    let out = unsafe { cells.part(row, outputs.clone()) };
+                    if adds {
+                        math::add(out, sums);
+                    } else if let Some(whole) = out.first_chunk_mut() {
+                        *whole = *sums;
+                    } else {
+                        out.copy_from_slice(&sums[..out.len()]);
+                    }
+                }
+            })
+        })?;
+        Ok(out)
     }
 
     fn attention(

@@ -1,9 +1,9 @@
 //! The threaded loop around every format's inner product.
 //!
 //! Weights lie in *panels* of 16 outputs, each a run of blocks in order of depth. Four panels are a
-//! *strip*. Activations are first rewritten as *tiles* of up to 6 rows, each a run of 32-deep
-//! *steps* with the rows side by side. A job is one strip times a run of tiles; depth is never
-//! split between threads.
+//! *strip*; memory serves those four streams twice as fast as one. Activations are first rewritten as
+//! *tiles* of up to 6 rows, each a run of 32-deep *steps* with the rows side by side. A job is some
+//! strips times a run of tiles; depth is never split between threads.
 
 use std::ops::Range;
 
@@ -11,7 +11,6 @@ use bytemuck::Pod;
 
 use crate::cpu::memory::{Buffer, Disjoint};
 use crate::cpu::pool::Pool;
-use crate::cpu::rows::Rows;
 use crate::cpu::simd::Features;
 use crate::cpu::tile::{PANELS, STRIP, Sums, TILE_ROWS};
 
@@ -74,75 +73,86 @@ pub fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
     index * total / parts..(index + 1) * total / parts
 }
 
+/// The left side of a product. A row is made when it is needed, and so stays in L1.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub count: usize,
+    pub width: usize,
+    pub write_row: &'a (dyn Fn(usize, &mut [f32]) + Sync),
+}
+
 pub fn multiply<K: Kernel>(
     kernel: K,
     blocks: &[K::Block],
     strips: &[Strip],
     pool: &Pool,
-    x: &Rows,
+    x: Source,
     sink: Sink,
 ) {
-    let steps = x.width().div_ceil(STEP);
-    let tile_count = x.count().div_ceil(TILE_ROWS);
+    let (steps, tile_count) = (x.width.div_ceil(STEP), x.count.div_ceil(TILE_ROWS));
     let inputs = &*tile_inputs(&kernel, pool, x);
-    let panel_length = blocks.len() / (strips.len() * PANELS);
-    let wanted_runs = (JOBS_PER_THREAD * pool.threads()).div_ceil(strips.len());
-    let runs = wanted_runs.min(tile_count).max(tile_count.div_ceil(MAX_TILES_PER_JOB));
 
-    pool.run(strips.len() * runs, |job| {
-        let (strip, run) = (job % strips.len(), even_part(tile_count, runs, job / strips.len()));
-        let first_row = |tile| even_part(x.count(), tile_count, tile).start;
+    let (length, wanted_jobs) =
+        (blocks.len() / (strips.len() * PANELS), JOBS_PER_THREAD * pool.threads());
+    let runs = wanted_jobs
+        .div_ceil(strips.len())
+        .min(tile_count)
+        .max(tile_count.div_ceil(MAX_TILES_PER_JOB));
+    // Few rows wait for memory, which is quickest in long stretches.
+    let stretches = if runs > 1 { strips.len() } else { strips.len().min(wanted_jobs) };
+
+    pool.run(stretches * runs, |job| {
+        let run = even_part(tile_count, runs, job / stretches);
+        let first_row = |tile| even_part(x.count, tile_count, tile).start;
         let rows = first_row(run.start)..first_row(run.end);
-        let mut sums = Buffer::<Sums>::zeroed(rows.len());
-        let mut unassigned = &mut sums[..];
-        let mut tiles = Vec::from_iter(run.map(|tile| {
-            let rows = even_part(x.count(), tile_count, tile);
-            RowTile {
-                inputs: &inputs[rows.start * steps..rows.end * steps],
-                sums: unassigned.split_off_mut(..rows.len()).expect("tiles cover the rows"),
-            }
-        }));
-        let panels = std::array::from_fn(|panel| {
-            &blocks[(strip * PANELS + panel) * panel_length..][..panel_length]
-        });
-        kernel.features().enable(
-            #[inline(always)]
-            || kernel.accumulate(panels, &mut tiles),
-        );
-        sink(Patch {
-            strip: strips[strip].index,
-            rows,
-            outputs: strips[strip].outputs.clone(),
-            sums: bytemuck::cast_slice_mut(&mut sums),
-        });
+        for strip in even_part(strips.len(), stretches, job % stretches) {
+            let mut sums = Buffer::<Sums>::zeroed(rows.len());
+            let mut unassigned = &mut sums[..];
+            let mut tiles = Vec::from_iter(run.clone().map(|tile| {
+                let rows = even_part(x.count, tile_count, tile);
+                RowTile {
+                    inputs: &inputs[rows.start * steps..rows.end * steps],
+                    sums: unassigned.split_off_mut(..rows.len()).expect("tiles cover the rows"),
+                }
+            }));
+            let panels =
+                std::array::from_fn(|panel| &blocks[(strip * PANELS + panel) * length..][..length]);
+            kernel.features().enable(
+                #[inline(always)]
+                || kernel.accumulate(panels, &mut tiles),
+            );
+            let Strip { index, outputs } = strips[strip].clone();
+            sink(Patch {
+                strip: index,
+                rows: rows.clone(),
+                outputs,
+                sums: bytemuck::cast_slice_mut(&mut sums),
+            });
+        }
     });
 }
 
-fn tile_inputs<K: Kernel>(kernel: &K, pool: &Pool, x: &Rows) -> Buffer<K::Input> {
-    let steps = x.width().div_ceil(STEP);
-    let tile_count = x.count().div_ceil(TILE_ROWS);
-    let mut inputs = Buffer::stale(x.count() * steps);
+fn tile_inputs<K: Kernel>(kernel: &K, pool: &Pool, x: Source) -> Buffer<K::Input> {
+    let (steps, tile_count) = (x.width.div_ceil(STEP), x.count.div_ceil(TILE_ROWS));
+    let mut inputs = Buffer::stale(x.count * steps);
     let parts = Disjoint::new(&mut inputs);
     pool.run(tile_count, |tile| {
-        let rows = even_part(x.count(), tile_count, tile);
+        let rows = even_part(x.count, tile_count, tile);
         // SAFETY: tiles do not share rows.
         let tile = unsafe { parts.part(rows.start * steps..rows.end * steps) };
-        kernel.features().enable(
-            #[inline(always)]
-            || {
-                for (offset, row) in rows.clone().enumerate() {
-                    let (whole, tail) = x.row(row).as_chunks();
-                    for (step, values) in whole.iter().enumerate() {
+        let mut values = Buffer::<[f32; STEP]>::stale(steps);
+        values[steps - 1] = [0.0; STEP];
+        for (offset, row) in rows.clone().enumerate() {
+            (x.write_row)(row, &mut values.as_flattened_mut()[..x.width]);
+            kernel.features().enable(
+                #[inline(always)]
+                || {
+                    for (step, values) in values.iter().enumerate() {
                         tile[step * rows.len() + offset] = kernel.input(values);
                     }
-                    if !tail.is_empty() {
-                        let mut padded = [0.0; STEP];
-                        padded[..tail.len()].copy_from_slice(tail);
-                        tile[whole.len() * rows.len() + offset] = kernel.input(&padded);
-                    }
-                }
-            },
-        );
+                },
+            );
+        }
     });
     inputs
 }

@@ -12,14 +12,13 @@ use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
-pub use self::driver::Patch;
+pub use self::driver::{Patch, Source};
 use self::driver::{Sink, Strip, multiply};
 use self::float::{Bf16Block, F16Block, F32Block, Widening};
 use self::integer::Integers;
 use self::quantized::{Q4_0, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use super::Cpu;
 use super::isa::{with_dot, with_simd};
-use super::rows::Rows;
 use super::simd::LANES;
 use super::tile::{PANELS, STRIP};
 use crate::weights::decode;
@@ -46,7 +45,7 @@ pub struct Matrix {
 
 /// Neighbouring parts of one type.
 trait Run: Send + Sync {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()>;
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) -> Result<()>;
 
     /// It may be padded with zeros.
     fn row(&self, row: usize) -> Result<Vec<f32>>;
@@ -101,8 +100,8 @@ impl Matrix {
     }
 
     /// Hands `x · selfᵀ` to `sink` patch by patch, on the pool's threads.
-    pub(super) fn multiply(&self, cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()> {
-        assert_eq!(x.width(), self.depth);
+    pub(super) fn multiply(&self, cpu: &Cpu, x: Source, sink: Sink) -> Result<()> {
+        assert_eq!(x.width, self.depth);
         self.runs.iter().try_for_each(|(run, strips)| run.multiply(strips, cpu, x, sink))
     }
 }
@@ -116,13 +115,13 @@ struct Panels<B> {
 
 /// A block that knows its fastest kernel on each instruction set.
 trait Dispatch: Block + 'static {
-    fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink);
+    fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink);
 }
 
 macro_rules! dispatch {
     ($($block:ty),+: |$isa:ident, $run:ident| $choice:expr) => {$(
         impl Dispatch for $block {
-            fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) {
+            fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) {
                 macro_rules! $run {
                     ($kernel:expr) => {
                         multiply($kernel, blocks, strips, &cpu.pool, x, sink)
@@ -170,7 +169,7 @@ impl<B: Dispatch> Panels<B> {
 }
 
 impl<B: Dispatch> Run for Panels<B> {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()> {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) -> Result<()> {
         B::multiply(&self.blocks, strips, cpu, x, sink);
         Ok(())
     }
@@ -186,12 +185,14 @@ impl<B: Dispatch> Run for Panels<B> {
 
 /// The rarer types go through candle.
 impl Run for QTensor {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: &Rows, sink: Sink) -> Result<()> {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) -> Result<()> {
         /// Bounds the product, which for an output layer is wide.
         const ROWS_AT_ONCE: usize = 64;
-        for (chunk, values) in x.values().chunks(ROWS_AT_ONCE * x.width()).enumerate() {
-            let (first, count) = (chunk * ROWS_AT_ONCE, values.len() / x.width());
-            let inputs = Tensor::from_slice(values, (count, x.width()), &Device::Cpu)?;
+        for first in (0..x.count).step_by(ROWS_AT_ONCE) {
+            let count = ROWS_AT_ONCE.min(x.count - first);
+            let mut values = vec![0.0; count * x.width];
+            values.chunks_mut(x.width).zip(first..).for_each(|(out, row)| (x.write_row)(row, out));
+            let inputs = Tensor::from_vec(values, (count, x.width), &Device::Cpu)?;
             let product = inputs.apply_op1_no_bwd(self)?.to_vec2::<f32>()?;
             cpu.pool.run(strips.len(), |job| {
                 let Strip { index, outputs } = strips[job].clone();

@@ -36,7 +36,7 @@ pub(super) use lanes;
 
 /// A proof that the CPU has some instructions.
 pub trait Features: Copy + Send + Sync {
-    /// Compiles `body` with them enabled. It, and all that it calls, must be inlined.
+    /// Compiles `body` with them enabled, as a function of its own. All that it calls must be inlined.
     fn enable<R>(self, body: impl FnOnce() -> R) -> R;
 }
 
