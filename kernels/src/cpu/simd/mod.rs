@@ -36,7 +36,7 @@ pub(super) use lanes;
 
 /// A proof that the CPU has some instructions.
 pub trait Features: Copy + Send + Sync {
-    /// Compiles `body` with them enabled. It, and all that it calls, must be inlined.
+    /// Compiles `body` with them enabled, as a function of its own. All that it calls must be inlined.
     fn enable<R>(self, body: impl FnOnce() -> R) -> R;
 }
 
@@ -55,6 +55,8 @@ pub trait Simd: Features {
     fn load_bf16(self, pairs: &Line<[bf16; 2]>, half: usize) -> Self::F32;
     /// `a · b + c`, rounded once.
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    /// The lowest byte of each lane's bits.
+    fn low_bytes(self, vector: Self::F32) -> Line<i8>;
     fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES];
 }
 
@@ -90,6 +92,14 @@ pub fn prefetch<T>(from: &T, bytes: usize) {
     let _ = address;
 }
 
+/// Asks for as much as `from` is long, as far ahead.
+#[inline(always)]
+pub fn prefetch_all<T>(from: &T) {
+    for line in 0..size_of::<T>().div_ceil(64) {
+        prefetch(from, 64 * line);
+    }
+}
+
 /// Declares a proof of CPU features, with `detect` as its only constructor.
 macro_rules! features {
     ($(#[$doc:meta])* $name:ident, $detected:ident, $($feature:tt),+) => {
@@ -104,7 +114,7 @@ macro_rules! features {
         }
 
         impl $crate::cpu::simd::Features for $name {
-            #[inline(always)]
+            #[inline(never)]
             fn enable<R>(self, body: impl FnOnce() -> R) -> R {
                 $(#[target_feature(enable = $feature)])+
                 fn enabled<R>(body: impl FnOnce() -> R) -> R {
