@@ -1,6 +1,6 @@
 //! The rate of the tuned matrix products at real models' shapes: `cargo bench --bench matmul`.
 //!
-//! Arguments choose weight types, as in `cargo bench --bench matmul -- bf16`.
+//! Arguments choose weight types and kernels, as in `cargo bench --bench matmul -- bf16 avx2`.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ const TYPES: [WeightType; 8] = {
     use WeightType::*;
     [F32, F16, BF16, Q8_0, Q4_0, Q4K, Q5K, Q6K]
 };
-const ROWS: [usize; 4] = [1, 8, 64, 512];
+const ROWS: [usize; 5] = [1, 8, 64, 256, 512];
 
 /// Outputs by inputs.
 const SHAPES: [(&str, [usize; 2]); 3] = [
@@ -46,35 +46,47 @@ fn time(cpu: &Cpu, copies: &[Linear<Cpu>], rows: usize, inputs: usize) -> Result
     Ok(samples[samples.len() / 2].as_secs_f64())
 }
 
+fn copies(
+    cpu: &Cpu,
+    dtype: WeightType,
+    shape: [usize; 2],
+    size: usize,
+) -> Result<Vec<Linear<Cpu>>> {
+    let weights = noise(shape)?.convert(dtype)?;
+    let copy = |_| {
+        let matrix = cpu.matrix(vec![Weights::new(dtype, shape, weights.bytes().to_vec())?])?;
+        Ok(Linear { matrix, bias: None })
+    };
+    (0..BEYOND_CACHE.div_ceil(size)).map(copy).collect()
+}
+
 fn main() -> Result<()> {
-    let chosen =
-        Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
+    let chosen = Vec::from_iter(std::env::args().skip(1));
+    let is_chosen = |name: &str| chosen.iter().any(|argument| argument == name);
+    let mut isas = Isa::available();
+    isas.retain(|isa| is_chosen(isa.name()));
+    let mut types = Vec::from(TYPES);
+    types.retain(|&dtype| {
+        is_chosen(&type_name(dtype)) || !TYPES.map(type_name).iter().any(|name| is_chosen(name))
+    });
+
     let threads = std::thread::available_parallelism()?.get();
-    println!("G operations a second on {threads} threads, at {ROWS:?} rows");
-    for isa in Isa::available() {
+    println!("G operations a second on {threads} threads: the peak, then at {ROWS:?} rows");
+    for isa in if isas.is_empty() { Isa::available().into_iter().take(1).collect() } else { isas } {
         let cpu = Cpu::new(isa, threads)?;
-        for dtype in TYPES
-            .into_iter()
-            .filter(|&dtype| chosen.is_empty() || chosen.contains(&type_name(dtype)))
-        {
+        for &dtype in &types {
             for (name, shape @ [outputs, inputs]) in SHAPES {
                 let Some(size) = Weights::size_of(dtype, shape) else { continue };
-                let weights = noise(shape)?.convert(dtype)?;
-                let copy = |_| {
-                    let matrix =
-                        cpu.matrix(vec![Weights::new(dtype, shape, weights.bytes().to_vec())?])?;
-                    Ok(Linear { matrix, bias: None })
-                };
-                let copies =
-                    (0..BEYOND_CACHE.div_ceil(size)).map(copy).collect::<Result<Vec<_>>>()?;
-                print!("{:12}{:6}{name:26}", isa.name(), type_name(dtype));
+                let copies = copies(&cpu, dtype, shape, size)?;
+                print!(
+                    "{:12}{:6}{name:26}{:7.0}",
+                    isa.name(),
+                    type_name(dtype),
+                    cpu.peak(dtype) / 1e9
+                );
                 for rows in ROWS {
-                    print!(
-                        "{:7.0}",
-                        (2 * rows * outputs * inputs) as f64
-                            / time(&cpu, &copies, rows, inputs)?
-                            / 1e9
-                    );
+                    let operations = (2 * rows * outputs * inputs) as f64;
+                    print!("{:7.0}", operations / time(&cpu, &copies, rows, inputs)? / 1e9);
                 }
                 println!();
             }

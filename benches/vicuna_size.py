@@ -84,16 +84,18 @@ def main() -> None:
     parser.add_argument("reference", type=Path, help="the folder that CORVID_REFERENCE names")
     parser.add_argument("--corvid", default="target/release/corvid")
     parser.add_argument("--limit", default="8", help="Digit Matrices items")
+    parser.add_argument("--precisions", nargs="+", default=["f16", "q4_k_m"])
     args = parser.parse_args()
     if not (args.folder / "complete").exists():
         write_checkpoint(args.folder, args.reference)
 
     print("| Precision | Weights, GB | KV budget, GB | Peak, GB | Load, s | Tokens/s |")
     print("| --- | --: | --: | --: | --: | --: |")
-    for precision in ("f16", "q4_k_m"):
+    for precision in args.precisions:
         with tempfile.TemporaryDirectory() as out:
             command = [args.corvid, "run", "--model", args.folder, "--precision", precision]
-            peak = peak_private_bytes([*command, "--limit", args.limit, "--out", out])
+            command += ["--task", "digit-matrices", "--limit", args.limit, "--out", out]
+            peak = peak_private_bytes(command)
             manifest = json.loads(Path(out, "manifest.json").read_text())
         launch = manifest["launches"][0]
         kv_budget = launch["settings"]["kv_tokens"] * KV_BYTES_PER_TOKEN

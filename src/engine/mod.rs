@@ -16,6 +16,7 @@ mod tree;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::time::Instant;
 
 use anyhow::Result;
 use corvid_kernels::Prediction;
@@ -64,6 +65,8 @@ pub struct Usage {
     pub tokens_computed: u64,
     /// Choices whose first token starts inside the context.
     pub merged_joins: u64,
+    /// The time spent in the model's forward passes.
+    pub model_seconds: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -160,7 +163,7 @@ impl<'a> Engine<'a> {
             desk.release_lingering();
         }
         let flight = desk.scheduler.take_off();
-        let predictions = rayon::in_place_scope(|scope| {
+        let (predictions, time) = rayon::in_place_scope(|scope| {
             if desk.limits.overlap && (desk.scheduler.has_waiting() || !desk.inbox.is_empty()) {
                 scope.spawn(|_| {
                     desk.open_inbox();
@@ -168,8 +171,10 @@ impl<'a> Engine<'a> {
                     desk.scheduler.plan_ahead();
                 });
             }
-            flight.run(*decoder)
+            let clock = Instant::now();
+            anyhow::Ok((flight.run(*decoder)?, clock.elapsed()))
         })?;
+        desk.usage.model_seconds += time.as_secs_f64();
         Ok(desk.land(&predictions))
     }
 }

@@ -11,6 +11,7 @@ mod isa;
 mod math;
 mod matmul;
 mod memory;
+mod peak;
 mod pool;
 mod rows;
 mod simd;

@@ -39,7 +39,7 @@ static PREFERRED: LazyLock<[Regex; 4]> = LazyLock::new(|| {
 });
 static EQUAL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(
-        r"\bequally\b|\bare equal\b|^both\W*$|\banswer(?: is)?:? (?:that )?both\b|\bneither\b.* {BETTER}"
+        r"\bequally\b|\bare equal\b|^both\W*$|^both (?:both )?are (?:the )?{BETTER}|\banswer(?: is)?:? (?:that )?both\b|\bneither\b.* {BETTER}"
     ))
 });
 static UNEQUAL: LazyLock<Regex> =
@@ -143,6 +143,7 @@ mod tests {
         let replies = [
             "Both.",
             "Both are equally analogous.",
+            "Both Story A and Story B are better analogies. Story B is a closer match in its cast.",
             "Story A and Story B are equally analogous to Story 1. Story A is better written.",
             "The best answer is both Story A and Story B.",
             "The best answer is Story A and Story B.",

@@ -19,7 +19,7 @@ from typing import Any
 
 from shapes import SHAPES, Shape
 
-BENCHES = Path(__file__).resolve().parents[1]
+BENCHES = Path(__file__).resolve().parent
 STREAMS = [1, 64]
 PROMPT, STEPS = 32, 128
 # In bf16 on an H100, for the Llama-3.1-8B shape.
@@ -58,7 +58,7 @@ def time_transformers(args: argparse.Namespace, workload: Path) -> Any:
     if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):
         print("transformers is left out, since this Python lacks it or torch.\n")
         return {}
-    command = [sys.executable, BENCHES / "gpu/time_transformers.py", workload.parent, workload]
+    command = [sys.executable, BENCHES / "peers/time_transformers.py", workload.parent, workload]
     command += ["--device", args.device, "--precision", args.precision, "--streams", *STREAMS]
     command += ["--prompt", PROMPT, "--steps", STEPS]
     return json.loads(output_of(command).splitlines()[-1])

@@ -1,0 +1,86 @@
+//! The machine's limit: each multiplying instruction, in a loop that touches no memory.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use super::Cpu;
+use super::isa::{Isa, with_dot, with_simd};
+use super::simd::dot::IntegerDot;
+use super::simd::{Features, LANES, Simd};
+use crate::WeightType;
+
+const ROUNDS: usize = 1 << 17;
+
+impl Cpu {
+    /// Operations a second on all threads, a multiply-add counted as two, with the instruction that
+    /// products of this type use.
+    pub fn peak(&self, dtype: WeightType) -> f64 {
+        let (isa, threads, clock) = (self.isa, self.pool.threads(), Instant::now());
+        let products = AtomicUsize::new(0);
+        self.pool.run(16 * threads, |_| {
+            products.fetch_add(LANES * products_a_lane(isa, dtype), Ordering::Relaxed);
+        });
+        2.0 * products.into_inner() as f64 / clock.elapsed().as_secs_f64()
+    }
+}
+
+fn products_a_lane(isa: Isa, dtype: WeightType) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if let (WeightType::BF16, Some(dot)) = (dtype, isa.pair_dot) {
+        return 2 * pairs(dot);
+    }
+    match dtype.block_size() {
+        1 => with_simd!(isa, simd => floats(simd)),
+        _ => 4 * with_dot!(isa, dot => integers(dot)),
+    }
+}
+
+fn floats<S: Simd>(simd: S) -> usize {
+    let half = black_box(simd.splat(0.5));
+    spin::<S, _>(
+        simd,
+        half,
+        #[inline(always)]
+        |sum| simd.mul_add(half, half, sum),
+    )
+}
+
+#[cfg(target_arch = "x86_64")]
+fn pairs<D: super::simd::PairDot>(dot: D) -> usize {
+    let ones = black_box(dot.splat_pair([half::bf16::ONE; 2]));
+    spin::<D::Simd, _>(
+        dot,
+        dot.simd().splat(0.0),
+        #[inline(always)]
+        |sum| dot.dot(ones, ones, sum),
+    )
+}
+
+/// The sum is an operand too, or else the product would be hoisted out of the loop.
+fn integers<D: IntegerDot>(dot: D) -> usize {
+    let ones = black_box(dot.broadcast(0x0101_0101));
+    spin::<D::Simd, _>(
+        dot,
+        ones,
+        #[inline(always)]
+        |sum| dot.add(sum, sum, ones, 8),
+    )
+}
+
+/// Steps as many independent sums as registers hold, and returns the number of steps.
+fn spin<S: Simd, V: Copy>(features: impl Features, start: V, step: impl Fn(V) -> V) -> usize {
+    features.enable(
+        #[inline(always)]
+        || {
+            let mut sums = black_box([start; 24]);
+            for _ in 0..ROUNDS {
+                for index in 0..S::ACCUMULATORS {
+                    sums[index] = step(sums[index]);
+                }
+            }
+            black_box(sums);
+        },
+    );
+    ROUNDS * S::ACCUMULATORS
+}
