@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    Activation, Attention, Batch, Before, Geometry, Heads, KvType, Linear, Lookup, Norm, Query,
+    Activation, After, Attention, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm, Query,
     Weights,
 };
 
@@ -69,24 +69,20 @@ pub trait Backend: Send + 'static {
     /// Applies `activation`; if `gated`, to each row's first half, times its second half.
     fn activate(&self, x: &Self::Rows, activation: Activation, gated: bool) -> Result<Self::Rows>;
 
-    /// A product with the steps around it, which a backend may fuse. It is added to `onto`, if any.
+    /// A product with the steps around it, which a backend may fuse.
     fn project(
         &self,
         x: &Self::Rows,
-        before: Before<Self::Vector>,
+        norm: Option<&Norm<Self::Vector>>,
         linear: &Linear<Self>,
-        onto: Option<Self::Rows>,
+        after: After<Self::Rows>,
     ) -> Result<Self::Rows> {
-        let product = match before {
-            Before::Nothing => self.linear(x, linear),
-            Before::Norm(norm) => self.linear(&self.norm(x, norm)?, linear),
-            Before::Activation { activation, gated } => {
-                self.linear(&self.activate(x, activation, gated)?, linear)
-            }
-        }?;
-        match onto {
-            Some(onto) => self.add(onto, &product),
-            None => Ok(product),
+        let normed = norm.map(|norm| self.norm(x, norm)).transpose()?;
+        let product = self.linear(normed.as_ref().unwrap_or(x), linear)?;
+        match after {
+            After::Nothing => Ok(product),
+            After::AddTo(rows) => self.add(rows, &product),
+            After::Activate { activation, gated } => self.activate(&product, activation, gated),
         }
     }
 

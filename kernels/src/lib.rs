@@ -27,6 +27,6 @@ pub use device::{Device, DeviceName, GpuMemory, OutOfMemory, Platform};
 pub use draw::Draw;
 pub use portable::Portable;
 pub use spec::{
-    Activation, Attention, Before, Geometry, Heads, KvType, Linear, Lookup, Norm, NormKind, Rotary,
+    Activation, After, Attention, Geometry, Heads, KvType, Linear, Lookup, Norm, NormKind, Rotary,
 };
 pub use weights::{WeightType, Weights, type_name};

@@ -8,12 +8,12 @@ pub struct Linear<B: Backend + ?Sized> {
     pub bias: Option<B::Vector>,
 }
 
-/// What is done to each row on its way into a product.
-pub enum Before<'a, V> {
+/// What becomes of a product.
+pub enum After<Rows> {
     Nothing,
-    Norm(&'a Norm<V>),
-    /// If `gated`, of the row's first half, times its second half.
-    Activation {
+    AddTo(Rows),
+    /// If `gated`, the matrix has two equal parts: the first's is activated, and times the second's.
+    Activate {
         activation: Activation,
         gated: bool,
     },

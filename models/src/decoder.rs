@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use corvid_kernels::{
-    Attention, Backend, Batch, Before, KvType, Linear, Lookup, Norm, Prediction, Weights,
+    After, Attention, Backend, Batch, KvType, Linear, Lookup, Norm, Prediction, Weights,
 };
 
 use crate::architecture::{Architecture, Part, Positions, Role, Term};
@@ -102,7 +102,8 @@ impl<B: Backend> Decoder<B> {
                 plan = backend.plan(batch, &architecture.geometry())?;
                 x = backend.upload(&values, architecture.width)?;
             }
-            let qkv = backend.project(&x, Before::Norm(&layer.attention_norm), &layer.qkv, None)?;
+            let qkv =
+                backend.project(&x, Some(&layer.attention_norm), &layer.qkv, After::Nothing)?;
             let mut mixed = backend.attention(qkv, &layer.attention, &mut layer.cache, &plan)?;
             if index == last {
                 // All keys and values are stored, so only the rows that need logits go on.
@@ -112,29 +113,15 @@ impl<B: Backend> Decoder<B> {
                 x = backend.select(&x, &plan)?;
                 mixed = backend.select(&mixed, &plan)?;
             }
-            let add = |x, y: &_, before, linear, after: &Option<_>| match after {
-                Some(norm) => {
-                    backend.add(x, &backend.norm(&backend.project(y, before, linear, None)?, norm)?)
-                }
-                None => backend.project(y, before, linear, Some(x)),
+            let add = |x, y: &_, linear, norm: &Option<_>| match norm {
+                Some(norm) => backend.add(x, &backend.norm(&backend.linear(y, linear)?, norm)?),
+                None => backend.project(y, None, linear, After::AddTo(x)),
             };
-            x = add(
-                x,
-                &mixed,
-                Before::Nothing,
-                &layer.attention_output,
-                &layer.after_attention_norm,
-            )?;
-            let hidden =
-                backend.project(&x, Before::Norm(&layer.mlp_norm), &layer.gate_up, None)?;
+            x = add(x, &mixed, &layer.attention_output, &layer.after_attention_norm)?;
             let Architecture { activation, gated, .. } = *architecture;
-            x = add(
-                x,
-                &hidden,
-                Before::Activation { activation, gated },
-                &layer.down,
-                &layer.after_mlp_norm,
-            )?;
+            let activate = After::Activate { activation, gated };
+            let hidden = backend.project(&x, Some(&layer.mlp_norm), &layer.gate_up, activate)?;
+            x = add(x, &hidden, &layer.down, &layer.after_mlp_norm)?;
         }
 
         let output = self.output.as_ref().unwrap_or(&self.embedding);

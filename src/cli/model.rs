@@ -15,14 +15,14 @@ use crate::memory::{MIB, Memory, Pool, Room};
 use crate::run::Settings;
 use crate::{device, machine};
 
-const CPU_BATCH_TOKENS: usize = 512;
+/// So many rows a thread keep a small model's activations in its own cache.
+const TOKENS_A_THREAD: usize = 96;
 
 pub const MODEL_HELP: &str =
     "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a .gguf file";
 pub const PRECISION_HELP: &str = "The type that weights run in: auto (the checkpoint's own), f32, f16, bf16, q8_0, q6_k, q5_k_m, q5_k_s, q5_0, q4_k_m, q4_k_s or q4_0";
 pub const THREADS_HELP: &str = "Threads for the arithmetic [default: the physical cores]";
-pub const BATCH_HELP: &str =
-    "The most tokens in one forward pass [default: 512 on the CPU, and up to 8192 on a GPU]";
+pub const BATCH_HELP: &str = "The most tokens in one forward pass [default: 192 to 768 on the CPU, by its threads, and up to 8192 on a GPU]";
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Model")]
@@ -188,7 +188,10 @@ impl ModelOptions {
     /// The limits on the CPU, and those that are known of a GPU before the weights are in.
     pub fn limits(&self, memory: Memory, model: &Model, footprint: &Footprint) -> Limits {
         Limits {
-            batch_tokens: self.effort.batch_tokens.map_or(CPU_BATCH_TOKENS, usize::from),
+            batch_tokens: self
+                .effort
+                .batch_tokens
+                .map_or(TOKENS_A_THREAD * self.threads().clamp(2, 8), usize::from),
             kv_tokens: memory.kv_budget(footprint)
                 / model.architecture.kv_bytes_per_token(footprint.kv),
             kv_is_strict: self.loading.kv_memory.is_some(),

@@ -50,7 +50,7 @@ fn a_sweep_takes_turns_through_every_combination() {
     );
 
     let markdown = sandbox.corvid(&format!("{call} --markdown")).succeeded().stdout;
-    assert!(markdown.contains("| q8_0 | 2 | 512 | decode 3 x 4 at depth 8 |"), "{markdown}");
+    assert!(markdown.contains("| q8_0 | 2 | 192 | decode 3 x 4 at depth 8 |"), "{markdown}");
 }
 
 #[test]

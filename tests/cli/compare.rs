@@ -87,8 +87,10 @@ fn a_run_against_its_twin_shows_no_flips() {
     let sandbox = Sandbox::new();
     sandbox.model("long", 0, json!({"max_position_embeddings": 8192}));
     let tasks = "--task digit-matrices,n-back/verbal,thematic/likelihood --forced-choice --limit 3";
-    let found =
-        compare(&sandbox, &format!("--model long --precision auto,f32 --noise-floor {tasks}"));
+    let found = compare(
+        &sandbox,
+        &format!("--model long --precision auto,f32 --noise-floor --batch-tokens 512 {tasks}"),
+    );
     assert_eq!(found["sides"][2]["label"], "long at f32, batches of 170");
     let metrics = Vec::from_iter(list(&found["pairs"]).iter().map(|pair| &pair["metric"]));
     assert_eq!(metrics, ["accuracy", "choice_accuracy", "d_prime", "auc", "mean_rank"].repeat(2));

@@ -53,7 +53,7 @@ pub fn predict(
     let write_row = &|row, out: &mut [f32]| out.copy_from_slice(x.row(row));
     matrix.multiply(
         cpu,
-        Source { count: x.count(), width: x.width(), write_row },
+        Source { count: x.count(), width: x.width(), write_row, gated: false },
         &|patch: Patch| {
             vectorized!(cpu.isa, {
                 for (row, logits) in patch.rows.zip(patch.sums) {

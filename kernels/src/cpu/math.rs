@@ -69,14 +69,22 @@ pub fn reduce(
             lanes[lane] = combine(lanes[lane], term(line[lane]));
         }
     }
-    for (lane, &value) in lanes.iter_mut().zip(tail) {
-        *lane = combine(*lane, term(value));
-    }
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+    if !tail.is_empty() {
+        let mut terms = [identity; LANES];
+        terms.iter_mut().zip(tail).for_each(|(slot, &value)| *slot = term(value));
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], terms[lane]);
         }
     }
+    // Spelt out, each is one shuffle; as a loop, the lanes go through memory one by one.
+    macro_rules! fold {
+        ($($half:literal),+) => {$(
+            for lane in 0..$half {
+                lanes[lane] = combine(lanes[lane], lanes[lane + $half]);
+            }
+        )+};
+    }
+    fold!(8, 4, 2, 1);
     lanes[0]
 }
 

@@ -6,6 +6,7 @@
 
 mod attention;
 mod cache;
+mod fused;
 mod head;
 mod isa;
 mod math;
@@ -25,11 +26,11 @@ use self::attention::{Plan, attend};
 use self::cache::Cache;
 pub use self::isa::Isa;
 use self::isa::vectorized;
-use self::matmul::{Matrix, Patch, Source};
+use self::matmul::Matrix;
 use self::pool::Pool;
 use self::rows::Rows;
 use crate::{
-    Activation, Attention, Backend, Batch, Before, Geometry, Heads, KvType, Linear, Lookup, Norm,
+    Activation, After, Attention, Backend, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm,
     Prediction, Query, Weights,
 };
 
@@ -43,21 +44,6 @@ impl Cpu {
         let pool = Pool::new(threads)
             .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
         Ok(Self { isa, pool })
-    }
-
-    fn prepare(&self, step: &Before<Vec<f32>>, row: &[f32], out: &mut [f32]) {
-        match *step {
-            Before::Nothing => out.copy_from_slice(row),
-            Before::Norm(norm) => {
-                out.copy_from_slice(row);
-                vectorized!(self.isa, math::normalize(out, norm));
-            }
-            Before::Activation { activation, .. } => vectorized!(self.isa, {
-                let (inputs, gains) = row.split_at(out.len());
-                math::activate(activation, inputs, out);
-                math::multiply(out, gains);
-            }),
-        }
     }
 }
 
@@ -106,12 +92,14 @@ impl Backend for Cpu {
     }
 
     fn norm(&self, x: &Rows, norm: &Norm<Vec<f32>>) -> Result<Rows> {
-        let out = Rows::stale(x.count(), x.width());
-        Ok(out.update(&self.pool, |row, out| self.prepare(&Before::Norm(norm), x.row(row), out)))
+        Ok(Rows::stale(x.count(), x.width()).update(&self.pool, |row, out| {
+            out.copy_from_slice(x.row(row));
+            vectorized!(self.isa, math::normalize(out, norm));
+        }))
     }
 
     fn linear(&self, x: &Rows, linear: &Linear<Self>) -> Result<Rows> {
-        self.project(x, Before::Nothing, linear, None)
+        self.project(x, None, linear, After::Nothing)
     }
 
     fn add(&self, x: Rows, y: &Rows) -> Result<Rows> {
@@ -119,44 +107,24 @@ impl Backend for Cpu {
     }
 
     fn activate(&self, x: &Rows, activation: Activation, gated: bool) -> Result<Rows> {
-        let (out, step) = (
-            Rows::stale(x.count(), x.width() / (1 + usize::from(gated))),
-            Before::Activation { activation, gated },
-        );
-        Ok(out.update(&self.pool, |row, out| self.prepare(&step, x.row(row), out)))
+        let width = if gated { x.width() / 2 } else { x.width() };
+        Ok(Rows::stale(x.count(), width).update(&self.pool, |row, out| {
+            let (inputs, gains) = x.row(row).split_at(width);
+            vectorized!(self.isa, {
+                math::activate(activation, inputs, out);
+                math::multiply(out, gains);
+            });
+        }))
     }
 
     fn project(
         &self,
         x: &Rows,
-        before: Before<Vec<f32>>,
+        norm: Option<&Norm<Vec<f32>>>,
         linear: &Linear<Self>,
-        onto: Option<Rows>,
+        after: After<Rows>,
     ) -> Result<Rows> {
-        let (Linear { matrix, bias }, adds) = (linear, onto.is_some());
-        let mut out = onto.unwrap_or_else(|| Rows::stale(x.count(), matrix.outputs()));
-        let cells = out.cells();
-        let write_row = &|row, out: &mut [f32]| self.prepare(&before, x.row(row), out);
-        let source = Source { count: x.count(), width: matrix.depth(), write_row };
-        matrix.multiply(self, source, &|Patch { rows, outputs, sums, .. }: Patch| {
-            vectorized!(self.isa, {
-                for (row, sums) in rows.zip(sums) {
-                    if let Some(bias) = bias {
-                        math::add(sums, &bias[outputs.clone()]);
-                    }
-                    // SAFETY: patches do not overlap.
-                    let out = unsafe { cells.part(row, outputs.clone()) };
-                    if adds {
-                        math::add(out, sums);
-                    } else if let Some(whole) = out.first_chunk_mut() {
-                        *whole = *sums;
-                    } else {
-                        out.copy_from_slice(&sums[..out.len()]);
-                    }
-                }
-            })
-        })?;
-        Ok(out)
+        fused::project(self, x, norm, linear, after)
     }
 
     fn attention(

@@ -62,3 +62,43 @@ fn a_row_of_a_product_has_the_same_bits_in_any_batch() {
         }
     }
 }
+
+#[test]
+fn a_fused_product_has_the_bits_of_its_steps() {
+    let pairs = all_types().map(|dtype| [dtype; 2]).chain([[WeightType::Q4K, WeightType::Q6K]]);
+    for (types, isa) in
+        pairs.flat_map(|types| Isa::available().into_iter().map(move |isa| (types, isa)))
+    {
+        let cpu = Cpu::new(isa, 3).unwrap();
+        let parts = types.map(|dtype| weights(dtype, [70, 256]));
+        let linear = Linear {
+            matrix: cpu.matrix(parts.into()).unwrap(),
+            bias: Some(random(1, 140, -1.0..1.0)),
+        };
+        let norm = Norm {
+            kind: NormKind::Rms,
+            epsilon: 1e-5,
+            weight: random(2, 256, 0.5..1.5),
+            bias: None,
+        };
+        for rows in [1, 20] {
+            let x = upload(&cpu, &random(3, rows * 256, -2.0..2.0), 256);
+            let residual = || upload(&cpu, &random(4, rows * 140, -2.0..2.0), 140);
+            let product = cpu.linear(&cpu.norm(&x, &norm).unwrap(), &linear).unwrap();
+            let activation = Activation::Silu;
+            let activated = |gated| {
+                (After::Activate { activation, gated }, cpu.activate(&product, activation, gated))
+            };
+            for (after, steps) in [
+                (After::AddTo(residual()), cpu.add(residual(), &product)),
+                activated(true),
+                activated(false),
+            ] {
+                let fused = cpu.project(&x, Some(&norm), &linear, after);
+                let [fused, steps] =
+                    [fused, steps].map(|rows| cpu.download(&rows.unwrap()).unwrap());
+                assert_eq!(fused, steps, "{} {types:?}", isa.name());
+            }
+        }
+    }
+}

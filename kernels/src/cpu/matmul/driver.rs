@@ -79,6 +79,8 @@ pub struct Source<'a> {
     pub count: usize,
     pub width: usize,
     pub write_row: &'a (dyn Fn(usize, &mut [f32]) + Sync),
+    /// The matrix has two equal parts. Each patch of the first must be done before that of the second.
+    pub gated: bool,
 }
 
 pub fn multiply<K: Kernel>(
@@ -94,18 +96,19 @@ pub fn multiply<K: Kernel>(
 
     let (length, wanted_jobs) =
         (blocks.len() / (strips.len() * PANELS), JOBS_PER_THREAD * pool.threads());
-    let runs = wanted_jobs
-        .div_ceil(strips.len())
-        .min(tile_count)
-        .max(tile_count.div_ceil(MAX_TILES_PER_JOB));
+    // A gate's strip and its gains' go to one job.
+    let firsts = if x.gated { strips.len() / 2 } else { strips.len() };
+    let runs =
+        wanted_jobs.div_ceil(firsts).min(tile_count).max(tile_count.div_ceil(MAX_TILES_PER_JOB));
     // Few rows wait for memory, which is quickest in long stretches.
-    let stretches = if runs > 1 { strips.len() } else { strips.len().min(wanted_jobs) };
+    let stretches = if runs > 1 { firsts } else { firsts.min(wanted_jobs) };
 
     pool.run(stretches * runs, |job| {
         let run = even_part(tile_count, runs, job / stretches);
         let first_row = |tile| even_part(x.count, tile_count, tile).start;
         let rows = first_row(run.start)..first_row(run.end);
-        for strip in even_part(strips.len(), stretches, job % stretches) {
+        let stretch = even_part(firsts, stretches, job % stretches);
+        for strip in stretch.flat_map(|first| (first..strips.len()).step_by(firsts)) {
             let mut sums = Buffer::<Sums>::zeroed(rows.len());
             let mut unassigned = &mut sums[..];
             let mut tiles = Vec::from_iter(run.clone().map(|tile| {

@@ -228,7 +228,9 @@ impl<D: IntegerDot, F: Format, P: Panel<D>> Tile for Operands<'_, D, F, P> {
                 for row in 0..ROWS {
                     totals[row] = [dot.broadcast(inputs[row].starts[half]); WIDTH];
                 }
-                for quad in half * QUADS / F::SCALES..(half + 1) * QUADS / F::SCALES {
+                for turn in half * QUADS / F::SCALES..(half + 1) * QUADS / F::SCALES {
+                    // Two quads that share their bytes come together, which frees their register.
+                    let quad = if F::SCALES == 1 { turn % 2 * QUADS / 2 + turn / 2 } else { turn };
                     let mut weights = [dot.broadcast(0); WIDTH];
                     for panel in 0..WIDTH {
                         weights[panel] = panels[panel].levels(dot, step, quad);

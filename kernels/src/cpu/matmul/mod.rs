@@ -39,6 +39,7 @@ pub trait Block: Copy + Send + Sync {
 /// The only copy of a weight matrix: embeddings are read back out of it.
 pub struct Matrix {
     runs: Vec<(Box<dyn Run>, Vec<Strip>)>,
+    parts: usize,
     outputs: usize,
     depth: usize,
 }
@@ -53,7 +54,8 @@ trait Run: Send + Sync {
 
 impl Matrix {
     pub(super) fn new(parts: &[Weights]) -> Result<Self> {
-        let mut matrix = Self { runs: Vec::new(), outputs: 0, depth: parts[0].shape()[1] };
+        let mut matrix =
+            Self { runs: Vec::new(), parts: parts.len(), outputs: 0, depth: parts[0].shape()[1] };
         for parts in parts.chunk_by(|a, b| a.dtype() == b.dtype()) {
             let mut strips = Vec::new();
             for part in parts {
@@ -102,6 +104,9 @@ impl Matrix {
     /// Hands `x · selfᵀ` to `sink` patch by patch, on the pool's threads.
     pub(super) fn multiply(&self, cpu: &Cpu, x: Source, sink: Sink) -> Result<()> {
         assert_eq!(x.width, self.depth);
+        // Parts of two types are two products, and so in order already.
+        let x = Source { gated: x.gated && self.runs.len() == 1, ..x };
+        assert!(!x.gated || self.parts == 2);
         self.runs.iter().try_for_each(|(run, strips)| run.multiply(strips, cpu, x, sink))
     }
 }
@@ -194,15 +199,17 @@ impl Run for QTensor {
             values.chunks_mut(x.width).zip(first..).for_each(|(out, row)| (x.write_row)(row, out));
             let inputs = Tensor::from_vec(values, (count, x.width), &Device::Cpu)?;
             let product = inputs.apply_op1_no_bwd(self)?.to_vec2::<f32>()?;
-            cpu.pool.run(strips.len(), |job| {
-                let Strip { index, outputs } = strips[job].clone();
+            let hand_over = |Strip { index, outputs }: Strip| {
                 let mut sums = vec![[0.0; STRIP]; count];
                 for (sums, row) in sums.iter_mut().zip(&product) {
                     let own = &row[outputs.start - strips[0].outputs.start..][..outputs.len()];
                     sums[..own.len()].copy_from_slice(own);
                 }
                 sink(Patch { strip: index, rows: first..first + count, outputs, sums: &mut sums });
-            });
+            };
+            for part in strips.chunks(if x.gated { strips.len() / 2 } else { strips.len() }) {
+                cpu.pool.run(part.len(), |job| hand_over(part[job].clone()));
+            }
         }
         Ok(())
     }
