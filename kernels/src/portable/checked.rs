@@ -98,6 +98,10 @@ impl Checked for Tensor {
         check(self, FLOATS)?;
         check(&if other.is_contiguous() { other.clone() } else { other.t()? }, &[self.dtype()])?;
         check_size(&[self.elem_count() / self.dim(D::Minus1)?, other.dim(D::Minus1)?])?;
+        // On an Arm CPU, candle would keep the running sum in f16.
+        if cfg!(target_arch = "aarch64") && self.device().is_cpu() && self.dtype() == DType::F16 {
+            return self.cast(DType::F32)?.matmul(&other.cast(DType::F32)?)?.cast(DType::F16);
+        }
         Ok(self.matmul(other)?)
     }
 
