@@ -4,6 +4,7 @@
 // Indices into small arrays unroll into registers more reliably than zipped iterators do.
 #![allow(clippy::needless_range_loop)]
 
+mod arena;
 mod attention;
 mod cache;
 mod fused;
@@ -22,6 +23,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
+use self::arena::Arena;
 use self::attention::{Plan, attend};
 use self::cache::Cache;
 pub use self::isa::Isa;
@@ -37,13 +39,14 @@ use crate::{
 pub struct Cpu {
     isa: Isa,
     pool: Pool,
+    arena: Arena,
 }
 
 impl Cpu {
     pub fn new(isa: Isa, threads: usize) -> Result<Self> {
         let pool = Pool::new(threads)
             .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
-        Ok(Self { isa, pool })
+        Ok(Self { isa, pool, arena: Arena::default() })
     }
 }
 
@@ -59,7 +62,7 @@ impl Backend for Cpu {
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
-        Matrix::new(&parts)
+        Matrix::new(&parts, &self.arena)
     }
 
     fn vector(&self, values: Vec<f32>) -> Result<Vec<f32>> {

@@ -10,7 +10,6 @@ mod quantized;
 use anyhow::Result;
 use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
-use rayon::prelude::*;
 
 pub use self::driver::{Patch, Source};
 use self::driver::{Sink, Strip, multiply};
@@ -18,9 +17,10 @@ use self::float::{Bf16Block, F16Block, F32Block, Widening};
 use self::integer::Integers;
 use self::quantized::{Q4_0, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use super::Cpu;
+use super::arena::{Arena, Stored};
 use super::isa::{with_dot, with_simd};
 use super::simd::LANES;
-use super::tile::{PANELS, STRIP};
+use super::tile::STRIP;
 use crate::weights::decode;
 use crate::{WeightType, Weights};
 
@@ -53,7 +53,7 @@ trait Run: Send + Sync {
 }
 
 impl Matrix {
-    pub(super) fn new(parts: &[Weights]) -> Result<Self> {
+    pub(super) fn new(parts: &[Weights], arena: &Arena) -> Result<Self> {
         let mut matrix =
             Self { runs: Vec::new(), parts: parts.len(), outputs: 0, depth: parts[0].shape()[1] };
         for parts in parts.chunk_by(|a, b| a.dtype() == b.dtype()) {
@@ -67,16 +67,16 @@ impl Matrix {
                 matrix.outputs = end;
             }
             let run = match parts[0].dtype() {
-                WeightType::F32 => Panels::<F32Block>::pack(parts),
-                WeightType::F16 => Panels::<F16Block>::pack(parts),
-                WeightType::BF16 => Panels::<Bf16Block>::pack(parts),
-                WeightType::Q8_0 => Panels::<Q8_0>::pack(parts),
-                WeightType::Q4_0 => Panels::<Q4_0>::pack(parts),
-                WeightType::Q5_0 => Panels::<Q5_0>::pack(parts),
-                WeightType::Q5_1 => Panels::<Q5_1>::pack(parts),
-                WeightType::Q4K => Panels::<Q4K>::pack(parts),
-                WeightType::Q5K => Panels::<Q5K>::pack(parts),
-                WeightType::Q6K => Panels::<Q6K>::pack(parts),
+                WeightType::F32 => Panels::<F32Block>::pack(parts, arena)?,
+                WeightType::F16 => Panels::<F16Block>::pack(parts, arena)?,
+                WeightType::BF16 => Panels::<Bf16Block>::pack(parts, arena)?,
+                WeightType::Q8_0 => Panels::<Q8_0>::pack(parts, arena)?,
+                WeightType::Q4_0 => Panels::<Q4_0>::pack(parts, arena)?,
+                WeightType::Q5_0 => Panels::<Q5_0>::pack(parts, arena)?,
+                WeightType::Q5_1 => Panels::<Q5_1>::pack(parts, arena)?,
+                WeightType::Q4K => Panels::<Q4K>::pack(parts, arena)?,
+                WeightType::Q5K => Panels::<Q5K>::pack(parts, arena)?,
+                WeightType::Q6K => Panels::<Q6K>::pack(parts, arena)?,
                 _ => Box::new(Weights::stacked(parts, 1)?.to_qtensor(&Device::Cpu)?),
             };
             matrix.runs.push((run, strips));
@@ -115,7 +115,7 @@ impl Matrix {
 struct Panels<B> {
     dtype: WeightType,
     panel_length: usize,
-    blocks: Vec<B>,
+    blocks: Stored<B>,
 }
 
 /// A block that knows its fastest kernel on each instruction set.
@@ -152,24 +152,24 @@ dispatch!(Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K: |isa, run| {
 });
 
 impl<B: Dispatch> Panels<B> {
-    fn pack(parts: &[Weights]) -> Box<dyn Run> {
+    fn pack(parts: &[Weights], arena: &Arena) -> Result<Box<dyn Run>> {
         let row_size = parts[0].row(0).len();
         let panel_length = row_size.div_ceil(B::SOURCE_BYTES);
-        let length = |part: &Weights| part.shape()[0].div_ceil(STRIP) * PANELS * panel_length;
-        let mut blocks = Vec::with_capacity(parts.iter().map(length).sum());
-        for part in parts {
-            let bytes = part.bytes();
-            blocks.par_extend((0..length(part)).into_par_iter().map(|index| {
-                let first_row = index / panel_length * LANES;
-                let offset = index % panel_length * B::SOURCE_BYTES;
-                let size = B::SOURCE_BYTES.min(row_size - offset);
-                B::pack(std::array::from_fn(|lane| {
-                    let start = (first_row + lane) * row_size + offset;
-                    bytes.get(start..start + size).unwrap_or_default()
-                }))
-            }));
-        }
-        Box::new(Self { dtype: parts[0].dtype(), panel_length, blocks })
+        // The bytes from each panel's first row on.
+        let panels = Vec::from_iter(parts.iter().flat_map(|part| {
+            let first_rows = (0..part.shape()[0].next_multiple_of(STRIP)).step_by(LANES);
+            first_rows.map(|row| part.bytes().get(row * row_size..).unwrap_or_default())
+        }));
+        let blocks = arena.store(panels.len() * panel_length, |index| {
+            let (bytes, offset) =
+                (panels[index / panel_length], index % panel_length * B::SOURCE_BYTES);
+            let size = B::SOURCE_BYTES.min(row_size - offset);
+            B::pack(std::array::from_fn(|lane| {
+                let start = lane * row_size + offset;
+                bytes.get(start..start + size).unwrap_or_default()
+            }))
+        })?;
+        Ok(Box::new(Self { dtype: parts[0].dtype(), panel_length, blocks }))
     }
 }
 

@@ -78,26 +78,32 @@ pub trait PairDot: Features {
     ) -> <Self::Simd as Simd>::F32;
 }
 
-/// For a loop that streams weights and has got `bytes` past `from`: asks for what lies ahead.
+/// For a loop that streams weights and has got `bytes` past `from`: asks for what lies ahead. Only into
+/// L2, which can wait for more lines at once than L1 can.
 #[inline(always)]
 pub fn prefetch<T>(from: &T, bytes: usize) {
+    prefetch_into::<T, 2>(from, bytes);
+}
+
+/// Asks for as much as `from` is long, into L1.
+#[inline(always)]
+pub fn prefetch_all<T>(from: &T) {
+    for line in 0..size_of::<T>().div_ceil(64) {
+        prefetch_into::<T, 3>(from, 64 * line);
+    }
+}
+
+#[inline(always)]
+fn prefetch_into<T, const LOCALITY: i32>(from: &T, bytes: usize) {
     const AHEAD: usize = 2048;
     let address = std::ptr::from_ref(from).cast::<i8>().wrapping_add(bytes + AHEAD);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address);
+        std::arch::x86_64::_mm_prefetch::<LOCALITY>(address);
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
-}
-
-/// Asks for as much as `from` is long, as far ahead.
-#[inline(always)]
-pub fn prefetch_all<T>(from: &T) {
-    for line in 0..size_of::<T>().div_ceil(64) {
-        prefetch(from, 64 * line);
-    }
 }
 
 /// Declares a proof of CPU features, with `detect` as its only constructor.
