@@ -5,9 +5,10 @@
 //! Weights widen in registers, and each output is one chain of fused multiply-adds: in order
 //! of depth, except that a bf16 block gives its even depths first, which needs fewer registers.
 
+use std::array::from_fn;
 use std::marker::PhantomData;
 
-use bytemuck::{Pod, Zeroable, pod_read_unaligned};
+use bytemuck::Pod;
 use half::{bf16, f16};
 
 use super::Block;
@@ -39,19 +40,15 @@ impl<T: Pod + Send + Sync, const LINES: usize> Block for Lines<T, LINES> {
     const SOURCE_BYTES: usize = LINES * size_of::<T>();
 
     fn pack(rows: [&[u8]; LANES]) -> Self {
-        let mut lines = [Line::<T>::zeroed(); LINES];
-        for (lane, row) in rows.iter().enumerate() {
-            let whole = row.chunks_exact(size_of::<T>());
-            // A row of bf16 may end in half a pair.
-            if let half @ [_, ..] = whole.remainder() {
-                bytemuck::bytes_of_mut(&mut lines[whole.len()][lane])[..half.len()]
-                    .copy_from_slice(half);
-            }
-            for (line, bytes) in lines.iter_mut().zip(whole) {
-                line[lane] = pod_read_unaligned(bytes);
+        let mut padded = [[T::zeroed(); LINES]; LANES];
+        for (padded, row) in padded.iter_mut().zip(rows) {
+            // The first arm's size is a constant, which makes it a few moves.
+            match bytemuck::try_pod_read_unaligned(row) {
+                Ok(whole) => *padded = whole,
+                Err(_) => bytemuck::bytes_of_mut(padded)[..row.len()].copy_from_slice(row),
             }
         }
-        Self(lines)
+        Self(from_fn(|line| from_fn(|lane| padded[lane][line])))
     }
 
     fn unpack(&self, lane: usize, bytes: &mut Vec<u8>) {
