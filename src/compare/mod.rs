@@ -89,6 +89,9 @@ impl Comparison {
             all_gaps.extend(gaps);
         }
         if tests.is_empty() {
+            if let Some(failures) = sides::failures(base).or_else(|| sides::failures(other)) {
+                refuse!("nothing is left to compare, since {failures}");
+            }
             let cause = obstacles.first().map_or("they share no scored task", String::as_str);
             refuse!(
                 "{} cannot be paired with {}: {cause}; run both with the same --task, --seed and --source",

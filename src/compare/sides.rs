@@ -8,7 +8,7 @@ use crate::run::{LaunchSettings, Manifest, SavedRun, Settings, Subject};
 /// The sides, and notes on them.
 pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
     let (base, mut sides, mut notes) = (&runs[0].manifest, Vec::<Side>::new(), Vec::new());
-    for (index, SavedRun { path, manifest, .. }) in runs.iter().enumerate() {
+    for (index, run @ SavedRun { path, manifest, .. }) in runs.iter().enumerate() {
         let mut label = label(&manifest.model);
         let is_taken = |label: &str| sides.iter().any(|side| side.label == label);
         if is_taken(&label) {
@@ -29,6 +29,7 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
                 differences.join(", ")
             ));
         }
+        notes.extend(failures(run).map(|failures| format!("{label}: {failures}.")));
         let tokens_per_s = speed(manifest);
         let speed_up = tokens_per_s.zip(speed(base)).map(|(own, base)| own / base);
         if speed_up.is_some() && circumstances(manifest) != circumstances(base) {
@@ -50,6 +51,13 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
         });
     }
     (sides, notes)
+}
+
+pub fn failures(run: &SavedRun) -> Option<String> {
+    let mut failed =
+        run.trials.values().flatten().filter_map(|trial| Some((&trial.id, trial.error.as_ref()?)));
+    let (id, cause) = failed.next()?;
+    Some(format!("{} items had a request fail; the first is {id}: {cause}", 1 + failed.count()))
 }
 
 pub fn are_twins(base: &SavedRun, other: &SavedRun) -> bool {

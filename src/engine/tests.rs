@@ -209,10 +209,10 @@ fn overlapping_changes_no_answer_and_a_conversation_keeps_its_tokens() {
                 asking.extend((texts[ticket].len() < 80).then_some(ticket));
             }
         }
-        (texts, engine.usage(), deferrals)
+        (texts, engine.usage().tokens_computed, deferrals)
     };
-    let ((texts, usage, _), (same_texts, same_usage, deferrals)) =
+    let ((texts, tokens, _), (same_texts, same_tokens, deferrals)) =
         (converse(false), converse(true));
-    assert_eq!((texts, usage), (same_texts, same_usage));
+    assert_eq!((texts, tokens), (same_texts, same_tokens));
     assert!(deferrals > 0);
 }

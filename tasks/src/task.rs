@@ -69,7 +69,7 @@ pub struct Info {
     pub completion: bool,
     /// In episodes from the default source.
     pub default_size: usize,
-    /// Its episodes in the short suite.
+    /// Its episodes in the short suite, which any model must manage: plain text, and short prompts.
     pub suite_size: usize,
     pub measures: Vec<Measure>,
     /// What results are broken down by, the coarsest first. With none, by every condition.

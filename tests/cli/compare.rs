@@ -196,6 +196,9 @@ fn what_cannot_be_compared_is_refused() {
         .corvid("compare --model tiny --precision f32,f16 --text empty.txt")
         .refused(&["empty.txt", "longer text"]);
     assert!(!sandbox.path("runs").exists());
+    sandbox
+        .corvid("compare --model tiny --precision f32,f16 --task thematic --limit 1")
+        .refused(&["nothing is left", "beyond the model's context"]);
 }
 
 #[test]

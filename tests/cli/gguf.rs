@@ -80,7 +80,7 @@ fn quantizing_at_load_gives_each_tensor_the_type_that_llama_cpp_does() {
                 let out = format!("{name}-{mix}-{index}");
                 sandbox
                     .corvid(&format!(
-                        "run --limit 1 --out {out} --model {}",
+                        "run --task digit-matrices --limit 1 --out {out} --model {}",
                         reference("mixes").join(model).display()
                     ))
                     .succeeded();

@@ -137,3 +137,13 @@ fn failed_items_run_again_once_their_cause_is_mended() {
         4
     );
 }
+
+#[test]
+fn the_suite_runs_on_a_model_with_a_short_context() {
+    let sandbox = Sandbox::new();
+    sandbox.model("short", 0, serde_json::json!({"max_position_embeddings": 384}));
+    sandbox.corvid("run --model short --out suite").succeeded();
+    let summary = sandbox.json("suite/summary.json");
+    let tasks = Vec::from_iter(summary["tasks"].as_object().unwrap().keys());
+    assert_eq!(tasks, ["digit-matrices", "letter-strings", "verbal-analogies/fresh"]);
+}

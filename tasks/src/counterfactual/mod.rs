@@ -58,7 +58,7 @@ impl Task for Variant {
             sources: vec![Source::Generated, Source::Published],
             completion: false,
             default_size: self.default_size(),
-            suite_size: if self.name == NAME { 4 * Set::all().count() } else { 0 },
+            suite_size: 0,
             measures: key::measures(),
             factors: vec![
                 Factor { name: "interval", levels: vec!["1", "2"] },

@@ -66,7 +66,7 @@ impl Task for ZeroShot {
             main: *self == Self::Paper,
             sources: if *self == Self::Balanced { vec![Source::Generated] } else { info.sources },
             default_size: self.size(PER_SUBTYPE),
-            suite_size: if *self == Self::Paper { self.size(12) } else { 0 },
+            suite_size: if *self == Self::Paper { self.size(20) } else { 0 },
             ..info
         }
     }

@@ -70,7 +70,7 @@ impl Task for Variant {
             sources: vec![Source::Generated, Source::Published],
             completion: true,
             default_size: self.size(PER_SET),
-            suite_size: if *self == Self::Standard { self.size(5) } else { 0 },
+            suite_size: if *self == Self::Standard { self.size(10) } else { 0 },
             measures: key::measures(),
             factors: vec![
                 factor("generalizations"),

@@ -63,7 +63,7 @@ impl Task for Variant {
             sources,
             completion: false,
             default_size: PAPERS_N.len() * self.design().blocks,
-            suite_size: if self.main { 2 * PAPERS_N.len() } else { 0 },
+            suite_size: 0,
             measures: scores::measures(self.twist),
             factors: vec![Factor { name: "n", levels: Vec::new() }],
         }

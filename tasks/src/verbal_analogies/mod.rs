@@ -73,7 +73,11 @@ impl Task for Variant {
             sources,
             completion: true,
             default_size: self.groups(self.form.bundled(), Source::Bundled).len(),
-            suite_size: (*self == PAPER).into(),
+            suite_size: if *self == (Self { growing: false, ..PAPER }) {
+                2 * BUNDLED_CHAIN
+            } else {
+                0
+            },
             measures: vec![Measure::choice_accuracy(label, chance), by_sum],
             factors: vec![
                 Factor { name: "relation", levels: RELATIONS.into() },
