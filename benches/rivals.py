@@ -85,7 +85,9 @@ class Peers:
     ) -> float:
         command = [self.folder / "venv/bin/python", BENCHES / "peers/time_peer.py", peer, workload]
         options = ["--model", model, "--precision", "bf16", "--threads", self.threads, *more]
-        libraries = {"LD_LIBRARY_PATH": str(self.folder / "build-avx2/bin")} if avx2 else {}
+        libraries = (
+            {"LD_PRELOAD": str(self.folder / "build-avx2/bin/libggml-cpu.so")} if avx2 else {}
+        )
         programs = ["--bin-dir", self.folder / "build/bin"]
         lines = output_of(*command, *options, *programs, environment=libraries).splitlines()
         return float(json.loads(lines[-1])["seconds"])
