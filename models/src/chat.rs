@@ -150,6 +150,10 @@ impl ChatFormat {
                 notice("note: the model has no chat template, so it gets a plain transcript; pass --chat-template to set one");
             });
         }
+        self.render_quietly(messages)
+    }
+
+    pub(crate) fn render_quietly(&self, messages: &[(&str, &str)]) -> Result<String> {
         let keeps_system_text = |prompt: &String| {
             let mut system = messages.iter().filter(|(role, _)| *role == "system");
             system.all(|(_, content)| prompt.contains(content.trim()))

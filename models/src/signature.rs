@@ -52,7 +52,7 @@ impl Signature {
         Ok(Self {
             token_ids_sha256: hash(format!("{:?}", model.tokenizer.encode_with_opening(PROBE)?)),
             // A template that fails is reported when a task needs it.
-            chat_sha256: hash(model.chat.render(&conversation).unwrap_or_default()),
+            chat_sha256: hash(model.chat.render_quietly(&conversation).unwrap_or_default()),
             end_tokens: model.tokenizer.ends(),
             rotary: rotaries
                 .map(|rotary| [&[rotary.gain], &*rotary.frequencies].concat())

@@ -139,10 +139,14 @@ fn failed_items_run_again_once_their_cause_is_mended() {
 }
 
 #[test]
-fn the_suite_runs_on_a_model_with_a_short_context() {
+fn the_suite_runs_on_a_model_with_a_short_context_and_no_chat_format() {
     let sandbox = Sandbox::new();
     sandbox.model("short", 0, serde_json::json!({"max_position_embeddings": 384}));
-    sandbox.corvid("run --model short --out suite").succeeded();
+    sandbox.edit_json("short/tokenizer_config.json", |config| {
+        config.as_object_mut().unwrap().remove("chat_template");
+    });
+    let notices = sandbox.corvid("run --model short --out suite").succeeded().stderr;
+    assert!(!notices.contains("chat template"), "{notices}");
     let summary = sandbox.json("suite/summary.json");
     let tasks = Vec::from_iter(summary["tasks"].as_object().unwrap().keys());
     assert_eq!(tasks, ["digit-matrices", "letter-strings", "verbal-analogies/fresh"]);

@@ -173,6 +173,7 @@ impl Models {
         };
         let Runner { model, loaded, limits, .. } = &mut *runner;
         let base = SavedRun::read(&folder.join(base))?;
+        notice("scoring the base's transcripts, for the KL");
         for (index, (task, &episodes)) in episodes.iter().enumerate() {
             record_transcripts(
                 (model, &mut *loaded.decoder, *limits),
