@@ -98,13 +98,20 @@ impl TaskSummary {
         if flags.contains_key(Trial::NO_LOGPROBS) {
             findings.note("The server gives no log-probabilities for a prompt, so the metrics that need them are unavailable.");
         }
+        let is_raw = info.completion && !options.chat;
+        let silent = trials
+            .iter()
+            .filter(|trial| trial.response.as_deref() == Some("") && trial.correct != Some(true));
+        if is_raw && 2 * silent.count() > trials.len() {
+            findings.note("Most replies were empty, as a chat model's often are after plain text; try --chat.");
+        }
         compare_with_originals(&info.measures, trials, &mut findings);
         task.analyse(evidence, &mut findings);
 
         let mut failed = trials.iter().filter_map(|trial| Some((&trial.id, trial.error.as_ref()?)));
         Self {
             source,
-            prompting: if info.completion && !options.chat { "raw" } else { "chat" },
+            prompting: if is_raw { "raw" } else { "chat" },
             trials: trials.len(),
             metrics: metrics(&Vec::from_iter(trials), None),
             outcomes: Outcomes::count(trials),

@@ -72,3 +72,14 @@ fn faulty_marks_of_stories_are_refused_by_row() {
             .refused(&words);
     }
 }
+
+#[test]
+fn a_model_that_says_nothing_after_plain_text_is_pointed_to_chat() {
+    let sandbox = Sandbox::new();
+    for (reply, is_told) in [("", true), ("Story A", false)] {
+        let answer = json!({"id": "set1-far_a", "response": reply});
+        fs::write(sandbox.path("answers.jsonl"), to_lines(&[answer])).unwrap();
+        let call = format!("grade --task story-analogies --answers answers.jsonl --out {is_told}");
+        assert_eq!(sandbox.corvid(&call).succeeded().stdout.contains("try --chat"), is_told);
+    }
+}
