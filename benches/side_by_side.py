@@ -140,6 +140,8 @@ class Contest:
 
         for precision, goal in goals.items():
             shares = [slowest(table, precision) for table in rounds]
+            if statistics.median(shares) > 1:
+                raise SystemExit(f"{precision} products beat the peak, so the peak is mismeasured")
             yield share_row("Matrix products, of the peak", precision, shares, goal, under=False)
 
     def avx2(self) -> Iterator[str]:

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::Cpu;
 use super::isa::{Isa, with_dot, with_simd};
 use super::simd::dot::IntegerDot;
-use super::simd::{Features, LANES, Simd};
+use super::simd::{LANES, Simd};
 use crate::WeightType;
 
 const ROUNDS: usize = 1 << 17;
@@ -36,51 +36,41 @@ fn products_a_lane(isa: Isa, dtype: WeightType) -> usize {
     }
 }
 
+/// Steps as many independent sums as registers hold, and gives the number of steps.
+macro_rules! spin {
+    ($features:expr, $simd:ty, $start:expr, $operand:ident = $value:expr, |$sum:ident| $step:expr) => {
+        $features.enable(
+            #[inline(always)]
+            || {
+                let ($operand, mut sums) = black_box(($value, [[$start; 6]; 4]));
+                for _ in 0..ROUNDS {
+                    for group in 0..<$simd>::ACCUMULATORS / 6 {
+                        for index in 0..6 {
+                            let $sum = sums[group][index];
+                            sums[group][index] = $step;
+                        }
+                    }
+                }
+                black_box(sums);
+                ROUNDS * <$simd>::ACCUMULATORS
+            },
+        )
+    };
+}
+
 fn floats<S: Simd>(simd: S) -> usize {
-    let half = black_box(simd.splat(0.5));
-    spin::<S, _>(
-        simd,
-        half,
-        #[inline(always)]
-        |sum| simd.mul_add(half, half, sum),
-    )
+    spin!(simd, S, simd.splat(0.0), half = simd.splat(0.5), |sum| simd.mul_add(half, half, sum))
 }
 
 #[cfg(target_arch = "x86_64")]
 fn pairs<D: super::simd::PairDot>(dot: D) -> usize {
-    let ones = black_box(dot.splat_pair([half::bf16::ONE; 2]));
-    spin::<D::Simd, _>(
-        dot,
-        dot.simd().splat(0.0),
-        #[inline(always)]
-        |sum| dot.dot(ones, ones, sum),
-    )
+    spin!(dot, D::Simd, dot.simd().splat(0.0), ones = dot.splat_pair([half::bf16::ONE; 2]), |sum| {
+        dot.dot(ones, ones, sum)
+    })
 }
 
 /// The sum is an operand too, or else the product would be hoisted out of the loop.
 fn integers<D: IntegerDot>(dot: D) -> usize {
-    let ones = black_box(dot.broadcast(0x0101_0101));
-    spin::<D::Simd, _>(
-        dot,
-        ones,
-        #[inline(always)]
-        |sum| dot.add(sum, sum, ones, 8),
-    )
-}
-
-/// Steps as many independent sums as registers hold, and returns the number of steps.
-fn spin<S: Simd, V: Copy>(features: impl Features, start: V, step: impl Fn(V) -> V) -> usize {
-    features.enable(
-        #[inline(always)]
-        || {
-            let mut sums = black_box([start; 24]);
-            for _ in 0..ROUNDS {
-                for index in 0..S::ACCUMULATORS {
-                    sums[index] = step(sums[index]);
-                }
-            }
-            black_box(sums);
-        },
-    );
-    ROUNDS * S::ACCUMULATORS
+    spin!(dot, D::Simd, dot.broadcast(0), ones = dot.broadcast(0x0101_0101), |sum| dot
+        .add(sum, sum, ones, 8))
 }
