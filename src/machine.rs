@@ -26,6 +26,10 @@ impl Machine {
     }
 }
 
+pub fn host_name() -> String {
+    System::host_name().unwrap_or_default()
+}
+
 /// Physical cores that this process may use: a second thread on a core slows the kernels down.
 pub fn usable_cores() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, usize::from);

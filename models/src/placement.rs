@@ -37,6 +37,15 @@ impl Placement {
         Self { devices: vec![Device::CPU], kernels }
     }
 
+    /// For a whole copy of the model on each device. Those on the CPU share its threads.
+    pub fn one_by_one(&self) -> impl Iterator<Item = Self> {
+        let mut kernels = self.kernels;
+        if let Kernels::Tuned { threads, .. } = &mut kernels {
+            *threads = (*threads / self.devices.len()).max(1);
+        }
+        self.devices.iter().map(move |device| Self { devices: vec![device.clone()], kernels })
+    }
+
     /// How many layers each device takes: by free memory among GPUs, and otherwise evenly.
     pub(crate) fn share(&self, layers: usize, footprint: &Footprint) -> Result<Vec<usize>> {
         let count = self.devices.len();

@@ -1,6 +1,5 @@
 //! `corvid bench`.
 
-use std::collections::HashSet;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::time::Instant;
@@ -8,6 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Args;
 use corvid_models::{Precision, notice, refuse};
+use corvid_tasks::Trial;
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ use super::output::Output;
 use super::worker::{Worker, delegate};
 use crate::bench::{Findings, Sample, Sitting, Test, time_tokens};
 use crate::machine;
-use crate::run::{Assignment, drive};
+use crate::run::{Assignment, Kept, Shard, drive};
 
 /// llama-bench's defaults.
 const PROMPT: usize = 512;
@@ -183,9 +183,8 @@ impl Bench {
                 runner.limits.batch_tokens,
             );
         }
-        let (assignments, mut engine, mut items) = (self.assignments()?, runner.engine(), 0);
-        let clock = Instant::now();
-        drive(&mut engine, assignments, &HashSet::new(), |_, trials| {
+        let (assignments, mut items) = (self.assignments()?, 0);
+        let count = |_: &_, trials: Vec<Trial>| {
             items += trials.len();
             match trials.iter().find_map(|trial| Some((&trial.id, trial.error.as_ref()?))) {
                 Some((id, cause)) => {
@@ -193,8 +192,13 @@ impl Bench {
                 }
                 None => Ok(()),
             }
+        };
+        let clock = Instant::now();
+        let usage = runner.lend(|answerer| {
+            drive(answerer, assignments, Shard::WHOLE, &Kept::new(), count)?;
+            Ok(answerer.usage())
         })?;
-        let (seconds, usage) = (vec![clock.elapsed().as_secs_f64()], engine.usage());
+        let seconds = vec![clock.elapsed().as_secs_f64()];
         Ok(Sample {
             seconds,
             tokens_computed: usage.tokens_computed,

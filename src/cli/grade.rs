@@ -43,14 +43,10 @@ impl Grade {
         let graded = corvid_tasks::grade(&**task, &self.answers, &mut setup).map_err(user_error)?;
 
         let limit = graded.iter().map(|(episode, _)| episode + 1).max().unwrap_or(0);
-        let manifest = Manifest {
-            format_version: Manifest::FORMAT_VERSION,
-            model: Subject::Recorded { name: self.name.clone() },
-            seed: self.items.seed,
-            tasks: [(info.name.clone(), record(&**task, &setup, limit)?)].into(),
-            launches: Vec::new(),
-        };
-        let mut folder = RunFolder::open(&self.out, manifest)?;
+        let tasks = [(info.name.clone(), record(&**task, &setup, limit)?)].into();
+        let subject = Subject::Recorded { name: self.name.clone() };
+        let (mut folder, _) =
+            RunFolder::open(&self.out, Manifest::new(subject, self.items.seed, tasks))?;
         folder.adopt(&info.name, graded)?;
         let summary = folder.close(None)?;
         self.display.print(out, &self.name, &summary, &[info.name], "", &self.out)

@@ -8,6 +8,7 @@ mod dry_run;
 mod forge;
 mod grade;
 mod items;
+mod merge;
 mod model;
 mod output;
 mod report;
@@ -25,6 +26,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use corvid_models::{BadInput, notice};
+
+pub(crate) use self::data::user_error;
+pub(crate) use self::model::{Effort, Loading};
+pub(crate) use self::respondent::Respondent;
 
 /// Runs published cognitive experiments on open-weight language models.
 #[derive(Parser)]
@@ -55,6 +60,8 @@ enum Command {
     Tokenize(tokenize::Tokenize),
     /// Write a page of charts for one run or several, or export their trials
     Report(report::Report),
+    /// Join the shards of a run into one folder
+    Merge(merge::Merge),
     /// List the tasks, or export one's items
     Tasks(tasks::Tasks),
     /// Get the authors' own files
@@ -100,6 +107,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Score(score) => score.execute(out),
         Command::Tokenize(tokenize) => tokenize.execute(out),
         Command::Report(report) => report.execute(out),
+        Command::Merge(merge) => merge.execute(out),
         Command::Tasks(tasks) => tasks.execute(out),
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),

@@ -1,7 +1,7 @@
 //! The options of every command that loads a model.
 
+use std::error::Error;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -10,10 +10,11 @@ use clap::builder::RangedU64ValueParser;
 use corvid_models::{Footprint, Loaded, Model, OpenOptions, Placement, Precision, notice};
 use indicatif::HumanBytes;
 
+use crate::answerer::Answerer;
 use crate::engine::{Engine, Limits};
 use crate::memory::{MIB, Memory, Pool, Room};
 use crate::run::Settings;
-use crate::{device, machine};
+use crate::{device, machine, replicas};
 
 /// So many rows a thread keep a small model's activations in its own cache.
 const TOKENS_A_THREAD: usize = 96;
@@ -50,9 +51,12 @@ pub struct Loading {
     #[arg(long)]
     random_weights: bool,
     /// Where the model runs: auto (a GPU if there is one), cpu, cuda, cuda:N or metal; a list such as
-    /// cuda:0,cuda:1 splits it by layers
+    /// cuda:0,cuda:1 runs a replica on each, or splits a model that is too large for one
     #[arg(long, default_value = "auto")]
     device: String,
+    /// Split the model over the devices by layers, even if it fits one
+    #[arg(long)]
+    split: bool,
     /// The arithmetic: auto (the fastest), portable (plain candle), cuda, or an instruction set such as avx2
     #[arg(long, default_value = "auto")]
     kernels: String,
@@ -75,6 +79,19 @@ pub fn thread_count() -> RangedU64ValueParser<usize> {
 }
 
 impl Loading {
+    /// With every other option at its default.
+    pub fn on(device: &str) -> Self {
+        let (device, kernels) = (device.into(), "auto".into());
+        Self {
+            chat_template: None,
+            random_weights: false,
+            device,
+            split: false,
+            kernels,
+            kv_memory: None,
+        }
+    }
+
     pub fn of(&self, model: &str, precision: Precision, effort: Effort) -> ModelOptions {
         ModelOptions {
             model: model.into(),
@@ -88,14 +105,12 @@ impl Loading {
 
 /// A process has one pool, however many models it loads.
 pub fn start_threads(threads: usize) -> Result<()> {
-    static STARTED: AtomicBool = AtomicBool::new(false);
-    if !STARTED.swap(true, Ordering::Relaxed) {
-        rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .build_global()
-            .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
+    match rayon::ThreadPoolBuilder::new().num_threads(threads).build_global() {
+        // An error without a source says that the pool is there already.
+        Err(error) if error.source().is_some() => Err(error)
+            .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads")),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// A model that is ready to answer.
@@ -107,11 +122,20 @@ pub struct Runner {
     pub settings: Settings,
     pub load_seconds: f64,
     pub limits: Limits,
+    /// The copies on the other devices.
+    replicas: Vec<(Loaded, Limits)>,
 }
 
 impl Runner {
-    pub fn engine(&mut self) -> Engine<'_> {
-        Engine::new(&self.model, &mut *self.loaded.decoder, self.limits)
+    pub fn lend<T>(&mut self, work: impl FnOnce(&mut dyn Answerer) -> Result<T>) -> Result<T> {
+        let mut first = Engine::new(&self.model, &mut *self.loaded.decoder, self.limits);
+        if self.replicas.is_empty() {
+            return work(&mut first);
+        }
+        let others = self.replicas.iter_mut();
+        let others =
+            others.map(|(loaded, limits)| Engine::new(&self.model, &mut *loaded.decoder, *limits));
+        replicas::together(&self.model, [first].into_iter().chain(others).collect(), work)
     }
 }
 
@@ -132,11 +156,14 @@ impl ModelOptions {
         let (threads, placement) = (self.threads(), self.placement()?);
         start_threads(threads)?;
         let (model, estimate) = self.open()?;
-        let memory = self.memory(&placement)?;
-        memory.check(&model, &estimate)?;
-        let mut loaded = model.load(self.precision, &placement)?;
-
-        let limits = self.settle(&placement, memory, &model, &mut loaded)?;
+        let mut replicas = Vec::new();
+        for (place, memory) in self.places(&placement, &estimate)? {
+            memory.check(&model, &estimate)?;
+            let mut loaded = model.load(self.precision, &place)?;
+            let limits = self.settle(&place, memory, &model, &mut loaded)?;
+            replicas.push((loaded, limits));
+        }
+        let (loaded, limits) = replicas.remove(0);
         let label = self.label(&loaded.footprint);
         let settings = Settings {
             device: device::names(&placement.devices),
@@ -145,6 +172,7 @@ impl ModelOptions {
             } else {
                 Vec::new()
             },
+            replicas: (!replicas.is_empty()).then_some(replicas.len() + 1),
             kernels: loaded.kernels.clone(),
             kernel_fallbacks: loaded.fallbacks.clone(),
             threads,
@@ -158,8 +186,23 @@ impl ModelOptions {
             label,
             settings,
             limits,
+            replicas,
             load_seconds: start.elapsed().as_secs_f64(),
         })
+    }
+
+    /// Each device by itself if the model fits them all, and otherwise all of them as one.
+    fn places(&self, all: &Placement, size: &Footprint) -> Result<Vec<(Placement, Memory)>> {
+        let mut apart = Vec::new();
+        for place in all.one_by_one() {
+            let mut memory = self.memory(&place)?;
+            if memory.gpus == 0 {
+                memory.total /= all.devices.len();
+            }
+            apart.push((place, memory));
+        }
+        let fits = apart.iter().all(|(_, memory)| memory.needed(size) <= memory.total);
+        Ok(if fits && !self.loading.split { apart } else { vec![(all.clone(), self.memory(all)?)] })
     }
 
     pub fn threads(&self) -> usize {
@@ -248,6 +291,7 @@ fn announce(label: &str, loaded: &Loaded, settings: &Settings) {
     let shares = Vec::from_iter(loaded.shares.iter().map(usize::to_string)).join(" and ");
     let Settings { device, kernels, threads, batch_tokens, kv_tokens, .. } = settings;
     let place = match &loaded.shares[..] {
+        [_] if settings.replicas.is_some() => format!("each of {device}"),
         [_] if device == "cpu" => "the CPU".into(),
         [_] => device.clone(),
         _ => format!("{device} with {shares} layers"),

@@ -16,7 +16,8 @@ use crate::engine::Usage;
 use crate::machine::{self, Machine};
 use crate::remote::{Http, Patience, Queue, Server};
 use crate::run::{
-    Assignment, Launch, LaunchSettings, LocalModel, Manifest, RunFolder, Subject, Summary, drive,
+    Assignment, Launch, LaunchSettings, LocalModel, Manifest, RunFolder, Shard, Subject, Summary,
+    drive,
 };
 
 #[derive(Args)]
@@ -30,8 +31,16 @@ pub struct RespondentOptions {
     server: ServerOptions,
 }
 
-const LOCAL_ONLY: [&str; 7] =
-    ["precision", "chat_template", "random_weights", "dry_run", "device", "kernels", "kv_memory"];
+const LOCAL_ONLY: [&str; 8] = [
+    "precision",
+    "chat_template",
+    "random_weights",
+    "dry_run",
+    "device",
+    "split",
+    "kernels",
+    "kv_memory",
+];
 
 #[derive(Args)]
 #[command(next_help_heading = "Served model")]
@@ -78,43 +87,48 @@ impl RespondentOptions {
     }
 }
 
-/// What one launch did.
+/// A launch that has saved its last trial.
 pub struct Work {
-    pub summary: Summary,
+    folder: RunFolder,
+    launch: Launch,
     pub seconds: f64,
     pub usage: Usage,
 }
 
+impl Work {
+    /// This holds every trial in memory, so a caller that is done with its model drops that first.
+    pub fn sum_up(self) -> Result<Summary> {
+        self.folder.close(Some(self.launch))
+    }
+}
+
 impl Respondent {
-    /// Runs the episodes that the folder lacks.
+    /// Runs the shard's episodes that the folder lacks.
     pub fn run_into(
         &mut self,
         path: &Path,
         assignments: Vec<Assignment>,
         seed: u64,
+        shard: Shard,
     ) -> Result<Work> {
         let records = assignments
             .iter()
             .map(|Assignment { task, record, .. }| (task.clone(), record.clone()));
+        let launch = self.launch();
         let manifest = Manifest {
-            format_version: Manifest::FORMAT_VERSION,
-            model: self.subject()?,
-            seed,
-            tasks: records.collect(),
-            launches: vec![self.launch(None, Usage::default())],
+            shard,
+            launches: vec![launch.clone()],
+            ..Manifest::new(self.subject()?, seed, records.collect())
         };
-        let mut folder = RunFolder::open(path, manifest)?;
-        let saved = folder.saved_episodes()?;
-        if !saved.is_empty() {
-            notice(format!("resuming {}: kept {} finished episodes", path.display(), saved.len()));
-        }
+        let (mut folder, kept) = RunFolder::open(path, manifest)?;
 
         let start = Instant::now();
         let keep = |key: &_, trials| folder.append(key, trials);
-        let ((), usage) = self.ask(|answerer| drive(answerer, assignments, &saved, keep))?;
+        let ((), usage) = self.ask(|answerer| drive(answerer, assignments, shard, &kept, keep))?;
         let seconds = start.elapsed().as_secs_f64();
-        let summary = folder.close(Some(self.launch(Some(seconds), usage)))?;
-        Ok(Work { summary, seconds, usage })
+        let peak_bytes = self.runner().and(machine::peak_memory());
+        let launch = Launch { seconds: Some(seconds), peak_bytes, usage, ..launch };
+        Ok(Work { folder, launch, seconds, usage })
     }
 
     /// Lends it to `work`, and says what that took.
@@ -122,11 +136,11 @@ impl Respondent {
         &mut self,
         work: impl FnOnce(&mut dyn Answerer) -> Result<T>,
     ) -> Result<(T, Usage)> {
-        let answerer: &mut dyn Answerer = match self {
-            Self::Local { runner, .. } => &mut runner.engine(),
-            Self::Served(server) => &mut Queue::new(server.clone()),
-        };
-        Ok((work(answerer)?, answerer.usage()))
+        let counted = |answerer: &mut dyn Answerer| Ok((work(answerer)?, answerer.usage()));
+        match self {
+            Self::Local { runner, .. } => runner.lend(counted),
+            Self::Served(server) => counted(&mut Queue::new(server.clone())),
+        }
     }
 
     pub fn runner(&self) -> Option<&Runner> {
@@ -186,19 +200,21 @@ impl Respondent {
         })))
     }
 
-    /// This launch so far. It has `seconds` once it is over.
-    pub fn launch(&self, seconds: Option<f64>, usage: Usage) -> Launch {
+    /// A launch that begins now.
+    fn launch(&self) -> Launch {
         Launch {
             corvid_version: env!("CARGO_PKG_VERSION").into(),
+            started: jiff::Timestamp::now().to_string(),
             settings: match self {
                 Self::Local { runner, .. } => LaunchSettings::Local(runner.settings.clone()),
                 Self::Served(server) => LaunchSettings::Served(server.settings()),
             },
+            host: machine::host_name(),
             machine: Machine::this(),
             load_seconds: self.runner().map_or(0.0, |runner| runner.load_seconds),
-            seconds,
-            peak_bytes: self.runner().and(machine::peak_memory()),
-            usage,
+            seconds: None,
+            peak_bytes: None,
+            usage: Usage::default(),
         }
     }
 }

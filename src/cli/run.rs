@@ -12,6 +12,8 @@ use super::items::{ItemOptions, Limit};
 use super::respondent::{Respondent, RespondentOptions, Work};
 use super::results::Display;
 use crate::engine::Usage;
+use crate::run::Shard;
+use crate::storage;
 
 #[derive(Args)]
 pub struct Run {
@@ -23,6 +25,9 @@ pub struct Run {
     limit: Limit,
     #[command(flatten)]
     items: ItemOptions,
+    /// Run only the Ith of N equal parts, counted from 1; `corvid merge` joins their folders
+    #[arg(long, value_name = "I/N", default_value = "1/1", hide_default_value = true)]
+    shard: Shard,
     /// The run folder; the same command again resumes it [default: one under runs/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -42,11 +47,13 @@ impl Run {
             });
             return dry_run(&self.respondent.local, requests, out);
         }
+        // A second copy of a running job stops before it loads a second copy of the model.
+        self.out.iter().try_for_each(|path| storage::check_unlocked(path))?;
         let mut respondent = self.respondent.open()?;
         let path = self.out.clone().unwrap_or_else(|| self.default_folder(&respondent));
         let named = Vec::from_iter(assignments.iter().map(|assignment| assignment.task.clone()));
-        let Work { summary, seconds, usage } =
-            respondent.run_into(&path, assignments, self.items.seed)?;
+        let work = respondent.run_into(&path, assignments, self.items.seed, self.shard)?;
+        let Work { seconds, usage, .. } = work;
         let speed = match respondent {
             Respondent::Local { .. } => speed(seconds, usage),
             Respondent::Served(_) => format!(
@@ -54,12 +61,21 @@ impl Run {
                 HumanCount(usage.tokens_requested)
             ),
         };
-        self.display.print(out, &respondent.label(), &summary, &named, &(speed + "\n"), &path)
+        let title = match self.shard {
+            Shard::WHOLE => respondent.label(),
+            shard => format!("{}, shard {shard}", respondent.label()),
+        };
+        drop(respondent);
+        self.display.print(out, &title, &work.sum_up()?, &named, &(speed + "\n"), &path)
     }
 
     /// The same for the same command, and different for one that could not share a folder.
     fn default_folder(&self, respondent: &Respondent) -> PathBuf {
-        folder_named(respondent.labels(), &self.task, &self.limit, &self.items)
+        let mut path = folder_named(respondent.labels(), &self.task, &self.limit, &self.items);
+        if !self.shard.is_whole() {
+            path.as_mut_os_string().push(format!("-shard{}", self.shard).replace('/', "of"));
+        }
+        path
     }
 }
 

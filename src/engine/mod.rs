@@ -96,9 +96,9 @@ struct Desk<'a> {
     model: &'a Model,
     limits: Limits,
     scheduler: Scheduler<SequenceId>,
-    /// Turns that are yet to be tokenized, and the length of their contexts.
+    /// Turns that are yet to be tokenized, and a guess at their size.
     inbox: Vec<(Ticket, Vec<Request>)>,
-    inbox_bytes: usize,
+    inbox_tokens: usize,
     turns: HashMap<Ticket, Turn>,
     complete: Vec<Ticket>,
     /// The paths of the turns that the last step returned.
@@ -114,7 +114,7 @@ impl<'a> Engine<'a> {
             limits,
             scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens }),
             inbox: Vec::new(),
-            inbox_bytes: 0,
+            inbox_tokens: 0,
             turns: HashMap::new(),
             complete: Vec::new(),
             lingering: Vec::new(),
@@ -132,23 +132,29 @@ impl<'a> Engine<'a> {
     }
 
     pub fn has_room(&self) -> bool {
-        let Desk { turns, inbox, inbox_bytes, scheduler, .. } = &self.desk;
+        let Desk { turns, inbox, inbox_tokens, scheduler, .. } = &self.desk;
         self.is_idle()
             || (turns.len() + inbox.len() < WINDOW_TURNS
-                && scheduler.tokens_held() + inbox_bytes / BYTES_PER_TOKEN < WINDOW_TOKENS)
+                && scheduler.tokens_held() + inbox_tokens < WINDOW_TOKENS)
     }
 
-    /// The share of the KV budget that a request takes by itself.
+    /// All its work has started, so its next batch may not be full.
+    pub fn is_hungry(&self) -> bool {
+        self.has_room() && self.desk.inbox.is_empty() && !self.desk.scheduler.has_waiting()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.desk.limits
+    }
+
     pub fn kv_share(&self, request: &Request) -> f64 {
-        let Desk { model, limits, .. } = self.desk;
-        let length = preview(model, request, limits).map_or(0, |preview| preview.length);
-        length as f64 / limits.kv_tokens.max(1) as f64
+        kv_share(self.desk.model, self.desk.limits, request)
     }
 
     pub fn submit(&mut self, turns: Vec<(Ticket, Vec<Request>)>) {
         let desk = &mut self.desk;
-        let requests = turns.iter().flat_map(|(_, requests)| requests);
-        desk.inbox_bytes += requests.map(|request| length(request.context())).sum::<usize>();
+        desk.inbox_tokens +=
+            turns.iter().map(|(_, requests)| estimate_tokens(requests)).sum::<usize>();
         desk.inbox.extend(turns);
         // Behind other waiting work, these would miss the next batch in any case.
         if !(desk.limits.overlap && desk.scheduler.has_waiting()) {
@@ -179,16 +185,24 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn length(context: &Context) -> usize {
-    match context {
+/// The share of the KV budget that a request takes by itself.
+pub fn kv_share(model: &Model, limits: Limits, request: &Request) -> f64 {
+    let length = preview(model, request, limits).map_or(0, |preview| preview.length);
+    length as f64 / limits.kv_tokens.max(1) as f64
+}
+
+/// The size of their contexts, before they are tokenized.
+pub fn estimate_tokens(requests: &[Request]) -> usize {
+    let bytes = requests.iter().map(|request| match request.context() {
         Context::Text(text) => text.len(),
         Context::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
-    }
+    });
+    bytes.sum::<usize>() / BYTES_PER_TOKEN
 }
 
 impl Desk<'_> {
     fn open_inbox(&mut self) {
-        self.inbox_bytes = 0;
+        self.inbox_tokens = 0;
         let turns = std::mem::take(&mut self.inbox);
         let (model, limits) = (self.model, self.limits);
         let prepare_all = |requests: &[Request]| {

@@ -23,23 +23,21 @@ use self::entrant::Entrant;
 pub use self::export::write_csv;
 use crate::compare::Comparison;
 use crate::run::{SavedRun, Summary};
+use crate::storage::replace;
 
 pub const FILE: &str = "report.html";
 
 /// With a comparison, `runs` are in the order of its sides. Flips are against the first.
 pub fn write(path: &Path, runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<()> {
     let summaries = Vec::from_iter(runs.iter().map(SavedRun::summary));
-    save(path, &Entrant::all(runs, &summaries, comparison), comparison)
+    let page = page::render(&Entrant::all(runs, &summaries, comparison), comparison)?;
+    create(path)?.write_all(page.as_bytes()).with_context(|| unfinished(path))
 }
 
 /// Writes a run's own page into its folder, from the summary that was just made of it.
 pub fn write_beside(run: &SavedRun, summary: &Summary) -> Result<()> {
-    save(&run.path.join(FILE), &Entrant::all(from_ref(run), from_ref(summary), None), None)
-}
-
-fn save(path: &Path, entrants: &[Entrant], comparison: Option<&Comparison>) -> Result<()> {
-    let page = page::render(entrants, comparison)?;
-    create(path)?.write_all(page.as_bytes()).with_context(|| unfinished(path))
+    let page = page::render(&Entrant::all(from_ref(run), from_ref(summary), None), None)?;
+    replace(&run.path.join(FILE), |out| out.write_all(page.as_bytes()))
 }
 
 /// Makes the file, and its folder.

@@ -1,13 +1,13 @@
 //! Keeps many episodes in flight, and saves each as it ends.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use anyhow::Result;
 use corvid_tasks::{Episode, Step, Trial};
 
-use super::TaskRecord;
-use super::folder::EpisodeKey;
+use super::log::EpisodeKey;
 use super::progress::Progress;
+use super::{Kept, Shard, TaskRecord};
 use crate::answerer::Answerer;
 use crate::engine::{INTAKE, Ticket};
 
@@ -25,14 +25,16 @@ impl Assignment {
     }
 }
 
-/// Runs the episodes that are not `saved`, and hands each one's trials to `keep`.
+/// Runs the shard's episodes that are not `saved`, and hands each one's trials to `keep`.
 pub fn drive(
     answerer: &mut dyn Answerer,
     assignments: Vec<Assignment>,
-    saved: &HashSet<EpisodeKey>,
+    shard: Shard,
+    saved: &Kept,
     mut keep: impl FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>,
 ) -> Result<()> {
     let sizes = assignments.iter().filter_map(|assignment| assignment.episodes.size_hint().1);
+    let sizes = sizes.map(|size| shard.part_of(size));
     let is_asked = |key: &&EpisodeKey| {
         assignments.iter().any(|asked| asked.task == key.task && key.episode < asked.record.limit)
     };
@@ -43,7 +45,8 @@ pub fn drive(
             .enumerate()
             .map(move |(episode, state)| (EpisodeKey { task: task.clone(), episode }, state))
     });
-    let mut fresh = episodes.filter(|(key, _)| !saved.contains(key)).enumerate().peekable();
+    let fresh = episodes.filter(|(key, _)| shard.holds(key.episode) && !saved.contains(key));
+    let mut fresh = fresh.enumerate().peekable();
 
     let mut in_flight = HashMap::<Ticket, (EpisodeKey, Box<dyn Episode>)>::new();
     let (mut answered, mut room) = (Vec::new(), Room::default());

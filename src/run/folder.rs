@@ -2,42 +2,41 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use corvid_models::{Blame, refuse};
+use anyhow::Result;
+use corvid_models::{Blame, notice, refuse};
 use corvid_tasks::Trial;
 use serde::Deserialize;
 
+use super::log::{EpisodeKey, Index, Log};
 use super::{Launch, Manifest, SavedRun, Summary};
 use crate::report;
-use crate::storage::{lock, replace, scan, unwritable, write_json};
+use crate::storage::{lock, scan, write_json};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const TRIALS: &str = "trials.jsonl";
 const SUMMARY: &str = "summary.json";
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-pub struct EpisodeKey {
-    pub task: String,
-    pub episode: usize,
-}
-
 /// A run folder that this process alone writes to.
 pub struct RunFolder {
     path: PathBuf,
     manifest: Manifest,
-    trials: File,
+    log: Log,
     _lock: File,
 }
 
+/// The episodes that a folder held when it was opened.
+pub type Kept = HashSet<EpisodeKey>;
+
 impl RunFolder {
     /// Starts a folder, or continues one that was made with the same model and items.
-    pub fn open(path: &Path, launch: Manifest) -> Result<Self> {
+    pub fn open(path: &Path, launch: Manifest) -> Result<(Self, Kept)> {
         let shown = path.display();
         let lock = lock(path)?;
-        let manifest = match read_manifest(&path.join(MANIFEST))? {
+        let earlier = read_manifest(&path.join(MANIFEST))?;
+        let resumed = earlier.is_some();
+        let manifest = match earlier {
             Some(mut earlier) => {
                 earlier
                     .continue_with(launch)
@@ -49,29 +48,23 @@ impl RunFolder {
             }
             None => launch,
         };
+        let mut kept = Index::read(&path.join(TRIALS))?;
+        kept.forget_failures();
         write_json(&path.join(MANIFEST), &manifest)?;
-        let trials_path = path.join(TRIALS);
-        if trials_path.exists() {
-            tidy(&trials_path, Failures::Drop)?;
+        let log = Log::continue_after(&kept)?;
+        if resumed {
+            notice(format!("resuming {shown}: kept {} trials", kept.trials()));
         }
-        let trials = File::options().create(true).append(true).open(&trials_path);
-        let trials = trials.with_context(|| unwritable(&trials_path))?;
-        Ok(Self { path: path.into(), manifest, trials, _lock: lock })
-    }
-
-    pub fn saved_episodes(&self) -> Result<HashSet<EpisodeKey>> {
-        let mut saved = HashSet::new();
-        scan(&self.path.join(TRIALS), |key, _| _ = saved.insert(key))?;
-        Ok(saved)
+        let folder = Self { path: path.into(), manifest, log, _lock: lock };
+        Ok((folder, kept.episodes.into_keys().collect()))
     }
 
     pub fn append(&mut self, key: &EpisodeKey, trials: Vec<Trial>) -> Result<()> {
-        let mut lines = Vec::new();
-        for trial in trials {
-            serde_json::to_writer(&mut lines, &Trial { episode: key.episode, ..trial })?;
-            lines.push(b'\n');
-        }
-        self.trials.write_all(&lines).with_context(|| unwritable(&self.path.join(TRIALS)))
+        self.log.append(key.episode, trials)
+    }
+
+    pub(super) fn append_all(&mut self, episodes: &Index) -> Result<()> {
+        self.log.append_all(episodes)
     }
 
     /// Adds episodes that were graded elsewhere. Those that are here already must be the same.
@@ -79,7 +72,8 @@ impl RunFolder {
         let mut saved = BTreeMap::<usize, Vec<Trial>>::new();
         scan(&self.path.join(TRIALS), |trial: Trial, _| {
             if trial.task == task {
-                saved.entry(trial.episode).or_default().push(Trial { episode: 0, ..trial });
+                let unsaved = Trial { episode: 0, episode_size: 1, ..trial };
+                saved.entry(trial.episode).or_default().push(unsaved);
             }
         })?;
         let differs = |(episode, trials): &&(usize, Vec<Trial>)| {
@@ -93,9 +87,7 @@ impl RunFolder {
             );
         }
         let mut fresh = episodes.into_iter().filter(|(episode, _)| !saved.contains_key(episode));
-        fresh.try_for_each(|(episode, trials)| {
-            self.append(&EpisodeKey { task: task.into(), episode }, trials)
-        })
+        fresh.try_for_each(|(episode, trials)| self.log.append(episode, trials))
     }
 
     /// Records the launch's work, orders the trials, sums them up and writes their report.
@@ -103,46 +95,14 @@ impl RunFolder {
         if let Some((begun, ended)) = self.manifest.launches.last_mut().zip(launch) {
             *begun = ended;
         }
+        self.manifest.trials = Some(self.log.close()?);
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
-        tidy(&self.path.join(TRIALS), Failures::Keep)?;
         let run = SavedRun::read(&self.path)?;
         let summary = run.summary();
         write_json(&self.path.join(SUMMARY), &summary)?;
         report::write_beside(&run, &summary)?;
         Ok(summary)
     }
-}
-
-#[derive(PartialEq)]
-enum Failures {
-    Keep,
-    /// So that they run again, perhaps with the setting that their error asked for.
-    Drop,
-}
-
-/// Sorts the trials, which end in an order that depends on the batches, and drops a last line that
-/// a crash cut short.
-fn tidy(path: &Path, failures: Failures) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Line {
-        #[serde(flatten)]
-        key: EpisodeKey,
-        error: Option<String>,
-    }
-    let (mut lines, mut dropped) = (Vec::new(), HashSet::new());
-    scan(path, |Line { key, error }, bytes| {
-        dropped.extend((error.is_some() && failures == Failures::Drop).then(|| key.clone()));
-        lines.push((key, bytes));
-    })?;
-    lines.retain(|(key, _)| !dropped.contains(key));
-    lines.sort_by(|a, b| a.0.cmp(&b.0));
-    let mut unsorted = File::open(path)?;
-    replace(path, |out| {
-        lines.iter().try_for_each(|(_, bytes)| {
-            unsorted.seek(SeekFrom::Start(bytes.start))?;
-            io::copy(&mut (&mut unsorted).take(bytes.end - bytes.start), out).map(drop)
-        })
-    })
 }
 
 pub(super) fn read_manifest(path: &Path) -> Result<Option<Manifest>> {

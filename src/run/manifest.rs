@@ -5,10 +5,11 @@ use std::fmt::Display;
 
 use corvid_models::Signature;
 use corvid_tasks::{Options, Outline, OwnTask, Source, Task};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Settings;
+use super::{Settings, Shard};
 use crate::engine::Usage;
 use crate::machine::Machine;
 use crate::remote::ServerSettings;
@@ -18,7 +19,12 @@ pub struct Manifest {
     pub format_version: u32,
     pub model: Subject,
     pub seed: u64,
+    #[serde(default, skip_serializing_if = "Shard::is_whole")]
+    pub shard: Shard,
     pub tasks: BTreeMap<String, TaskRecord>,
+    /// How many the folder holds. Absent while it is being written, or if that was interrupted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trials: Option<usize>,
     /// One for each time that a model worked on this folder.
     pub launches: Vec<Launch>,
 }
@@ -80,7 +86,12 @@ pub struct TaskRecord {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub corvid_version: String,
+    /// In UTC.
+    #[serde(default)]
+    pub started: String,
     pub settings: LaunchSettings,
+    #[serde(default)]
+    pub host: String,
     pub machine: Machine,
     pub load_seconds: f64,
     /// Absent, and the usage zero, if it was interrupted.
@@ -101,6 +112,12 @@ pub enum LaunchSettings {
 impl Manifest {
     pub const FORMAT_VERSION: u32 = 1;
 
+    /// Of a whole run that no model has worked on yet.
+    pub fn new(model: Subject, seed: u64, tasks: BTreeMap<String, TaskRecord>) -> Self {
+        let (format_version, shard) = (Self::FORMAT_VERSION, Shard::WHOLE);
+        Self { format_version, model, seed, shard, tasks, trials: None, launches: Vec::new() }
+    }
+
     /// Its tasks, in the order that results are shown.
     pub fn known_tasks(&self) -> Vec<Box<dyn Task>> {
         let is_built_in = |task: &dyn Task| {
@@ -111,21 +128,46 @@ impl Manifest {
         built_in.chain(own.map(|outline| Box::new(OwnTask::from(outline)) as _)).collect()
     }
 
-    /// Takes in a later launch, or names what would make its trials incomparable.
+    /// Takes in later launches, or names what would make their trials incomparable.
     pub fn continue_with(&mut self, later: Self) -> Result<(), String> {
+        self.check_comparable(&later)?;
+        same("the shard", self.shard, later.shard)?;
+        for (name, new) in later.tasks {
+            let limit = self.tasks.get(&name).map_or(0, |old| old.limit).max(new.limit);
+            self.tasks.insert(name, TaskRecord { limit, ..new });
+        }
+        // A merge that is repeated brings the same launches.
+        let known = Vec::from_iter(self.launches.iter().map(|launch| json!(launch)));
+        let is_new = |launch: &Launch| !known.contains(&json!(launch));
+        self.launches.extend(later.launches.into_iter().filter(is_new));
+        self.trials = None;
+        Ok(())
+    }
+
+    /// Names what keeps the two from being shards of one run.
+    pub(super) fn check_same_run(&self, other: &Self) -> Result<(), String> {
+        self.check_comparable(other)?;
+        if !self.shard.is_sibling_of(other.shard) {
+            return Err(format!("--shard {}, which does not go with {}", self.shard, other.shard));
+        }
+        same("the tasks", self.tasks.keys().join(", "), other.tasks.keys().join(", "))?;
+        self.tasks.iter().zip(other.tasks.values()).try_for_each(|((name, own), other)| {
+            same(&format!("{name} up to the limit"), own.limit, other.limit)
+        })
+    }
+
+    fn check_comparable(&self, later: &Self) -> Result<(), String> {
         self.model.check_same(&later.model)?;
         same("the seed", self.seed, later.seed)?;
-        for (name, new) in later.tasks {
-            let old = self.tasks.entry(name.clone()).or_insert(new.clone());
+        for (name, new) in &later.tasks {
+            let Some(old) = self.tasks.get(name) else { continue };
             same(&format!("{name} at version"), old.version, new.version)?;
             same(&format!("{name} from the source"), old.source.name(), new.source.name())?;
             let [before, after] =
-                [&*old, &new].map(|task| short(task.materials_sha256.as_deref().unwrap_or("")));
+                [old, new].map(|task| short(task.materials_sha256.as_deref().unwrap_or("")));
             same(&format!("{name} from materials that hash to"), before, after)?;
             same(&format!("{name} under the options"), json!(old.options), json!(new.options))?;
-            old.limit = old.limit.max(new.limit);
         }
-        self.launches.extend(later.launches);
         Ok(())
     }
 }
@@ -141,6 +183,17 @@ impl Subject {
         same("the precision", &old.precision, &new.precision)?;
         let [before, after] = [old, new].map(|model| short(&model.chat_template_sha256));
         same("a chat template that hashes to", before, after)
+    }
+
+    pub fn label(&self) -> String {
+        match self {
+            Self::Local(model) if model.random_weights => {
+                format!("{} with random weights at {}", model.name, model.precision)
+            }
+            Self::Local(model) => format!("{} at {}", model.name, model.precision),
+            Self::Served { name, .. } => format!("{name}, served"),
+            Self::Recorded { name } => name.clone(),
+        }
     }
 
     fn describe(&self) -> String {

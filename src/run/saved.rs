@@ -24,7 +24,8 @@ impl SavedRun {
         path.join(MANIFEST).exists()
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
+    /// Reads none of its trials.
+    pub fn manifest_of(path: &Path) -> Result<Manifest> {
         let manifest = read_manifest(&path.join(MANIFEST))?;
         let Some(manifest) = manifest.filter(|_| path.join(TRIALS).is_file()) else {
             refuse!(
@@ -32,11 +33,20 @@ impl SavedRun {
                 path.display()
             );
         };
+        Ok(manifest)
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let manifest = Self::manifest_of(path)?;
         let mut trials = BTreeMap::<String, Vec<Trial>>::new();
         scan(&path.join(TRIALS), |trial: Trial, _| {
             let trial = Trial { context: Prompt::Text(String::new()), ..trial };
             trials.entry(trial.task.clone()).or_default().push(trial);
         })?;
+        if manifest.trials.is_none() {
+            trials.values_mut().for_each(drop_torn_episode);
+            trials.retain(|_, trials| !trials.is_empty());
+        }
         // A run that was cut off has not sorted them yet.
         trials.values_mut().for_each(|trials| trials.sort_by_key(|trial| trial.episode));
         Ok(Self { path: path.into(), manifest, trials })
@@ -49,5 +59,14 @@ impl SavedRun {
 
     pub fn summary(&self) -> Summary {
         Summary::new(&self.manifest, &self.trials)
+    }
+}
+
+/// Only the last to be written can be cut short.
+fn drop_torn_episode(trials: &mut Vec<Trial>) {
+    let Some(last) = trials.last() else { return };
+    let present = trials.iter().rev().take_while(|trial| trial.episode == last.episode).count();
+    if present < last.episode_size {
+        trials.truncate(trials.len() - present);
     }
 }

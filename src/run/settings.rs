@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 pub struct Settings {
     /// `cpu`, or each GPU with its own name.
     pub device: String,
-    /// How many layers each device took, if there were several.
+    /// How many copies of the model ran, one on each device, if there were several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<usize>,
+    /// How many layers each device took, if one copy was split over several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers_by_device: Vec<usize>,
     pub kernels: String,

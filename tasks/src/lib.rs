@@ -36,7 +36,7 @@ pub use catalogue::{catalogue, select};
 pub use episode::{Episode, Episodes, Item, Scoring, Step};
 pub use findings::{Evidence, Findings, Named};
 pub use measure::{Estimator, Factor, Level, Measure, Reference, Stake};
-pub use own::{Outline, OwnTask};
+pub use own::{Marker, Outline, OwnTask};
 pub use published::{Mishap, Published, Repository};
 pub use python::{Ending, Execution, Interpreter};
 pub use recorded::{Answers, Recorded, Recording, grade};

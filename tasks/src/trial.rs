@@ -46,6 +46,9 @@ pub struct Trial {
     pub id: String,
     /// The index of its episode in the task, which is set when the trial is saved.
     pub episode: usize,
+    /// The trials in its episode, set likewise. It tells a whole episode from one that was cut short.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub episode_size: usize,
     pub condition: Condition,
     #[serde(flatten)]
     pub context: Context,
@@ -71,6 +74,14 @@ pub struct Trial {
     pub error: Option<String>,
 }
 
+fn one() -> usize {
+    1
+}
+
+fn is_one(size: &usize) -> bool {
+    *size == 1
+}
+
 impl Trial {
     pub(crate) const NO_LOGPROBS: &str = "no_logprobs";
 
@@ -79,6 +90,7 @@ impl Trial {
             task: item.task.clone(),
             id: item.id.clone(),
             episode: 0,
+            episode_size: 1,
             condition: item.condition.clone(),
             context: item.context.clone(),
             answer: item.answer.clone(),

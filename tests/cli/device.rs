@@ -1,8 +1,8 @@
-//! Choosing devices, splitting a model over several, and `corvid doctor`.
+//! Choosing devices, copying or splitting a model over several, and `corvid doctor`.
 
 use serde_json::json;
 
-use crate::support::{Sandbox, drift, finish, workload};
+use crate::support::{Sandbox, drift, finish, number, workload};
 
 #[test]
 fn a_model_split_over_devices_gives_the_same_answers() {
@@ -13,7 +13,7 @@ fn a_model_split_over_devices_gives_the_same_answers() {
         for kernels in ["auto", "portable"] {
             let on = |devices| {
                 sandbox.score(
-                    &format!("--model deep --kernels {kernels} --device {devices}"),
+                    &format!("--model deep --kernels {kernels} --split --device {devices}"),
                     &requests,
                 )
             };
@@ -25,16 +25,43 @@ fn a_model_split_over_devices_gives_the_same_answers() {
     let scored = |options| sandbox.score(&format!("--model deep {options}"), &requests[..6]);
     assert!(
         drift(
-            &scored("--device cpu,cpu --kernels portable --batch-tokens 7"),
+            &scored("--split --device cpu,cpu --kernels portable --batch-tokens 7"),
             &scored("--device cpu")
         ) < 1e-3
     );
 }
 
 #[test]
+fn replicas_give_the_same_answers_and_keep_each_conversation_on_one() {
+    let sandbox = Sandbox::new();
+    sandbox.model("tiny", 0, json!({"max_position_embeddings": 4096}));
+    let requests = [workload("mc.jsonl"), workload("gen.jsonl")].concat();
+    let alone = sandbox.score("--model tiny --device cpu", &requests);
+    assert_eq!(sandbox.score("--model tiny --device cpu,cpu,cpu", &requests), alone);
+
+    let run = |out: &str, devices: &str| {
+        let items = "--task digit-matrices,n-back/verbal --forced-choice --limit 9";
+        let notices =
+            sandbox.corvid(&format!("run --model tiny {items} --out {out} --device {devices}"));
+        (
+            notices.succeeded().stderr,
+            sandbox.json(&format!("{out}/manifest.json"))["launches"][0].clone(),
+        )
+    };
+    let ((_, one), (notices, two)) = (run("one", "cpu"), run("two", "cpu,cpu"));
+    sandbox.assert_same_results("two", "one");
+    assert!(notices.contains("on each of cpu, cpu"), "{notices}");
+    assert_eq!(two["settings"]["replicas"], 2);
+    assert_eq!(two["tokens_requested"], one["tokens_requested"]);
+    // Each replica computes the shared instructions for itself, and no history twice.
+    let growth = number(&two["tokens_computed"]) / number(&one["tokens_computed"]);
+    assert!(growth > 1.0 && growth < 1.5, "{growth}");
+}
+
+#[test]
 fn a_run_says_and_records_where_it_ran() {
     let sandbox = Sandbox::new();
-    let run = "run --model tiny --task digit-matrices --limit 2 --out a --device cpu,CPU";
+    let run = "run --model tiny --task digit-matrices --limit 2 --out a --split --device cpu,CPU";
     assert!(sandbox.corvid(run).succeeded().stderr.contains("on cpu, cpu with 1 and 1 layers"));
     let settings = &sandbox.json("a/manifest.json")["launches"][0]["settings"];
     assert_eq!(
@@ -64,7 +91,9 @@ fn a_device_that_cannot_be_had_is_refused_with_the_fix() {
     refused("cpu --kernels cuda", &["do not run on cpu", "--kernels auto"]);
     refused("cpu,cuda", &["only GPUs"]);
     refused("cuda,cuda:0", &["cuda:0 twice"]);
-    sandbox.corvid("score - --model tiny --device cpu,cpu,cpu").refused(&["2 layers", "3 devices"]);
+    sandbox
+        .corvid("score - --model tiny --split --device cpu,cpu,cpu")
+        .refused(&["2 layers", "3 devices"]);
 }
 
 #[test]

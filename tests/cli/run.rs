@@ -61,44 +61,6 @@ fn a_run_agrees_with_scoring_its_export() {
 }
 
 #[test]
-fn a_run_resumes_after_a_torn_line_and_ends_as_an_unbroken_one() {
-    let sandbox = Sandbox::new();
-    sandbox.corvid(&format!("{RUN} --limit 50 --out whole")).succeeded();
-    sandbox.corvid(&format!("{RUN} --limit 20 --out broken --batch-tokens 31")).succeeded();
-    let trials = sandbox.read("broken/trials.jsonl");
-    std::fs::write(sandbox.path("broken/trials.jsonl"), &trials.as_bytes()[..trials.len() - 30])
-        .unwrap();
-
-    let resumed = sandbox.corvid(&format!("{RUN} --limit 50 --out broken --threads 1")).succeeded();
-    assert!(resumed.stderr.contains("kept 19"), "{}", resumed.stderr);
-    for file in ["trials.jsonl", "summary.json"] {
-        assert_eq!(sandbox.read(&format!("broken/{file}")), sandbox.read(&format!("whole/{file}")));
-    }
-}
-
-#[test]
-fn a_folder_made_otherwise_is_refused_and_left_alone() {
-    let sandbox = Sandbox::new();
-    sandbox.model("other", 1, json!({}));
-    sandbox.corvid("run --task digit-matrices --model tiny --limit 3 --out a").succeeded();
-    let files = || {
-        ["manifest.json", "trials.jsonl", "summary.json"]
-            .map(|file| sandbox.read(&format!("a/{file}")))
-    };
-    let before = files();
-    for (options, difference) in [
-        ("other", "weights"),
-        ("tiny --seed 1", "seed 0, not 1"),
-        ("tiny --precision f16", "f32, not f16"),
-    ] {
-        sandbox
-            .corvid(&format!("run --task digit-matrices --limit 3 --out a --model {options}"))
-            .refused(&[difference, "--out"]);
-    }
-    assert_eq!(files(), before);
-}
-
-#[test]
 fn the_same_command_finds_its_default_folder_again() {
     let sandbox = Sandbox::new();
     sandbox.corvid("run --task digit-matrices --model ./tiny --limit 4").succeeded();

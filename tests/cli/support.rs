@@ -44,8 +44,27 @@ impl Sandbox {
         std::fs::write(self.path(name), value.to_string()).unwrap();
     }
 
+    /// The two run folders hold the same trials and summary, byte for byte.
+    #[track_caller]
+    pub fn assert_same_results(&self, run: &str, other: &str) {
+        for file in ["trials.jsonl", "summary.json"] {
+            let [own, others] = [run, other].map(|run| self.read(&format!("{run}/{file}")));
+            assert!(own == others, "{file} differs between {run} and {other}");
+        }
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_corvid"));
+        self.prepare(Command::new(env!("CARGO_BIN_EXE_corvid")), arguments)
+    }
+
+    /// The program, started by a shell once that has run `setup`.
+    pub fn shell(&self, setup: &str, arguments: &str) -> Command {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!(r#"{setup}; exec "$0" "$@""#), env!("CARGO_BIN_EXE_corvid")]);
+        self.prepare(shell, arguments)
+    }
+
+    fn prepare(&self, mut command: Command, arguments: &str) -> Command {
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
         command.env("CORVID_CACHE", self.path("cache"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -17,7 +17,7 @@ use crate::cli::model::{Effort, Loading, MODEL_HELP, ModelOptions, PRECISION_HEL
 use crate::cli::respondent::Respondent;
 use crate::cli::run::{file_name, folder_named};
 use crate::compare::{Look, TextScore, Windows, record_transcripts};
-use crate::run::{Assignment, SavedRun};
+use crate::run::{Assignment, SavedRun, Shard};
 
 pub const ONLY_FOR_MODELS: [&str; 9] = [
     "model",
@@ -166,7 +166,8 @@ impl Models {
         });
         let mut respondent =
             Respondent::Local { name: options.model.clone(), runner: Box::new(options.load()?) };
-        respondent.run_into(&folder.join(&entrant.name), assignments.collect(), self.items.seed)?;
+        let (run, seed) = (folder.join(&entrant.name), self.items.seed);
+        respondent.run_into(&run, assignments.collect(), seed, Shard::WHOLE)?.sum_up()?;
 
         let (Some(base), Respondent::Local { mut runner, .. }) = (base, respondent) else {
             return Ok(None);

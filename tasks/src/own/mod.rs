@@ -8,6 +8,7 @@ mod tests;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,11 @@ use crate::{
 pub struct OwnTask {
     outline: Outline,
     items: Vec<Item>,
+    marker: Option<Marker>,
 }
+
+/// Whether a reply matches an answer, in place of their being equal.
+pub type Marker = Arc<dyn Fn(&str, &str) -> bool + Send + Sync>;
 
 /// What a run folder keeps of a user's task, to sum it up without its file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,6 +44,11 @@ impl OwnTask {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         Self::new(&name, &path.display().to_string(), &files::read(path)?)
+    }
+
+    /// From a program's items, as JSON Lines.
+    pub fn defined(name: &str, lines: &str, marker: Option<Marker>) -> Result<Self> {
+        Ok(Self { marker, ..Self::new(name, &format!("{name}.jsonl"), lines.as_bytes())? })
     }
 
     fn new(name: &str, file: &str, bytes: &[u8]) -> Result<Self> {
@@ -64,14 +74,27 @@ impl OwnTask {
             chance: (!with_choices.is_empty())
                 .then(|| chances.sum::<f64>() / with_choices.len() as f64),
         };
-        Ok(Self { outline, items })
+        Ok(Self { outline, items, marker: None })
+    }
+
+    pub fn questions(&self) -> Episodes {
+        let (mut groups, mut places) = (Vec::<Vec<Item>>::new(), HashMap::new());
+        for item in &self.items {
+            let place = *places.entry(&item.condition).or_insert(groups.len());
+            groups.resize(groups.len().max(place + 1), Vec::new());
+            groups[place].push(item.clone());
+        }
+        let spread = Vec::from_iter(interleave(groups.into_iter().map(Vec::into_iter)));
+        let marker = self.marker.clone();
+        let ask = move |item| question(item, marker.clone());
+        Episodes::new(self.items.len(), spread.into_iter().map(ask))
     }
 }
 
 /// It has no items, and can only sum up.
 impl From<Outline> for OwnTask {
     fn from(outline: Outline) -> Self {
-        Self { outline, items: Vec::new() }
+        Self { outline, items: Vec::new(), marker: None }
     }
 }
 
@@ -96,14 +119,7 @@ impl Task for OwnTask {
     }
 
     fn episodes(&self, _: &Setup) -> Result<Episodes> {
-        let (mut groups, mut places) = (Vec::<Vec<Item>>::new(), HashMap::new());
-        for item in &self.items {
-            let place = *places.entry(&item.condition).or_insert(groups.len());
-            groups.resize(groups.len().max(place + 1), Vec::new());
-            groups[place].push(item.clone());
-        }
-        let spread = Vec::from_iter(interleave(groups.into_iter().map(Vec::into_iter)));
-        Ok(Episodes::new(self.items.len(), spread.into_iter().map(question)))
+        Ok(self.questions())
     }
 
     fn outline(&self) -> Option<Outline> {
@@ -129,11 +145,12 @@ fn items(name: &str, entries: Vec<Entry>) -> Result<Vec<Item>> {
     Ok(items)
 }
 
-fn question(item: Item) -> Question {
+fn question(item: Item, marker: Option<Marker>) -> Question {
     // A reply never holds its stop string, though an answer such as `7 2]` may.
     let key =
         Generation { text: item.answer.trim().into(), finish: Finish::Eos }.cut(&item.stop).text;
-    Question::new(item, move |reply, _| match reply.text.trim() == key.trim() {
+    let is_right = marker.unwrap_or_else(|| Arc::new(|reply, key| reply == key));
+    Question::new(item, move |reply, _| match is_right(reply.text.trim(), key.trim()) {
         false if reply.finish == Finish::Length => Outcome::CutOff,
         right => Outcome::of(right),
     })

@@ -63,7 +63,7 @@ fn free_answers_are_compared_after_trimming() {
     let item =
         read("t.jsonl", r#"{"context": "[", "answer": "7 2]", "stop": ["]"]}"#).unwrap().remove(0);
     for (reply, right) in [(" 7 2 ] [", true), ("7 2", true), ("72]", false), ("]", false)] {
-        let trials = play(&mut question(item.clone()), |request| say(request, reply));
+        let trials = play(&mut question(item.clone(), None), |request| say(request, reply));
         assert_eq!(trials[0].correct, Some(right), "{reply}");
     }
 }
