@@ -53,12 +53,13 @@ pub(crate) struct Group {
 }
 
 impl Batch<'_> {
-    /// Cuts the rows into groups of at most `max_rows`, itself at most 32.
-    pub(crate) fn groups(&self, max_rows: usize) -> Vec<Group> {
+    /// Cuts some of the rows into groups of at most `max_rows`, itself at most 32.
+    pub(crate) fn groups(&self, rows: Range<usize>, max_rows: usize) -> Vec<Group> {
         assert!(max_rows <= u32::BITS as usize);
         let mut groups = Vec::new();
-        let mut open = OpenGroup { index: vec![0; self.parents.len()], ..OpenGroup::default() };
-        for row in self.rows {
+        let index = vec![0; self.parents.len()];
+        let mut open = OpenGroup { rows: rows.start..rows.start, index, ..OpenGroup::default() };
+        for row in &self.rows[rows] {
             if open.rows.len() == max_rows || !open.try_add(row, self.parents) {
                 groups.push(open.close());
                 open.try_add(row, self.parents);

@@ -1,4 +1,4 @@
-//! Memory for weights, on huge pages where the system has them: decoding then reads a third faster.
+//! Memory for weights, on huge pages where the system has them: long reads then miss the TLB less.
 //! Most matrices are smaller than such a page, so they share slabs.
 
 use std::marker::PhantomData;
@@ -10,9 +10,10 @@ use anyhow::{Context, Result};
 use memmap2::{MmapMut, MmapRaw};
 use rayon::prelude::*;
 
+use super::simd::CACHE_LINE;
+
 const HUGE_PAGE: usize = 2 << 20;
 const SLAB: usize = 32 * HUGE_PAGE;
-const CACHE_LINE: usize = 64;
 
 /// The slab with the most room, and how much of it is taken.
 #[derive(Default)]

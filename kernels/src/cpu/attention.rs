@@ -7,6 +7,8 @@
 //! elements in order. An output sums over the keys in order of position, where a hidden key adds an
 //! exact zero. The softmax denominator is a sum of integers.
 
+use std::sync::OnceLock;
+
 use anyhow::{Result, ensure};
 
 use super::Cpu;
@@ -14,7 +16,7 @@ use super::cache::{Element, Pages};
 use super::isa::vectorized;
 use super::math;
 use super::memory::Buffer;
-use super::pool::Pool;
+use super::pool::{Pool, even_part};
 use super::rows::{Cells, Rows};
 use super::simd::{Features, LANES, Line, Simd};
 use super::tile::{PANELS, Registers, STRIP, Sums, TILE_ROWS, Tile, add_tile};
@@ -47,10 +49,19 @@ impl Plan {
             rows: batch.rows.to_vec(),
             queried: batch.queries.iter().map(|query| query.row).collect(),
             slots_needed: batch.slots_needed(),
-            groups: batch.groups(GROUP_ROWS),
+            groups: groups(pool, batch),
             angles: rotaries.iter().map(angles).collect(),
         })
     }
+}
+
+/// Each thread groups a run of the rows.
+fn groups(pool: &Pool, batch: &Batch) -> Vec<Group> {
+    let rows = batch.rows.len();
+    let count = rows.div_ceil(2 * GROUP_ROWS).min(pool.threads());
+    let runs = Vec::from_iter((0..count).map(|_| OnceLock::new()));
+    pool.run(count, |run| _ = runs[run].set(batch.groups(even_part(rows, count, run), GROUP_ROWS)));
+    runs.into_iter().filter_map(OnceLock::into_inner).flatten().collect()
 }
 
 pub fn attend<T: Element>(
@@ -324,10 +335,24 @@ impl<S: Simd> Tile for Product<'_, S> {
 
     #[inline(always)]
     fn add<const ROWS: usize, const WIDTH: usize>(&self, first: usize, sums: &mut [Sums; ROWS]) {
-        let Self { simd, right, .. } = *self;
-        if first >= self.panels {
-            return;
+        match self.panels.saturating_sub(first) {
+            0 => {}
+            1 => self.add_panels::<ROWS, 1>(first, sums),
+            2 if WIDTH > 2 => self.add_panels::<ROWS, 2>(first, sums),
+            3 if WIDTH > 3 => self.add_panels::<ROWS, 3>(first, sums),
+            _ => self.add_panels::<ROWS, WIDTH>(first, sums),
         }
+    }
+}
+
+impl<S: Simd> Product<'_, S> {
+    #[inline(always)]
+    fn add_panels<const ROWS: usize, const WIDTH: usize>(
+        &self,
+        first: usize,
+        sums: &mut [Sums; ROWS],
+    ) {
+        let Self { simd, right, .. } = *self;
         let mut left = [self.left; ROWS];
         for row in 0..ROWS {
             left[row] = &self.left[row * self.stride..][..right.len()];

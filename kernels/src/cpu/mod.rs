@@ -62,7 +62,7 @@ impl Backend for Cpu {
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
-        Matrix::new(&parts, &self.arena)
+        Matrix::new(&parts, self)
     }
 
     fn vector(&self, values: Vec<f32>) -> Result<Vec<f32>> {

@@ -1,14 +1,18 @@
-//! Persistent threads that take numbered jobs from a shared cursor.
+//! Persistent threads that take numbered jobs.
+//!
+//! Each thread has a run of neighbouring jobs, so that what one leaves in its cache or fetches ahead
+//! serves the next. When that is done, it helps with the others' runs.
 //!
 //! A forward has hundreds of short parallel regions, too many to wake threads for each, so workers
 //! spin briefly before they park. The caller works too, and waits only for workers that have
 //! joined its region: one that the system has not scheduled holds nobody up.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 const SPIN_TIME: Duration = Duration::from_micros(500);
@@ -16,8 +20,14 @@ const SPIN_TIME: Duration = Duration::from_micros(500);
 pub struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    one_region_at_a_time: Mutex<()>,
+    /// Locked for as long as a region runs.
+    cursors: Mutex<Box<[Cursor]>>,
 }
+
+/// The next job of one thread's run. No two share a cache line.
+#[derive(Default)]
+#[repr(align(128))]
+struct Cursor(AtomicUsize);
 
 #[derive(Default)]
 struct Shared {
@@ -25,24 +35,55 @@ struct Shared {
     region: AtomicPtr<Region<'static>>,
     regions_started: AtomicUsize,
     visitors: AtomicUsize,
+    /// The caller, if it has gone to sleep until the visitors leave.
+    sleeper: Mutex<Option<Thread>>,
+    has_sleeper: AtomicBool,
     closed: AtomicBool,
+}
+
+impl Shared {
+    /// A visitor that lost its core can then have the caller's.
+    fn sleep_unless_alone(&self) {
+        *self.sleeper.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread::current());
+        self.has_sleeper.store(true, SeqCst);
+        if self.visitors.load(SeqCst) > 0 {
+            thread::park();
+        }
+        self.has_sleeper.store(false, SeqCst);
+    }
+
+    fn leave(&self) {
+        if self.visitors.fetch_sub(1, SeqCst) == 1 && self.has_sleeper.load(SeqCst) {
+            self.sleeper
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .iter()
+                .for_each(Thread::unpark);
+        }
+    }
 }
 
 struct Region<'a> {
     job: &'a (dyn Fn(usize) + Sync),
     count: usize,
-    next: AtomicUsize,
+    cursors: &'a [Cursor],
     panicked: AtomicBool,
 }
 
 impl Region<'_> {
     /// Never unwinds, since the region must outlive its visitors.
-    fn drain(&self) {
+    fn drain(&self, thread: usize) {
+        let runs = self.cursors.len();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            while let index = self.next.fetch_add(1, Relaxed)
-                && index < self.count
-            {
-                (self.job)(index);
+            for run in (thread..thread + runs).map(|run| run % runs) {
+                let (Cursor(next), end) =
+                    (&self.cursors[run], even_part(self.count, runs, run).end);
+                while next.load(Relaxed) < end
+                    && let index = next.fetch_add(1, Relaxed)
+                    && index < end
+                {
+                    (self.job)(index);
+                }
             }
         }));
         if outcome.is_err() {
@@ -57,12 +98,12 @@ impl Pool {
         let mut pool = Self {
             shared: Arc::default(),
             workers: Vec::new(),
-            one_region_at_a_time: Mutex::new(()),
+            cursors: Mutex::new((0..threads.max(1)).map(|_| Cursor::default()).collect()),
         };
-        for _ in 1..threads {
+        for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
             let thread = thread::Builder::new().name("corvid-kernels".into());
-            pool.workers.push(thread.spawn(move || work(&shared))?);
+            pool.workers.push(thread.spawn(move || work(&shared, index))?);
         }
         Ok(pool)
     }
@@ -76,22 +117,21 @@ impl Pool {
         if count < 2 || self.workers.is_empty() {
             return (0..count).for_each(job);
         }
-        let _turn = self.one_region_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
-        let region = Region {
-            job: &job,
-            count,
-            next: AtomicUsize::new(0),
-            panicked: AtomicBool::new(false),
-        };
+        let cursors = self.cursors.lock().unwrap_or_else(PoisonError::into_inner);
+        let cursors = &cursors[..count.min(self.threads())];
+        for (run, Cursor(next)) in cursors.iter().enumerate() {
+            next.store(even_part(count, cursors.len(), run).start, Relaxed);
+        }
+        let region = Region { job: &job, count, cursors, panicked: AtomicBool::new(false) };
         let shared = &self.shared;
         shared.region.store(std::ptr::from_ref(&region).cast_mut().cast(), SeqCst);
         shared.regions_started.fetch_add(1, SeqCst);
         for worker in self.workers.iter().take(count - 1) {
             worker.thread().unpark();
         }
-        region.drain();
+        region.drain(0);
         shared.region.store(std::ptr::null_mut(), SeqCst);
-        wait_until(|| shared.visitors.load(SeqCst) == 0, thread::yield_now);
+        wait_until(|| shared.visitors.load(SeqCst) == 0, || shared.sleep_unless_alone());
         assert!(!region.panicked.into_inner(), "a kernel panicked");
     }
 }
@@ -108,7 +148,7 @@ impl Drop for Pool {
     }
 }
 
-fn work(shared: &Shared) {
+fn work(shared: &Shared, thread: usize) {
     let mut seen = 0;
     while !shared.closed.load(SeqCst) {
         wait_until(|| shared.regions_started.load(SeqCst) != seen, thread::park);
@@ -117,13 +157,19 @@ fn work(shared: &Shared) {
         // SAFETY: this thread counts as a visitor from before it reads the pointer, and `run`
         // does not return between publishing a region and seeing no visitors after withdrawing it.
         if let Some(region) = unsafe { shared.region.load(SeqCst).as_ref() } {
-            region.drain();
+            region.drain(thread);
         }
-        shared.visitors.fetch_sub(1, SeqCst);
+        shared.leave();
     }
 }
 
-fn wait_until(done: impl Fn() -> bool, rest: fn()) {
+/// Part `index` of `total` things cut into `parts` nearly equal ones.
+#[inline(always)]
+pub fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
+    index * total / parts..(index + 1) * total / parts
+}
+
+fn wait_until(done: impl Fn() -> bool, rest: impl Fn()) {
     let start = Instant::now();
     while !done() {
         if start.elapsed() < SPIN_TIME {
@@ -145,6 +191,18 @@ mod tests {
             let calls: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
             pool.run(count, |index| _ = calls[index].fetch_add(1, Relaxed));
             assert!(calls.iter().all(|calls| calls.load(Relaxed) == 1));
+        }
+    }
+
+    #[test]
+    fn the_caller_wakes_when_slow_jobs_end() {
+        let (pool, done) = (Pool::new(64).unwrap(), AtomicUsize::new(0));
+        for round in 1..=20 {
+            pool.run(70, |index| {
+                thread::sleep(SPIN_TIME * (index % 7) as u32);
+                done.fetch_add(1, Relaxed);
+            });
+            assert_eq!(done.load(Relaxed), 70 * round);
         }
     }
 

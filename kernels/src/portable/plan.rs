@@ -61,7 +61,8 @@ pub struct Plan {
 impl Plan {
     pub(super) fn new(backend: &Portable, batch: &Batch, geometry: &Geometry) -> Result<Self> {
         ensure!(batch.has_distinct_slots(), "two rows of a batch share a slot");
-        let (mut upload, groups) = (Upload::default(), batch.groups(GROUP_ROWS));
+        let (mut upload, groups) =
+            (Upload::default(), batch.groups(0..batch.rows.len(), GROUP_ROWS));
         let slots_read = groups.iter().flat_map(|group| &group.slots);
         let mut plan = Self {
             rows: batch.rows.len(),

@@ -9,8 +9,9 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::ahead::Stream;
 use crate::cpu::memory::{Buffer, Disjoint};
-use crate::cpu::pool::Pool;
+use crate::cpu::pool::{Pool, even_part};
 use crate::cpu::simd::Features;
 use crate::cpu::tile::{PANELS, STRIP, Sums, TILE_ROWS};
 
@@ -31,20 +32,29 @@ pub trait Kernel: Sync {
 
     fn input(&self, values: &[f32; STEP]) -> Self::Input;
 
-    /// Adds the product of the tiles and the strip to their sums.
-    fn accumulate(&self, strip: [&[Self::Block]; PANELS], tiles: &mut [RowTile<Self::Input>]);
+    /// Leaves the product of the tiles and the strip in their sums.
+    fn accumulate(
+        &self,
+        strip: [&[Self::Block]; PANELS],
+        stream: Stream,
+        tiles: &mut [RowTile<Self::Input>],
+    );
 }
 
 /// A few rows of activations and their sums for one strip.
 pub struct RowTile<'a, I> {
     inputs: &'a [I],
-    pub sums: &'a mut [Sums],
+    sums: &'a mut [Sums],
 }
 
 impl<'a, I> RowTile<'a, I> {
+    /// The inputs for some steps, and the sums of those before. Zeroing these only now keeps them in L1.
     #[inline(always)]
-    pub fn inputs(&self, steps: Range<usize>) -> &'a [I] {
-        &self.inputs[steps.start * self.sums.len()..steps.end * self.sums.len()]
+    pub fn over(&mut self, steps: Range<usize>) -> (&'a [I], &mut [Sums]) {
+        if steps.start == 0 {
+            bytemuck::fill_zeroes(self.sums);
+        }
+        (&self.inputs[steps.start * self.sums.len()..steps.end * self.sums.len()], self.sums)
     }
 }
 
@@ -67,10 +77,12 @@ pub struct Strip {
     pub outputs: Range<usize>,
 }
 
-/// Part `index` of `total` things cut into `parts` nearly equal ones.
+/// Cuts a panel's blocks into passes, such that one pass of the strip and the next stay in L2.
 #[inline(always)]
-pub fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
-    index * total / parts..(index + 1) * total / parts
+pub fn passes<B>(panel: &[B]) -> impl Iterator<Item = Range<usize>> {
+    const PASS_BYTES: usize = 192 << 10;
+    let (blocks, count) = (panel.len(), (PANELS * size_of_val(panel)).div_ceil(PASS_BYTES));
+    (0..count).map(move |pass| even_part(blocks, count, pass))
 }
 
 /// The left side of a product. A row is made when it is needed, and so stays in L1.
@@ -108,8 +120,8 @@ pub fn multiply<K: Kernel>(
         let first_row = |tile| even_part(x.count, tile_count, tile).start;
         let rows = first_row(run.start)..first_row(run.end);
         let stretch = even_part(firsts, stretches, job % stretches);
+        let mut sums = Buffer::<Sums>::stale(rows.len());
         for strip in stretch.flat_map(|first| (first..strips.len()).step_by(firsts)) {
-            let mut sums = Buffer::<Sums>::zeroed(rows.len());
             let mut unassigned = &mut sums[..];
             let mut tiles = Vec::from_iter(run.clone().map(|tile| {
                 let rows = even_part(x.count, tile_count, tile);
@@ -120,9 +132,12 @@ pub fn multiply<K: Kernel>(
             }));
             let panels =
                 std::array::from_fn(|panel| &blocks[(strip * PANELS + panel) * length..][..length]);
+            let next =
+                if strip + firsts < strips.len() { strip + firsts } else { strip % firsts + 1 };
+            let stream = Stream::new(panels[0], steps, next as isize - strip as isize, tiles.len());
             kernel.features().enable(
                 #[inline(always)]
-                || kernel.accumulate(panels, &mut tiles),
+                || kernel.accumulate(panels, stream, &mut tiles),
             );
             let Strip { index, outputs } = strips[strip].clone();
             sink(Patch {

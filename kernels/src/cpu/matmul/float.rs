@@ -5,19 +5,16 @@
 //! Weights widen in registers, and each output is one chain of fused multiply-adds: in order
 //! of depth, except that a bf16 block gives its even depths first, which needs fewer registers.
 
-use std::array::from_fn;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
 use half::{bf16, f16};
 
 use super::Block;
-use super::driver::{Kernel, RowTile, STEP, even_part};
-use crate::cpu::simd::{Features, LANES, Line, Simd, prefetch, prefetch_all};
+use super::ahead::{Ahead, Stream};
+use super::driver::{Kernel, RowTile, STEP, passes};
+use crate::cpu::simd::{Features, LANES, Line, Simd, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
-
-/// Keeps a tile's activations in L1, and the strip that they meet in L2.
-const MAX_STEPS_AT_ONCE: usize = 24;
 
 pub trait FloatBlock: Block {
     /// How many weights of an output lie together in a line.
@@ -36,19 +33,57 @@ pub type F32Block = Lines<f32, STEP>;
 pub type F16Block = Lines<f16, STEP>;
 pub type Bf16Block = Lines<[bf16; 2], { STEP / 2 }>;
 
-impl<T: Pod + Send + Sync, const LINES: usize> Block for Lines<T, LINES> {
+/// What a line holds for one output. It goes into a lane and out again unchanged.
+pub trait Cell: Pod + Send + Sync {
+    #[inline(always)]
+    fn to_lanes<S: Simd>(simd: S, line: &Line<Self>) -> S::F32 {
+        simd.load(&bytemuck::cast(*line))
+    }
+
+    #[inline(always)]
+    fn from_lanes<S: Simd>(simd: S, vector: S::F32) -> Line<Self> {
+        bytemuck::cast(simd.store(vector))
+    }
+}
+
+impl Cell for f32 {}
+impl Cell for [bf16; 2] {}
+
+impl Cell for f16 {
+    #[inline(always)]
+    fn to_lanes<S: Simd>(simd: S, line: &Line<f16>) -> S::F32 {
+        simd.load_f16(line)
+    }
+
+    #[inline(always)]
+    fn from_lanes<S: Simd>(simd: S, vector: S::F32) -> Line<f16> {
+        simd.store_f16(vector)
+    }
+}
+
+impl<T: Cell, const LINES: usize> Block for Lines<T, LINES> {
     const SOURCE_BYTES: usize = LINES * size_of::<T>();
 
-    fn pack(rows: [&[u8]; LANES]) -> Self {
-        let mut padded = [[T::zeroed(); LINES]; LANES];
-        for (padded, row) in padded.iter_mut().zip(rows) {
-            // The first arm's size is a constant, which makes it a few moves.
-            match bytemuck::try_pod_read_unaligned(row) {
-                Ok(whole) => *padded = whole,
-                Err(_) => bytemuck::bytes_of_mut(padded)[..row.len()].copy_from_slice(row),
+    #[inline(always)]
+    fn pack<S: Simd>(simd: S, rows: [&[u8]; LANES]) -> Self {
+        let mut lines = [[T::zeroed(); LANES]; LINES];
+        for (index, lines) in lines.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
+            let (mut square, size) = ([simd.splat(0.0); LANES], size_of::<Line<T>>());
+            for lane in 0..LANES {
+                let rest = rows[lane].get(index * size..).unwrap_or_default();
+                let mut line = [T::zeroed(); LANES];
+                // The first arm's size is a constant, which makes it one move.
+                match rest.get(..size) {
+                    Some(whole) => line = bytemuck::pod_read_unaligned(whole),
+                    None => bytemuck::bytes_of_mut(&mut line)[..rest.len()].copy_from_slice(rest),
+                }
+                square[lane] = T::to_lanes(simd, &line);
+            }
+            for (line, vector) in lines.iter_mut().zip(simd.transpose(square)) {
+                *line = T::from_lanes(simd, vector);
             }
         }
-        Self(from_fn(|line| from_fn(|lane| padded[lane][line])))
+        Self(lines)
     }
 
     fn unpack(&self, lane: usize, bytes: &mut Vec<u8>) {
@@ -90,6 +125,7 @@ pub struct Operands<'a, K: Kernel> {
     pub kernel: &'a K,
     strip: [&'a [K::Block]; PANELS],
     inputs: &'a [K::Input],
+    pub ahead: Ahead,
 }
 
 impl<'a, K: Kernel> Operands<'a, K> {
@@ -114,17 +150,16 @@ impl<'a, K: Kernel> Operands<'a, K> {
 pub fn accumulate<K: Kernel>(
     kernel: &K,
     strip: [&[K::Block]; PANELS],
+    stream: Stream,
     tiles: &mut [RowTile<K::Input>],
 ) where
     for<'a> Operands<'a, K>: Tile,
 {
-    let passes = strip[0].len().div_ceil(MAX_STEPS_AT_ONCE);
-    for pass in 0..passes {
-        let steps = even_part(strip[0].len(), passes, pass);
+    for steps in passes(strip[0]) {
         let strip = strip.map(|panel| &panel[steps.clone()]);
-        for tile in &mut *tiles {
-            let inputs = tile.inputs(steps.clone());
-            add_tile(&Operands { kernel, strip, inputs }, tile.sums);
+        for (index, tile) in tiles.iter_mut().enumerate() {
+            let ((inputs, sums), ahead) = (tile.over(steps.clone()), stream.ahead(&steps, index));
+            add_tile(&Operands { kernel, strip, inputs, ahead }, sums);
         }
     }
 }
@@ -153,8 +188,13 @@ impl<S: Simd, B: FloatBlock> Kernel for Widening<S, B> {
     }
 
     #[inline(always)]
-    fn accumulate(&self, strip: [&[B]; PANELS], tiles: &mut [RowTile<Self::Input>]) {
-        accumulate(self, strip, tiles);
+    fn accumulate(
+        &self,
+        strip: [&[B]; PANELS],
+        stream: Stream,
+        tiles: &mut [RowTile<Self::Input>],
+    ) {
+        accumulate(self, strip, stream, tiles);
     }
 }
 
@@ -172,17 +212,15 @@ impl<S: Simd, B: FloatBlock> Tile for Operands<'_, Widening<S, B>> {
         let mut registers = Registers::<S, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in steps.iter().enumerate() {
             prefetch_all(inputs);
+            let fetch = self.ahead.at::<WIDTH>(step, first);
             for place in 0..B::PER_LINE {
                 for line in 0..STEP / B::PER_LINE {
+                    if place == 0 {
+                        fetch.part(line, STEP / B::PER_LINE);
+                    }
                     let mut weights = [simd.splat(0.0); WIDTH];
                     for panel in 0..WIDTH {
                         weights[panel] = panels[panel][step].widen(simd, line, place);
-                        if place == 0 {
-                            prefetch(
-                                &panels[panel][step],
-                                line * size_of::<B>() * B::PER_LINE / STEP,
-                            );
-                        }
                     }
                     for row in 0..ROWS {
                         registers.add(simd, row, inputs[row][B::PER_LINE * line + place], &weights);

@@ -9,12 +9,14 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::driver::{Kernel, RowTile, STEP, even_part};
+use super::ahead::{Ahead, Stream};
+use super::driver::{Kernel, RowTile, STEP, passes};
 use super::quantized::Format;
 use crate::cpu::math::ROUNDER;
 use crate::cpu::memory::Buffer;
+use crate::cpu::pool::even_part;
 use crate::cpu::simd::dot::{IntegerDot, sum};
-use crate::cpu::simd::{Features, LANES, Line, Simd, lanes, prefetch, prefetch_all};
+use crate::cpu::simd::{Features, LANES, Line, Simd, lanes, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
 const QUADS: usize = STEP / 4;
@@ -86,11 +88,15 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
     }
 
     #[inline(always)]
-    fn accumulate(&self, strip: [&[F]; PANELS], tiles: &mut [RowTile<Input>]) {
-        let step_count = strip[0].len() * F::STEPS;
+    fn accumulate(&self, strip: [&[F]; PANELS], stream: Stream, tiles: &mut [RowTile<Input>]) {
         if const { F::IS_PLAIN && D::UNPACKS_FOR_FREE } || tiles.len() <= TILES_WITHOUT_UNPACKING {
-            return self.add(strip, 0..step_count, tiles);
+            for blocks in passes(strip[0]) {
+                let steps = blocks.start * F::STEPS..blocks.end * F::STEPS;
+                self.add(strip.map(|panel| &panel[blocks.clone()]), steps, stream, tiles);
+            }
+            return;
         }
+        let step_count = strip[0].len() * F::STEPS;
         let passes = step_count.div_ceil(STEPS_AT_ONCE);
         let mut unpacked = Buffer::<Unpacked>::stale(PANELS * STEPS_AT_ONCE);
         for pass in 0..passes {
@@ -104,6 +110,7 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
             self.add(
                 [Ready(panel(0)), Ready(panel(1)), Ready(panel(2)), Ready(panel(3))],
                 steps,
+                stream,
                 tiles,
             );
         }
@@ -118,7 +125,6 @@ impl<D: IntegerDot, F: Format> Integers<D, F> {
     #[inline(always)]
     fn unpack(&self, panel: &[F], step: usize, out: &mut Unpacked) {
         let dot = self.0;
-        Panel::<D>::prefetch(panel, step);
         for quad in 0..QUADS {
             out.quads[quad] = bytemuck::cast(panel.levels(dot, step, quad));
         }
@@ -135,11 +141,12 @@ impl<D: IntegerDot, F: Format> Integers<D, F> {
         &self,
         strip: [P; PANELS],
         steps: Range<usize>,
+        stream: Stream,
         tiles: &mut [RowTile<Input>],
     ) {
-        for tile in tiles {
-            let inputs = tile.inputs(steps.clone());
-            add_tile(&Operands { kernel: self, strip, inputs }, tile.sums);
+        for (index, tile) in tiles.iter_mut().enumerate() {
+            let ((inputs, sums), ahead) = (tile.over(steps.clone()), stream.ahead(&steps, index));
+            add_tile(&Operands { kernel: self, strip, inputs, ahead }, sums);
         }
     }
 }
@@ -149,9 +156,6 @@ trait Panel<D: IntegerDot>: Copy {
     fn levels(self, dot: D, step: usize, quad: usize) -> D::Vector;
     fn scale(self, dot: D, step: usize, half: usize) -> Line;
     fn offset(self, dot: D, step: usize) -> Line;
-
-    #[inline(always)]
-    fn prefetch(self, _step: usize) {}
 }
 
 impl<D: IntegerDot, F: Format> Panel<D> for &[F] {
@@ -168,14 +172,6 @@ impl<D: IntegerDot, F: Format> Panel<D> for &[F] {
     #[inline(always)]
     fn offset(self, dot: D, step: usize) -> Line {
         self[step / F::STEPS].offset(dot.simd(), step % F::STEPS)
-    }
-
-    #[inline(always)]
-    fn prefetch(self, step: usize) {
-        let step_bytes = size_of::<F>() / F::STEPS;
-        for line in 0..step_bytes.div_ceil(64) {
-            prefetch(&self[0], step * step_bytes + 64 * line);
-        }
     }
 }
 
@@ -199,11 +195,20 @@ impl<D: IntegerDot> Panel<D> for Ready<'_> {
     }
 }
 
+/// A loop that is certain to be unrolled.
+macro_rules! unrolled {
+    ($name:ident in [$($value:literal),+] $body:block) => {$(
+        let $name: usize = $value;
+        $body
+    )+};
+}
+
 /// Some steps of a tile.
 struct Operands<'a, D, F, P> {
     kernel: &'a Integers<D, F>,
     strip: [P; PANELS],
     inputs: &'a [Input],
+    ahead: Ahead,
 }
 
 impl<D: IntegerDot, F: Format, P: Panel<D>> Tile for Operands<'_, D, F, P> {
@@ -220,28 +225,27 @@ impl<D: IntegerDot, F: Format, P: Panel<D>> Tile for Operands<'_, D, F, P> {
         let mut registers = Registers::<_, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in self.inputs.as_chunks::<ROWS>().0.iter().enumerate() {
             prefetch_all(inputs);
-            for panel in panels {
-                panel.prefetch(step);
-            }
+            self.ahead.at::<WIDTH>(step, first).all();
             for half in 0..F::SCALES {
                 let mut totals = [[dot.broadcast(0); WIDTH]; ROWS];
                 for row in 0..ROWS {
                     totals[row] = [dot.broadcast(inputs[row].starts[half]); WIDTH];
                 }
-                for turn in half * QUADS / F::SCALES..(half + 1) * QUADS / F::SCALES {
-                    // Two quads that share their bytes come together, which frees their register.
-                    let quad = if F::SCALES == 1 { turn % 2 * QUADS / 2 + turn / 2 } else { turn };
-                    let mut weights = [dot.broadcast(0); WIDTH];
-                    for panel in 0..WIDTH {
-                        weights[panel] = panels[panel].levels(dot, step, quad);
-                    }
-                    for row in 0..ROWS {
-                        let input = dot.broadcast(inputs[row].quads[quad]);
-                        for (total, &weights) in totals[row].iter_mut().zip(&weights) {
-                            *total = dot.add(*total, weights, input, F::BITS);
+                // Two quads that share their bytes come together, which frees their register.
+                unrolled!(quad in [0, 4, 1, 5, 2, 6, 3, 7] {
+                    if quad * F::SCALES / QUADS == half {
+                        let mut weights = [dot.broadcast(0); WIDTH];
+                        for panel in 0..WIDTH {
+                            weights[panel] = panels[panel].levels(dot, step, quad);
+                        }
+                        for row in 0..ROWS {
+                            let input = dot.broadcast(inputs[row].quads[quad]);
+                            for (total, &weights) in totals[row].iter_mut().zip(&weights) {
+                                *total = dot.add(*total, weights, input, F::BITS);
+                            }
                         }
                     }
-                }
+                });
                 for panel in 0..WIDTH {
                     let scales = panels[panel].scale(dot, step, half);
                     for row in 0..ROWS {

@@ -1,5 +1,6 @@
 //! Weight matrices, packed at load for the products that use them.
 
+mod ahead;
 mod driver;
 mod float;
 mod integer;
@@ -17,9 +18,9 @@ use self::float::{Bf16Block, F16Block, F32Block, Widening};
 use self::integer::Integers;
 use self::quantized::{Q4_0, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use super::Cpu;
-use super::arena::{Arena, Stored};
-use super::isa::{with_dot, with_simd};
-use super::simd::LANES;
+use super::arena::Stored;
+use super::isa::{vectorized, with_dot, with_simd};
+use super::simd::{LANES, Simd};
 use super::tile::STRIP;
 use crate::weights::decode;
 use crate::{WeightType, Weights};
@@ -30,7 +31,7 @@ pub trait Block: Copy + Send + Sync {
     const SOURCE_BYTES: usize;
 
     /// What a row lacks is zero.
-    fn pack(rows: [&[u8]; LANES]) -> Self;
+    fn pack<S: Simd>(simd: S, rows: [&[u8]; LANES]) -> Self;
 
     /// Appends one row's bytes again.
     fn unpack(&self, lane: usize, bytes: &mut Vec<u8>);
@@ -53,7 +54,7 @@ trait Run: Send + Sync {
 }
 
 impl Matrix {
-    pub(super) fn new(parts: &[Weights], arena: &Arena) -> Result<Self> {
+    pub(super) fn new(parts: &[Weights], cpu: &Cpu) -> Result<Self> {
         let mut matrix =
             Self { runs: Vec::new(), parts: parts.len(), outputs: 0, depth: parts[0].shape()[1] };
         for parts in parts.chunk_by(|a, b| a.dtype() == b.dtype()) {
@@ -67,16 +68,16 @@ impl Matrix {
                 matrix.outputs = end;
             }
             let run = match parts[0].dtype() {
-                WeightType::F32 => Panels::<F32Block>::pack(parts, arena)?,
-                WeightType::F16 => Panels::<F16Block>::pack(parts, arena)?,
-                WeightType::BF16 => Panels::<Bf16Block>::pack(parts, arena)?,
-                WeightType::Q8_0 => Panels::<Q8_0>::pack(parts, arena)?,
-                WeightType::Q4_0 => Panels::<Q4_0>::pack(parts, arena)?,
-                WeightType::Q5_0 => Panels::<Q5_0>::pack(parts, arena)?,
-                WeightType::Q5_1 => Panels::<Q5_1>::pack(parts, arena)?,
-                WeightType::Q4K => Panels::<Q4K>::pack(parts, arena)?,
-                WeightType::Q5K => Panels::<Q5K>::pack(parts, arena)?,
-                WeightType::Q6K => Panels::<Q6K>::pack(parts, arena)?,
+                WeightType::F32 => Panels::<F32Block>::pack(parts, cpu)?,
+                WeightType::F16 => Panels::<F16Block>::pack(parts, cpu)?,
+                WeightType::BF16 => Panels::<Bf16Block>::pack(parts, cpu)?,
+                WeightType::Q8_0 => Panels::<Q8_0>::pack(parts, cpu)?,
+                WeightType::Q4_0 => Panels::<Q4_0>::pack(parts, cpu)?,
+                WeightType::Q5_0 => Panels::<Q5_0>::pack(parts, cpu)?,
+                WeightType::Q5_1 => Panels::<Q5_1>::pack(parts, cpu)?,
+                WeightType::Q4K => Panels::<Q4K>::pack(parts, cpu)?,
+                WeightType::Q5K => Panels::<Q5K>::pack(parts, cpu)?,
+                WeightType::Q6K => Panels::<Q6K>::pack(parts, cpu)?,
                 _ => Box::new(Weights::stacked(parts, 1)?.to_qtensor(&Device::Cpu)?),
             };
             matrix.runs.push((run, strips));
@@ -152,7 +153,7 @@ dispatch!(Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K: |isa, run| {
 });
 
 impl<B: Dispatch> Panels<B> {
-    fn pack(parts: &[Weights], arena: &Arena) -> Result<Box<dyn Run>> {
+    fn pack(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Run>> {
         let row_size = parts[0].row(0).len();
         let panel_length = row_size.div_ceil(B::SOURCE_BYTES);
         // The bytes from each panel's first row on.
@@ -160,14 +161,15 @@ impl<B: Dispatch> Panels<B> {
             let first_rows = (0..part.shape()[0].next_multiple_of(STRIP)).step_by(LANES);
             first_rows.map(|row| part.bytes().get(row * row_size..).unwrap_or_default())
         }));
-        let blocks = arena.store(panels.len() * panel_length, |index| {
+        let blocks = cpu.arena.store(panels.len() * panel_length, |index| {
             let (bytes, offset) =
                 (panels[index / panel_length], index % panel_length * B::SOURCE_BYTES);
             let size = B::SOURCE_BYTES.min(row_size - offset);
-            B::pack(std::array::from_fn(|lane| {
+            let rows = std::array::from_fn(|lane| {
                 let start = lane * row_size + offset;
                 bytes.get(start..start + size).unwrap_or_default()
-            }))
+            });
+            vectorized!(cpu.isa, simd => B::pack(simd, rows))
         })?;
         Ok(Box::new(Self { dtype: parts[0].dtype(), panel_length, blocks }))
     }

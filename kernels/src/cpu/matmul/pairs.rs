@@ -3,9 +3,10 @@
 
 use half::bf16;
 
+use super::ahead::Stream;
 use super::driver::{Kernel, RowTile, STEP};
 use super::float::{Bf16Block, Operands, accumulate};
-use crate::cpu::simd::{Features, Line, PairDot, Simd, prefetch, prefetch_all};
+use crate::cpu::simd::{Features, Line, PairDot, Simd, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile};
 
 pub struct Pairs<D>(pub D);
@@ -25,8 +26,13 @@ impl<D: PairDot> Kernel for Pairs<D> {
     }
 
     #[inline(always)]
-    fn accumulate(&self, strip: [&[Bf16Block]; PANELS], tiles: &mut [RowTile<Self::Input>]) {
-        accumulate(self, strip, tiles);
+    fn accumulate(
+        &self,
+        strip: [&[Bf16Block]; PANELS],
+        stream: Stream,
+        tiles: &mut [RowTile<Self::Input>],
+    ) {
+        accumulate(self, strip, stream, tiles);
     }
 }
 
@@ -44,12 +50,12 @@ impl<D: PairDot> Tile for Operands<'_, Pairs<D>> {
         let mut registers = Registers::<_, ROWS, WIDTH>::load(dot.simd(), sums, first);
         for (step, inputs) in steps.iter().enumerate() {
             prefetch_all(inputs);
+            let fetch = self.ahead.at::<WIDTH>(step, first);
             for pair in 0..STEP / 2 {
+                fetch.part(pair, STEP / 2);
                 let mut weights = [dot.splat_pair([bf16::ZERO; 2]); WIDTH];
                 for panel in 0..WIDTH {
-                    let line = &panels[panel][step].0[pair];
-                    prefetch(line, 0);
-                    weights[panel] = dot.load_pairs(line);
+                    weights[panel] = dot.load_pairs(&panels[panel][step].0[pair]);
                 }
                 for row in 0..ROWS {
                     let input = dot.splat_pair(inputs[row][pair]);

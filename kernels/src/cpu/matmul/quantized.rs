@@ -46,7 +46,7 @@ impl<const HALVES: usize, const WORDS: usize, const BEFORE: usize> Block
 {
     const SOURCE_BYTES: usize = 2 * HALVES + 4 * WORDS;
 
-    fn pack(rows: [&[u8]; LANES]) -> Self {
+    fn pack<S: Simd>(_: S, rows: [&[u8]; LANES]) -> Self {
         let mut block = Self { halves: Zeroable::zeroed(), words: Zeroable::zeroed() };
         for (lane, row) in rows.iter().enumerate().filter(|(_, row)| !row.is_empty()) {
             for (index, line) in block.halves.iter_mut().enumerate() {

@@ -110,6 +110,25 @@ impl PairDot for Avx512Bf16 {
     }
 }
 
+/// Stands in for the intrinsic. The compiler keeps assembly in the order written; left free, it finishes
+/// one total at a time, and spills the rest.
+#[cfg(not(feature = "emulate-avx512"))]
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn _mm512_dpbusd_epi32(mut totals: __m512i, levels: __m512i, input: __m512i) -> __m512i {
+    // SAFETY: the instruction is enabled, and touches only these registers.
+    unsafe {
+        std::arch::asm!(
+            "vpdpbusd {}, {}, {}",
+            inout(zmm_reg) totals,
+            in(zmm_reg) levels,
+            in(zmm_reg) input,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    totals
+}
+
 impl IntegerDot for Avx512Vnni {
     type Simd = Avx512;
     type Vector = __m512i;

@@ -18,6 +18,7 @@ pub mod neon;
 use half::{bf16, f16};
 
 pub const LANES: usize = 16;
+pub const CACHE_LINE: usize = 64;
 
 /// One vector's worth of memory.
 pub type Line<T = f32> = [T; LANES];
@@ -78,29 +79,28 @@ pub trait PairDot: Features {
     ) -> <Self::Simd as Simd>::F32;
 }
 
-/// For a loop that streams weights and has got `bytes` past `from`: asks for what lies ahead. Only into
-/// L2, which can wait for more lines at once than L1 can.
+/// Asks for a line of weights. Only into L2, which can wait for more lines at once than L1 can.
 #[inline(always)]
-pub fn prefetch<T>(from: &T, bytes: usize) {
-    prefetch_into::<T, 2>(from, bytes);
+pub fn prefetch(address: *const u8) {
+    prefetch_into::<2>(address);
 }
 
-/// Asks for as much as `from` is long, into L1.
+/// For a loop that streams activations and is at `from`: asks for as much, further on, into L1.
 #[inline(always)]
 pub fn prefetch_all<T>(from: &T) {
-    for line in 0..size_of::<T>().div_ceil(64) {
-        prefetch_into::<T, 3>(from, 64 * line);
+    const AHEAD: usize = 2048;
+    for line in 0..size_of::<T>().div_ceil(CACHE_LINE) {
+        let address = std::ptr::from_ref(from).cast::<u8>();
+        prefetch_into::<3>(address.wrapping_add(AHEAD + CACHE_LINE * line));
     }
 }
 
 #[inline(always)]
-fn prefetch_into<T, const LOCALITY: i32>(from: &T, bytes: usize) {
-    const AHEAD: usize = 2048;
-    let address = std::ptr::from_ref(from).cast::<i8>().wrapping_add(bytes + AHEAD);
+fn prefetch_into<const LOCALITY: i32>(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<LOCALITY>(address);
+        std::arch::x86_64::_mm_prefetch::<LOCALITY>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
