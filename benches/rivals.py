@@ -9,6 +9,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from shapes import SHAPES
@@ -39,10 +40,17 @@ class Corvid:
             return float(json.loads(Path(stats.name).read_text())["seconds"])
 
     def first_reply(self, workload: Path, *options: object) -> float:
-        """With the load, and until the process has ended."""
+        """With the load. As for the peer, the clock stops at the reply."""
+        words = [self.program, "score", workload, *options, "--threads", self.threads]
         start = time.perf_counter()
-        self.call("score", workload, *options)
-        return time.perf_counter() - start
+        with subprocess.Popen(list(map(str, words)), stdout=PIPE, stderr=PIPE) as process:
+            assert process.stdout
+            process.stdout.readline()
+            seconds = time.perf_counter() - start
+            notices = process.communicate()[1]
+        if process.returncode:
+            raise SystemExit(notices.decode())
+        return seconds
 
     def prefill_and_decode(self, prompt: int, generated: int, *options: object) -> list[float]:
         sizes = ["-p", prompt, "-n", generated, "-r", 1, "--limit", 0]

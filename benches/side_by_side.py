@@ -93,12 +93,12 @@ class Contest:
                 yield row(f"{name.title()}, {size} tokens", precision, pairs[test], target)
 
     def harness(self) -> Iterator[str]:
-        path = self.workload("mc", 32)
+        path = self.workload("mc")
         pairs = self.alternate(
             partial(self.corvid.score, path, "--model", MODEL, "--precision", "bf16"),
             partial(self.peers.time, "lm-eval", path, MODEL),
         )
-        yield row("32 of `mc.jsonl`, against lm-evaluation-harness", "bf16", pairs, 9)
+        yield row("`mc.jsonl`, against lm-evaluation-harness", "bf16", pairs, 9)
 
     def shape(
         self, name: str, tokenizer: str, precisions: list[str], sizes: tuple[int, int, int]
