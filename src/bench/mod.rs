@@ -5,4 +5,4 @@ mod table;
 mod timing;
 
 pub use findings::{Findings, Sitting};
-pub use timing::{Sample, Test, time_tokens};
+pub use timing::{Feed, Sample, Test};

@@ -20,23 +20,27 @@ pub enum Test {
 }
 
 impl Test {
-    /// Its sequences, and the length of each.
-    pub fn shape(self) -> (usize, usize) {
+    /// `None` for the one that runs tasks.
+    pub fn feed(self) -> Option<Feed> {
         match self {
-            Self::Prefill { tokens, depth } => (1, depth.saturating_add(tokens)),
-            Self::Decode { tokens, depth, streams } => (streams, depth.saturating_add(tokens)),
-            Self::Scoring => (0, 0),
-        }
-    }
-
-    /// llama-bench's: the whole prompt, or one token.
-    pub fn warm_up(self) -> Option<Self> {
-        match self {
-            Self::Prefill { tokens, .. } => Some(Self::Prefill { tokens, depth: 0 }),
-            Self::Decode { streams, .. } => Some(Self::Decode { tokens: 1, depth: 0, streams }),
+            Self::Prefill { tokens, depth } => {
+                Some(Feed { streams: 1, depth, tokens, step: tokens })
+            }
+            Self::Decode { tokens, depth, streams } => {
+                Some(Feed { streams, depth, tokens, step: 1 })
+            }
             Self::Scoring => None,
         }
     }
+}
+
+/// Made-up sequences: `depth` tokens untimed, and then `tokens` more, `step` at a time.
+#[derive(Clone, Copy)]
+pub struct Feed {
+    pub streams: usize,
+    depth: usize,
+    tokens: usize,
+    step: usize,
 }
 
 /// One repeat of one test.
@@ -49,34 +53,40 @@ pub struct Sample {
     pub items: usize,
 }
 
-/// Times a prefill or a decode. Every step ends by reading a prediction, which waits for the device.
-pub fn time_tokens(
-    model: &mut dyn Forward,
-    test: Test,
-    vocabulary: usize,
-    batch_tokens: usize,
-) -> Result<Sample> {
-    let (depth, step) = match test {
-        Test::Prefill { tokens, depth } => (depth, tokens),
-        Test::Decode { depth, .. } => (depth, 1),
-        Test::Scoring => return Ok(Sample::default()),
-    };
-    let (streams, length) = test.shape();
-    // Knuth's multiplier scatters them over the vocabulary.
-    let token = |index: usize| (index as u64 * 2_654_435_761 % vocabulary as u64) as u32;
-    let tokens = Vec::from_iter((1..=streams * length).map(token));
-    let lanes = Lanes::new(streams, length, batch_tokens);
-    let mut feed = |start: usize, end: usize| {
-        let parts = Vec::from_iter(tokens.chunks(length).map(|lane| &lane[start..end]));
-        let clock = Instant::now();
-        lanes.feed(model, start, &parts, |position| (position + 1 == end).then(Vec::new))?;
-        Ok(clock.elapsed().as_secs_f64())
-    };
-    feed(0, depth)?;
-    let seconds = (depth..length).step_by(step).map(|start| feed(start, start + step));
-    let count = (streams * (length - depth)) as u64;
-    let seconds = seconds.collect::<Result<_>>()?;
-    Ok(Sample { seconds, tokens_computed: count, tokens_requested: count, items: 0 })
+impl Feed {
+    pub fn length(self) -> usize {
+        self.depth.saturating_add(self.tokens)
+    }
+
+    /// llama-bench's: the whole prompt, or one token.
+    pub fn warm_up(self) -> Self {
+        Self { depth: 0, tokens: self.step, ..self }
+    }
+
+    /// Every step ends by reading a prediction, which waits for the device.
+    pub fn time(
+        self,
+        model: &mut dyn Forward,
+        vocabulary: usize,
+        batch_tokens: usize,
+    ) -> Result<Sample> {
+        let (Self { streams, depth, step, .. }, length) = (self, self.length());
+        // Knuth's multiplier scatters them over the vocabulary.
+        let token = |index: usize| (index as u64 * 2_654_435_761 % vocabulary as u64) as u32;
+        let tokens = Vec::from_iter((1..=streams * length).map(token));
+        let lanes = Lanes::new(streams, length, batch_tokens);
+        let mut feed = |start: usize, end: usize| {
+            let parts = Vec::from_iter(tokens.chunks(length).map(|lane| &lane[start..end]));
+            let clock = Instant::now();
+            lanes.feed(model, start, &parts, |position| (position + 1 == end).then(Vec::new))?;
+            Ok(clock.elapsed().as_secs_f64())
+        };
+        feed(0, depth)?;
+        let seconds = (depth..length).step_by(step).map(|start| feed(start, start + step));
+        let count = (streams * (length - depth)) as u64;
+        let seconds = seconds.collect::<Result<_>>()?;
+        Ok(Sample { seconds, tokens_computed: count, tokens_requested: count, items: 0 })
+    }
 }
 
 #[cfg(test)]
@@ -97,9 +107,9 @@ mod tests {
 
     #[test]
     fn the_work_is_llama_benchs() {
-        let run = |test| {
+        let run = |test: Test| {
             let mut log = Log(Vec::new());
-            let sample = time_tokens(&mut log, test, 100, 8).unwrap();
+            let sample = test.feed().unwrap().time(&mut log, 100, 8).unwrap();
             (log.0, sample.seconds.len(), sample.tokens_computed)
         };
         let prefill = run(Test::Prefill { tokens: 12, depth: 3 });

@@ -18,7 +18,7 @@ use super::model::{
 };
 use super::output::Output;
 use super::worker::{Worker, delegate};
-use crate::bench::{Findings, Sample, Sitting, Test, time_tokens};
+use crate::bench::{Feed, Findings, Sample, Sitting, Test};
 use crate::machine;
 use crate::run::{Assignment, Kept, Shard, drive};
 
@@ -128,15 +128,15 @@ impl Bench {
         let tests = Vec::from_iter(
             prefills.chain(decodes).chain((self.limit > 0).then_some(Test::Scoring)),
         );
-        match tests.iter().map(|test| test.shape().1).max() {
-            None => {
-                refuse!("nothing is left to measure; raise --prompt, --generate or --limit from 0")
-            }
-            Some(length) if length > context => refuse!(
+        let longest = tests.iter().filter_map(|test| test.feed()).map(Feed::length).max();
+        if tests.is_empty() {
+            refuse!("nothing is left to measure; raise --prompt, --generate or --limit from 0");
+        } else if let Some(length) = longest.filter(|&length| length > context) {
+            refuse!(
                 "a test comes to {length} tokens, beyond the model's context of {context}; lower --prompt, --generate or --depth"
-            ),
-            Some(_) => Ok(tests),
+            );
         }
+        Ok(tests)
     }
 
     fn assignments(&self) -> Result<Vec<Assignment>> {
@@ -149,7 +149,8 @@ impl Bench {
     fn sit(&self, Job { setup, tests, repeats }: Job) -> Result<Sitting> {
         let mut runner = self.setups()[setup].load()?;
         let room = runner.limits.kv_tokens;
-        let mut shapes = tests.iter().map(|test| test.shape());
+        let feeds = tests.iter().filter_map(|test| test.feed());
+        let mut shapes = feeds.clone().map(|feed| (feed.streams, feed.length()));
         if let Some((streams, length)) =
             shapes.find(|&(streams, length)| streams > 1 && streams.saturating_mul(length) > room)
         {
@@ -157,8 +158,8 @@ impl Bench {
                 "{streams} streams of {length} tokens exceed the KV's {room}; lower --streams, or raise --kv-memory"
             );
         }
-        for test in tests.iter().filter_map(|test| test.warm_up()) {
-            self.time(&mut runner, test)?;
+        for feed in feeds {
+            time_feed(&mut runner, feed.warm_up())?;
         }
         let mut repeat = || tests.iter().map(|&test| self.time(&mut runner, test)).collect();
         let samples = (0..repeats).map(|_| repeat()).collect::<Result<_>>()?;
@@ -174,14 +175,8 @@ impl Bench {
     }
 
     fn time(&self, runner: &mut Runner, test: Test) -> Result<Sample> {
-        if test != Test::Scoring {
-            let vocabulary = runner.model.architecture.vocabulary;
-            return time_tokens(
-                &mut *runner.loaded.decoder,
-                test,
-                vocabulary,
-                runner.limits.batch_tokens,
-            );
+        if let Some(feed) = test.feed() {
+            return time_feed(runner, feed);
         }
         let (assignments, mut items) = (self.assignments()?, 0);
         let count = |_: &_, trials: Vec<Trial>| {
@@ -206,4 +201,8 @@ impl Bench {
             items,
         })
     }
+}
+
+fn time_feed(Runner { model, loaded, limits, .. }: &mut Runner, feed: Feed) -> Result<Sample> {
+    feed.time(&mut *loaded.decoder, model.architecture.vocabulary, limits.batch_tokens)
 }
