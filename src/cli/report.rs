@@ -1,12 +1,11 @@
 //! `corvid report`.
 
-use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use corvid_models::{Blame, printable, refuse};
+use corvid_models::{printable, refuse};
 
 use crate::compare::Comparison;
 use crate::report;
@@ -68,26 +67,10 @@ impl Report {
                 folder.display()
             );
         }
-        let comparison = read_comparison(&folder.join(Comparison::FILE))?;
+        let comparison = Comparison::read(&folder.join(Comparison::FILE))?;
         let runs = comparison.sides.iter().map(|side| SavedRun::read(&folder.join(&side.run)));
         Ok((runs.collect::<Result<_>>()?, Some(comparison)))
     }
-}
-
-fn read_comparison(path: &Path) -> Result<Comparison> {
-    let unreadable = |cause: String| {
-        format!("{} is not a comparison ({cause}); run `corvid compare` again", path.display())
-    };
-    let value: serde_json::Value =
-        serde_json::from_slice(&fs::read(path).blame(unreadable)?).blame(unreadable)?;
-    if value["format_version"].as_u64() > Some(Comparison::FORMAT_VERSION.into()) {
-        refuse!("{} has a format that is newer than this Corvid; upgrade it", path.display());
-    }
-    let comparison: Comparison = serde_json::from_value(value).blame(unreadable)?;
-    if comparison.sides.is_empty() {
-        refuse!("{}", unreadable("it has no sides".into()));
-    }
-    Ok(comparison)
 }
 
 /// A page can be written again, but a run's own files took the model to make.

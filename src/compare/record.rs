@@ -1,7 +1,10 @@
 //! `comparison.json`.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
+use anyhow::Result;
+use corvid_models::{Blame, refuse};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -18,6 +21,22 @@ pub struct Comparison {
 impl Comparison {
     pub const FILE: &str = "comparison.json";
     pub const FORMAT_VERSION: u32 = 1;
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let unreadable = |cause: String| {
+            format!("{} is not a comparison ({cause}); run `corvid compare` again", path.display())
+        };
+        let value: serde_json::Value =
+            serde_json::from_slice(&fs::read(path).blame(unreadable)?).blame(unreadable)?;
+        if value["format_version"].as_u64() > Some(Self::FORMAT_VERSION.into()) {
+            refuse!("{} has a format that is newer than this Corvid; upgrade it", path.display());
+        }
+        let comparison: Self = serde_json::from_value(value).blame(unreadable)?;
+        if comparison.sides.is_empty() {
+            refuse!("{}", unreadable("it has no sides".into()));
+        }
+        Ok(comparison)
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -1,7 +1,5 @@
 //! Posting to a server, with bounded and visible retries. The key goes nowhere else.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -9,54 +7,14 @@ use anyhow::{Result, bail};
 use corvid_models::{http_agent, notice, refuse};
 use serde_json::Value;
 use ureq::Agent;
-use ureq::http::Uri;
 
-use super::lock;
+use super::{Endpoint, lock};
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_OWN_WAIT: Duration = Duration::from_secs(30);
 
 /// A server that asks for more than this is better left until later.
 const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(15 * 60);
-
-/// The address that `completions` and `chat/completions` are under.
-#[derive(Debug, Clone)]
-pub struct Endpoint {
-    base: String,
-    /// With its `?`. It may hold a key, so it is never shown.
-    query: String,
-    is_local: bool,
-}
-
-impl FromStr for Endpoint {
-    type Err = anyhow::Error;
-
-    fn from_str(url: &str) -> Result<Self> {
-        let uri = url.trim().parse::<Uri>().unwrap_or_default();
-        let (Some(scheme @ ("http" | "https")), Some(authority)) =
-            (uri.scheme_str(), uri.authority())
-        else {
-            refuse!("--endpoint is not a URL; write it like http://localhost:8000/v1");
-        };
-        if authority.as_str().contains('@') {
-            refuse!("--endpoint holds a password; leave it out, and set OPENAI_API_KEY");
-        }
-        let path = uri.path().trim_end_matches('/');
-        let path =
-            path.strip_suffix("/completions").map_or(path, |path| path.trim_end_matches("/chat"));
-        Ok(Self {
-            base: format!("{scheme}://{authority}{}", if path.is_empty() { "/v1" } else { path }),
-            query: uri.query().map(|query| format!("?{query}")).unwrap_or_default(),
-            is_local: ["localhost", "127.0.0.1", "[::1]"].contains(&authority.host()),
-        })
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.base.fmt(formatter)
-    }
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Patience {
@@ -238,18 +196,6 @@ fn parse_retry_after(value: &str) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_endpoint_may_be_written_in_any_usual_way() {
-        for ending in ["", "/", "/v1", "/v1/", "/v1/completions", "/v1/chat/completions?key=secret"]
-        {
-            let endpoint: Endpoint = format!("http://localhost:80{ending}").parse().unwrap();
-            assert_eq!(endpoint.to_string(), "http://localhost:80/v1");
-        }
-        for url in ["localhost:8000", "ftp://localhost", "", "http://me:secret@localhost"] {
-            assert!(!url.parse::<Endpoint>().unwrap_err().to_string().contains("secret"));
-        }
-    }
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {

@@ -1,5 +1,6 @@
 //! Answers requests from an OpenAI-compatible server.
 
+mod endpoint;
 mod generate;
 mod http;
 mod queue;
@@ -15,8 +16,9 @@ use corvid_tasks::{Answer, Context, Failure, Reply, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+pub use self::endpoint::Endpoint;
 use self::http::Trouble;
-pub use self::http::{Endpoint, Http, Patience};
+pub use self::http::{Http, Patience};
 pub use self::queue::Queue;
 
 /// Settings that a server may refuse, and that a request can do without.
