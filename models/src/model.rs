@@ -1,7 +1,5 @@
 //! Everything about a model but its weights.
 
-use std::path::Path;
-
 use anyhow::Result;
 use corvid_kernels::type_name;
 
@@ -10,7 +8,7 @@ use crate::chat::{ChatFormat, Template};
 use crate::family::{self, Family};
 use crate::layout::Layout;
 use crate::source::Source;
-use crate::{Tokenizer, checkpoint, gguf, notice};
+use crate::{Tokenizer, checkpoint, gguf, last_part, notice, real_last_part};
 
 pub struct Model {
     pub architecture: Architecture,
@@ -55,11 +53,8 @@ impl Model {
                     precision: file.precision()?,
                 },
             };
-        let last_part =
-            |path: &Path| path.file_name().map(|last| last.to_string_lossy().into_owned());
-        let real_path = Path::new(name).canonicalize().unwrap_or_default();
-        let names = [last_part(Path::new(name)), last_part(&real_path), own_name];
-        let is_vicuna = names.iter().flatten().any(|name| name.to_lowercase().contains("vicuna"));
+        let names = [last_part(name).into(), real_last_part(name), own_name.unwrap_or_default()];
+        let is_vicuna = names.iter().any(|name| name.to_lowercase().contains("vicuna"));
         let fallback = if is_vicuna { Template::Vicuna } else { Template::Transcript };
         let chat = ChatFormat::new(
             chosen.or(template.map(Template::Model)).unwrap_or(fallback),

@@ -49,6 +49,17 @@ impl ModelName {
     }
 }
 
+/// Of a path or a hub id, with either system's separators.
+pub fn last_part(name: &str) -> &str {
+    name.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or(name)
+}
+
+/// The same, once `.` and any links are resolved.
+pub fn real_last_part(name: impl AsRef<Path>) -> String {
+    let name = name.as_ref();
+    last_part(&name.canonicalize().unwrap_or(name.into()).to_string_lossy()).into()
+}
+
 /// Safe as one part of a path or a URL.
 pub fn is_plain_word(word: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte);

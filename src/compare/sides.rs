@@ -1,5 +1,6 @@
 //! What each side of a comparison is, what it cost, and how it differs from the base.
 
+use corvid_tasks::TaskSummary;
 use serde_json::json;
 
 use super::Side;
@@ -54,10 +55,8 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
 }
 
 pub fn failures(run: &SavedRun) -> Option<String> {
-    let mut failed =
-        run.trials.values().flatten().filter_map(|trial| Some((&trial.id, trial.error.as_ref()?)));
-    let (id, cause) = failed.next()?;
-    Some(format!("{} items had a request fail; the first is {id}: {cause}", 1 + failed.count()))
+    let (count, first) = TaskSummary::count_failures(run.trials.values().flatten())?;
+    Some(format!("{count} items had a request fail; the first is {first}"))
 }
 
 pub fn are_twins(base: &SavedRun, other: &SavedRun) -> bool {

@@ -5,9 +5,10 @@ use corvid_tasks::stats::Proportion;
 use corvid_tasks::{
     Estimator, Info, Measure, Metric, Metrics, Options, Reference, Source, TaskSummary, Trial,
 };
+use itertools::Itertools;
 
 use super::entrant::Entrant;
-use super::plot::{Axis, Look, Point, Reading, distinct};
+use super::plot::{Axis, Look, Point, Reading};
 use crate::run::{SavedRun, TaskRecord};
 
 pub const PEOPLE: &str = "people";
@@ -143,7 +144,8 @@ impl<'a> Cohort<'a> {
     fn look_of(&self, who: &str) -> Look {
         let metrics = self.members.iter().flat_map(|member| &member.summary.metrics.0);
         let references = metrics.flat_map(|(_, metric)| &metric.references);
-        let models = distinct(references.map(|own| own.who).filter(|&own| own != PEOPLE));
+        let models =
+            Vec::from_iter(references.map(|own| own.who).filter(|&own| own != PEOPLE).unique());
         match models.iter().position(|&own| own == who) {
             _ if who == PEOPLE => Look::PEOPLE,
             place => Look::published(place.unwrap_or(models.len())),

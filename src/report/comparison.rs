@@ -1,12 +1,13 @@
 //! A comparison's tables, and its charts of score against speed and size.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::charts::Figure;
 use super::cohort::Cohort;
 use super::entrant::Entrant;
-use super::facts::{GIB, MIB, bytes, rate};
-use super::plot::{Axis, Dot, Gauge, Panel, Reading, distinct, labelled_scatter};
+use super::plot::{Axis, Dot, Gauge, Panel, Reading, labelled_scatter};
+use super::units::{GIB, MIB, bytes, rate};
 use crate::compare::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
 
 #[derive(Serialize)]
@@ -94,7 +95,7 @@ impl<'a> Changes<'a> {
         });
 
         let (mut measures, mut figures) = (Vec::new(), Vec::new());
-        for (task, metric) in distinct(pairs.iter().map(|pair| (&pair.task, &pair.metric))) {
+        for (task, metric) in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
             let own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == (task, metric));
             let own = Vec::from_iter(own);
             let cohort = cohorts.iter().find(|cohort| cohort.info().name == *task);
@@ -111,7 +112,7 @@ impl<'a> Changes<'a> {
                 && pair.unit == Unit::Share
                 && ["accuracy", "choice_accuracy"].contains(&&*pair.metric)
         }));
-        let count = distinct(accuracies.iter().map(|pair| (&pair.task, &pair.metric))).len();
+        let count = accuracies.iter().unique_by(|pair| (&pair.task, &pair.metric)).count();
         if count > 1 {
             let panels = trade_offs("Mean accuracy", "Accuracy", Unit::Share, &rivals, &accuracies);
             let caption = format!(
@@ -216,7 +217,7 @@ fn trade_offs(
 /// one of them, whose mean would be of other things.
 fn score(side: &Side, pairs: &[&Pair]) -> Option<Reading> {
     let (mut mean, mut total) = (Reading { value: 0.0, interval: Some([0.0; 2]) }, 0.0);
-    for measure in distinct(pairs.iter().map(|pair| (&pair.task, &pair.metric))) {
+    for measure in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
         let mut own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == measure).peekable();
         let first = *own.peek()?;
         let Reading { value, interval } = match own.find(|pair| pair.other == side.label) {

@@ -1,6 +1,9 @@
 //! A run as the page knows it: its names, its mark and its scores.
 
-use super::plot::{Look, Point, Reading, distinct};
+use corvid_models::last_part;
+use itertools::Itertools;
+
+use super::plot::{Look, Point, Reading};
 use crate::compare::{Comparison, Side};
 use crate::run::{LocalModel, SavedRun, Subject, Summary};
 
@@ -53,10 +56,6 @@ pub fn model_name(run: &SavedRun) -> &str {
     }
 }
 
-fn last_part(path: &str) -> &str {
-    path.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or(path)
-}
-
 fn title(run: &SavedRun) -> String {
     let name = model_name(run);
     match &run.manifest.model {
@@ -70,8 +69,8 @@ fn title(run: &SavedRun) -> String {
 /// or else their folder, or else a number.
 pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let precision = |run: &SavedRun| local_model(run).map(|model| model.precision.clone());
-    let one_model = distinct(runs.iter().map(model_name)).len() == 1;
-    let one_precision = distinct(runs.iter().filter_map(precision)).len() == 1;
+    let one_model = runs.iter().map(model_name).all_equal();
+    let one_precision = runs.iter().filter_map(precision).all_equal();
     let mut names = Vec::from_iter(runs.iter().map(|run| match precision(run) {
         None => model_name(run).into(),
         Some(_) if one_precision => last_part(model_name(run)).into(),

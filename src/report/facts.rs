@@ -1,10 +1,11 @@
 //! What each run ran on, and how fast.
 
 use indicatif::HumanCount;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::entrant::{Entrant, is_random, local_model};
-use super::plot::distinct;
+use super::units::{bytes, duration, rate};
 use crate::run::{Launch, LaunchSettings, Subject};
 
 #[derive(Serialize)]
@@ -35,15 +36,15 @@ impl Facts {
         // A resume that found nothing left to do says nothing about speed.
         let busy = || launches.iter().filter(|launch| launch.usage.tokens_requested > 0);
         let seconds = busy().filter_map(|launch| launch.seconds).sum::<f64>();
-        let machine = distinct(busy().map(machine)).join("; ");
+        let machine = busy().map(machine).unique().join("; ");
 
         let mut record = model(&run.manifest.model);
         record.push(("Seed", run.manifest.seed.to_string()));
         let counts = [("Tokens computed", computed), ("Tokens requested", requested)];
         let counts = counts.into_iter().filter(|(_, count)| *count > 0);
         record.extend(counts.map(|(name, count)| (name, HumanCount(count).to_string())));
-        let versions = distinct(launches.iter().map(|launch| launch.corvid_version.as_str()));
-        record.extend([("Machine", machine.clone()), ("Corvid", versions.join(", "))]);
+        let versions = launches.iter().map(|launch| &launch.corvid_version).unique().join(", ");
+        record.extend([("Machine", machine.clone()), ("Corvid", versions)]);
         record.retain(|(_, value)| !value.is_empty());
         Self {
             icon: entrant.look.icon(),
@@ -86,31 +87,5 @@ fn machine(Launch { settings, machine, .. }: &Launch) -> String {
             format!("{}, {} threads, {} kernels", machine.cpu, own.threads, own.kernels)
         }
         LaunchSettings::Local(own) => format!("{}, {} kernels", own.device, own.kernels),
-    }
-}
-
-pub fn rate(tokens_per_s: f64) -> String {
-    match tokens_per_s {
-        ..100.0 => format!("{tokens_per_s:.1}"),
-        _ => HumanCount(tokens_per_s.round() as u64).to_string(),
-    }
-}
-
-pub const MIB: f64 = (1 << 20) as f64;
-pub const GIB: f64 = (1 << 30) as f64;
-
-pub fn bytes(count: usize) -> String {
-    match count as f64 {
-        count @ GIB.. => format!("{:.2} GiB", count / GIB),
-        count if count < 10.0 * MIB => format!("{:.2} MiB", count / MIB),
-        count => format!("{:.0} MiB", count / MIB),
-    }
-}
-
-fn duration(seconds: f64) -> String {
-    match seconds {
-        ..100.0 => format!("{seconds:.1} s"),
-        ..6000.0 => format!("{:.1} min", seconds / 60.0),
-        _ => format!("{:.1} h", seconds / 3600.0),
     }
 }

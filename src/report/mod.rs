@@ -10,6 +10,7 @@ mod facts;
 mod page;
 mod plot;
 mod trials;
+mod units;
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -1,6 +1,7 @@
 //! Fills the page's template.
 
 use anyhow::Result;
+use itertools::Itertools;
 use minijinja::{Environment, context};
 
 use super::board::Board;
@@ -9,7 +10,7 @@ use super::cohort::Cohort;
 use super::comparison::Changes;
 use super::entrant::Entrant;
 use super::facts::Facts;
-use super::plot::{distinct, escape};
+use super::plot::escape;
 use super::trials;
 use crate::compare::Comparison;
 
@@ -24,16 +25,16 @@ const SCRIPTS: [&str; 2] = [include_str!("assets/trials.js"), include_str!("asse
 
 pub fn render(entrants: &[Entrant], comparison: Option<&Comparison>) -> Result<String> {
     let cohorts = Cohort::all(entrants);
-    let tasks = distinct(cohorts.iter().map(|cohort| &cohort.info().name));
+    let tasks = cohorts.iter().unique_by(|cohort| &cohort.info().name).count();
     let credits = cohorts.iter().map(|cohort| cohort.info().credit);
     let values = context! {
         runs => Vec::from_iter(entrants.iter().map(Facts::new)),
         changes => comparison.map(|comparison| Changes::new(comparison, entrants, &cohorts)),
         boards => Vec::from_iter(cohorts.iter().map(Board::new)),
-        unlike_items => tasks.len() < cohorts.len(),
+        unlike_items => tasks < cohorts.len(),
         sections => Vec::from_iter(cohorts.iter().map(Section::new)),
         variants => charts::across_variants(entrants, &cohorts),
-        credits => distinct(credits.filter(|credit| !credit.is_empty())),
+        credits => Vec::from_iter(credits.filter(|credit| !credit.is_empty()).unique()),
         trials => trials::pack(entrants)?,
         style => STYLE,
         scripts => SCRIPTS,

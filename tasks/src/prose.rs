@@ -1,4 +1,4 @@
-//! Reading replies that are written in sentences.
+//! Reading text that people and models write.
 
 use regex::{Regex, RegexBuilder};
 
@@ -11,4 +11,9 @@ pub fn pattern(text: &str) -> Regex {
 pub fn sentences(text: &str) -> impl Iterator<Item = &str> {
     let pieces = text.split_inclusive(['.', '?', '!', '\n']).map(str::trim);
     pieces.filter(|piece| piece.contains(char::is_alphabetic))
+}
+
+/// With one space between its words, and none around them.
+pub fn one_line(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
 }

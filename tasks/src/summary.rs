@@ -108,7 +108,6 @@ impl TaskSummary {
         compare_with_originals(&info.measures, trials, &mut findings);
         task.analyse(evidence, &mut findings);
 
-        let mut failed = trials.iter().filter_map(|trial| Some((&trial.id, trial.error.as_ref()?)));
         Self {
             source,
             prompting: if is_raw { "raw" } else { "chat" },
@@ -118,10 +117,18 @@ impl TaskSummary {
             flags,
             by: Named(by.collect()),
             findings,
-            failures: (failed.next())
-                .map(|(id, cause)| (1 + failed.count(), format!("{id}: {cause}"))),
+            failures: Self::count_failures(trials),
             info,
         }
+    }
+
+    /// How many of the trials had a request fail, and the first one's id and cause.
+    pub fn count_failures<'a>(
+        trials: impl IntoIterator<Item = &'a Trial>,
+    ) -> Option<(usize, String)> {
+        let mut failed =
+            trials.into_iter().filter_map(|trial| Some((&trial.id, trial.error.as_ref()?)));
+        failed.next().map(|(id, cause)| (1 + failed.count(), format!("{id}: {cause}")))
     }
 }
 

@@ -122,6 +122,10 @@ impl Trial {
         self.flags.push(flag.into());
     }
 
+    pub(crate) fn has_flag(&self, flag: &str) -> bool {
+        self.flags.iter().any(|own| own == flag)
+    }
+
     pub(crate) fn record_failure(&mut self, failure: &Failure) {
         match failure {
             Failure::NoLogprobs => self.flag(Self::NO_LOGPROBS),

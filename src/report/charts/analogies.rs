@@ -81,7 +81,7 @@ fn pooled(cohort: &Cohort, measure: &Measure, (name, holds): &Pool) -> Option<Gr
         for reference in metrics.flat_map(|own| &own.references).filter(|_| points.is_empty()) {
             let share = proportion(reference.value, reference.n);
             match published.iter_mut().find(|(who, _)| *who == reference.who) {
-                Some((_, sum)) => *sum = [*sum, share].into_iter().sum(),
+                Some((_, sum)) => *sum = *sum + share,
                 None => published.push((reference.who, share)),
             }
         }

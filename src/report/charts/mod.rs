@@ -7,11 +7,12 @@ mod problem_solving;
 mod thematic;
 
 use corvid_tasks::Source;
+use itertools::Itertools;
 use serde::Serialize;
 
 pub use self::n_back::across_variants;
 use super::cohort::Cohort;
-use super::plot::{LegendEntry, Panel, distinct, legend};
+use super::plot::{LegendEntry, Panel, legend};
 
 #[derive(Serialize)]
 pub struct Figure {
@@ -76,10 +77,9 @@ fn notes(cohort: &Cohort) -> Vec<(Option<String>, String)> {
     });
     let remarks = Vec::from_iter(remarks);
     let is_common = |note: &String| remarks.iter().all(|own| own.contains(note));
-    let mut notes = distinct(cohort.members.iter().zip(&remarks).flat_map(|(member, own)| {
+    let notes = cohort.members.iter().zip(&remarks).flat_map(|(member, own)| {
         own.iter()
             .map(|note| ((!is_common(note)).then(|| member.entrant.name.clone()), note.clone()))
-    }));
-    notes.sort_by_key(|(who, _)| who.is_some());
-    notes
+    });
+    notes.unique().sorted_by_key(|(who, _)| who.is_some()).collect()
 }

@@ -1,15 +1,16 @@
 //! The screening marks of problem solving, which are no score.
 
+use itertools::Itertools;
+
 use super::Figure;
 use crate::report::cohort::{Cohort, Member};
-use crate::report::plot::{Cell, distinct, grid};
+use crate::report::plot::{Cell, grid};
 
 pub fn marks(cohort: &Cohort) -> Option<Figure> {
     let columns = ["solution", "follow-ups"].map(String::from);
     let panels = cohort.members.iter().map(|member| {
-        let conditions =
-            distinct(member.trials.iter().filter_map(|trial| trial.level("condition")));
-        let rows = conditions.into_iter().map(|condition| {
+        let conditions = member.trials.iter().filter_map(|trial| trial.level("condition")).unique();
+        let rows = conditions.map(|condition| {
             let cells = [true, false].map(|is_solution| cell(member, &condition, is_solution));
             (condition.replace('_', " "), Vec::from(cells))
         });

@@ -1,7 +1,9 @@
 //! Lines over the levels of an ordered factor.
 
+use itertools::Itertools;
+
 use super::canvas::{Canvas, FOOT};
-use super::{Axis, Group, LegendEntry, Panel, distinct};
+use super::{Axis, Group, LegendEntry, Panel};
 
 pub fn lines(
     title: &str,
@@ -28,7 +30,7 @@ pub fn lines(
     if let Some(y) = chance.map(|chance| canvas.y(axis, chance)) {
         canvas.guide("chance", [canvas.left, y], [canvas.right, y]);
     }
-    let series = distinct(points.clone().map(|(_, point)| (&point.who, point.look)));
+    let series = Vec::from_iter(points.clone().map(|(_, point)| (&point.who, point.look)).unique());
     // Side by side, so that no error bar hides another. The first is drawn last, on top.
     let stride = (0.5 * slot / series.len() as f64).min(6.0);
     for (index, &(who, look)) in series.iter().enumerate().rev() {

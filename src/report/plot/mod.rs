@@ -11,8 +11,7 @@ mod lines;
 mod look;
 mod scatter;
 
-use std::collections::HashSet;
-
+use itertools::Itertools;
 use serde::Serialize;
 
 pub use axis::Axis;
@@ -88,23 +87,11 @@ enum Symbol {
 pub fn legend(panels: &[Panel]) -> Vec<LegendEntry> {
     let mut entries = Vec::from_iter(panels.iter().flat_map(|panel| &panel.legend));
     entries.sort_by_key(|entry| entry.kind);
-    let mut seen = HashSet::new();
-    entries.into_iter().filter(|entry| seen.insert((&entry.name, entry.look))).cloned().collect()
+    entries.into_iter().unique_by(|entry| (&entry.name, entry.look)).cloned().collect()
 }
 
 impl Panel {
     pub fn without_legend(self) -> Self {
         Self { legend: Vec::new(), ..self }
     }
-}
-
-/// Each item once, where it first comes.
-pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
 }

@@ -1,10 +1,15 @@
-//! The paper's statistics and the rerun's, with this run's model in the place of GPT-4.
+//! The paper's statistics and the rerun's, with this run's model in the place of GPT-4, and a count
+//! of how its code ran.
+
+use serde::Deserialize;
+use serde_json::json;
 
 use super::figures::PEOPLE;
+use super::tool_loop::RUNS;
 use super::variant::Variant;
 use crate::letter_strings::analyses::{Tally, add_slope};
 use crate::stats::{Proportion, against_people, contrast};
-use crate::{Evidence, Findings, Level, Trial};
+use crate::{Ending, Evidence, Findings, Level, Trial};
 
 const INTERVAL: &str = "interval";
 
@@ -42,6 +47,47 @@ pub fn against_other_variants(variant: &Variant, evidence: &Evidence, findings: 
         let name = baseline.split_once('/').map_or("answer-only", |(_, name)| name);
         let about = format!("This variant against {baseline}, with the intervals pooled");
         findings.add(&format!("accuracy_against_{}", name.replace('-', "_")), &about, fit);
+    }
+}
+
+/// Keeps what the interpreter lacks apart from the model's own mistakes.
+pub fn count_runs(trials: &[Trial], findings: &mut Findings) {
+    let endings = |trial: &Trial| Vec::<Ending>::deserialize(trial.details.get(RUNS)?).ok();
+    let played = Vec::from_iter(trials.iter().filter_map(|own| Some((own.correct, endings(own)?))));
+    let about = "How each run of the model's code ended. `raised` is the model's own mistake, and \
+                 `unsupported` is Python that the interpreter lacks";
+    if played.is_empty() {
+        return findings.add(RUNS, about, Err::<(), _>("the code was run elsewhere".into()));
+    }
+    let runs = || played.iter().flat_map(|(_, endings)| endings);
+    let [finished, raised, unsupported, over_limit] =
+        [Ending::Finished, Ending::Raised, Ending::Unsupported, Ending::OverLimit]
+            .map(|ending| runs().filter(|&&own| own == ending).count());
+    let with_code = played.iter().filter(|(_, endings)| !endings.is_empty()).count();
+    let hindered = played.iter().filter(|(_, endings)| endings.contains(&Ending::Unsupported));
+    let missed = hindered.filter(|(correct, _)| *correct == Some(false)).count();
+    let counts = json!({
+        "trials_with_code": with_code,
+        "finished": finished,
+        "raised": raised,
+        "over_limit": over_limit,
+        "unsupported": unsupported,
+        "missed_after_unsupported": missed,
+    });
+    findings.add(RUNS, about, Ok(counts));
+    findings.note(match with_code {
+        0 => "The model ran no code.".into(),
+        _ => format!(
+            "The model ran code in {with_code} of {} trials: {finished} runs finished, {raised} raised \
+             an error and {over_limit} met a limit.",
+            played.len()
+        ),
+    });
+    if unsupported > 0 {
+        findings.note(format!(
+            "Another {unsupported} needed Python that the interpreter lacks, which may have cost up \
+             to {missed} right answers."
+        ));
     }
 }
 

@@ -91,7 +91,7 @@ impl Task for Variant {
         analyses::against_other_variants(self, evidence, findings);
         key::note_other_rules(evidence.trials, findings);
         if self.offers_python {
-            tool_loop::count_runs(evidence.trials, findings);
+            analyses::count_runs(evidence.trials, findings);
         }
     }
 

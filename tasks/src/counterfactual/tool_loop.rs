@@ -4,13 +4,12 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::Deserialize;
 use serde_json::json;
 
 use crate::question::Question;
 use crate::{
-    Answer, Context, Ending, Episode, Execution, Failure, Findings, Finish, Generation,
-    Interpreter, Item, Message, Recording, Reply, Step, Trial,
+    Answer, Context, Ending, Episode, Execution, Failure, Finish, Generation, Interpreter, Item,
+    Message, Recording, Reply, Step, Trial,
 };
 
 /// Stands in for the tool that the authors' model was given through its API.
@@ -21,7 +20,7 @@ pub const OFFER: &str = "You have a code interpreter. To use it, end your messag
 const MAX_RUNS: usize = 5;
 
 /// In a trial's details: how each run of its code ended.
-const RUNS: &str = "code_runs";
+pub const RUNS: &str = "code_runs";
 
 pub struct ToolLoop {
     /// Its item's context grows into the whole conversation.
@@ -121,46 +120,5 @@ impl<'a> Call<'a> {
         let (end, (_, [code, fence])) = (block.get(0)?.end(), block.extract());
         (!fence.is_empty() || *finish != Finish::Length)
             .then(|| Self { message: &text[..end], code })
-    }
-}
-
-/// Keeps what the interpreter lacks apart from the model's own mistakes.
-pub fn count_runs(trials: &[Trial], findings: &mut Findings) {
-    let endings = |trial: &Trial| Vec::<Ending>::deserialize(trial.details.get(RUNS)?).ok();
-    let played = Vec::from_iter(trials.iter().filter_map(|own| Some((own.correct, endings(own)?))));
-    let about = "How each run of the model's code ended. `raised` is the model's own mistake, and \
-                 `unsupported` is Python that the interpreter lacks";
-    if played.is_empty() {
-        return findings.add(RUNS, about, Err::<(), _>("the code was run elsewhere".into()));
-    }
-    let runs = || played.iter().flat_map(|(_, endings)| endings);
-    let [finished, raised, unsupported, over_limit] =
-        [Ending::Finished, Ending::Raised, Ending::Unsupported, Ending::OverLimit]
-            .map(|ending| runs().filter(|&&own| own == ending).count());
-    let with_code = played.iter().filter(|(_, endings)| !endings.is_empty()).count();
-    let hindered = played.iter().filter(|(_, endings)| endings.contains(&Ending::Unsupported));
-    let missed = hindered.filter(|(correct, _)| *correct == Some(false)).count();
-    let counts = json!({
-        "trials_with_code": with_code,
-        "finished": finished,
-        "raised": raised,
-        "over_limit": over_limit,
-        "unsupported": unsupported,
-        "missed_after_unsupported": missed,
-    });
-    findings.add(RUNS, about, Ok(counts));
-    findings.note(match with_code {
-        0 => "The model ran no code.".into(),
-        _ => format!(
-            "The model ran code in {with_code} of {} trials: {finished} runs finished, {raised} raised \
-             an error and {over_limit} met a limit.",
-            played.len()
-        ),
-    });
-    if unsupported > 0 {
-        findings.note(format!(
-            "Another {unsupported} needed Python that the interpreter lacks, which may have cost up \
-             to {missed} right answers."
-        ));
     }
 }

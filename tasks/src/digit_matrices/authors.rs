@@ -9,7 +9,6 @@ use serde::Deserialize;
 use super::problem::{Cell, LAST, Problem};
 use super::{NAME, easy_to_hard};
 use crate::files::{Mark, Npz};
-
 use crate::{
     Answers, Context, Item, Outcome, Published, Recorded, Recording, Scoring, Source, Trial,
 };

@@ -31,6 +31,10 @@ use crate::{
 
 const NAME: &str = "digit-matrices";
 
+/// The letter strings and the verbal analogies are from the same paper.
+pub const CREDIT: &str =
+    "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models";
+
 /// The paper's number, where a subtype has so many.
 const PER_SUBTYPE: usize = 40;
 
@@ -166,7 +170,7 @@ fn info(
     Info {
         name: name.into(),
         summary,
-        credit: "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models",
+        credit: CREDIT,
         version: 1,
         main: false,
         sources: vec![Source::Generated, Source::Published],

@@ -8,7 +8,7 @@ pub const LAST: usize = 8;
 /// The marks for 0 to 9.
 pub type Alphabet = &'static [u8; 10];
 
-pub const DIGITS: Alphabet = b"0123456789";
+const DIGITS: Alphabet = b"0123456789";
 pub const SYMBOLS: Alphabet = b"%$&*#@!~^+";
 
 pub type Cell = Vec<u8>;

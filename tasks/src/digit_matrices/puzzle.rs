@@ -3,7 +3,6 @@
 use super::problem::{Cell, Problem};
 use super::subtype::Subtype;
 use crate::question::Question;
-
 use crate::{Context, Finish, Generation, Item, Outcome, Scoring, Trial};
 
 /// The paper allows 10, which a long answer fills when spaces are tokens of their own.

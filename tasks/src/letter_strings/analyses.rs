@@ -16,7 +16,7 @@ impl Tally {
         let mut shares = HashMap::<String, Proportion>::new();
         for (level, right) in trials.iter().filter_map(|own| own.level(factor).zip(own.correct)) {
             let share = shares.entry(level).or_default();
-            *share = [*share, right.into()].into_iter().sum();
+            *share = *share + right.into();
         }
         Self(shares)
     }

@@ -79,7 +79,7 @@ fn other_readings(analogy: &Analogy, size: usize) -> Vec<(&'static str, Places)>
 /// Of a wrong reply that is on record, whether it follows a valid other rule.
 fn follows_another_rule(trial: &Trial) -> Option<bool> {
     let is_an_error = trial.correct == Some(false) && trial.response.is_some();
-    is_an_error.then(|| trial.flags.iter().any(|flag| flag == ALTERNATIVE_RULE))
+    is_an_error.then(|| trial.has_flag(ALTERNATIVE_RULE))
 }
 
 /// Strict accuracy, and beside it the share of the errors that follow another rule.

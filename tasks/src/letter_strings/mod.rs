@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 
 use self::problem::{Problem, Set};
 use self::puzzle::Puzzle;
+use crate::digit_matrices::CREDIT;
 use crate::episode::interleave;
 use crate::{
     Answers, Episodes, Evidence, Factor, Findings, Info, Level, Reference, Setup, Source, Task,
@@ -64,7 +65,7 @@ impl Task for Variant {
                 Self::Greek => "In Greek letters, paired with the original",
                 Self::Symbols => "In an alphabet of symbols, paired with the original",
             },
-            credit: "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models",
+            credit: CREDIT,
             version: 1,
             main: *self == Self::Standard,
             sources: vec![Source::Generated, Source::Published],

@@ -21,7 +21,7 @@ pub const CONCEPTS: [&str; 5] = [
     "second minute hour day",
 ];
 
-pub const REAL_WORLD: &str = "real_world";
+const REAL_WORLD: &str = "real_world";
 
 /// The place of `x`, which is also the filler.
 const FILLER_PLACE: usize = 23;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::block::Kind;
-use super::scores::{self, DEMONSTRATIONS, INVALID, Key, LURES, Tally, WRONG_LABEL, has};
+use super::scores::{self, DEMONSTRATIONS, INVALID, Key, LURES, Tally, WRONG_LABEL};
 use super::stimuli::Rule;
 use super::variant::{Twist, Variant};
 use super::{PAPERS_N, figures};
@@ -41,7 +41,7 @@ pub fn the_papers_tests(trials: &[Trial], findings: &mut Findings) {
         ));
     }
 
-    let wrong_labels = trials.iter().filter(|trial| has(trial, WRONG_LABEL)).count();
+    let wrong_labels = trials.iter().filter(|trial| trial.has_flag(WRONG_LABEL)).count();
     if wrong_labels > 0 {
         let blocks = Blocks::new(trials, Key::Relabelled);
         blocks.report("_relabelled", ", with the authors' wrong labels put right", findings);
@@ -71,7 +71,7 @@ pub fn lure_effect(trials: &[Trial], findings: &mut Findings) {
 }
 
 pub fn cautions(variant: &Variant, trials: &[Trial], findings: &mut Findings) {
-    let count = |flag| trials.iter().filter(|trial| has(trial, flag)).count();
+    let count = |flag| trials.iter().filter(|trial| trial.has_flag(flag)).count();
     if count(INVALID) > 0 {
         findings.note(format!(
             "{} first replies were invalid. As in the paper, a trial left without a valid one is \

@@ -47,7 +47,7 @@ impl Tally {
     pub fn of(block: &[&Trial], key: Key) -> Option<Self> {
         let mut tally = Self::default();
         for trial in block {
-            let relabel = key == Key::Relabelled && has(trial, WRONG_LABEL);
+            let relabel = key == Key::Relabelled && trial.has_flag(WRONG_LABEL);
             tally.count((trial.answer == MATCH) != relabel, said_match(trial)?);
             if key == Key::WithDemonstrations {
                 let labels = trial.details.get(DEMONSTRATIONS).and_then(|labels| labels.as_array());
@@ -107,10 +107,6 @@ pub fn z(rate: f64) -> f64 {
     Normal::standard().inverse_cdf(rate.clamp(0.01, 0.99))
 }
 
-pub fn has(trial: &Trial, flag: &str) -> bool {
-    trial.flags.iter().any(|own| own == flag)
-}
-
 pub fn is_right(trial: &Trial) -> Option<bool> {
     trial.correct.or(trial.choice_correct)
 }
@@ -156,7 +152,7 @@ pub fn false_alarms_on(kinds: &[Kind], block: &[&Trial]) -> Option<f64> {
 
 /// Whether a trial has the flag, if its reply is known.
 fn reply_is(flag: &str, trial: &Trial) -> Option<bool> {
-    (trial.response.is_some() && !has(trial, PARSED)).then(|| has(trial, flag))
+    (trial.response.is_some() && !trial.has_flag(PARSED)).then(|| trial.has_flag(flag))
 }
 
 pub fn measures(twist: Twist) -> Vec<Measure> {

@@ -95,10 +95,9 @@ fn describe(trial: &Trial) -> Option<&'static str> {
     if trial.response.is_none() {
         return Some("failed");
     }
-    let cut_off = trial.flags.iter().any(|flag| flag == conversation::CUT_OFF);
     Some(match mark(trial)? {
         true => "marked",
-        false if cut_off => "unmarked (cut off)",
+        false if trial.has_flag(conversation::CUT_OFF) => "unmarked (cut off)",
         false => "unmarked",
     })
 }

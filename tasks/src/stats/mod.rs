@@ -7,10 +7,12 @@ mod proportion;
 mod ranks;
 
 pub use change::{Change, Scale};
-pub use logistic::{Regression, against_people, against_people_overall, contrast, logistic};
-pub use mean::{Correlation, Mean, TTest, pearson, quantile, t_test};
-pub use proportion::{BinomialTest, Paired, Proportion, binomial_test};
-pub use ranks::{
+pub(crate) use logistic::{against_people, against_people_overall, contrast, logistic};
+pub(crate) use mean::t_test;
+pub use mean::{Correlation, Mean, pearson, quantile};
+pub use proportion::Proportion;
+pub(crate) use proportion::{Paired, binomial_test};
+pub(crate) use ranks::{
     KruskalWallis, MannWhitney, SignedRank, auc, kruskal_wallis, mann_whitney, signed_rank,
 };
 

@@ -1,5 +1,8 @@
 //! Shares of trials.
 
+use std::iter::Sum;
+use std::ops::Add;
+
 use serde::Serialize;
 use statrs::distribution::{Binomial, Discrete};
 
@@ -48,10 +51,17 @@ impl From<bool> for Proportion {
     }
 }
 
-impl std::iter::Sum for Proportion {
+impl Add for Proportion {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self::new(self.successes + other.successes, self.trials + other.trials)
+    }
+}
+
+impl Sum for Proportion {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts
-            .fold(Self::default(), |a, b| Self::new(a.successes + b.successes, a.trials + b.trials))
+        parts.fold(Self::default(), Add::add)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::prose::{pattern, sentences};
+use crate::prose::{one_line, pattern, sentences};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -63,8 +63,7 @@ impl Verdict {
         let plain = reply.replace(['*', '_', '#', '"', '“', '”', '`'], "").replace(":\n", ": ");
         let statements = sentences(&plain).filter(|sentence| !sentence.ends_with('?'));
         let statements = Vec::from_iter(statements.map(|sentence| {
-            let spaced = Vec::from_iter(sentence.split_whitespace()).join(" ");
-            PAIR.replace_all(&OPTIONS.replace(&spaced, ""), "both").into_owned()
+            PAIR.replace_all(&OPTIONS.replace(&one_line(sentence), ""), "both").into_owned()
         }));
         let explicit = statements.iter().find_map(|sentence| Self::stated(sentence));
         explicit.or_else(|| Self::implied(statements.first()?))

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::NAME;
 use super::puzzle::{CANDIDATES, Puzzle, SHOWN};
 use crate::files::{self, Text};
+use crate::prose::one_line;
 use crate::{Source, seed};
 
 pub const BUNDLED: &str = include_str!("items.jsonl");
@@ -124,11 +125,6 @@ impl Material {
             .chain([&self.answer])
             .chain(&self.distractors)
     }
-}
-
-/// The prompts give each entry one line.
-pub fn one_line(text: &str) -> String {
-    Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
 /// Entries that differ only in case, a leading article or a full stop are the same.

@@ -12,7 +12,7 @@ use crate::{Findings, Measure, Outcome, Trial};
 
 pub const MEAN_RANK: &str = "mean_rank";
 pub const SKIPPED: &str = "skipped";
-pub const CHANCE_RANK: f64 = (CANDIDATES + 1) as f64 / 2.0;
+const CHANCE_RANK: f64 = (CANDIDATES + 1) as f64 / 2.0;
 
 pub fn all(method: Method) -> Vec<Measure> {
     let headline =

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use super::Variant;
 use crate::files::{Row, Table};
+use crate::prose::one_line;
 
 pub const RELATIONS: [&str; 7] =
     ["synonym", "opposite", "function", "category", "linear_order", "causal", "composition"];
@@ -117,7 +118,7 @@ fn terms(row: Row, columns: &[&str]) -> Result<Vec<String>> {
 
 /// With single spaces, since a stray one would change a candidate's tokens.
 fn words(row: Row, column: &str) -> Result<String> {
-    Ok(Vec::from_iter(row.get(column)?.split_whitespace()).join(" "))
+    Ok(one_line(row.get(column)?))
 }
 
 fn relation_of(row: Row) -> Result<Option<String>> {

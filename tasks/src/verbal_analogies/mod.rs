@@ -16,6 +16,7 @@ use rand::seq::SliceRandom;
 
 use self::analogy::{Analogy, DISTANCES, Form, RELATIONS};
 use self::chain::Chain;
+use crate::digit_matrices::CREDIT;
 use crate::episode::interleave;
 use crate::{
     Answers, Episodes, Estimator, Evidence, Factor, Findings, Info, Level, Measure, Reference,
@@ -67,7 +68,7 @@ impl Task for Variant {
         Info {
             name: self.name().into(),
             summary,
-            credit: "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models",
+            credit: CREDIT,
             version: 1,
             main: *self == PAPER,
             sources,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::player::{seen, solve};
 use crate::n_back::figures::RUNS;
-use crate::n_back::scores::{WRONG_LABEL, has};
+use crate::n_back::scores::WRONG_LABEL;
 use crate::testing::{
     assert_digits, graded, numbered, play, reference_figures, say, setup, summary, task,
 };
@@ -119,8 +119,8 @@ fn published_blocks_are_the_stored_sequences_with_their_wrong_labels_flagged() {
             assert_eq!(text.as_bytes(), datasets[&format!("datasets/{set}/{n}back/{number}.txt")]);
 
             for trial in play(&mut *episode, |request| say(request, solve(request.context()))) {
-                assert_eq!(has(&trial, WRONG_LABEL), trial.correct == Some(false));
-                flagged.extend(has(&trial, WRONG_LABEL).then_some((n, number as u64)));
+                assert_eq!(trial.has_flag(WRONG_LABEL), trial.correct == Some(false));
+                flagged.extend(trial.has_flag(WRONG_LABEL).then_some((n, number as u64)));
             }
         }
         let expected = &reference["n_back"]["recomputed_wrong_labels"]["blocks"][&set];

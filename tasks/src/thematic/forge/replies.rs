@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::{ANTI_EXAMPLES, EXAMPLES, Loss, Scores, Set, assembly};
+use crate::prose::one_line;
 use crate::thematic::grading::{TOP_SCORE, complete_scores};
-use crate::thematic::materials::{identity, one_line};
+use crate::thematic::materials::identity;
 
 pub fn theme(reply: &str) -> Result<String, Loss> {
     tagged(reply, "theme").pop().ok_or(Loss::NoTheme)

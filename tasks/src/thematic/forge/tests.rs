@@ -145,7 +145,7 @@ fn recorded() -> (Survivors<Set>, Pool) {
     let sets = open("double_check").map(|(name, text)| {
         let numbered = text.lines().filter_map(|line| line.split_once(". "));
         let numbered = numbered.filter(|(number, _)| number.parse::<u8>().is_ok());
-        let mut examples = Vec::from_iter(numbered.map(|(_, entry)| materials::one_line(entry)));
+        let mut examples = Vec::from_iter(numbered.map(|(_, entry)| crate::prose::one_line(entry)));
         let anti_examples = examples.split_off(EXAMPLES);
         let set = Set { theme: String::new(), examples, anti_examples };
         (file_number(&name, "dc_prompt_").unwrap(), set)
