@@ -260,7 +260,15 @@ impl Model {
 
     /// A SHA-256 over the files that decide the model's answers.
     pub fn fingerprint(&self, loaded: &Loaded) -> Result<String> {
-        let mut paths = loaded.paths.clone();
+        self.fingerprint_with(loaded.paths.clone())
+    }
+
+    /// The same, for a model that is not in memory.
+    pub fn fingerprint_unloaded(&self) -> Result<String> {
+        self.fingerprint_with(self.fetch()?.1.map(|own| own.paths().to_vec()).unwrap_or_default())
+    }
+
+    fn fingerprint_with(&self, mut paths: Vec<PathBuf>) -> Result<String> {
         if self.source.gguf.is_none() {
             let files = &self.source.files;
             for name in

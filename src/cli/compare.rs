@@ -2,6 +2,7 @@
 
 mod contest;
 mod models;
+mod side;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -9,14 +10,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{notice, refuse};
+use corvid_models::{notice, real_last_part, refuse};
 use itertools::Itertools;
 
 use self::models::Models;
+use self::side::Job;
 use super::output::Output;
 use super::run::file_name;
 use super::worker::Worker;
-use crate::compare::{Comparison, Rules};
+use crate::compare::{Comparison, Rules, Shelf};
 use crate::report;
 use crate::run::SavedRun;
 use crate::storage::{lock, write_json};
@@ -28,7 +30,7 @@ use crate::storage::{lock, write_json};
   corvid compare runs/before runs/after")]
 pub struct Compare {
     /// Run folders, the base first
-    #[arg(value_name = "RUN", conflicts_with_all = models::ONLY_FOR_MODELS)]
+    #[arg(value_name = "RUN", conflicts_with_all = Models::options())]
     runs: Vec<PathBuf>,
     /// A change within so many percentage points counts as none; a point of d' or of rank is 0.05
     #[arg(long, value_name = "POINTS", default_value = "2", value_parser = margin)]
@@ -54,7 +56,7 @@ fn margin(text: &str) -> Result<f64, &'static str> {
 impl Compare {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
         let folder = self.out.clone().unwrap_or_else(|| self.default_folder());
-        if let Some(done) = self.worker.serve(out, |job| self.models.work(job, &folder)) {
+        if let Some(done) = self.worker.serve(out, |job: Job| job.work(&self.models, &folder)) {
             return done;
         }
         if SavedRun::is_at(&folder) {
@@ -80,7 +82,10 @@ impl Compare {
         };
         write_json(&folder.join(Comparison::FILE), &comparison)?;
         let page = folder.join(report::FILE);
-        report::write(&page, &runs, Some(&comparison))?;
+        report::write_whole(&page, &runs, &comparison)?;
+        if self.runs.is_empty() {
+            Shelf::of(&folder).clear()?;
+        }
         self.output.print(out, &comparison, |markup| comparison.text(markup))?;
         out.flush()?;
         notice(format!("\nReport: {}", page.display()));
@@ -91,12 +96,7 @@ impl Compare {
         if self.runs.is_empty() {
             return self.models.default_folder();
         }
-        let names = self.runs.iter().map(|run| last_part(run)).join("+");
+        let names = self.runs.iter().map(real_last_part).join("+");
         Path::new("runs").join(file_name(&format!("compare-{names:.200}")))
     }
-}
-
-fn last_part(path: &Path) -> String {
-    let path = path.canonicalize().unwrap_or(path.into());
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -52,7 +52,9 @@ impl Forge {
         }
         let models = panel.members()?;
         let settings = Settings { version: forge::VERSION, seed, temperature, max_tokens, models };
-        let mut folder = ForgeFolder::open(&self.out, &settings)?;
+        let mut folder = ForgeFolder::open(&self.out, &settings, |model, earlier| {
+            panel.as_it_is_now(model, earlier)
+        })?;
 
         let (mut replies, mut failures) = (Replies::new(), Vec::new());
         for stage in Stage::ALL {

@@ -8,6 +8,7 @@ mod dry_run;
 mod forge;
 mod grade;
 mod items;
+mod likeness;
 mod merge;
 mod model;
 mod output;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{Signature, notice};
+use corvid_models::{Signature, notice, real_last_part};
 use sha2::{Digest, Sha256};
 
 use super::model::{ModelOptions, Runner};
@@ -158,9 +158,7 @@ impl Respondent {
     pub fn labels(&self) -> Vec<String> {
         match self {
             Self::Local { name, runner } => {
-                let path = Path::new(name).canonicalize().unwrap_or(name.into());
-                let mut labels =
-                    vec![path.file_name().unwrap_or_default().to_string_lossy().into_owned()];
+                let mut labels = vec![real_last_part(name)];
                 labels.extend(runner.model.random_weights.then(|| "random".into()));
                 labels.push(runner.loaded.footprint.precision.clone());
                 labels

@@ -3,10 +3,12 @@
 mod divergence;
 mod pairing;
 mod record;
+mod shelf;
 mod sides;
 mod states;
 mod table;
 mod text;
+mod transcripts;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -17,8 +19,10 @@ use corvid_models::refuse;
 pub use self::divergence::Gaps;
 use self::pairing::{Matched, Paired};
 pub use self::record::{Comparison, Divergence, Pair, Side, Support, TextScore, Unit, Verdict};
-pub use self::states::{States, record_transcripts};
+pub use self::shelf::{Shelf, Stamp};
+pub use self::states::States;
 pub use self::text::Windows;
+pub use self::transcripts::Transcripts;
 pub use self::verdict::Look;
 use self::verdict::Standard;
 use crate::run::SavedRun;

@@ -8,15 +8,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use corvid_kernels::{Batch, Prediction};
-use corvid_models::{Forward, Model, Network};
-use corvid_tasks::{Context as Prompt, Request, Trial};
+use corvid_models::{Forward, Network};
 
-use crate::engine::{Engine, INTAKE, Limits};
-use crate::run::SavedRun;
 use crate::storage::replace;
-
-/// A guess, for a reply that is saved as text.
-const BYTES_PER_TOKEN: usize = 4;
 
 /// By a hash of all the tokens up to the position, so that only like is held against like.
 #[derive(Default)]
@@ -31,7 +25,7 @@ impl States {
         self.0.iter().filter_map(|(key, ours)| Some([&ours[..], other.0.get(key)?]))
     }
 
-    pub fn save(&self, path: &Path) -> Result<()> {
+    pub(super) fn save(&self, path: &Path) -> Result<()> {
         replace(path, |out| {
             self.0.iter().try_for_each(|(key, state)| {
                 out.write_all(&key.to_le_bytes())?;
@@ -40,7 +34,7 @@ impl States {
         })
     }
 
-    pub fn read(path: &Path, width: usize) -> Result<Self> {
+    pub(super) fn read(path: &Path, width: usize) -> Result<Self> {
         let bytes = std::fs::read(path).with_context(|| {
             format!("cannot read {}; run the same command again", path.display())
         })?;
@@ -87,44 +81,4 @@ impl Forward for Witness<'_> {
         }
         Ok(predictions)
     }
-}
-
-/// Has a model score the choices and the replies of the base's first trials of a task, up to about
-/// so many `positions`. It sees the base's conversations, which its own would have left.
-pub fn record_transcripts(
-    (model, network, limits): (&Model, &mut dyn Network, Limits),
-    (base, task, episodes): (&SavedRun, &str, usize),
-    positions: usize,
-) -> Result<States> {
-    let (mut turns, mut taken, mut chat) = (Vec::new(), 0, (0, Vec::new()));
-    base.each_whole_trial(|trial| {
-        if trial.task != task || trial.episode >= episodes || taken >= positions {
-            return;
-        }
-        let goes_on = trial.continues_a_chat();
-        let Trial { episode, mut context, choices, response, .. } = trial;
-        if let (true, Prompt::Chat(messages)) = (goes_on, &mut context) {
-            if chat.0 == episode {
-                messages.splice(..0, chat.1.drain(..));
-            }
-            chat = (episode, messages.clone());
-        }
-        taken += choices.iter().map(|choice| choice.tokens).sum::<usize>();
-        taken += response.as_ref().map_or(0, |text| text.len().div_ceil(BYTES_PER_TOKEN));
-        let lists =
-            [choices.into_iter().map(|choice| choice.text).collect(), Vec::from_iter(response)];
-        let score = |choices| Request::Score { context: context.clone(), choices };
-        turns.push((turns.len(), lists.map(score).into()));
-    })?;
-    let mut witness = Witness::new(network);
-    let (mut engine, mut turns) = (Engine::new(model, &mut witness, limits), turns.into_iter());
-    while turns.len() > 0 || !engine.is_idle() {
-        if engine.has_room() && turns.len() > 0 {
-            engine.submit(turns.by_ref().take(INTAKE).collect());
-        } else {
-            // A request with nothing to score fails, and adds no position.
-            engine.step()?;
-        }
-    }
-    Ok(witness.states)
 }

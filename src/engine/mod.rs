@@ -36,8 +36,8 @@ use self::tree::Path;
 const WINDOW_TURNS: usize = 4096;
 const WINDOW_TOKENS: usize = 1 << 16;
 
-/// A guess, for text that counts against the window before it is tokenized.
-const BYTES_PER_TOKEN: usize = 4;
+/// A guess, for text that must be counted before it is tokenized.
+pub const BYTES_PER_TOKEN: usize = 4;
 
 /// Turns to submit at once: enough to tokenize on all threads, and little beside the window.
 pub const INTAKE: usize = 64;

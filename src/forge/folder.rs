@@ -6,14 +6,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use corvid_models::{Blame, refuse};
+use corvid_models::{Blame, notice, refuse};
 use corvid_tasks::forge::{Harvest, Job};
 use corvid_tasks::{Answer, Context, Finish, Generation, Reply, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::run::Subject;
-use crate::storage::{lock, replace, scan, unwritable, write_json};
+use crate::storage::{Journal, lock, replace, scan, unwritable, write_json};
 
 const MANIFEST: &str = "forge.json";
 const REPLIES: &str = "replies.jsonl";
@@ -68,15 +68,21 @@ enum Logged {
 pub struct ForgeFolder {
     path: PathBuf,
     manifest: Manifest,
-    log: File,
+    log: Journal,
     /// The latest for each job.
     exchanges: HashMap<Job, Exchange>,
     _lock: File,
 }
 
 impl ForgeFolder {
-    /// Starts a folder, or continues one that was made with the same settings.
-    pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
+    /// Starts a folder, or continues one that was made with the same settings and models. `now` tells
+    /// what has become of a model that the folder knows. A folder that is refused stays as it was.
+    pub fn open(
+        path: &Path,
+        settings: &Settings,
+        now: impl FnMut(usize, &Subject) -> Result<Subject>,
+    ) -> Result<Self> {
+        check_not_foreign(path)?;
         let (lock, log_path) = (lock(path)?, path.join(REPLIES));
         let earlier = read_manifest(path)?;
         let (mut exchanges, mut whole) = (HashMap::new(), 0);
@@ -91,17 +97,21 @@ impl ForgeFolder {
             subjects: vec![None; settings.models.len()],
         };
         // Until a reply is saved, a mistaken call can be corrected in place.
-        let is_bound = exchanges.values().any(|own| matches!(own.result, Logged::Reply { .. }));
-        let manifest = match earlier.filter(|_| is_bound) {
-            Some(earlier) => earlier.continued(fresh, path)?,
+        let kept =
+            exchanges.values().filter(|own| matches!(own.result, Logged::Reply { .. })).count();
+        let manifest = match earlier.filter(|_| kept > 0) {
+            Some(earlier) => earlier.continued(fresh, path, now)?,
             None => fresh,
         };
         write_json(&path.join(MANIFEST), &manifest)?;
         // A kill may have cut the last line short.
         let log = (File::options().create(true).write(true).truncate(false).open(&log_path))
             .and_then(|log| log.set_len(whole))
-            .and_then(|()| File::options().append(true).open(&log_path))
+            .and_then(|()| Journal::open(&log_path))
             .with_context(|| unwritable(&log_path))?;
+        if kept > 0 {
+            notice(format!("resuming {}: kept {kept} replies", path.display()));
+        }
         Ok(Self { path: path.into(), manifest, log, exchanges, _lock: lock })
     }
 
@@ -154,7 +164,12 @@ impl ForgeFolder {
 }
 
 impl Manifest {
-    fn continued(mut self, later: Self, folder: &Path) -> Result<Self> {
+    fn continued(
+        mut self,
+        later: Self,
+        folder: &Path,
+        mut now: impl FnMut(usize, &Subject) -> Result<Subject>,
+    ) -> Result<Self> {
         for (name, new) in &later.settings {
             let old = self.settings.get(name).unwrap_or(&Value::Null);
             if old != new {
@@ -162,6 +177,13 @@ impl Manifest {
             }
         }
         self.subjects.resize(later.subjects.len(), None);
+        for (model, earlier) in self.subjects.iter().enumerate() {
+            if let Some(earlier) = earlier {
+                earlier
+                    .check_same(&now(model, earlier)?)
+                    .blame(|what| other_settings(folder, what))?;
+            }
+        }
         Ok(self)
     }
 }
@@ -170,16 +192,22 @@ fn other_settings(folder: &Path, what: String) -> String {
     format!("{} was made with {what}; pass another --out", folder.display())
 }
 
-fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
-    let path = folder.join(MANIFEST);
-    if path.exists() {
-        let unreadable = |cause| {
-            format!("{} is not the forge's settings ({cause}); pass another --out", path.display())
-        };
-        return serde_json::from_slice(&fs::read(&path).blame(unreadable)?).blame(unreadable);
-    }
-    if let Some(name) = [REPLIES, ITEMS, LOSSES].iter().find(|name| folder.join(name).exists()) {
+/// The settings are written first, so these files without them are someone else's.
+fn check_not_foreign(folder: &Path) -> Result<()> {
+    let found = [REPLIES, ITEMS, LOSSES].into_iter().find(|name| folder.join(name).exists());
+    if let Some(name) = found.filter(|_| !folder.join(MANIFEST).exists()) {
         refuse!("{} has {name} but no {MANIFEST}; pass another --out", folder.display());
     }
-    Ok(None)
+    Ok(())
+}
+
+fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
+    let path = folder.join(MANIFEST);
+    if !path.exists() {
+        return Ok(None);
+    }
+    let unreadable = |cause| {
+        format!("{} is not the forge's settings ({cause}); pass another --out", path.display())
+    };
+    serde_json::from_slice(&fs::read(&path).blame(unreadable)?).blame(unreadable)
 }

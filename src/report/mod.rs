@@ -28,11 +28,22 @@ use crate::storage::replace;
 
 pub const FILE: &str = "report.html";
 
-/// With a comparison, `runs` are in the order of its sides. Flips are against the first.
+/// To a path of the user's choice, which need not be a plain file.
 pub fn write(path: &Path, runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<()> {
-    let summaries = Vec::from_iter(runs.iter().map(SavedRun::summary));
-    let page = page::render(&Entrant::all(runs, &summaries, comparison), comparison)?;
+    let page = render(runs, comparison)?;
     create(path)?.write_all(page.as_bytes()).with_context(|| unfinished(path))
+}
+
+/// Into a comparison's folder, where a kill must not leave half a page.
+pub fn write_whole(path: &Path, runs: &[SavedRun], comparison: &Comparison) -> Result<()> {
+    let page = render(runs, Some(comparison))?;
+    replace(path, |out| out.write_all(page.as_bytes()))
+}
+
+/// With a comparison, `runs` are in the order of its sides. Flips are against the first.
+fn render(runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<String> {
+    let summaries = Vec::from_iter(runs.iter().map(SavedRun::summary));
+    page::render(&Entrant::all(runs, &summaries, comparison), comparison)
 }
 
 /// Writes a run's own page into its folder, from the summary that was just made of it.

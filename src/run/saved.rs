@@ -24,10 +24,15 @@ impl SavedRun {
         path.join(MANIFEST).exists()
     }
 
+    /// Even of a run that was cut off before it had a file for its trials.
+    pub fn manifest_at(path: &Path) -> Result<Option<Manifest>> {
+        read_manifest(&path.join(MANIFEST))
+    }
+
     /// Reads none of its trials.
     pub fn manifest_of(path: &Path) -> Result<Manifest> {
-        let manifest = read_manifest(&path.join(MANIFEST))?;
-        let Some(manifest) = manifest.filter(|_| path.join(TRIALS).is_file()) else {
+        let Some(manifest) = Self::manifest_at(path)?.filter(|_| path.join(TRIALS).is_file())
+        else {
             refuse!(
                 "{} has no {MANIFEST} and {TRIALS}; pass a folder that `corvid run` made",
                 path.display()

@@ -188,7 +188,12 @@ fn what_cannot_be_compared_is_refused() {
     sandbox.corvid("compare run0").refused(&["two or more"]);
     sandbox.corvid("compare run0 tiny").refused(&["tiny has no manifest.json"]);
     sandbox.corvid("compare run0 run0 --out run1").refused(&["holds a run"]);
-    sandbox.corvid("compare run0 run0 --model tiny").refused(&["--model"]);
+    for option in
+        ["--model tiny", "--device cpu", "--threads 1", "--kl-tokens 9", "--chat", "--n 2"]
+    {
+        let name = option.split(' ').next().unwrap();
+        sandbox.corvid(&format!("compare run0 run0 {option}")).refused(&[name, "cannot be used"]);
+    }
     sandbox.corvid("compare --model tiny").refused(&["two sides"]);
     sandbox.corvid("compare --model tiny --model absent/").refused(&["absent"]);
     fs::write(sandbox.path("empty.txt"), "").unwrap();
@@ -227,5 +232,159 @@ fn kl_and_perplexity_match_transformers() {
     for (name, ours, theirs) in figures {
         println!("{name}: {ours}, and with transformers {theirs}");
         assert!((number(ours) / number(theirs) - 1.0).abs() < 1e-3);
+    }
+}
+
+#[cfg(unix)]
+mod interrupted {
+    use std::time::Duration;
+
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::mishap::{SIGNALS, contents, files_under, signal_when, with_room_for};
+
+    const CALL: &str = "compare --json --model tiny --precision f32,q4_0 --threads 1 --limit 8 \
+        --until-decided --budget 16 --text text.txt --text-window 32 --kl-tokens 200 --out";
+
+    fn sandbox_with_text(lines: usize) -> Sandbox {
+        let sandbox = Sandbox::new();
+        let text = String::from_iter((0..lines).map(|line| format!("the line {}\n", line * line)));
+        fs::write(sandbox.path("text.txt"), text).unwrap();
+        sandbox
+    }
+
+    /// All but the speed and the memory.
+    fn results(sandbox: &Sandbox, folder: &str) -> Value {
+        let found = sandbox.json(&format!("{folder}/comparison.json"));
+        let sides = list(&found["sides"]).iter().map(|side| {
+            let trials =
+                sandbox.read(&format!("{folder}/{}/trials.jsonl", side["run"].as_str().unwrap()));
+            json!([side["label"], side["divergence"], side["text"], trials])
+        });
+        let root = sandbox.path(folder);
+        let mut files = files_under(&root);
+        files.sort();
+        let files = files.iter().map(|file| file.strip_prefix(&root).unwrap());
+        json!([found["pairs"], found["notes"], Vec::from_iter(sides), Vec::from_iter(files)])
+    }
+
+    fn count(sandbox: &Sandbox, folder: &str, extension: &str) -> usize {
+        let files = files_under(&sandbox.path(folder).join(".states"));
+        files.iter().filter(|file| file.extension().is_some_and(|own| own == extension)).count()
+    }
+
+    #[test]
+    fn signals_and_full_disks_change_no_result() {
+        let (sandbox, mut random) =
+            (sandbox_with_text(100), rand_chacha::ChaCha8Rng::seed_from_u64(0));
+        sandbox.corvid(&format!("{CALL} whole")).succeeded();
+        let rounds = std::env::var("CORVID_KILLS").map_or(8, |count| count.parse().unwrap());
+        let mut stopped = 0;
+        for (round, signal) in
+            SIGNALS.map(Some).into_iter().chain([None]).cycle().take(rounds).enumerate()
+        {
+            let (folder, call) = (format!("cut{round}"), format!("{CALL} cut{round}"));
+            let cut = if let Some(signal) = signal {
+                let (files, delay) = (random.random_range(1..=17), random.random_range(0..20));
+                let is_due = || files_under(&sandbox.path(&folder)).len() >= files;
+                signal_when(&sandbox, &call, (signal, Duration::from_millis(delay)), is_due)
+            } else {
+                let cut = with_room_for(&sandbox, 1 << random.random_range(0..7), &call);
+                assert!(
+                    cut.code == Some(1) && cut.stderr.contains("free some space"),
+                    "{}",
+                    cut.stderr
+                );
+                cut
+            };
+            stopped += usize::from(cut.code != Some(0));
+            let shelved = count(&sandbox, &folder, "f32");
+            let said = sandbox.corvid(&call).succeeded().stderr;
+            assert!(shelved == 0 || said.contains("kept the scores"), "{said}");
+            assert!(
+                results(&sandbox, &folder) == results(&sandbox, "whole"),
+                "round {round}: {said}"
+            );
+        }
+        println!("{stopped} of {rounds} were cut short");
+        assert!(stopped > rounds / 4, "no signal came in time");
+    }
+
+    #[test]
+    fn a_long_text_goes_on_where_it_stopped() {
+        let sandbox = sandbox_with_text(3000);
+        sandbox.corvid(&format!("{CALL} whole")).succeeded();
+        let call = format!("{CALL} cut");
+        signal_when(&sandbox, &call, ("KILL", Duration::ZERO), || {
+            count(&sandbox, "cut", "json") > 0
+        });
+        let said = sandbox.corvid(&call).succeeded().stderr;
+        assert!(said.contains("of the text's"), "{said}");
+        assert!(results(&sandbox, "cut") == results(&sandbox, "whole"));
+    }
+
+    #[test]
+    fn shelved_states_serve_the_same_question_and_no_other() {
+        let sandbox = sandbox_with_text(100);
+        let finish_after_a_failure = |folder: &str, change: &dyn Fn() -> String| {
+            // A folder in its place makes the last step fail.
+            let obstacle = sandbox.path(&format!("{folder}/comparison.json"));
+            fs::create_dir_all(&obstacle).unwrap();
+            assert_eq!(sandbox.corvid(&format!("{CALL} {folder}")).code, Some(1));
+            fs::remove_dir(obstacle).unwrap();
+            let call = change();
+            let said = sandbox.corvid(&format!("{call} {folder}")).succeeded().stderr;
+            sandbox.corvid(&format!("{call} whole-{folder}")).succeeded();
+            assert!(results(&sandbox, folder) == results(&sandbox, &format!("whole-{folder}")));
+            ["kept the scores", "of the text's"].map(|words| said.matches(words).count())
+        };
+        assert_eq!(finish_after_a_failure("same", &|| CALL.into()), [2, 2]);
+        assert_eq!(
+            finish_after_a_failure("fewer", &|| CALL.replace("tokens 200", "tokens 40")),
+            [0, 0]
+        );
+        let other_text = || {
+            fs::write(sandbox.path("text.txt"), "another text. ".repeat(40)).unwrap();
+            CALL.into()
+        };
+        assert_eq!(finish_after_a_failure("rewritten", &other_text), [2, 0]);
+    }
+
+    #[test]
+    fn a_worker_ends_with_its_command() {
+        let sandbox = Sandbox::new();
+        let call = "compare --model tiny --precision f32,f16 --threads 1 --out long --limit";
+        let is_at_work = || {
+            let trials = fs::metadata(sandbox.path("long/tiny-f32/trials.jsonl"));
+            let has_begun = trials.is_ok_and(|file| file.len() > 0);
+            if has_begun {
+                sandbox.corvid(&format!("{call} 2")).refused(&["another run"]);
+            }
+            has_begun
+        };
+        let cut =
+            signal_when(&sandbox, &format!("{call} 20000"), ("KILL", Duration::ZERO), is_at_work);
+        assert!(cut.code.is_none() && !sandbox.path("long/tiny-f32/summary.json").exists());
+        assert!(sandbox.corvid(&format!("{call} 2")).succeeded().stderr.contains("kept"));
+    }
+
+    #[test]
+    fn other_settings_are_refused_before_any_side_is_touched() {
+        let sandbox = Sandbox::new();
+        sandbox.model("second", 1, json!({}));
+        let call = "compare --model tiny --model second --out both --limit";
+        sandbox.corvid(&format!("{call} 2")).succeeded();
+        let before = contents(&sandbox.path("both"));
+        let refused = |options: &str, words: &str| {
+            sandbox.corvid(&format!("{call} 4 {options}")).refused(&[words, "--out"]);
+            assert!(contents(&sandbox.path("both")) == before, "{options}");
+        };
+        // The first side of each has no folder yet, or an unchanged one.
+        refused("--precision f16,f32 --seed 1", "seed 0, not 1");
+        refused("--precision f16,f32 --chat", "options");
+        refused("--precision f16,f32 --chat-template vicuna", "chat template");
+        sandbox.model("second", 2, json!({}));
+        refused("", "weights");
     }
 }

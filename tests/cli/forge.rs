@@ -95,6 +95,57 @@ fn a_kill_in_any_stage_loses_no_saved_reply_and_changes_no_item() {
 }
 
 #[test]
+#[cfg(unix)]
+fn signals_and_full_disks_cost_only_the_requests_in_flight() {
+    use rand::{Rng, SeedableRng};
+
+    use crate::mishap::{SIGNALS, signal_when, with_room_for};
+
+    let (sandbox, mut random) = (Sandbox::new(), rand_chacha::ChaCha8Rng::seed_from_u64(0));
+    let results = |folder: &str| {
+        ["items.jsonl", "dropped.json"].map(|name| sandbox.read(&format!("{folder}/{name}")))
+    };
+    sandbox.corvid(&forge(&Server::start(script), "--out whole")).succeeded();
+    let rounds = std::env::var("CORVID_KILLS").map_or(8, |count| count.parse().unwrap());
+    let mut stopped = 0;
+    for (round, signal) in
+        SIGNALS.map(Some).into_iter().chain([None]).cycle().take(rounds).enumerate()
+    {
+        let (folder, options) =
+            (format!("cut{round}"), format!("--concurrency 3 --out cut{round}"));
+        let first = Server::start(|call| {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            script(call)
+        });
+        let cut = if let Some(signal) = signal {
+            let (calls, delay) = (random.random_range(0..48), random.random_range(0..5000));
+            let blow = (signal, std::time::Duration::from_micros(delay));
+            signal_when(&sandbox, &forge(&first, &options), blow, || first.calls().len() >= calls)
+        } else {
+            let cut = with_room_for(&sandbox, random.random_range(0..80), &forge(&first, &options));
+            assert!(
+                cut.code == Some(1) && cut.stderr.contains("free some space"),
+                "{}",
+                cut.stderr
+            );
+            cut
+        };
+        stopped += usize::from(cut.code != Some(0));
+        let log =
+            std::fs::read(sandbox.path(&format!("{folder}/replies.jsonl"))).unwrap_or_default();
+        let kept = log.iter().filter(|&&byte| byte == b'\n').count();
+        assert!(first.calls().len() <= kept + 3, "round {round}");
+
+        let second = Server::start(script);
+        let said = sandbox.corvid(&forge(&second, &options)).succeeded().stderr;
+        assert!(kept == 0 || said.contains(&format!("kept {kept} replies")), "{said}");
+        assert_eq!((second.calls().len(), results(&folder)), (48 - kept, results("whole")));
+    }
+    println!("{stopped} of {rounds} were cut short");
+    assert!(stopped > rounds / 4, "no signal came in time");
+}
+
+#[test]
 fn a_folder_takes_more_themes_but_no_other_settings() {
     let (sandbox, server) = (Sandbox::new(), Server::start(script));
     sandbox.corvid(&forge(&server, "--out f")).succeeded();
@@ -102,6 +153,7 @@ fn a_folder_takes_more_themes_but_no_other_settings() {
         ("--seed 1", "seed 0, not 1"),
         ("--temperature 0.5", "temperature 0.8, not 0.5"),
         ("--max-tokens 99", "max_tokens"),
+        ("--reasoning-tokens 5", "0 reasoning tokens"),
         ("--judge a", "models"),
         ("--judge a,b,c", "models"),
     ] {
@@ -113,6 +165,7 @@ fn a_folder_takes_more_themes_but_no_other_settings() {
     std::fs::write(sandbox.path("items.jsonl"), "mine").unwrap();
     sandbox.corvid(&forge(&server, "--out .")).refused(&["items.jsonl but no forge.json"]);
     assert_eq!(sandbox.read("items.jsonl"), "mine");
+    assert!(!sandbox.path(".lock").exists());
 }
 
 #[test]
@@ -193,7 +246,12 @@ fn local_and_served_models_work_together() {
 
     sandbox.corvid(&format!("{call} --precision f16")).refused(&["was made with"]);
     sandbox.model("one", 3, roomy);
-    sandbox.corvid(&format!("{call} --themes 25")).refused(&["weights"]);
+    // Even where that model has nothing left to do, and before another does its part.
+    let log = sandbox.read("f/replies.jsonl");
+    for themes in [24, 30] {
+        sandbox.corvid(&format!("{call} --themes {themes}")).refused(&["weights"]);
+    }
+    assert_eq!(sandbox.read("f/replies.jsonl"), log);
     sandbox.corvid("forge --model ./missing --out g").refused(&["missing"]);
     assert!(!sandbox.path("g").exists());
 }

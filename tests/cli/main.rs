@@ -13,6 +13,7 @@ mod interruption;
 mod letters;
 mod library;
 mod llama_server;
+mod mishap;
 mod models;
 mod n_back;
 mod own_task;

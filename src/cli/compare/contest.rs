@@ -1,19 +1,18 @@
 //! Has each side run in turn, into a run folder of its own, until the comparison is made.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use corvid_models::{Head, notice};
 
-use super::models::{Entrant, Job, Models, STATES};
+use super::models::Models;
+use super::side::{Entrant, Job, Shelved};
 use crate::cli::model::start_threads;
 use crate::cli::worker::delegate;
-use crate::compare::{Comparison, Gaps, Look, Rules, States, Support, TextScore};
+use crate::compare::{Comparison, Gaps, Look, Rules, Shelf, Stamp, Support};
 use crate::run::{LaunchSettings, SavedRun};
-use crate::storage::unwritable;
 
 pub struct Contest<'a> {
     pub options: &'a Models,
@@ -25,20 +24,18 @@ pub struct Contest<'a> {
 
 impl Contest<'_> {
     pub fn hold(mut self, margin: f64) -> Result<(Comparison, Vec<SavedRun>)> {
-        let states = self.folder.join(STATES);
-        fs::create_dir_all(&states).with_context(|| unwritable(&states))?;
         let first_look = BTreeMap::from_iter(
             self.looks.iter().map(|(task, (look, _))| (task.clone(), look.episodes)),
         );
-        let mut texts = Vec::new();
-        while let Some(entrant) = self.entrants.get(texts.len()).cloned() {
+        let mut shelved = Vec::new();
+        while let Some(entrant) = self.entrants.get(shelved.len()).cloned() {
             let base = Some(self.entrants[0].name.clone());
-            texts.push(delegate::<Option<TextScore>>(&Job {
+            shelved.push(delegate::<Shelved>(&Job {
                 entrant,
                 episodes: first_look.clone(),
                 base,
             })?);
-            if texts.len() == 1 {
+            if shelved.len() == 1 {
                 self.add_noise_floor()?;
             }
         }
@@ -49,25 +46,21 @@ impl Contest<'_> {
                 break (comparison, runs);
             }
             for entrant in self.entrants.iter().cloned() {
-                delegate::<Option<TextScore>>(&Job {
-                    entrant,
-                    episodes: episodes.clone(),
-                    base: None,
-                })?;
+                delegate::<Shelved>(&Job { entrant, episodes: episodes.clone(), base: None })?;
             }
         };
-        for ((side, entrant), text) in comparison.sides.iter_mut().zip(&self.entrants).zip(texts) {
-            (side.run, side.text) = (entrant.name.clone().into(), text);
+        for ((side, entrant), own) in comparison.sides.iter_mut().zip(&self.entrants).zip(&shelved)
+        {
+            (side.run, side.text) = (entrant.name.clone().into(), own.text.map(|(score, _)| score));
         }
-        self.measure_divergence(&mut comparison)?;
-        fs::remove_dir_all(&states)?;
+        self.measure_divergence(&mut comparison, &shelved)?;
         Ok((comparison, runs))
     }
 
     /// A GPU's last bits depend on the batch, so even the base differs from itself.
     fn add_noise_floor(&mut self) -> Result<()> {
         let base = &self.entrants[0];
-        let launch = SavedRun::read(&self.folder.join(&base.name))?.manifest.launches.pop();
+        let launch = SavedRun::manifest_of(&self.folder.join(&base.name))?.launches.pop();
         if let Some(LaunchSettings::Local(settings)) = launch.map(|launch| launch.settings)
             && (self.options.noise_floor || !settings.device.starts_with("cpu"))
         {
@@ -122,38 +115,37 @@ impl Contest<'_> {
     }
 
     /// Only two output layers are in memory.
-    fn measure_divergence(&self, comparison: &mut Comparison) -> Result<()> {
+    fn measure_divergence(&self, comparison: &mut Comparison, shelved: &[Shelved]) -> Result<()> {
         let combinations = self.options.combinations();
         start_threads(combinations[0].threads())?;
         let head = |entrant: &Entrant| -> Result<Head> {
             let options = &combinations[entrant.index];
             options.open()?.0.load_head(options.precision, &options.placement()?)
         };
-        let (base, base_head) = (&self.entrants[0], head(&self.entrants[0])?);
-        for (side, entrant) in self.entrants.iter().enumerate().skip(1) {
+        let (shelf, base, base_head) =
+            (Shelf::of(self.folder), &shelved[0], head(&self.entrants[0])?);
+        for (side, (entrant, own)) in self.entrants.iter().zip(shelved).enumerate().skip(1) {
             let (head, label) = (head(entrant)?, comparison.sides[side].label.clone());
-            let mut gaps = |task: Option<usize>| -> Result<Gaps> {
-                let ours = States::read(&base.states(self.folder, task), base_head.width)?;
-                let theirs = States::read(&entrant.states(self.folder, task), head.width)?;
+            let mut gaps = |on: &str, [ours, theirs]: [Stamp; 2]| -> Result<Gaps> {
+                let (ours, theirs) =
+                    (shelf.states(ours, base_head.width)?, shelf.states(theirs, head.width)?);
                 let lacking = ours.len() - ours.shared_with(&theirs).count();
                 if lacking == 0 && head.vocabulary == base_head.vocabulary {
                     return Gaps::over_vocabulary((&base_head, &ours), (&head, &theirs));
                 }
-                let on = task
-                    .and_then(|index| self.looks.keys().nth(index))
-                    .map_or("the text", String::as_str);
                 comparison.notes.push(format!(
                     "{label} has no KL over the vocabulary on {on}, since its tokens there are not the base's, or its logits not finite."
                 ));
                 Ok(Gaps::default())
             };
-            let by_task = self
-                .looks
-                .keys()
-                .enumerate()
-                .map(|(index, task)| Ok((task.clone(), gaps(Some(index))?)));
+            let tasks = base.tasks.iter().zip(own.tasks.values());
+            let by_task = tasks
+                .map(|((task, &ours), &theirs)| Ok((task.clone(), gaps(task, [ours, theirs])?)));
             let by_task = by_task.collect::<Result<_>>()?;
-            let on_text = self.options.text.as_ref().map(|_| gaps(None)).transpose()?;
+            let texts = base.text.zip(own.text);
+            let on_text = texts
+                .map(|((_, ours), (_, theirs))| gaps("the text", [ours, theirs]))
+                .transpose()?;
             comparison.refine(side, by_task);
             if let Some((text, gaps)) = comparison.sides[side].text.as_mut().zip(on_text) {
                 text.divergence = gaps.divergence(Support::Vocabulary);

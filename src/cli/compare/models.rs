@@ -1,47 +1,30 @@
-//! The options of `corvid compare --model`, and the work that one side does.
+//! The options of `corvid compare --model`, and the sides that they call for.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::Args;
-use corvid_models::{Precision, Signature, notice, refuse};
+use clap::{Args, Command, Id};
+use corvid_models::{Blame, Model, Precision, Signature, notice, real_last_part, refuse};
 use itertools::{Itertools, iproduct};
-use serde::{Deserialize, Serialize};
 
 use super::contest::Contest;
-use super::last_part;
+use super::side::Entrant;
 use crate::cli::items::{ItemOptions, Limit};
-use crate::cli::model::{Effort, Loading, MODEL_HELP, ModelOptions, PRECISION_HELP, Runner};
-use crate::cli::respondent::Respondent;
+use crate::cli::likeness::Likeness;
+use crate::cli::model::{Effort, Loading, MODEL_HELP, ModelOptions, PRECISION_HELP};
 use crate::cli::run::{file_name, folder_named};
-use crate::compare::{Look, TextScore, Windows, record_transcripts};
-use crate::run::{Assignment, SavedRun, Shard};
-
-pub const ONLY_FOR_MODELS: [&str; 9] = [
-    "model",
-    "precision",
-    "task",
-    "episodes",
-    "seed",
-    "source",
-    "until_decided",
-    "text",
-    "noise_floor",
-];
+use crate::compare::{Look, Windows};
+use crate::run::{Assignment, Manifest, SavedRun, TaskRecord};
 
 /// Without `--budget`, so many times the first look's episodes.
 const USUAL_BUDGET: usize = 16;
-
-/// Hidden states wait here, until every side has its own.
-pub const STATES: &str = ".states";
 
 #[derive(Args)]
 pub struct Models {
     /// The tasks, as for `corvid run`
     #[arg(long, value_name = "TASK,..", value_delimiter = ',', default_value = "digit-matrices")]
-    task: Vec<String>,
+    pub task: Vec<String>,
     #[command(flatten)]
     limit: Limit,
     /// Double the items until every verdict is settled, with intervals that allow for that
@@ -55,15 +38,15 @@ pub struct Models {
     pub text: Option<PathBuf>,
     /// The text is read in windows of so many tokens, and each one's second half is scored
     #[arg(long, value_name = "N", default_value_t = 512, requires = "text")]
-    text_window: usize,
+    pub text_window: usize,
     /// Take KL on about so many tokens of each task, and of the text
     #[arg(long, value_name = "N", default_value_t = 10_000)]
-    kl_tokens: usize,
+    pub kl_tokens: usize,
     /// Also run the base at another batch size, as is always done on a GPU
     #[arg(long)]
     pub noise_floor: bool,
     #[command(flatten)]
-    items: ItemOptions,
+    pub items: ItemOptions,
     #[arg(long, help = format!("{MODEL_HELP}; repeat it for several, the base first"), help_heading = "Model")]
     model: Vec<String>,
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
@@ -74,28 +57,15 @@ pub struct Models {
     effort: Effort,
 }
 
-/// A side, before it has run.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Entrant {
-    /// Among the combinations of models and precisions.
-    pub index: usize,
-    /// Of its run folder.
-    pub name: String,
-    pub batch_tokens: Option<NonZeroUsize>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Job {
-    pub entrant: Entrant,
-    /// Of each task.
-    pub episodes: BTreeMap<String, usize>,
-    /// The side on whose transcripts it is to record its states.
-    pub base: Option<String>,
-}
-
 impl Models {
+    /// None of them means anything to a comparison of run folders.
+    pub fn options() -> Vec<Id> {
+        let command = Self::augment_args(Command::new(""));
+        command.get_arguments().map(|option| option.get_id().clone()).collect()
+    }
+
     pub fn default_folder(&self) -> PathBuf {
-        let models = self.model.iter().map(|model| last_part(Path::new(model))).join("+");
+        let models = self.model.iter().map(real_last_part).join("+");
         let parts = vec!["compare".into(), format!("{models:.100}")];
         folder_named(parts, &self.task, &self.limit, &self.items)
     }
@@ -107,18 +77,41 @@ impl Models {
                 "a comparison needs two sides; pass --model with several --precision, several --model, or run folders"
             );
         }
-        let mut looks = BTreeMap::new();
+        let (mut looks, mut tasks) = (BTreeMap::new(), BTreeMap::new());
         for Assignment { task, record, .. } in self.items.assignments(&self.task, &self.limit)? {
             let budget = self.budget.unwrap_or(record.limit.saturating_mul(USUAL_BUDGET)).max(1);
             let budget = if self.until_decided { budget } else { record.limit };
-            looks.insert(task, (Look::first(record.limit.min(budget)), budget));
+            looks.insert(task.clone(), (Look::first(record.limit.min(budget)), budget));
+            tasks.insert(task, record);
         }
+        Ok(Contest { options: self, folder, entrants: self.entrants(folder, &tasks)?, looks })
+    }
+
+    fn entrants(
+        &self,
+        folder: &Path,
+        tasks: &BTreeMap<String, TaskRecord>,
+    ) -> Result<Vec<Entrant>> {
         let (mut entrants, mut base) = (Vec::<Entrant>::new(), None);
-        for (index, options) in self.combinations().into_iter().enumerate() {
-            let (model, footprint) = options.open()?;
-            // A GPU's memory is asked for by the worker, so that this process holds none of it.
-            if options.is_for_the_cpu() {
-                options.memory(&options.placement()?)?.check(&model, &footprint)?;
+        for precisions in self.combinations().chunks(self.precision.len()) {
+            let (first, (model, _)) = (&precisions[0], precisions[0].open()?);
+            let mut runs = Vec::new();
+            for options in precisions {
+                let (index, footprint) = (entrants.len(), model.footprint(options.precision)?);
+                // A GPU's memory is asked for by the worker, so that this process holds none of it.
+                if options.is_for_the_cpu() {
+                    options.memory(&options.placement()?)?.check(&model, &footprint)?;
+                }
+                let mut name = file_name(&format!(
+                    "{}-{}",
+                    real_last_part(&options.model),
+                    footprint.precision
+                ));
+                if entrants.iter().any(|earlier| earlier.name == name) {
+                    name += &format!("-{}", index + 1);
+                }
+                runs.push(folder.join(&name));
+                entrants.push(Entrant { index, name, batch_tokens: None });
             }
             if let Some(text) = &self.text {
                 Windows::read(text, &model, self.text_window)?;
@@ -126,76 +119,41 @@ impl Models {
             let signature = Signature::of(&model, &model.whole_architecture()?)?;
             let differences =
                 base.get_or_insert(signature.clone()).differences(&signature).join(", ");
-            if !differences.is_empty() && index % self.precision.len() == 0 {
+            if !differences.is_empty() {
                 notice(format!(
                     "warning: {} differs from the base in more than its weights: {differences}",
-                    options.model
+                    first.model
                 ));
             }
-            let mut name = file_name(&format!(
-                "{}-{}",
-                last_part(Path::new(&options.model)),
-                footprint.precision
-            ));
-            if entrants.iter().any(|earlier| earlier.name == name) {
-                name += &format!("-{}", index + 1);
-            }
-            entrants.push(Entrant { index, name, batch_tokens: None });
+            self.check_resumable(&model, &runs, tasks)?;
         }
-        Ok(Contest { options: self, folder, entrants, looks })
+        Ok(entrants)
+    }
+
+    /// A side would refuse its own folder too, but only after the sides before it had changed theirs.
+    fn check_resumable(
+        &self,
+        model: &Model,
+        runs: &[PathBuf],
+        tasks: &BTreeMap<String, TaskRecord>,
+    ) -> Result<()> {
+        if !runs.iter().any(|run| SavedRun::is_at(run)) {
+            return Ok(());
+        }
+        let likeness = Likeness::of(model)?;
+        for run in runs {
+            let Some(mut earlier) = SavedRun::manifest_at(run)? else { continue };
+            let later =
+                Manifest::new(likeness.update(&earlier.model), self.items.seed, tasks.clone());
+            earlier.continue_with(later).blame(|what| {
+                format!("{} was made with {what}; pass another --out", run.display())
+            })?;
+        }
+        Ok(())
     }
 
     pub fn combinations(&self) -> Vec<ModelOptions> {
         let pairs = iproduct!(&self.model, &self.precision);
         pairs.map(|(model, &precision)| self.loading.of(model, precision, self.effort)).collect()
-    }
-
-    /// The worker's part.
-    pub fn work(
-        &self,
-        Job { entrant, episodes, base }: Job,
-        folder: &Path,
-    ) -> Result<Option<TextScore>> {
-        let mut options = self.combinations().swap_remove(entrant.index);
-        options.effort.batch_tokens = entrant.batch_tokens.or(options.effort.batch_tokens);
-        let all =
-            self.items.assignments(&self.task, &Limit { episodes: Some(NonZeroUsize::MAX) })?;
-        let assignments = all.into_iter().filter_map(|assignment| {
-            let limit = *episodes.get(&assignment.task)?;
-            Some(assignment.first(limit))
-        });
-        let mut respondent =
-            Respondent::Local { name: options.model.clone(), runner: Box::new(options.load()?) };
-        let (run, seed) = (folder.join(&entrant.name), self.items.seed);
-        respondent.run_into(&run, assignments.collect(), seed, Shard::WHOLE)?.sum_up()?;
-
-        let (Some(base), Respondent::Local { mut runner, .. }) = (base, respondent) else {
-            return Ok(None);
-        };
-        let Runner { model, loaded, limits, .. } = &mut *runner;
-        let base = SavedRun::read(&folder.join(base))?;
-        notice("scoring the base's transcripts, for the KL");
-        for (index, (task, &episodes)) in episodes.iter().enumerate() {
-            record_transcripts(
-                (model, &mut *loaded.decoder, *limits),
-                (&base, task, episodes),
-                self.kl_tokens,
-            )?
-            .save(&entrant.states(folder, Some(index)))?;
-        }
-        let Some(text) = &self.text else { return Ok(None) };
-        let windows = Windows::read(text, model, self.text_window)?;
-        let (score, states) =
-            windows.score(&mut *loaded.decoder, limits.batch_tokens, self.kl_tokens)?;
-        states.save(&entrant.states(folder, None))?;
-        Ok(Some(score))
-    }
-}
-
-impl Entrant {
-    /// On a task, or on the text.
-    pub fn states(&self, folder: &Path, task: Option<usize>) -> PathBuf {
-        let on = task.map_or("text".into(), |index| index.to_string());
-        folder.join(STATES).join(format!("{}.{on}.f32", self.name))
     }
 }

@@ -9,10 +9,12 @@ use corvid_models::{Blame, notice, refuse};
 use corvid_tasks::forge::{Plan, Replies, Stage};
 
 use crate::cli::dry_run::dry_run;
+use crate::cli::likeness::Likeness;
 use crate::cli::model::ModelOptions;
 use crate::cli::respondent::{Respondent, ServerOptions};
 use crate::forge::Member;
 use crate::remote::Endpoint;
+use crate::run::Subject;
 
 const WRITERS_HELP: &str =
     "The writers: each a hub id, a folder, a .gguf file, or NAME@URL for a served model";
@@ -155,6 +157,16 @@ impl Panel<'_> {
             Ok(Member { name: (*name).into(), runs, writes, judges })
         });
         members.collect()
+    }
+
+    /// Loads nothing, and calls nobody.
+    pub fn as_it_is_now(&mut self, model: usize, earlier: &Subject) -> Result<Subject> {
+        match self.seats[model] {
+            Seat { url: Some(_), .. } => self.call(model)?.subject(),
+            Seat { name, .. } => {
+                Ok(Likeness::of(&self.options.local(name).open()?.0)?.update(earlier))
+            }
+        }
     }
 
     /// Every model, those that need no loading first.
