@@ -28,6 +28,9 @@ impl Windows {
     /// What is left after the last whole window is dropped, unless it is all that there is.
     pub fn read(path: &Path, model: &Model, length: usize) -> Result<Self> {
         let (shown, mut text) = (path.display(), String::new());
+        if path.exists() && !path.is_file() {
+            refuse!("{shown} is no plain file, and every side must read it; save the text to one");
+        }
         std::fs::File::open(path)
             .and_then(|file| DecodeReaderBytes::new(file).read_to_string(&mut text))
             .blame(|cause| format!("cannot read {shown}: {cause}; pass a text file in UTF-8"))?;

@@ -126,9 +126,24 @@ impl<'a> Changes<'a> {
             sides: side_rows.collect(),
             headings: columns.map(|(heading, _)| *heading).collect(),
             measures,
-            notes: notes.iter().cloned().chain(differences).collect(),
+            notes: notes
+                .iter()
+                .map(|note| without_folders(note, &rivals))
+                .chain(differences)
+                .collect(),
             figures,
         }
+    }
+}
+
+/// A note opens with a side's label, which may hold a path that the page leaves out.
+fn without_folders(note: &str, rivals: &[Rival]) -> String {
+    let about = rivals.iter().filter(|(side, _)| note.starts_with(&side.label));
+    match about.max_by_key(|(side, _)| side.label.len()) {
+        Some((side, entrant)) if entrant.title != side.label => {
+            note.replacen(&side.label, &entrant.name, 1)
+        }
+        _ => note.into(),
     }
 }
 

@@ -26,7 +26,8 @@ impl<'a> Entrant<'a> {
         let sides = comparison.map_or(&[][..], |comparison| &comparison.sides);
         let entrants =
             runs.iter().zip(names(runs, sides)).enumerate().map(|(index, (run, name))| {
-                let title = sides.get(index).map_or_else(|| title(run), |side| side.label.clone());
+                let title =
+                    sides.get(index).map_or_else(|| title(run), |side| side_title(run, side));
                 // Wherever its scores go, the warning goes with them.
                 let name = if is_random(run) { format!("{name} (random weights)") } else { name };
                 Self { run, summary: &summaries[index], title, name, look: Look::run(index) }
@@ -63,6 +64,11 @@ fn title(run: &SavedRun) -> String {
         Subject::Served { .. } => format!("{name}, served"),
         Subject::Recorded { .. } => name.into(),
     }
+}
+
+fn side_title(run: &SavedRun, side: &Side) -> String {
+    let rest = local_model(run).and_then(|model| side.label.strip_prefix(&model.name));
+    rest.map_or_else(|| side.label.clone(), |rest| format!("{}{rest}", model_name(run)))
 }
 
 /// The model, the precision or both. Twins also get what their side's label adds to the earlier one's,

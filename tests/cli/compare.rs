@@ -175,6 +175,15 @@ fn what_differs_besides_the_weights_is_named() {
 }
 
 #[test]
+fn the_page_keeps_the_folders_above_a_model_to_itself() {
+    let sandbox = Sandbox::new();
+    sandbox.model("private/altered", 0, json!({"rope_theta": 5e5}));
+    compare(&sandbox, "--model tiny --model private/altered --limit 2 --out both");
+    let page = sandbox.read("both/report.html");
+    assert!(page.contains("altered differs from the base") && !page.contains("private/"));
+}
+
+#[test]
 fn what_cannot_be_compared_is_refused() {
     let sandbox = Sandbox::new();
     for seed in 0..2 {
@@ -200,6 +209,11 @@ fn what_cannot_be_compared_is_refused() {
     sandbox
         .corvid("compare --model tiny --precision f32,f16 --text empty.txt")
         .refused(&["empty.txt", "longer text"]);
+    if cfg!(unix) {
+        sandbox
+            .feed("compare --model tiny --precision f32,f16 --text /dev/stdin", "a text in a pipe")
+            .refused(&["no plain file"]);
+    }
     assert!(!sandbox.path("runs").exists());
     sandbox
         .corvid("compare --model tiny --precision f32,f16 --task thematic --limit 1")
