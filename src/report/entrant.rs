@@ -1,6 +1,9 @@
 //! A run as the page knows it: its names, its mark and its scores.
 
-use super::plot::{Look, Point, Reading, distinct};
+use corvid_models::last_part;
+use itertools::Itertools;
+
+use super::plot::{Look, Point, Reading};
 use crate::compare::{Comparison, Side};
 use crate::run::{LocalModel, SavedRun, Subject, Summary};
 
@@ -23,7 +26,8 @@ impl<'a> Entrant<'a> {
         let sides = comparison.map_or(&[][..], |comparison| &comparison.sides);
         let entrants =
             runs.iter().zip(names(runs, sides)).enumerate().map(|(index, (run, name))| {
-                let title = sides.get(index).map_or_else(|| title(run), |side| side.label.clone());
+                let title =
+                    sides.get(index).map_or_else(|| title(run), |side| side_title(run, side));
                 // Wherever its scores go, the warning goes with them.
                 let name = if is_random(run) { format!("{name} (random weights)") } else { name };
                 Self { run, summary: &summaries[index], title, name, look: Look::run(index) }
@@ -53,10 +57,6 @@ pub fn model_name(run: &SavedRun) -> &str {
     }
 }
 
-fn last_part(path: &str) -> &str {
-    path.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or(path)
-}
-
 fn title(run: &SavedRun) -> String {
     let name = model_name(run);
     match &run.manifest.model {
@@ -66,12 +66,17 @@ fn title(run: &SavedRun) -> String {
     }
 }
 
+fn side_title(run: &SavedRun, side: &Side) -> String {
+    let rest = local_model(run).and_then(|model| side.label.strip_prefix(&model.name));
+    rest.map_or_else(|| side.label.clone(), |rest| format!("{}{rest}", model_name(run)))
+}
+
 /// The model, the precision or both. Twins also get what their side's label adds to the earlier one's,
 /// or else their folder, or else a number.
 pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let precision = |run: &SavedRun| local_model(run).map(|model| model.precision.clone());
-    let one_model = distinct(runs.iter().map(model_name)).len() == 1;
-    let one_precision = distinct(runs.iter().filter_map(precision)).len() == 1;
+    let one_model = runs.iter().map(model_name).all_equal();
+    let one_precision = runs.iter().filter_map(precision).all_equal();
     let mut names = Vec::from_iter(runs.iter().map(|run| match precision(run) {
         None => model_name(run).into(),
         Some(_) if one_precision => last_part(model_name(run)).into(),
