@@ -16,6 +16,7 @@ mod remote;
 mod report;
 mod run;
 mod score;
+mod slurm;
 mod storage;
 mod table;
 

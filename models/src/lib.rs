@@ -37,6 +37,7 @@ pub use head::Head;
 pub use http::http_agent;
 pub use load::{Footprint, Loaded};
 pub use model::{Model, OpenOptions};
+pub use name::ModelName;
 pub use placement::{Kernels, Placement};
 pub use precision::Precision;
 pub use signature::Signature;

@@ -27,11 +27,7 @@ const PROMPT: usize = 512;
 const GENERATED: usize = 128;
 
 #[derive(Args)]
-#[command(after_help = "Every combination of the lists is measured, in turns.
-
-Examples:
-  corvid bench --model HuggingFaceTB/SmolLM2-135M
-  corvid bench --model ./llama --precision bf16,q4_k_m --depth 0,2048 --limit 0 --markdown")]
+#[command(after_help = "Every combination of the lists is measured, in turns.")]
 pub struct Bench {
     /// Lengths of the prompt; 0 leaves prefill out [default: 512]
     #[arg(short, long, value_name = "N,..", value_delimiter = ',')]

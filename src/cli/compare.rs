@@ -22,10 +22,6 @@ use crate::run::SavedRun;
 use crate::storage::{lock, write_json};
 
 #[derive(Args)]
-#[command(after_help = "Examples:
-  corvid compare --model HuggingFaceTB/SmolLM2-135M --precision auto,q8_0,q4_k_m
-  corvid compare --model ./llama --model ./llama-Q4_K_M.gguf --text book.txt --until-decided
-  corvid compare runs/before runs/after")]
 pub struct Compare {
     /// Run folders, the base first
     #[arg(value_name = "RUN", conflicts_with_all = models::ONLY_FOR_MODELS)]
@@ -96,7 +92,7 @@ impl Compare {
     }
 }
 
-fn last_part(path: &Path) -> String {
+pub fn last_part(path: &Path) -> String {
     let path = path.canonicalize().unwrap_or(path.into());
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }

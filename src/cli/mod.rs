@@ -2,9 +2,11 @@
 
 mod bench;
 mod compare;
+mod completions;
 mod data;
 mod doctor;
 mod dry_run;
+mod examples;
 mod forge;
 mod grade;
 mod items;
@@ -15,6 +17,7 @@ mod respondent;
 mod results;
 mod run;
 mod score;
+mod submit;
 mod tasks;
 mod tokenize;
 mod worker;
@@ -23,23 +26,28 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use corvid_kernels::Platform;
 use corvid_models::{BadInput, notice};
 
 /// Runs published cognitive experiments on open-weight language models.
 #[derive(Parser)]
-#[command(name = "corvid", version, after_help = EXAMPLES)]
+#[command(name = "corvid", version, long_version = long_version())]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
 }
 
-const EXAMPLES: &str = "Examples:
-  corvid run --model HuggingFaceTB/SmolLM2-135M
-  corvid run --model ./my-llama --task digit-matrices --limit 320 --out runs/mine
-  corvid bench --model HuggingFaceTB/SmolLM2-135M --precision bf16,q8_0
-  corvid compare --model HuggingFaceTB/SmolLM2-135M --precision auto,q8_0,q4_k_m
-  corvid score --model HuggingFaceTB/SmolLM2-135M requests.jsonl";
+/// Builds differ in the GPUs that they can use.
+fn long_version() -> String {
+    let gpus = Platform::BUILT.map(|platform| format!(", {}", platform.name()));
+    format!(
+        "{}
+devices: cpu{}",
+        env!("CARGO_PKG_VERSION"),
+        gpus.unwrap_or_default()
+    )
+}
 
 #[derive(Subcommand)]
 enum Command {
@@ -57,24 +65,33 @@ enum Command {
     Report(report::Report),
     /// List the tasks, or export one's items
     Tasks(tasks::Tasks),
-    /// Get the authors' own files
+    /// Download the items and answers that the papers' authors published
     #[command(subcommand)]
     Data(data::Data),
     /// Grade answers that were recorded elsewhere, into a run folder
     Grade(grade::Grade),
     #[command(name = crate::python::SUBCOMMAND, hide = true)]
     Python,
-    /// Have models write and judge new items for the task thematic
+    /// Have models write and judge new items for the `thematic` task
     Forge(forge::Forge),
     /// List this machine's devices, and check their answers against the CPU's
     Doctor(doctor::Doctor),
+    /// Queue a sweep of models and precisions on a Slurm cluster, with one report at its end
+    Submit(submit::Submit),
+    /// Print a script that lets a shell complete commands and options
+    Completions(completions::Completions),
+}
+
+fn program() -> clap::Command {
+    examples::add(Arguments::command(), "corvid")
 }
 
 /// Runs the `corvid` program with the process's arguments.
 ///
 /// The status is 0 on success, 2 for a wrong call or bad input, and 1 for any other failure.
 pub fn main() -> ExitCode {
-    let Err(error) = execute(Arguments::parse().command) else {
+    let arguments = Arguments::from_arg_matches(&program().get_matches());
+    let Err(error) = execute(arguments.unwrap_or_else(|error| error.exit()).command) else {
         return ExitCode::SUCCESS;
     };
     // A reader such as `head` has all that it wants.
@@ -106,6 +123,8 @@ fn execute(command: Command) -> Result<()> {
         Command::Python => crate::python::serve(out),
         Command::Forge(forge) => forge.execute(out),
         Command::Doctor(doctor) => doctor.execute(out),
+        Command::Submit(submit) => submit.execute(out),
+        Command::Completions(completions) => completions.execute(&program(), out),
     }?;
     Ok(out.flush()?)
 }

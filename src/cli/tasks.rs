@@ -24,6 +24,7 @@ pub struct Tasks {
 enum Action {
     /// Print a task's items as JSON Lines
     Export {
+        /// A name from `corvid tasks`, all, or your own file
         task: String,
         #[command(flatten)]
         limit: Limit,

@@ -9,6 +9,7 @@ mod device;
 mod forge;
 mod gguf;
 mod grade;
+mod help;
 mod letters;
 mod llama_server;
 mod models;
@@ -21,6 +22,10 @@ mod run;
 mod score;
 mod served;
 mod server;
+#[cfg(target_os = "linux")]
+mod slurm;
+#[cfg(unix)]
+mod submit;
 mod support;
 mod tasks;
 mod thematic;
