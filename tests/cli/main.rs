@@ -10,7 +10,9 @@ mod forge;
 mod gguf;
 mod grade;
 mod help;
+mod interruption;
 mod letters;
+mod library;
 mod llama_server;
 mod models;
 mod n_back;
@@ -22,6 +24,7 @@ mod run;
 mod score;
 mod served;
 mod server;
+mod shards;
 #[cfg(target_os = "linux")]
 mod slurm;
 #[cfg(unix)]
