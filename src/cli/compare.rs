@@ -26,7 +26,7 @@ pub struct Compare {
     /// Run folders, the base first
     #[arg(value_name = "RUN", conflicts_with_all = models::ONLY_FOR_MODELS)]
     runs: Vec<PathBuf>,
-    /// A change within so many percentage points counts as none; a point of d' or of rank is 0.05
+    /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05
     #[arg(long, value_name = "POINTS", default_value = "2", value_parser = margin)]
     margin: f64,
     /// The comparison's folder; the same command again resumes it [default: one under runs/]

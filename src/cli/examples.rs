@@ -62,6 +62,13 @@ const EXAMPLES: &[(&str, &str)] = &[
         corvid report runs/llama --csv trials.csv",
     ),
     (
+        "corvid merge",
+        "# Two halves of one run, on any machines, and then the whole
+        corvid run --model ./my-llama --task all --shard 1/2 --out runs/part1
+        corvid run --model ./my-llama --task all --shard 2/2 --out runs/part2
+        corvid merge runs/part1 runs/part2 --out runs/whole",
+    ),
+    (
         "corvid tasks",
         "# Every task, with its size and where its items come from
         corvid tasks

@@ -21,7 +21,7 @@ pub struct ItemOptions {
     /// Where the items come from; published ones are fetched on first use [default: the task's own]
     #[arg(long, value_parser = PossibleValuesParser::new(["generated", "published", "bundled"]).try_map(source))]
     pub source: Option<Source>,
-    /// Take the items from your own file
+    /// Give a built-in task a file of your own items, such as one from `corvid forge`
     #[arg(long, value_name = "FILE", conflicts_with = "source")]
     materials: Option<PathBuf>,
     /// Send plain-text prompts as a user's message, in the model's chat template
@@ -41,6 +41,7 @@ pub struct ItemOptions {
 #[derive(Args)]
 pub struct Limit {
     /// Take N episodes (items, runs or blocks) of each task, spread evenly over its conditions
+    /// [default: the size that `corvid tasks` lists, or less in the short suite]
     #[arg(long = "limit", value_name = "N")]
     pub episodes: Option<NonZeroUsize>,
 }

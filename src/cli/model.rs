@@ -60,7 +60,7 @@ pub struct Loading {
     /// The arithmetic: auto (the fastest), portable (plain candle), cuda, or an instruction set such as avx2
     #[arg(long, default_value = "auto")]
     kernels: String,
-    /// Memory for keys and values [default: half the weights' size, at least 320; on a GPU, most of what is free]
+    /// Memory for the KV cache, in MiB [default: half the weights' size, at least 320; on a GPU, most of what is free]
     #[arg(long, value_name = "MIB")]
     kv_memory: Option<NonZeroUsize>,
 }

@@ -17,8 +17,8 @@ use crate::storage;
 
 #[derive(Args)]
 pub struct Run {
-    /// Tasks: by name, your own file, all (the main ones), NAME/all (one with its variants) or all/all [default: a
-    /// short suite]
+    /// Names from `corvid tasks`, your own file (CSV, TSV, xlsx or JSON Lines), all (the main tasks),
+    /// NAME/all (one with its variants) or all/all [default: a short suite]
     #[arg(long, value_name = "TASK,..", value_delimiter = ',')]
     task: Vec<String>,
     #[command(flatten)]

@@ -56,10 +56,10 @@ pub struct Models {
     /// The text is read in windows of so many tokens, and each one's second half is scored
     #[arg(long, value_name = "N", default_value_t = 512, requires = "text")]
     text_window: usize,
-    /// Take KL on about so many tokens of each task, and of the text
+    /// Measure the KL divergence from the base on about so many tokens of each task, and of the text
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     kl_tokens: usize,
-    /// Also run the base at another batch size, as is always done on a GPU
+    /// Also run the base at another batch size, to show what rounding alone changes; always on for a GPU
     #[arg(long)]
     pub noise_floor: bool,
     #[command(flatten)]
