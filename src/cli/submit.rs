@@ -26,6 +26,8 @@ use crate::run::SavedRun;
 use crate::slurm::{self, Jobs, SbatchOption, Sweep, SweepRun};
 
 #[derive(Args)]
+#[command(after_help = "Each model runs at each precision. Weights are fetched before anything is \
+    queued. Where you name no partition, time, memory or CPUs, the cluster's defaults hold.")]
 pub struct Submit {
     /// The sweep's folder, which every node must see; the same command again resumes it [default:
     /// one under runs/]

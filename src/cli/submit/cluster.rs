@@ -18,7 +18,7 @@ pub struct Cluster {
     /// The most tasks that run at once [default: no cap]
     #[arg(long, value_name = "N")]
     pub max_running: Option<NonZeroUsize>,
-    /// The partition to queue in [default: the cluster's, as for the next five]
+    /// The partition to queue in
     #[arg(long, value_name = "NAME")]
     partition: Option<String>,
     /// The account to charge
