@@ -32,6 +32,7 @@ mod replicas;
 mod report;
 mod run;
 mod score;
+mod slurm;
 mod storage;
 mod table;
 

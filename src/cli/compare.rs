@@ -24,15 +24,11 @@ use crate::run::SavedRun;
 use crate::storage::{lock, write_json};
 
 #[derive(Args)]
-#[command(after_help = "Examples:
-  corvid compare --model HuggingFaceTB/SmolLM2-135M --precision auto,q8_0,q4_k_m
-  corvid compare --model ./llama --model ./llama-Q4_K_M.gguf --text book.txt --until-decided
-  corvid compare runs/before runs/after")]
 pub struct Compare {
     /// Run folders, the base first
     #[arg(value_name = "RUN", conflicts_with_all = Models::options())]
     runs: Vec<PathBuf>,
-    /// A change within so many percentage points counts as none; a point of d' or of rank is 0.05
+    /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05
     #[arg(long, value_name = "POINTS", default_value = "2", value_parser = margin)]
     margin: f64,
     /// The comparison's folder; the same command again resumes it [default: one under runs/]

@@ -9,6 +9,7 @@ mod device;
 mod forge;
 mod gguf;
 mod grade;
+mod help;
 mod interruption;
 mod letters;
 mod library;
@@ -25,6 +26,10 @@ mod score;
 mod served;
 mod server;
 mod shards;
+#[cfg(target_os = "linux")]
+mod slurm;
+#[cfg(unix)]
+mod submit;
 mod support;
 mod tasks;
 mod thematic;
