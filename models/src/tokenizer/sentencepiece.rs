@@ -121,6 +121,7 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<Piece>, Spacing)> {
         Prefix::Never
     });
     if !normalizer.character_map.is_empty() {
+        check_character_map(&normalizer.character_map).ok_or("its character map is damaged")?;
         spacing.cleaners.push(Precompiled::from(&normalizer.character_map)?.into());
     }
     if normalizer.removes_extra_spaces.unwrap_or(true) {
@@ -136,6 +137,29 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<Piece>, Spacing)> {
         kind: Kind::from_code(stored.kind),
     };
     Ok((file.pieces.into_iter().map(piece).collect(), spacing))
+}
+
+/// `Precompiled` trusts every size and index in a map: the size of a double-array trie, the trie,
+/// and the replacements that its leaves point into.
+fn check_character_map(map: &[u8]) -> Option<()> {
+    let (size, rest) = map.split_first_chunk()?;
+    let (trie, replacements) = rest.split_at_checked(u32::from_le_bytes(*size) as usize)?;
+    let ((units, []), replacements) = (trie.as_chunks(), str::from_utf8(replacements).ok()?) else {
+        return None;
+    };
+    let unit = |place: usize| units.get(place).map(|&unit| u32::from_le_bytes(unit) as usize);
+    const LEAF: usize = 1 << 31;
+    for place in 0..units.len().max(1) {
+        let node = unit(place)?;
+        if place == 0 || node & LEAF == 0 {
+            let children = place ^ (node >> 10 << ((node & 0x200) >> 6));
+            unit(children | 0xff)?;
+            if node & 0x100 != 0 {
+                replacements.get(unit(children)? & !LEAF..)?;
+            }
+        }
+    }
+    Some(())
 }
 
 /// `added` are matched before anything else, and may restate how a special piece is matched.
@@ -157,4 +181,44 @@ pub fn codec(
     tokenizer.with_pre_tokenizer(Some(spacing)).with_decoder(Some(Sequence::new(decoders)));
     tokenizer.add_tokens(special.into_iter().chain(added))?;
     Ok(Box::new(tokenizer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A trie of 256 units, all zero but these.
+    fn map(units: &[(usize, u32)]) -> Vec<u8> {
+        let mut trie = [0; 256];
+        units.iter().for_each(|&(place, unit)| trie[place] = unit);
+        let trie = [1024].into_iter().chain(trie).flat_map(u32::to_le_bytes);
+        trie.chain("é\0".bytes()).collect()
+    }
+
+    fn encode(character_map: Vec<u8>, text: &str) -> Result<Vec<u32>> {
+        let piece = |text: &str| StoredPiece { text: text.into(), ..StoredPiece::default() };
+        let file = ModelFile {
+            pieces: vec![piece(SPACE), piece("é")],
+            trainer: Some(TrainerSpec { algorithm: 2, space_as_suffix: false }),
+            normalizer: Some(NormalizerSpec { character_map, ..NormalizerSpec::default() }),
+        };
+        let (pieces, spacing) = parse(&file.encode_to_vec())?;
+        Ok(codec(pieces, spacing, Vec::new())?.encode(text)?.get_ids().into())
+    }
+
+    #[test]
+    fn a_character_map_that_points_outside_itself_is_refused() {
+        let a_becomes = |start: u32| map(&[(0x61, 0x60 << 10 | 0x161), (1, 1 << 31 | start)]);
+        assert_eq!(encode(a_becomes(0), "a").unwrap(), [0, 1]);
+        for damaged in [
+            a_becomes(1),
+            a_becomes(9),
+            map(&[(0, 0x100 << 10)]),
+            map(&[(0x61, 0x100 << 10 | 0x61)]),
+            vec![0; 4],
+            vec![0xfc; 4],
+        ] {
+            assert!(encode(damaged, "aa").unwrap_err().to_string().contains("character map"));
+        }
+    }
 }
