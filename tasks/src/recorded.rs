@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::IgnoredAny;
 
 use crate::{Failure, Finish, Generation, Setup, Source, Task, Trial, files};
 
@@ -84,7 +84,7 @@ fn replay(
     }
     if let Some(first) = recording.keys().min() {
         bail!(
-            "{} has {} ids that no {} item of {} has, such as '{first}'; pass the --task, --source \
+            "{} has {} ids that no {} item of {} has, such as '{first:.80}'; pass the --task, --source \
              and --materials that the items were exported with",
             path.display(),
             recording.len(),
@@ -108,20 +108,27 @@ fn json_lines(path: &Path) -> Result<Option<Recording>> {
         _ => return Ok(None),
     };
     let mut recording = Recording::new();
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+    for (number, line) in files::json_lines(&shown, &text)? {
         let (id, recorded) = parse_line(line).map_err(|cause| {
             anyhow!("line {number} of {shown}: {cause}; write each line as {{\"id\": .., \"response\": ..}}")
         })?;
         if recording.insert(id.clone(), recorded).is_some() {
-            bail!("line {number} of {shown} answers '{id}' again; keep one answer to each item");
+            bail!(
+                "line {number} of {shown} answers '{id:.80}' again; keep one answer to each item"
+            );
         }
     }
     Ok(Some(recording))
 }
 
 fn opens_with_an_id(text: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Line {
+        #[serde(rename = "id")]
+        _id: IgnoredAny,
+    }
     let first = text.trim_start().lines().next().unwrap_or_default();
-    serde_json::from_str::<Value>(first).is_ok_and(|line| line.get("id").is_some())
+    first.starts_with('{') && serde_json::from_str::<Line>(first).is_ok()
 }
 
 /// Also takes what `corvid score` prints for a generation.

@@ -1,6 +1,8 @@
 //! The built program, driven as a user would.
 
 mod analogies;
+#[cfg(target_os = "linux")]
+mod bad_data;
 mod bench;
 mod browser;
 mod chat;

@@ -1,48 +1,49 @@
 //! Readers of the formats that materials and answers come in.
 
-mod archive;
-mod npz;
+pub mod archive;
+mod limits;
+pub mod npz;
 mod pickle;
 mod table;
+mod workbook;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
+use self::limits::{MAX_BYTES, too_large};
 pub use archive::{Files, gather, pack, unpack};
+pub use limits::{check_json, json_lines};
 pub use npz::{Mark, Npz};
 pub use table::{Row, Table, heading_key};
 
-/// Bounds what one file, archive or array may take in memory.
-const MAX_BYTES: u64 = 256 << 20;
-
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let read = File::open(path).map_err(Into::into).and_then(|file| read_bounded(file, MAX_BYTES));
-    read.with_context(|| format!("cannot read {} (check the path)", path.display()))
+    let shown = path.display();
+    let file = File::open(path).with_context(|| format!("cannot read {shown} (check the path)"))?;
+    read_bounded(file, MAX_BYTES)
+        .map_err(|cause| anyhow!("cannot read {shown}: {cause}; pass another file"))
 }
 
-fn read_bounded(source: impl Read, limit: u64) -> Result<Vec<u8>> {
+fn read_bounded(source: impl Read, limit: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        bail!("it holds more than {} MiB, which is the limit", MAX_BYTES >> 20);
-    }
+    ensure!(source.take(limit as u64 + 1).read_to_end(&mut bytes)? <= limit, too_large(limit));
     Ok(bytes)
 }
 
 /// Takes UTF-8, or UTF-16 with a byte-order mark. Every line then ends in a plain newline.
 pub fn decode(name: &str, bytes: &[u8]) -> Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let with_newlines = |text: &str| text.replace("\r\n", "\n").replace('\r', "\n");
     if let Some(place) = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER))
     {
-        let line = 1 + text[..place].matches('\n').count();
+        let line = 1 + with_newlines(&text[..place]).matches('\n').count();
         bail!("line {line} of {name} is not UTF-8 text; save it as UTF-8 (\"CSV UTF-8\" in Excel)");
     }
-    Ok(text)
+    Ok(with_newlines(&text))
 }
 
 /// A string, or a number that stands for one.

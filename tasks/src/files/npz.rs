@@ -9,10 +9,11 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use zip::ZipArchive;
 
+use super::archive::open_zip;
 use super::{MAX_BYTES, pickle, read, read_bounded};
 
-/// The most values that one array may come to. The authors' largest has a twentieth of that.
-pub(super) const MAX_VALUES: usize = 8 << 20;
+/// The most values and lists that one array may come to. The authors' largest has about 560,000.
+pub(super) const MAX_VALUES: usize = 1_000_000;
 
 pub struct Npz {
     name: String,
@@ -25,8 +26,8 @@ impl Npz {
     }
 
     pub fn new(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        let archive = ZipArchive::new(Cursor::new(bytes))
-            .map_err(|cause| anyhow!("{name} is not a whole .npz file ({cause}); get it again"))?;
+        let archive = open_zip(Cursor::new(bytes))
+            .map_err(|cause| anyhow!("{name} is not a usable .npz file ({cause}); get it again"))?;
         Ok(Self { name: name.into(), archive })
     }
 
@@ -66,7 +67,7 @@ impl<'de> Deserialize<'de> for Mark {
     }
 }
 
-fn npy(bytes: &[u8]) -> Result<Value> {
+pub fn npy(bytes: &[u8]) -> Result<Value> {
     let (length, rest) = match bytes.strip_prefix(b"\x93NUMPY") {
         Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
         Some([2 | 3, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
@@ -127,15 +128,15 @@ pub(super) fn nest(shape: &[usize], values: Vec<Value>) -> Result<Value> {
             [size, inner @ ..] => Value::from_iter((0..*size).map(|_| take(inner, values))),
         }
     }
-    let product =
-        |least| shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size.max(least)));
-    ensure!(
-        shape.len() <= 8 && product(0) == Some(values.len()),
-        "its shape does not fit its data"
-    );
-    // An empty array could still claim any number of empty rows.
-    ensure!(product(1).is_some_and(|all| all <= values.len().max(1 << 10)), "its shape is absurd");
+    let product = shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size));
+    ensure!(shape.len() <= 8 && product == Some(values.len()), "its shape does not fit its data");
+    ensure!(unfolded_size(shape) <= MAX_VALUES, "it is too large");
     Ok(take(shape, &mut values.into_iter()))
+}
+
+/// The values and the lists that hold them. Even an empty array can have any number of rows.
+pub(super) fn unfolded_size(shape: &[usize]) -> usize {
+    shape.iter().rfold(1, |inner, &size| size.saturating_mul(inner).saturating_add(1))
 }
 
 #[cfg(test)]
@@ -166,5 +167,13 @@ mod tests {
         for shape in ["3,", "99999999999, 99999999999", "99999999999, 0"] {
             assert!(array("|b1", shape, &[]).is_err(), "{shape}");
         }
+    }
+
+    #[test]
+    fn lists_count_towards_an_arrays_size() {
+        let data = vec![0; MAX_VALUES / 4];
+        assert!(array("|b1", &format!("{},", data.len()), &data).is_ok());
+        let error = array("|b1", &format!("{}, 1, 1, 1, 1", data.len()), &data).unwrap_err();
+        assert_eq!(error.to_string(), "it is too large");
     }
 }

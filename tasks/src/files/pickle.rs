@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::npz::{MAX_VALUES, elements, nest};
+use super::npz::{MAX_VALUES, elements, nest, unfolded_size};
 
 const MAX_DEPTH: usize = 32;
+const MAX_OPCODES: usize = 4 * MAX_VALUES;
 
 /// An index into the heap. Objects are shared, and may be filled after they are first used.
 type Handle = usize;
@@ -54,7 +55,7 @@ struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// The opcodes are those of Python's `pickletools`, protocols 2 to 4.
     fn run(&mut self) -> Result<Handle> {
-        for _ in 0..MAX_VALUES {
+        for _ in 0..MAX_OPCODES {
             match self.take(1)?[0] {
                 b'.' => return self.top(),
                 0x80 => _ = self.take(1)?,
@@ -208,7 +209,7 @@ impl<'a> Heap<'a> {
                 let &[_, shape, dtype, fortran, data] = self.list(state)? else { bail!(MALFORMED) };
                 ensure!(self.value(fortran, depth)? == false, "it is in Fortran order");
                 let shape: Vec<usize> = serde_json::from_value(self.value(shape, depth)?)?;
-                self.spend(shape.iter().fold(1, |all, &size| size.max(1).saturating_mul(all)))?;
+                self.spend(unfolded_size(&shape))?;
                 nest(&shape, self.elements(dtype, data, depth)?)?
             }
             _ => bail!(MALFORMED),

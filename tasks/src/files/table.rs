@@ -1,16 +1,15 @@
-//! Tables as people save them: CSV with any common separator, TSV, or a workbook.
+//! Tables as people save them: CSV with any common separator, TSV, or an `.xlsx` workbook.
 //!
 //! The headings are found by name, on any sheet and under any title rows. Their letter case, spaces,
 //! hyphens and underscores do not matter. Blank rows are passed over.
 
-use std::collections::HashSet;
-use std::io::Cursor;
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use calamine::{Data, Reader};
 
-use super::{decode, read};
+use super::limits::{MAX_RECORD_BYTES, MAX_VALUES, Room, too_large};
+use super::{decode, read, workbook};
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
 
@@ -18,15 +17,17 @@ const SEPARATORS: [u8; 4] = *b",\t;|";
 const MAX_TITLE_ROWS: usize = 50;
 
 /// Text, or what a workbook holds in its place.
-type Cell = Result<String, &'static str>;
+pub(super) type Cell = Result<String, &'static str>;
 
 /// Rows with their numbers, which count from 1.
-type Grid = Vec<(usize, Vec<Cell>)>;
+pub(super) type Grid = Vec<(usize, Vec<Cell>)>;
 
 pub struct Table {
     name: String,
     /// As written, but trimmed. A column with no heading has an empty one.
     pub headings: Vec<String>,
+    /// By the key of their heading.
+    columns: HashMap<String, usize>,
     rows: Grid,
 }
 
@@ -43,11 +44,13 @@ impl Table {
     }
 
     pub fn new(name: &str, bytes: &[u8], required: &[&str]) -> Result<Self> {
-        let is_workbook =
-            bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0");
-        let table = if is_workbook {
-            let sheets = sheets(bytes).map_err(|cause| {
-                anyhow!("{name} is not a whole workbook ({cause}); save it again as .xlsx or CSV")
+        ensure!(
+            !bytes.starts_with(b"\xd0\xcf\x11\xe0"),
+            "{name} is an old .xls, or has a password; save it as a plain .xlsx or CSV"
+        );
+        let table = if bytes.starts_with(b"PK\x03\x04") {
+            let sheets = workbook::sheets(bytes).map_err(|cause| {
+                anyhow!("{name} is not a usable .xlsx workbook ({cause}); save its items as CSV")
             })?;
             let mut tables = sheets.into_iter().filter_map(|grid| Self::find(name, grid, required));
             let table = tables.next();
@@ -56,28 +59,49 @@ impl Table {
         } else {
             Self::from_text(name, &decode(name, bytes)?, required)?
         };
-        let table = table.ok_or_else(|| {
+        let mut table = table.ok_or_else(|| {
             anyhow!(
                 "{name} has no row with the headings {}; add one above the items",
                 required.join(", ")
             )
         })?;
-        let mut seen = HashSet::new();
-        if let Some(twice) =
-            table.headings.iter().find(|h| !h.is_empty() && !seen.insert(heading_key(h)))
-        {
-            bail!("{name} has two columns headed '{twice}'; rename one");
+        for (column, heading) in table.headings.iter().enumerate().filter(|(_, h)| !h.is_empty()) {
+            if table.columns.insert(heading_key(heading), column).is_some() {
+                bail!("{name} has two columns headed '{heading:.80}'; rename one");
+            }
         }
         ensure!(!table.rows.is_empty(), "{name} has nothing under its headings; add the items");
+        table.check_size()?;
         Ok(table)
     }
 
+    /// Each row is read under every heading, however few cells it has.
+    fn check_size(&self) -> Result<()> {
+        let heading_bytes = self.headings.iter().map(String::len).sum();
+        let mut room = Room::default();
+        for row in self.rows() {
+            room.spend(self.columns.len(), heading_bytes)
+                .map_err(|cause| anyhow!("{} is too large: {cause}; split it", self.name))?;
+            if row.cells.iter().flatten().map(String::len).sum::<usize>() > MAX_RECORD_BYTES {
+                return Err(row.error(format!("{}; shorten it", too_large(MAX_RECORD_BYTES))));
+            }
+        }
+        Ok(())
+    }
+
     fn from_text(name: &str, text: &str, required: &[&str]) -> Result<Option<Self>> {
+        let mut too_many = false;
         let readings = SEPARATORS.into_iter().rev().filter_map(|separator| {
-            let (grid, unclosed) = records(text, separator);
+            let records = records(text, separator);
+            too_many |= records.is_none();
+            let (grid, unclosed) = records?;
             Some((Self::find(name, grid, required)?, unclosed))
         });
         let Some((table, unclosed)) = readings.max_by_key(|(table, _)| table.headings.len()) else {
+            ensure!(
+                !too_many,
+                "{name} is too large: it holds more than {MAX_VALUES} cells; split it"
+            );
             return Ok(None);
         };
         if let Some(number) = unclosed {
@@ -98,13 +122,18 @@ impl Table {
     fn find(name: &str, mut grid: Grid, required: &[&str]) -> Option<Self> {
         grid.retain(|(_, cells)| cells.iter().any(is_filled));
         let place = grid.iter().take(MAX_TITLE_ROWS).position(|(_, cells)| {
-            required.iter().all(|wanted| {
-                cells.iter().flatten().any(|cell| heading_key(cell) == heading_key(wanted))
+            required.iter().map(|wanted| heading_key(wanted)).all(|wanted| {
+                cells.iter().flatten().any(|cell| key_characters(cell).eq(wanted.chars()))
             })
         })?;
         let rows = grid.split_off(place + 1);
         let headings = grid[place].1.iter().map(|cell| cell.as_deref().unwrap_or("").trim().into());
-        Some(Self { name: name.into(), headings: headings.collect(), rows })
+        Some(Self {
+            name: name.into(),
+            headings: headings.collect(),
+            columns: HashMap::new(),
+            rows,
+        })
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
@@ -115,9 +144,8 @@ impl Table {
 impl<'a> Row<'a> {
     /// The cell as it is. One that is missing, or in no column, is empty.
     pub fn get(&self, heading: &str) -> Result<&'a str> {
-        let column =
-            self.table.headings.iter().position(|own| heading_key(own) == heading_key(heading));
-        match column.and_then(|column| self.cells.get(column)) {
+        let column = self.table.columns.get(&heading_key(heading));
+        match column.and_then(|&column| self.cells.get(column)) {
             None => Ok(""),
             Some(Ok(text)) => Ok(text),
             Some(Err(found)) => Err(self.error(format!(
@@ -134,8 +162,12 @@ impl<'a> Row<'a> {
 
 /// The same for every way of writing a heading.
 pub fn heading_key(heading: &str) -> String {
+    key_characters(heading).collect()
+}
+
+fn key_characters(heading: &str) -> impl Iterator<Item = char> {
     let kept = heading.chars().filter(|&c| !c.is_whitespace() && !"-_".contains(c));
-    kept.map(|c| if "’′".contains(c) { '\'' } else { c }).flat_map(char::to_lowercase).collect()
+    kept.map(|c| if "’′".contains(c) { '\'' } else { c }).flat_map(char::to_lowercase)
 }
 
 fn is_filled(cell: &Cell) -> bool {
@@ -143,37 +175,26 @@ fn is_filled(cell: &Cell) -> bool {
 }
 
 /// Also the row in which a quotation is left open, which the parser would let swallow the rest.
-fn records(text: &str, separator: u8) -> (Grid, Option<usize>) {
+/// `None` for too many cells.
+fn records(text: &str, separator: u8) -> Option<(Grid, Option<usize>)> {
     const END: &str = "\0";
-    let text = format!("{text}\n{END}");
     let mut builder = csv::ReaderBuilder::new();
-    let reader =
-        builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let mut number = 0;
-    let mut grid = Grid::from_iter(reader.into_records().flatten().map(|record| {
+    builder.delimiter(separator).has_headers(false).flexible(true);
+    let text = format!("{text}\n{END}");
+    // The parser builds a whole row before it can be counted. Most separators may be mere text.
+    if text.bytes().filter(|&byte| byte == separator).count() > 16 * MAX_VALUES {
+        return None;
+    }
+    let (mut grid, mut room, mut number) = (Grid::new(), Room::default(), 0);
+    for record in builder.from_reader(text.as_bytes()).into_records().flatten() {
+        room.spend(record.len(), 0).ok()?;
         // A spreadsheet counts the empty lines that the parser skips, and not the breaks in a cell.
         let start = record.position().map_or(0, |position| position.byte() as usize);
         number += 1 + text.as_bytes()[start..].iter().take_while(|&&byte| byte == b'\n').count();
-        (number, record.iter().map(|cell| Ok(cell.into())).collect())
-    }));
+        grid.push((number, record.iter().map(|cell| Ok(cell.into())).collect()));
+    }
     let unclosed = grid.pop_if(|(_, cells)| *cells == [Ok(END.into())]).is_none();
-    (grid, unclosed.then_some(number))
-}
-
-fn sheets(bytes: &[u8]) -> Result<Vec<Grid>> {
-    let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes))?;
-    let cell = |data: &Data| match data {
-        Data::DateTime(_) | Data::DateTimeIso(_) | Data::DurationIso(_) => Err("a date or a time"),
-        Data::Error(_) => Err("a formula's error"),
-        Data::Bool(value) => Ok(value.to_string().to_uppercase()),
-        _ => Ok(data.to_string().replace("\r\n", "\n")),
-    };
-    let grids = workbook.sheet_names().into_iter().map(|sheet| {
-        let range = workbook.worksheet_range(&sheet)?;
-        let first = range.start().map_or(0, |(row, _)| row as usize) + 1;
-        Ok((first..).zip(range.rows().map(|row| row.iter().map(cell).collect())).collect())
-    });
-    grids.collect()
+    Some((grid, unclosed.then_some(number)))
 }
 
 #[cfg(test)]
@@ -210,7 +231,8 @@ mod tests {
             (b"context,choice1,Context\na,b,c\n", "two columns"),
             (b"prompt,choice1\na,b\n", "no row with the headings"),
             (b"context,choice1\n", "nothing under"),
-            (b"PK\x03\x04", "not a whole workbook"),
+            (b"PK\x03\x04", "not a usable .xlsx"),
+            (b"\xd0\xcf\x11\xe0", "an old .xls"),
         ] {
             let error = read(bytes).unwrap_err().to_string();
             assert!(error.contains(words), "{error}");

@@ -107,6 +107,7 @@ fn pick(variant: Variant, path: &Path) -> Result<(String, Vec<u8>)> {
 fn read(variant: Variant, name: &str, bytes: &[u8]) -> Result<Vec<Stored>> {
     // Python writes the time of a demonstration as a bare word, which JSON does not have.
     let text = files::decode(name, bytes)?;
+    files::check_json(name, &text)?;
     let text = Regex::new(r":\s*(Infinity|NaN)\b")?.replace_all(&text, ": null");
     let blocks: BTreeMap<String, Vec<Entry>> = serde_json::from_str(&text).map_err(|cause| {
         anyhow!(

@@ -85,7 +85,7 @@ impl Entry {
                 self.scoring = Some(match text.trim().to_lowercase().as_str() {
                     "sum" => Scoring::Sum,
                     "mean" => Scoring::Mean,
-                    _ => bail!("'{name}' is '{text}'; write sum or mean"),
+                    _ => bail!("'{name}' is '{text:.80}'; write sum or mean"),
                 });
             }
             Field::MaxTokens => {
@@ -94,7 +94,7 @@ impl Entry {
                     Ok(count @ 0.0..) if count.fract() == 0.0 => {
                         self.max_tokens = Some(count as usize)
                     }
-                    _ => bail!("'{name}' is '{text}'; write a whole number"),
+                    _ => bail!("'{name}' is '{text:.80}'; write a whole number"),
                 }
             }
             Field::Choices => bail!(
@@ -131,7 +131,7 @@ impl Entry {
             Some(choice) => choice.clone(),
             None if choices.is_empty() => answer,
             None => bail!(
-                "the answer '{answer}' is none of its choices; write the right choice's own text"
+                "the answer '{answer:.80}' is none of its choices; write the right choice's own text"
             ),
         };
         let (stop, max_tokens) =

@@ -6,11 +6,10 @@ use serde_json::{Map, Value};
 
 use super::entry::{Entry, Field};
 use crate::Context;
-use crate::files::Text;
+use crate::files::{Text, json_lines};
 
 pub fn entries(file: &str, text: &str) -> Result<Vec<Entry>> {
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-    let entries = lines.map(|(number, line)| {
+    let entries = json_lines(file, text)?.into_iter().map(|(number, line)| {
         let place = format!("line {number} of {file}");
         let entry = entry(line).map_err(|error| anyhow!("{place}: {error}"))?;
         Ok(Entry { place, ..entry })

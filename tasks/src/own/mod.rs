@@ -122,7 +122,7 @@ fn items(name: &str, entries: Vec<Entry>) -> Result<Vec<Item>> {
             entry.condition.insert("task".into(), task.into());
         }
         if !ids.insert(id.clone()) {
-            bail!("{}: the id '{id}' is used twice; give each item its own", entry.place);
+            bail!("{}: the id '{id:.80}' is used twice; give each item its own", entry.place);
         }
         items.push(entry.item(name, id)?);
     }

@@ -37,7 +37,7 @@ pub fn read(path: &Path) -> Result<Vec<Material>> {
 
 pub fn parse(name: &str, text: &str) -> Result<Vec<Material>> {
     let (mut materials, mut ids) = (Vec::new(), HashSet::new());
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
+    for (number, line) in files::json_lines(name, text)? {
         let material = Material::parse(line, materials.len() + 1)
             .map_err(|cause| anyhow!("line {number} of {name}: {cause}"))?;
         ensure!(

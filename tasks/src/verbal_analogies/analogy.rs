@@ -125,6 +125,8 @@ fn relation_of(row: Row) -> Result<Option<String>> {
         "" => None,
         "antonym" => Some("opposite".into()),
         "category_members" => Some("category".into()),
+        // The rows below take a copy.
+        name if name.len() > 200 => return Err(row.error("its Relation is too long; shorten it")),
         name => Some(name.into()),
     })
 }

@@ -1,0 +1,80 @@
+//! What a data file may ask of memory. `docs/limits.md` states these.
+
+use anyhow::{Result, bail, ensure};
+
+/// Of one file, or of all that is kept from a folder or an archive.
+pub const MAX_BYTES: usize = 256 << 20;
+
+/// Of a line of JSON or a row of a table: about a million tokens.
+pub const MAX_RECORD_BYTES: usize = 4 << 20;
+
+/// In a file of JSON, or the cells of a table. Each takes far more room in memory than in the file.
+pub const MAX_VALUES: usize = 2_000_000;
+
+/// What is left of [`MAX_BYTES`] and [`MAX_VALUES`].
+pub struct Room {
+    bytes: usize,
+    values: usize,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Self { bytes: MAX_BYTES, values: MAX_VALUES }
+    }
+}
+
+impl Room {
+    pub fn spend(&mut self, values: usize, bytes: usize) -> Result<()> {
+        ensure!(
+            values <= self.values,
+            "it holds more than {MAX_VALUES} values, which is the limit"
+        );
+        ensure!(bytes <= self.bytes, too_large(MAX_BYTES));
+        (self.values, self.bytes) = (self.values - values, self.bytes - bytes);
+        Ok(())
+    }
+}
+
+pub fn too_large(limit: usize) -> String {
+    format!("it holds more than {} MiB, which is the limit", limit >> 20)
+}
+
+/// The lines of JSON Lines that are not blank, with their numbers.
+pub fn json_lines<'a>(name: &str, text: &'a str) -> Result<Vec<(usize, &'a str)>> {
+    check_json(name, text)?;
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let lines = lines.map(|(number, line)| {
+        let fits = line.len() <= MAX_RECORD_BYTES;
+        ensure!(fits, "line {number} of {name}: {}; shorten it", too_large(MAX_RECORD_BYTES));
+        Ok((number, line))
+    });
+    lines.collect()
+}
+
+/// Counts the values before any is built, as the marks that one can follow.
+pub fn check_json(name: &str, text: &str) -> Result<()> {
+    let (mut values, mut quoted, mut escaped, mut previous) = (0, false, false, b'\n');
+    for byte in text.bytes() {
+        quoted ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        let starts_a_line = previous == b'\n' && byte != b'\n';
+        values += usize::from(starts_a_line || (!quoted && matches!(byte, b',' | b'[' | b'{')));
+        previous = byte;
+    }
+    if let Err(cause) = Room::default().spend(values, 0) {
+        bail!("{name} is too large: {cause}; split it");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_marks_outside_text_count_as_values() {
+        let commas = ",".repeat(MAX_VALUES);
+        assert!(check_json("t", &format!(r#"["\"{commas}"]"#)).is_ok());
+        assert!(check_json("t", &format!(r#"["\\"{commas}]"#)).is_err());
+    }
+}
