@@ -10,6 +10,8 @@ mod digit_matrices;
 mod episode;
 mod files;
 mod findings;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod letter_strings;
 mod measure;
 mod n_back;

@@ -1,0 +1,15 @@
+//! A `tokenizer.model`: SentencePiece's, or tiktoken's.
+#![no_main]
+
+use corvid_fuzz::{exercise, file, scratch};
+use corvid_models::Model;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((&pick, vocabulary)) = input.split_first() else { return };
+    let family = ["llama", "chatglm"][usize::from(pick) % 2];
+    file("config.json", format!(r#"{{"model_type": "{family}"}}"#).as_bytes());
+    file("tokenizer.model", vocabulary);
+    if let Ok(tokenizer) = Model::open_tokenizer(&scratch().display().to_string()) {
+        exercise(&tokenizer);
+    }
+});
