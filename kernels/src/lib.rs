@@ -2,7 +2,8 @@
 //!
 //! A decoder is written against [`Backend`]. [`Cpu`] implements it with tuned kernels, whose
 //! results do not depend on batch or thread count; [`Portable`] with candle operations on any
-//! device, and with kernels of our own on CUDA. `unsafe` is under `cpu/` and in the calls to CUDA.
+//! device, and with kernels of our own on CUDA. `unsafe` is under `cpu/` and in the calls to CUDA
+//! and to the system.
 
 mod backend;
 mod batch;
@@ -15,6 +16,8 @@ mod device;
 mod draw;
 mod k_quants;
 mod portable;
+#[allow(unsafe_code)]
+pub mod process;
 mod spec;
 #[cfg(test)]
 mod tests;

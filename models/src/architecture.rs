@@ -6,6 +6,8 @@ use corvid_kernels::{Activation, Geometry, Heads, KvType, NormKind, Rotary};
 use crate::config::MAX_SIZE;
 use crate::refuse;
 
+pub const MAX_VOCABULARY: usize = 1 << 21;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Architecture {
     /// The `model_type` of transformers.
@@ -174,10 +176,26 @@ impl Architecture {
         self.context = self.context.min(limit);
     }
 
-    /// Refuses sizes that do not fit together.
+    /// Refuses sizes that do not fit together, or are several times any real model's.
     pub(crate) fn check(&self, origin: &str) -> Result<()> {
         let Heads { query, kv, size } = self.heads;
-        if !query.is_multiple_of(kv) || size == 0 {
+        let limits = [
+            ("vocabulary", self.vocabulary, MAX_VOCABULARY),
+            ("width", self.width, 1 << 16),
+            ("MLP width", self.mlp_width, 1 << 18),
+            ("number of heads", query, 1 << 10),
+            ("head size", size, 1 << 10),
+            ("context", self.context, MAX_SIZE),
+        ];
+        for (name, value, most) in limits {
+            if !(1..=most).contains(&value) {
+                refuse!("{origin}: the {name} must be from 1 to {most}, not {value}; correct it");
+            }
+        }
+        if !(0.0..=1.0).contains(&self.epsilon) {
+            refuse!("{origin}: the norms' epsilon cannot be {}; correct it", self.epsilon);
+        }
+        if !query.is_multiple_of(kv) {
             refuse!(
                 "{origin}: {query} heads of size {size} cannot share {kv} KV heads; correct it"
             );
@@ -186,13 +204,12 @@ impl Architecture {
         {
             refuse!("{origin}: the rotation does not fit heads of size {size}; correct it");
         }
-        let sizes = [
-            ("vocabulary", self.vocabulary),
-            ("MLP", self.mlp_width),
-            ("attention", self.heads.query_width()),
-        ];
-        if let Some((part, size)) = sizes.iter().find(|(_, size)| !(1..=MAX_SIZE).contains(size)) {
-            refuse!("{origin}: the {part} cannot have {size} rows; correct it");
+        let mut factors = self
+            .rotaries()
+            .iter()
+            .flat_map(|rotary| rotary.frequencies.iter().chain([&rotary.gain]));
+        if !factors.all(|factor| *factor > 0.0 && factor.is_finite()) {
+            refuse!("{origin} gives rotary angles that are not finite and positive; correct it");
         }
         Ok(())
     }
@@ -205,6 +222,12 @@ impl Architecture {
         let sizes =
             self.tensors().map(|(role, term)| self.shape(role, term).iter().product::<usize>());
         sizes.fold(0, usize::saturating_add)
+    }
+
+    /// How many parameters the largest tensor has.
+    pub fn largest_tensor(&self) -> usize {
+        let sizes = self.tensors().map(|(role, term)| self.shape(role, term).iter().product());
+        sizes.max().unwrap_or(0)
     }
 
     /// About the most that one token's activations take at a time, in f32.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -12,6 +12,17 @@ use crate::{Blame, refuse};
 
 /// No real model comes near this in any dimension, and products of two such sizes still fit.
 pub const MAX_SIZE: usize = 1 << 24;
+
+/// Refuses JSON that would take gigabytes once parsed. Real tokenizers have up to half as much.
+pub fn check_json_size(json: &[u8]) -> Result<()> {
+    const MAX_VALUES: usize = 1 << 22;
+    let values = || json.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    ensure!(
+        json.len() <= MAX_VALUES || values() <= MAX_VALUES,
+        "it holds over {MAX_VALUES} values"
+    );
+    Ok(())
+}
 
 #[derive(Debug)]
 pub struct Config {
@@ -26,6 +37,8 @@ impl Config {
     }
 
     pub fn parse(origin: String, text: &str) -> Result<Self> {
+        check_json_size(text.as_bytes())
+            .blame(|cause| format!("{origin} is unusable: {cause}; fetch or mend the file"))?;
         let values = serde_json::from_str(text).blame(|cause| {
             format!("{origin} is not a JSON object: {cause}; fetch or mend the file")
         })?;
@@ -64,7 +77,7 @@ impl Config {
 
     pub fn positive(&self, key: &str) -> Result<Option<f32>> {
         match self.get::<f32>(key)? {
-            Some(value) if value <= 0.0 => {
+            Some(value) if value <= 0.0 || !value.is_finite() => {
                 refuse!("{}: '{key}' cannot be {value}; correct it", self.origin)
             }
             value => Ok(value),
@@ -113,6 +126,6 @@ impl Config {
     }
 
     pub fn unsupported(&self, key: &str, value: impl std::fmt::Display) -> anyhow::Error {
-        crate::family::unsupported(format!("{} sets '{key}' to {value}", self.origin))
+        crate::error::unsupported(format!("{} sets '{key}' to {value}", self.origin))
     }
 }

@@ -1,7 +1,6 @@
-//! Telling the user's mistakes from other failures, and telling the user.
+//! Telling the user's mistakes from other failures.
 
 use std::fmt::{self, Display};
-use std::io::Write;
 
 /// An error that the user can mend by changing the call or its input. Anywhere in an error's chain,
 /// it makes the program exit with status 2.
@@ -33,26 +32,24 @@ impl<T, E: Display> Blame<T> for Result<T, E> {
     fn blame(self, message: impl FnOnce(String) -> String) -> anyhow::Result<T> {
         self.map_err(|cause| {
             // candle appends a backtrace.
-            let cause = format!("{cause:#}").lines().next().unwrap_or_default().to_owned();
+            let cause = abridged(format!("{cause:#}").lines().next().unwrap_or_default());
             BadInput(message(cause)).into()
         })
     }
 }
 
-/// Escapes control characters, so that text from a file or a model cannot drive the terminal.
-pub fn printable(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in text.chars() {
-        if character.is_control() && character != '\n' {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
+/// The error for anything that a model needs and Corvid lacks.
+pub fn unsupported(finding: String) -> anyhow::Error {
+    let fix =
+        "serve the model with vLLM or llama.cpp and pass --endpoint, or use another checkpoint";
+    BadInput(format!("{}, which Corvid does not implement; {fix}", abridged(&finding))).into()
 }
 
-/// Writes a line to standard error. A closed one is no reason to stop a run.
-pub fn notice(message: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(&message.to_string()));
+/// A message may quote a value of any length from a file.
+pub fn abridged(text: &str) -> String {
+    const MAX_CHARACTERS: usize = 500;
+    match text.char_indices().nth(MAX_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.into(),
+    }
 }

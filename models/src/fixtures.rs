@@ -1,10 +1,12 @@
-//! A tiny seeded Llama on disk, for tests.
+//! Tiny seeded models on disk, for tests.
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
+use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{Device, Tensor};
 use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
@@ -55,6 +57,69 @@ pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
     }
     candle_core::safetensors::save(&tensors, folder.join("model.safetensors"))
         .map_err(|error| anyhow!(error))
+}
+
+/// Writes a Q8_0 model of one layer, with `changes` laid over its metadata. A null stands
+/// for NaN. The file ends with a whole block of a matrix.
+pub fn write_gguf(path: &Path, changes: Value) -> Result<()> {
+    let tokenizer = tokenizer();
+    let tokens = tokenizer["model"]["vocab"].as_object().into_iter().flat_map(Map::keys);
+    let mut metadata: Map<String, Value> = serde_json::from_value(json!({
+        "general.architecture": "llama", "general.file_type": 7, "llama.block_count": 1,
+        "llama.embedding_length": 64, "llama.feed_forward_length": 96,
+        "llama.attention.head_count": 4, "llama.context_length": 256,
+        "tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.bos_token_id": 0, "tokenizer.ggml.eos_token_id": 1,
+        "tokenizer.ggml.tokens": Vec::from_iter(tokens),
+        "tokenizer.ggml.merges": MERGES.map(|pair| pair.join(" ")),
+    }))?;
+    metadata.extend(serde_json::from_value::<Map<_, _>>(changes)?);
+    let metadata = Vec::from_iter(metadata.iter().map(|(key, value)| (key, gguf_value(value))));
+
+    let norms = ["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"].map(|name| (name, vec![64]));
+    let square = ["blk.0.attn_q", "blk.0.attn_k", "blk.0.attn_v", "blk.0.attn_output"];
+    let others = [
+        ("token_embd", vec![270, 64]),
+        ("blk.0.ffn_gate", vec![96, 64]),
+        ("blk.0.ffn_up", vec![96, 64]),
+        ("blk.0.ffn_down", vec![64, 96]),
+    ];
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+    let mut tensors = Vec::new();
+    for (name, shape) in
+        norms.into_iter().chain(square.map(|name| (name, vec![64, 64]))).chain(others)
+    {
+        let values =
+            (0..shape.iter().product::<usize>()).map(|_| random.random_range(-0.4f32..0.4));
+        let dtype = if shape.len() == 1 { GgmlDType::F32 } else { GgmlDType::Q8_0 };
+        let tensor = Tensor::from_vec(Vec::from_iter(values), shape, &Device::Cpu)?;
+        tensors.push((format!("{name}.weight"), QTensor::quantize(&tensor, dtype)?));
+    }
+    Ok(gguf_file::write(
+        &mut fs::File::create(path)?,
+        &Vec::from_iter(metadata.iter().map(|(key, value)| (key.as_str(), value))),
+        &Vec::from_iter(tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))),
+    )?)
+}
+
+fn gguf_value(value: &Value) -> gguf_file::Value {
+    use gguf_file::Value as Gguf;
+    match value {
+        Value::String(text) => Gguf::String(text.clone()),
+        Value::Array(values) => Gguf::Array(values.iter().map(gguf_value).collect()),
+        _ => match value.as_u64() {
+            Some(count) => Gguf::U64(count),
+            None => Gguf::F32(value.as_f64().map_or(f32::NAN, |number| number as f32)),
+        },
+    }
+}
+
+/// Writes a PyTorch file that holds this pickle and no storages.
+pub fn write_bin(path: &Path, pickle: &[u8]) -> Result<()> {
+    let mut archive = zip::ZipWriter::new(fs::File::create(path)?);
+    archive.start_file("model/data.pkl", zip::write::SimpleFileOptions::default())?;
+    archive.write_all(pickle)?;
+    Ok(archive.finish().map(drop)?)
 }
 
 /// Byte-level BPE, with fewer tokens than the model has rows.

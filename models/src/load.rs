@@ -12,11 +12,11 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use crate::architecture::{Architecture, Part, Role, Term};
-use crate::checkpoint::{Checkpoint, random};
+use crate::checkpoint::{Checkpoint, finite, random};
 use crate::decoder::Network;
 use crate::layout::Layout;
 use crate::placement::Assembled;
-use crate::{Blame, Head, Model, Placement, Precision, files, gguf, refuse};
+use crate::{Head, Model, Placement, Precision, files, gguf, refuse};
 
 /// What a model takes at one precision.
 #[derive(Debug, Clone)]
@@ -112,12 +112,8 @@ impl Recipe<'_> {
         let Some(checkpoint) = checkpoint else {
             return random::tensor(role, term, architecture.shape(role, term), dtype);
         };
-        layout.read(checkpoint, architecture, role, term)?.convert(dtype).blame(|cause| {
-            format!(
-                "cannot convert '{}': {cause}; fetch the weights again",
-                layout.name(role, term)
-            )
-        })
+        let stored = layout.read(checkpoint, architecture, role, term)?;
+        finite::convert(stored, dtype, &layout.name(role, term))
     }
 
     fn size(&self, role: Role, term: Term) -> Result<usize> {

@@ -94,9 +94,6 @@ impl Scaling {
         {
             return Err(section.unsupported(key, value));
         }
-        if !rotary.frequencies.iter().chain([&rotary.gain]).all(|value| value.is_finite()) {
-            refuse!("{} gives rotary angles that are not finite; correct it", section.origin());
-        }
         Ok((rotary, context))
     }
 }

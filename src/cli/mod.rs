@@ -80,6 +80,8 @@ enum Command {
     Grade(grade::Grade),
     #[command(name = crate::python::SUBCOMMAND, hide = true)]
     Python,
+    #[command(name = corvid_models::TemplateTrial::SUBCOMMAND, hide = true)]
+    TryTemplate,
     /// Have models write and judge new items for the `thematic` task
     Forge(forge::Forge),
     /// List this machine's devices, and check their answers against the CPU's
@@ -117,6 +119,8 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<()> {
+    crate::memory::spare_address_space();
+    corvid_models::TemplateTrial::enable();
     let out = &mut io::BufWriter::new(io::stdout().lock());
     match command {
         Command::Run(run) => run.execute(out),
@@ -130,6 +134,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),
         Command::Python => crate::python::serve(out),
+        Command::TryTemplate => corvid_models::TemplateTrial::serve(out),
         Command::Forge(forge) => forge.execute(out),
         Command::Doctor(doctor) => doctor.execute(out),
         Command::Submit(submit) => submit.execute(out),

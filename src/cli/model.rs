@@ -237,7 +237,7 @@ impl ModelOptions {
                 .map_or(TOKENS_A_THREAD * self.threads().clamp(2, 8), usize::from),
             kv_tokens: memory.kv_budget(footprint)
                 / model.architecture.kv_bytes_per_token(footprint.kv),
-            kv_is_strict: self.loading.kv_memory.is_some(),
+            kv_is_strict: memory.kv_is_strict(),
             overlap: false,
         }
     }

@@ -1,10 +1,10 @@
 //! `corvid tokenize`.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{Blame, Model};
+use corvid_models::{Blame, Model, Tokenizer};
 
 use super::model::MODEL_HELP;
 
@@ -20,8 +20,10 @@ pub struct Tokenize {
 impl Tokenize {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
         let tokenizer = Model::open_tokenizer(&self.model)?;
-        let text = io::read_to_string(io::stdin())
-            .blame(|cause| format!("cannot read standard input: {cause}; send UTF-8 text"))?;
+        let text = io::read_to_string(io::stdin().take(Tokenizer::MAX_TEXT_BYTES as u64 + 1))
+            .blame(|cause| {
+                format!("cannot read standard input: {cause}; send up to 8 MiB of UTF-8")
+            })?;
         let ids = if self.no_special {
             tokenizer.encode(&text)
         } else {

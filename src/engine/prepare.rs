@@ -85,6 +85,7 @@ impl Prepared {
 
 fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
     let (mut prepared, text) = (Prepared::default(), render(model, request.context())?);
+    crate::memory::check_request(request, &text, model.architecture.context)?;
     match request {
         Request::Score { choices, .. } => {
             ensure!(
@@ -96,6 +97,13 @@ fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
                 let tokens = joined.tokens.len() - joined.first_scored;
                 prepared.merged_joins += usize::from(joined.merged);
                 prepared.sequences.push((joined.tokens, Goal::Score { tokens }));
+                if prepared
+                    .sequences
+                    .last()
+                    .is_some_and(|last| last.0.len() > model.architecture.context)
+                {
+                    break;
+                }
             }
         }
         Request::Generate { context, stop, max_tokens, sampling } => {

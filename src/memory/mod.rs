@@ -1,12 +1,16 @@
 //! Whether a model fits this machine, known before its weights are fetched.
 
+mod address_space;
 mod pool;
+mod request;
 
 use anyhow::Result;
 use corvid_models::{Footprint, Model, Precision, refuse};
 use indicatif::HumanBytes;
 
+pub use self::address_space::spare_address_space;
 pub use self::pool::{Pool, Room};
+pub use self::request::check_request;
 
 pub const MIB: usize = 1 << 20;
 
@@ -35,8 +39,14 @@ impl Memory {
         if self.gpus > 0 {
             return self.kv.unwrap_or(MIN_KV_BYTES);
         }
-        let room = self.total.saturating_sub(footprint.weight_bytes.saturating_add(WORKING_BYTES));
+        let total = address_space::room().map_or(self.total, |room| room.min(self.total));
+        let room = total.saturating_sub(footprint.weight_bytes.saturating_add(WORKING_BYTES));
         self.kv.unwrap_or((footprint.weight_bytes.min(room) / 2).max(MIN_KV_BYTES))
+    }
+
+    /// Whether a sequence beyond the KV budget is refused, and not run alone.
+    pub fn kv_is_strict(self) -> bool {
+        self.kv.is_some() || (self.gpus == 0 && address_space::room().is_some())
     }
 
     pub fn needed(self, footprint: &Footprint) -> usize {
@@ -64,7 +74,10 @@ impl Memory {
     /// Refuses a model that cannot fit, naming the most exact precision that would.
     pub fn check(self, model: &Model, footprint: &Footprint) -> Result<()> {
         if self.needed(footprint) <= self.total {
-            return Ok(());
+            return match self.gpus {
+                0 => address_space::check(model, footprint, self.kv_budget(footprint)),
+                _ => Ok(()),
+            };
         }
         let mut fix =
             "not even q4_0 fits, so use a smaller model, or serve it elsewhere and pass --endpoint"

@@ -1,18 +1,18 @@
 //! Streams raw requests through the engine, and their replies out in input order.
 
+mod input;
 mod wire;
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::io::Write;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use anyhow::Result;
-use corvid_models::Blame;
-use corvid_tasks::{Answer, Failure, Request};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use corvid_tasks::{Answer, Failure};
 use serde_json::Value;
 
+pub use self::input::Input;
 use crate::answerer::Answerer;
 use crate::engine::INTAKE;
 
@@ -22,41 +22,6 @@ const MAX_UNWRITTEN: usize = 8192;
 /// How long pending work waits for more lines. A program that sends one request and waits for its
 /// reply is answered after this.
 const PATIENCE: Duration = Duration::from_millis(20);
-
-/// The lines that are not blank, with their numbers, read ahead on a thread of their own.
-pub struct Input {
-    name: String,
-    lines: Receiver<(usize, io::Result<Vec<u8>>)>,
-}
-
-impl Input {
-    /// Takes UTF-8, or UTF-16 with a byte-order mark.
-    pub fn new(name: String, source: impl Read + Send + 'static) -> Result<Self> {
-        let (sender, lines) = mpsc::sync_channel(4 * INTAKE);
-        std::thread::Builder::new().spawn(move || {
-            let decoded =
-                DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-            let numbered = (1..).zip(BufReader::new(decoded).split(b'\n'));
-            let mut filled = numbered
-                .filter(|(_, line)| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty()));
-            filled.try_for_each(|line| sender.send(line))
-        })?;
-        Ok(Self { name, lines })
-    }
-
-    /// Each line's request, named by its number.
-    pub fn requests(&self) -> impl Iterator<Item = Result<(String, Result<Request, String>)>> {
-        self.lines
-            .iter()
-            .map(|(line, bytes)| Ok((format!("line {line}"), self.parse(bytes)?.request)))
-    }
-
-    fn parse(&self, bytes: io::Result<Vec<u8>>) -> Result<wire::Line> {
-        let unreadable =
-            |cause| format!("cannot read {}: {cause}; pass a JSON Lines file", self.name);
-        Ok(wire::parse(&bytes.blame(unreadable)?))
-    }
-}
 
 #[derive(Default)]
 pub struct Tally {
@@ -82,21 +47,22 @@ pub fn answer_all(
         let mut turns = Vec::new();
         while !ended && answerer.has_room() && unwritten.len() < MAX_UNWRITTEN {
             let wait = if unwritten.is_empty() { Duration::MAX } else { PATIENCE };
-            let (line, bytes) = match input.lines.recv_timeout(wait) {
-                Ok(line) => line,
+            let raw = match input.next(wait) {
+                Ok(raw) => raw?,
                 Err(error) => {
                     ended = error == RecvTimeoutError::Disconnected;
                     break;
                 }
             };
-            let wire::Line { id, request } = input.parse(bytes)?;
+            let (line, is_large) = (raw.number, raw.is_large());
+            let wire::Line { id, request } = raw.parse();
             let ticket = tally.items + unwritten.len();
             let answer = request
                 .map(|request| turns.push((ticket, vec![request])))
                 .err()
                 .map(|cause| Err(Failure::Other(cause)));
             unwritten.push_back(Unwritten { line, id, answer });
-            if turns.len() == INTAKE {
+            if turns.len() == INTAKE || is_large {
                 answerer.submit(std::mem::take(&mut turns));
             }
         }

@@ -92,20 +92,35 @@ fn thinking_is_switched_off_in_each_kind_of_template() {
 }
 
 #[test]
-fn a_broken_or_endless_template_fails_only_the_chat() {
+fn a_run_records_its_prompt_mode_and_its_thinking_and_a_comparison_names_a_mismatch() {
     let sandbox = Sandbox::new();
-    let endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
-    for template in ["{% if %}", endless] {
-        std::fs::write(sandbox.path("tiny/chat_template.jinja"), template).unwrap();
-        let input = format!(
-            "{}\n{}",
-            json!({"messages": turns(&[("user", "Hi")])}),
-            json!({"context": "a"})
-        );
-        let replies =
-            sandbox.feed("score --model tiny -", input).refused(&["chat template failed"]).lines();
-        assert!(replies[1]["text"].is_string());
+    std::fs::write(sandbox.path("think.jinja"), "{{ messages[0].content }}<think>").unwrap();
+    let run = "run --task digit-matrices --model tiny --limit 2";
+    for (out, options) in [("raw", ""), ("chat", "--chat --chat-template think.jinja")] {
+        sandbox.corvid(&format!("{run} {options} --out {out}")).succeeded();
+        let manifest = sandbox.json(&format!("{out}/manifest.json"));
+        assert_eq!(manifest["tasks"]["digit-matrices"]["options"]["chat"], out == "chat");
+        assert_eq!(manifest["model"]["thinking_switched_off"], out == "chat");
     }
+    let compared = sandbox.corvid("compare raw chat").succeeded().stdout;
+    assert!(compared.contains(r#""chat":true"#), "{compared}");
+}
+
+#[test]
+fn a_choice_follows_the_chat_header_with_no_separator() {
+    let sandbox = Sandbox::new();
+    std::fs::write(sandbox.path("own.csv"), "context,answer,choice1,choice2\nHi,a,a,b\n").unwrap();
+    sandbox.corvid("run --model tiny --task own.csv --chat --out a").succeeded();
+    let plain = json!({"context": "<s><user>Hi</s><assistant>", "choices": ["a"]});
+    let expected = &sandbox.score("--model tiny", &[plain])[0]["choices"][0]["logprob"];
+    let trial = sandbox.json("a/trials.jsonl");
+    assert_eq!(trial["choices"][0], json!({"text": "a", "logprob": expected, "tokens": 1}));
+
+    let items = sandbox.corvid("tasks export all/all --chat --limit 1").succeeded().lines();
+    let chats = items.iter().filter(|item| item["messages"].is_array());
+    let choices = Vec::from_iter(chats.flat_map(|item| item["choices"].as_array()).flatten());
+    assert!(!choices.is_empty());
+    assert_eq!(choices.iter().find(|choice| choice.as_str().unwrap().starts_with(' ')), None);
 }
 
 #[test]

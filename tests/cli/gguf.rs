@@ -66,6 +66,39 @@ fn tokenize_gives_the_expected_ids_for_llama3_qwen_and_phi3() {
 }
 
 #[test]
+#[ignore = "needs the hub and CORVID_REFERENCE"]
+fn a_gguf_and_its_source_give_equal_ids_for_the_prompts_of_every_task() {
+    let sandbox = Sandbox::new();
+    let items = sandbox.corvid("tasks export all --limit 40").succeeded().lines();
+    let texts = items.iter().flat_map(|item| {
+        let inner = |key| item[key].as_array().into_iter().flatten();
+        let turns = inner("messages").map(|message| &message["content"]);
+        turns.chain([&item["context"]]).chain(inner("choices")).filter_map(Value::as_str)
+    });
+    let text = String::from_iter(std::collections::BTreeSet::from_iter(texts));
+    let ids = |model: &Path| {
+        sandbox.feed(&format!("tokenize --model {}", model.display()), &text).succeeded().stdout
+    };
+    assert!(text.len() > 50_000);
+    for (source, gguf) in [
+        ("HuggingFaceTB/SmolLM2-135M".into(), "SmolLM2-135M.gguf"),
+        (reference("../families/vicuna"), "vicuna.gguf"),
+    ] {
+        assert!(ids(&source) == ids(&reference(gguf)), "{gguf}");
+    }
+}
+
+#[test]
+fn each_end_token_of_a_gguf_is_taken() {
+    let sandbox = Sandbox::new();
+    let ends = json!({"tokenizer.ggml.eot_token_id": 7, "tokenizer.ggml.eom_token_id": 9});
+    corvid_models::fixtures::write_gguf(&sandbox.path("tiny.gguf"), ends).unwrap();
+    sandbox.corvid("run --task digit-matrices --limit 1 --model tiny.gguf --out a").succeeded();
+    let signature = &sandbox.json("a/manifest.json")["model"]["signature"];
+    assert_eq!(signature["end_tokens"], json!([1, 7, 9]));
+}
+
+#[test]
 #[ignore = "needs CORVID_REFERENCE"]
 fn quantizing_at_load_gives_each_tensor_the_type_that_llama_cpp_does() {
     let sandbox = Sandbox::new();
@@ -128,7 +161,7 @@ fn each_type_stays_close_to_its_own_weights_in_f32_and_the_rest_are_refused() {
 
 #[test]
 #[ignore = "needs CORVID_REFERENCE"]
-fn a_damaged_or_unknown_gguf_is_refused_by_name() {
+fn an_unknown_gguf_is_refused_by_name() {
     let sandbox = Sandbox::new();
     let whole = std::fs::read(reference("gpt2.gguf")).unwrap();
     let replaced = |old: &[u8], new: &[u8]| {
@@ -136,16 +169,6 @@ fn a_damaged_or_unknown_gguf_is_refused_by_name() {
         [&whole[..start], new, &whole[start + old.len()..]].concat()
     };
     let files = [
-        (whole[..whole.len() - 40].to_vec(), "cut short"),
-        (whole[..999].to_vec(), "cut short"),
-        ([&whole[..8], &[0xff; 8], &whole[16..]].concat(), "claims"),
-        (
-            replaced(
-                &[48, 49153].map(u64::to_le_bytes).concat(),
-                &[48, 1 << 62].map(u64::to_le_bytes).concat(),
-            ),
-            "vocabulary",
-        ),
         (replaced(b"gpt2", b"jais"), "'jais'"),
         (replaced(b"\0smollm", b"\0wobble"), "wobble"),
         (replaced(b"norm_epsilon", b"norm_upsilon"), "norm_upsilon"),

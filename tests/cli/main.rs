@@ -3,11 +3,13 @@
 mod analogies;
 #[cfg(target_os = "linux")]
 mod bad_data;
+mod bad_models;
 mod bench;
 mod browser;
 mod chat;
 mod compare;
 mod device;
+mod downloads;
 mod forge;
 mod gguf;
 mod grade;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, folder_from};
+use crate::support::{Sandbox, drift, folder_from, workload};
 
 fn config_only(sandbox: &Sandbox, name: &str, config: Value) {
     std::fs::create_dir_all(sandbox.path(name)).unwrap();
@@ -60,18 +60,6 @@ fn an_untied_model_needs_its_output_layer() {
 }
 
 #[test]
-fn a_bin_file_that_is_old_or_no_checkpoint_is_refused() {
-    let sandbox = Sandbox::new();
-    std::fs::remove_file(sandbox.path("tiny/model.safetensors")).unwrap();
-    for (bytes, cause) in
-        [(&b"\x80\x02\x8a\x0a"[..], "before 1.6"), (b"PK\x03\x04", "damaged"), (b"", "damaged")]
-    {
-        std::fs::write(sandbox.path("tiny/pytorch_model.bin"), bytes).unwrap();
-        sandbox.corvid("score --model tiny -").refused(&["pytorch_model.bin", cause]);
-    }
-}
-
-#[test]
 fn a_dry_run_needs_no_weights_and_writes_nothing() {
     let sandbox = Sandbox::new();
     std::fs::remove_file(sandbox.path("tiny/model.safetensors")).unwrap();
@@ -104,10 +92,10 @@ fn a_model_too_large_is_refused_with_a_precision_that_fits() {
         .as_u64()
         .unwrap();
     // At f32 it takes 1.3 times the memory, nearly all of it in the MLP.
-    let mlp_width = (memory * 13 / 10 / (4 * 3 * 100 * 1024)).next_multiple_of(256);
+    let mlp_width = (memory * 13 / 10 / (4 * 3 * 500 * 1024)).next_multiple_of(256);
     sandbox.edit_json("tiny/config.json", |config| {
         (config["hidden_size"], config["head_dim"]) = (json!(1024), json!(16));
-        (config["num_hidden_layers"], config["intermediate_size"]) = (json!(100), json!(mlp_width));
+        (config["num_hidden_layers"], config["intermediate_size"]) = (json!(500), json!(mlp_width));
     });
     for options in ["", "--dry-run", "--random-weights"] {
         sandbox
@@ -166,4 +154,66 @@ fn a_config_may_state_its_length_as_vicuna_16k_does_and_no_type() {
         .succeeded()
         .stdout;
     assert!(shown.contains("context of 999") && shown.contains("at f32"), "{shown}");
+}
+
+#[test]
+fn the_tokenizers_settings_decide_bos_and_the_name_does_not() {
+    let sandbox = Sandbox::new();
+    for (name, adds, opening) in [("gemma", false, json!([])), ("gpt2", true, json!([0]))] {
+        sandbox.model(name, 0, json!({"_name_or_path": name}));
+        sandbox.edit_json(&format!("{name}/tokenizer_config.json"), |settings| {
+            settings["add_bos_token"] = json!(adds)
+        });
+        assert_eq!(sandbox.corvid(&format!("tokenize --model {name}")).lines()[0], opening);
+        let run = format!("run --task digit-matrices --limit 1 --model {name} --out {name}-run");
+        sandbox.corvid(&run).succeeded();
+        let manifest = sandbox.json(&format!("{name}-run/manifest.json"));
+        assert_eq!(manifest["model"]["opening_tokens"], opening);
+    }
+}
+
+#[test]
+fn the_generation_config_gives_its_end_tokens_and_none_of_its_sampling() {
+    let (sandbox, requests) = (Sandbox::new(), &workload("gen.jsonl")[..8]);
+    let greedy = sandbox.score("--model tiny", requests);
+    let with = |config: Value| {
+        std::fs::write(sandbox.path("tiny/generation_config.json"), config.to_string()).unwrap();
+        sandbox.score("--model tiny", requests)
+    };
+    let sampling = json!({"do_sample": true, "temperature": 5.0, "repetition_penalty": 5.0});
+    assert_eq!(with(sampling), greedy);
+    assert_ne!(greedy[0]["text"], "");
+    for reply in with(json!({"eos_token_id": Vec::from_iter(0..270)})) {
+        assert_eq!([&reply["text"], &reply["finish"]], ["", "eos"]);
+    }
+}
+
+#[test]
+fn rotation_stays_exact_far_into_a_prompt_at_16_bits() {
+    let sandbox = Sandbox::new();
+    sandbox.model("long", 0, json!({"max_position_embeddings": 2048}));
+    let text = String::from_iter((0..400).map(|number| format!("{number} ")));
+    let requests = Vec::from_iter(
+        (1200..1232).map(|end| json!({"context": text[..end], "choices": [text[end..=end]]})),
+    );
+    let exact = sandbox.score("--model long", &requests);
+    for options in ["bf16", "f16", "bf16 --kernels portable", "f16 --kernels portable"] {
+        let rounded = sandbox.score(&format!("--model long --precision {options}"), &requests);
+        let drift = drift(&exact, &rounded);
+        println!("{options} drifts by {drift:.4}");
+        assert!(drift < 0.1, "{options}");
+    }
+}
+
+#[test]
+fn auto_never_narrows_a_checkpoint_and_an_overflow_is_no_answer() {
+    let sandbox = Sandbox::new();
+    // The config is wrong about the type, and the values are beyond f16.
+    sandbox.model("tiny", 0, json!({"torch_dtype": "float16"}));
+    sandbox.set_weight("model.layers.0.input_layernorm.weight", 1e6);
+    let request = [json!({"context": "abc", "max_tokens": 3})];
+    sandbox.score("--model tiny --stats stats.json", &request);
+    assert_eq!(sandbox.json("stats.json")["precision"], "f32");
+    let narrow = sandbox.feed("score --model tiny --precision f16 -", request[0].to_string());
+    assert!(narrow.refused(&["not finite", "--precision f32"]).lines()[0]["text"].is_null());
 }

@@ -162,35 +162,6 @@ fn a_wrong_call_names_its_cause_and_its_fix() {
 }
 
 #[test]
-fn a_damaged_model_is_refused_by_name() {
-    let sandbox = Sandbox::new();
-    let weights = std::fs::read(sandbox.path("tiny/model.safetensors")).unwrap();
-    let pointer = b"version https://git-lfs.github.com/spec/v1\n";
-    for (bytes, cause) in [
-        (&weights[..weights.len() - 1], "cut short"),
-        (&weights[..20], "damaged"),
-        (&[], "damaged"),
-        (pointer, "git lfs pull"),
-    ] {
-        std::fs::write(sandbox.path("tiny/model.safetensors"), bytes).unwrap();
-        sandbox.corvid("score --model tiny -").refused(&["model.safetensors", cause]);
-    }
-    let edits = [
-        ("intermediate_size", json!(80), "gate_proj"),
-        ("num_hidden_layers", json!(3), "layers.2"),
-        ("num_hidden_layers", json!(9_000_000), "num_hidden_layers"),
-        ("num_attention_heads", json!(0), "num_attention_heads"),
-        ("num_key_value_heads", json!(3), "KV heads"),
-        ("hidden_size", json!("wide"), "hidden_size"),
-    ];
-    for (key, value, cause) in edits {
-        sandbox.model("tiny", 0, json!({}));
-        sandbox.edit_json("tiny/config.json", |config| config[key] = value);
-        sandbox.corvid("score --model tiny -").refused(&[cause]);
-    }
-}
-
-#[test]
 fn tokenize_needs_no_weights_and_never_truncates() {
     let sandbox = Sandbox::new();
     std::fs::remove_file(sandbox.path("tiny/model.safetensors")).unwrap();

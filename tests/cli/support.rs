@@ -44,6 +44,17 @@ impl Sandbox {
         std::fs::write(self.path(name), value.to_string()).unwrap();
     }
 
+    /// Sets the last value of a tensor of `tiny`.
+    pub fn set_weight(&self, tensor: &str, value: f32) {
+        let path = self.path("tiny/model.safetensors");
+        let mut bytes = std::fs::read(&path).unwrap();
+        let start = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+        let header: Value = serde_json::from_slice(&bytes[8..start]).unwrap();
+        let end = start + number(&header[tensor]["data_offsets"][1]) as usize;
+        bytes[end - 4..end].copy_from_slice(&value.to_le_bytes());
+        std::fs::write(path, bytes).unwrap();
+    }
+
     /// The two run folders hold the same trials and summary, byte for byte.
     #[track_caller]
     pub fn assert_same_results(&self, run: &str, other: &str) {

@@ -1,5 +1,7 @@
 //! Weight files of any format, as one index of tensors that are mapped one at a time.
 
+pub mod finite;
+mod pickle;
 pub mod random;
 mod safetensors;
 mod torch;
@@ -12,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use corvid_kernels::{WeightType, Weights};
 
-use crate::family::unsupported;
+use crate::error::unsupported;
 use crate::files::Files;
 use crate::{BadInput, Blame, refuse};
 
@@ -33,6 +35,16 @@ pub struct Entry {
     pub shape: Vec<usize>,
     pub offset: u64,
     pub column_major: bool,
+}
+
+impl Entry {
+    /// Where its bytes end. A type without kernels counts as taking none.
+    pub fn end(&self) -> u64 {
+        let Ok(dtype) = self.dtype else { return self.offset };
+        let values = self.shape.iter().fold(1, |all, &length| (length as u64).saturating_mul(all));
+        let blocks = values / dtype.block_size() as u64;
+        blocks.saturating_mul(dtype.type_size() as u64).saturating_add(self.offset)
+    }
 }
 
 pub type Index = Vec<(String, Entry)>;
@@ -80,6 +92,14 @@ impl Checkpoint {
     pub fn fetch(mut self, files: &Files) -> Result<Self> {
         self.paths =
             self.file_names.iter().map(|name| files.require(name)).collect::<Result<_>>()?;
+        let sizes = self.paths.iter().map(|path| Ok(path.metadata()?.len()));
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        // Found now, and not after minutes of loading the tensors before it.
+        for (name, (file, entry)) in &self.tensors {
+            if entry.end() > sizes[*file] {
+                return Err(incomplete(&self.paths[*file], name));
+            }
+        }
         Ok(self)
     }
 
@@ -128,7 +148,7 @@ impl Checkpoint {
         let available = file.metadata()?.len().saturating_sub(entry.offset);
         let Some(size) = Weights::size_of(dtype, shape).filter(|&size| size as u64 <= available)
         else {
-            refuse!("{}", damaged(&shown, &format!("it does not hold all of '{name}'")));
+            return Err(incomplete(path, name));
         };
         #[allow(unsafe_code)]
         // SAFETY: the range lies within the file, and the map lives only while this tensor is
@@ -149,6 +169,10 @@ impl Checkpoint {
 pub fn peek_type(files: &Files) -> Option<WeightType> {
     let (index, _) = safetensors::header(files.stream(FORMATS[0].0).ok()?).ok()?;
     index.into_iter().find(|(_, entry)| entry.shape.len() == 2)?.1.dtype.ok()
+}
+
+fn incomplete(path: &Path, tensor: &str) -> anyhow::Error {
+    BadInput(damaged(&path.display(), &format!("it does not hold all of '{tensor}'"))).into()
 }
 
 pub fn damaged(file: &dyn Display, cause: &str) -> String {

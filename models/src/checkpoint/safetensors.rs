@@ -10,6 +10,7 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
 use super::{Entry, Index};
+use crate::config::check_json_size;
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
@@ -29,6 +30,7 @@ pub fn header(mut source: impl Read) -> Result<(Index, u64)> {
     ensure!(length <= MAX_HEADER, "it has no safetensors header");
     let mut header = Vec::new();
     source.take(length).read_to_end(&mut header)?;
+    check_json_size(&header)?;
     let metadata: Metadata = serde_json::from_slice(&header)?;
 
     let start = 8 + length;

@@ -1,16 +1,15 @@
 //! The index of a PyTorch `.bin` file: a zip of raw storages and one pickle that describes them.
-//!
-//! candle parses the pickle into inert values; nothing that it names is imported or called.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use candle_core::pickle::{Object, Stack};
+use candle_core::pickle::Object;
 use corvid_kernels::WeightType;
 use zip::{CompressionMethod, ZipArchive};
 
+use super::pickle::unpickle;
 use super::{Entry, Index};
 use crate::refuse;
 
@@ -26,6 +25,7 @@ pub fn index(path: &Path) -> Result<Index> {
             path.display()
         );
     }
+    ensure!(ends_as_a_zip(File::open(path)?)?, "it does not end as a zip does");
     let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
     let folder = archive
         .file_names()
@@ -52,21 +52,14 @@ pub fn index(path: &Path) -> Result<Index> {
     Ok(index)
 }
 
-fn unpickle(mut rest: &[u8]) -> Result<Object> {
-    const TEXT: u8 = b'X';
-    let mut stack = Stack::empty();
-    loop {
-        // candle would allocate whatever length a text claims.
-        if let &[TEXT, a, b, c, d, ..] = rest {
-            ensure!(
-                u32::from_le_bytes([a, b, c, d]) as usize <= rest.len(),
-                "its pickle ends inside a text"
-            );
-        }
-        if stack.read(&mut rest)? {
-            return Ok(stack.finalize()?);
-        }
-    }
+/// The zip reader would search all the gigabytes of a file that is cut short.
+fn ends_as_a_zip(mut file: File) -> Result<bool> {
+    const LAST_RECORD: &[u8] = b"PK\x05\x06";
+    const REACH: u64 = 22 + u16::MAX as u64;
+    let mut tail = Vec::new();
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(REACH)))?;
+    file.read_to_end(&mut tail)?;
+    Ok(tail.windows(LAST_RECORD.len()).any(|bytes| bytes == LAST_RECORD))
 }
 
 /// A tensor, as a window on a storage. Offset and strides count elements.
@@ -141,14 +134,5 @@ impl View<'_> {
             offset,
             column_major,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_text_cannot_claim_more_bytes_than_there_are() {
-        let error = super::unpickle(b"\x80\x02X\xff\xff\xff\xffab.").unwrap_err();
-        assert!(error.to_string().contains("inside a text"));
     }
 }

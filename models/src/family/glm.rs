@@ -4,9 +4,10 @@ use anyhow::Result;
 use corvid_kernels::Heads;
 use serde_json::json;
 
-use super::{Family, layer_count, llama, unsupported};
+use super::{Family, layer_count, llama};
 use crate::architecture::{Architecture, Biases, Dimensions, Positions};
 use crate::config::Config;
+use crate::error::unsupported;
 use crate::layout::{Layout, Qkv};
 use crate::rotary;
 

@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use crate::architecture::Architecture;
 use crate::config::Config;
+use crate::error::unsupported;
 use crate::layout::Layout;
-use crate::{BadInput, refuse};
+use crate::refuse;
 
 pub struct Family {
     pub architecture: Architecture,
@@ -118,13 +119,6 @@ fn refuse_ignored_keys(config: &Config) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// The error for anything that a model needs and Corvid lacks.
-pub fn unsupported(finding: String) -> anyhow::Error {
-    let fix =
-        "serve the model with vLLM or llama.cpp and pass --endpoint, or use another checkpoint";
-    BadInput(format!("{finding}, which Corvid does not implement; {fix}")).into()
 }
 
 /// Gives the window to the layers that `layer_types` names, or else to those that are `usually_local`.

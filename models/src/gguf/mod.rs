@@ -3,7 +3,7 @@
 mod header;
 mod network;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 
 use crate::checkpoint::{Checkpoint, damaged};
 use crate::config::Config;
@@ -30,8 +30,9 @@ impl Gguf {
         let (mut metadata, mut checkpoint) = (None, Checkpoint::default());
         for part in parts(name) {
             let shown = format!("{part} of {files}");
-            let header =
-                header::read(files.stream(&part)?).blame(|cause| damaged(&shown, &cause))?;
+            let header = header::read(files.stream(&part)?)
+                .and_then(checked)
+                .blame(|cause| damaged(&shown, &cause))?;
             metadata.get_or_insert(Config::new(shown, header.metadata));
             checkpoint.add(part, header.tensors);
         }
@@ -53,6 +54,20 @@ impl Gguf {
             .find(|(known, _)| Some(*known) == code)
             .map(|(_, name)| (*name).into()))
     }
+}
+
+/// Refuses the damage that would otherwise give plausible numbers.
+fn checked(header: header::Header) -> Result<header::Header> {
+    // JSON has only null for such a number, which would read as absent.
+    if let Some((key, _)) = header.metadata.iter().find(|(_, value)| value.is_null()) {
+        bail!("'{key}' is not finite");
+    }
+    let mut tensors = Vec::from_iter(&header.tensors);
+    tensors.sort_by_key(|(_, entry)| entry.offset);
+    for ((name, entry), (next, next_entry)) in tensors.iter().zip(tensors.iter().skip(1)) {
+        ensure!(entry.end() <= next_entry.offset, "'{name}' overlaps '{next}'");
+    }
+    Ok(header)
 }
 
 /// A name without its ending, and the number of parts that the ending announces.

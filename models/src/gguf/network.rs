@@ -10,7 +10,8 @@ use super::Gguf;
 use crate::architecture::{Architecture, Biases, Dimensions, Part, Positions, Role, Term};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
-use crate::family::{Family, layer_count, unsupported};
+use crate::error::unsupported;
+use crate::family::{Family, layer_count};
 use crate::layout::{Layout, Qkv};
 use crate::refuse;
 use crate::rotary::{self, Scaling};
@@ -243,5 +244,5 @@ pub fn apply_rotary_factors(
             rotaries[0] = rotary::divided(plain, factors);
         }
     }
-    Ok(())
+    architecture.check(&checkpoint.file_names().join(", "))
 }

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Agent, Body};
 
-use super::{Hub, bad_input, is_hex};
-use crate::http_agent;
+use super::{Hub, is_hex};
+use crate::{BadInput, http_agent};
 
 const MAX_REDIRECTS: u32 = 8;
 
@@ -134,19 +134,20 @@ impl Client {
     fn refusal(&self, response: &Response<Body>) -> anyhow::Error {
         let (id, status) = (&self.id, response.status());
         let page = format!("https://huggingface.co/{id}");
-        match (header(response, "x-error-code"), status.as_u16()) {
-            (Some("GatedRepo"), _) => bad_input(format!(
+        let message = match (header(response, "x-error-code"), status.as_u16()) {
+            (Some("GatedRepo"), _) => format!(
                 "{id} is gated: accept its licence at {page}, then set HF_TOKEN to your access token"
-            )),
+            ),
             (Some("RevisionNotFound"), _) => {
-                bad_input(format!("{id} has no such revision; check the part after '@'"))
+                format!("{id} has no such revision; check the part after '@'")
             }
-            (_, 401 | 403 | 404) => bad_input(format!(
+            (_, 401 | 403 | 404) => format!(
                 "{id} is not a folder, and the hub does not offer it ({status}); check the spelling, \
                  or, if it is gated or private, accept its licence at {page} and set HF_TOKEN"
-            )),
-            _ => anyhow!("the hub answered {status} for {id}; try again later"),
-        }
+            ),
+            _ => return anyhow!("the hub answered {status} for {id}; try again later"),
+        };
+        BadInput(message).into()
     }
 }
 

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use hf_hub::{Cache, CacheRepo, Repo, RepoType};
 
 use self::client::Client;
-use crate::{BadInput, notice, refuse};
+use crate::{notice, refuse};
 
 /// Where the hub and its cache are, and who asks. It has no `Debug`, which would show the token.
 #[derive(Clone)]
@@ -181,8 +181,4 @@ fn link(blob: &Path, entry: &Path, name: &str) -> std::io::Result<()> {
     let linked = std::os::windows::fs::symlink_file(relative, entry);
     // Another process may have been quicker.
     linked.or_else(|_| if entry.is_file() { Ok(()) } else { fs::rename(blob, entry) })
-}
-
-fn bad_input(message: String) -> anyhow::Error {
-    BadInput(message).into()
 }

@@ -20,6 +20,8 @@ enum Fault {
     Corrupts,
     /// Sends ten bytes a request.
     BreaksOff,
+    /// Sends the first ten bytes, and then is unavailable.
+    GoesDown,
 }
 
 struct Mock {
@@ -83,6 +85,8 @@ fn answer(request: &tiny_http::Request, fault: Fault) -> Response<std::io::Curso
         (Fault::RefusesGet, _) => reply(403, b"forbidden"),
         (Fault::Corrupts, _) => reply(200, &CONTENT.to_ascii_uppercase()),
         (Fault::BreaksOff, _) => reply(206, &CONTENT[start..CONTENT.len().min(start + 10)]),
+        (Fault::GoesDown, _) if start == 0 => reply(200, &CONTENT[..10]),
+        (Fault::GoesDown, _) => reply(503, b"unavailable"),
         (Fault::None, _) => reply(200, CONTENT),
     }
 }
@@ -121,6 +125,36 @@ fn offline_opens_no_connection() {
 fn a_broken_download_resumes() {
     let mock = Mock::start(Fault::BreaksOff);
     assert_eq!(fs::read(mock.fetch("weights").unwrap().unwrap()).unwrap(), CONTENT);
+}
+
+#[test]
+fn a_part_is_never_taken_for_the_file_and_the_next_run_completes_it() {
+    // The first server takes ranges, and the second starts over.
+    for (fault, downloads) in [(Fault::BreaksOff, 3), (Fault::None, 1)] {
+        let mut first = Mock::start(Fault::GoesDown);
+        let error = first.fetch("weights").unwrap_err().to_string();
+        assert!(error.contains("run again to resume"), "{error}");
+        first.hub.offline = true;
+        assert_eq!(first.fetch("weights").unwrap(), None);
+
+        let mut second = Mock::start(fault);
+        second.hub.cache.clone_from(&first.hub.cache);
+        assert_eq!(fs::read(second.fetch("weights").unwrap().unwrap()).unwrap(), CONTENT);
+        let requests = second.requests.lock().unwrap();
+        assert_eq!(requests.iter().filter(|line| line.starts_with("GET")).count(), downloads);
+    }
+}
+
+#[test]
+fn a_part_that_was_damaged_on_disk_is_dropped() {
+    for part in [&b"not the start"[..], &[0; 99]] {
+        let mock = Mock::start(Fault::BreaksOff);
+        let name = format!("models--org--model/blobs/{:x}.incomplete", Sha256::digest(CONTENT));
+        let path = mock.hub.cache.join(name);
+        create_parent(&path).and_then(|()| fs::write(&path, part)).unwrap();
+        assert!(mock.fetch("weights").unwrap_err().to_string().contains("damaged"));
+        assert_eq!(fs::read(mock.fetch("weights").unwrap().unwrap()).unwrap(), CONTENT);
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use tokenizers::AddedToken;
 use super::byte_level::Splitter;
 use super::pieces::{Kind, Piece};
 use super::sentencepiece::{self, Prefix, Spacing};
-use super::{END_NAMES, Tokenizer, glm};
+use super::{END_NAMES, Tokenizer, glm, guarded};
 use crate::Blame;
 use crate::config::Config;
 
@@ -35,7 +35,7 @@ impl Tokenizer {
                     .map(|piece| AddedToken::from(piece.text.clone(), true).rstrip(true))
                     .collect();
                 (
-                    sentencepiece::codec(pieces, Spacing::new(prefix), marks),
+                    guarded(|| sentencepiece::codec(pieces, Spacing::new(prefix), marks)),
                     true,
                     [Some(1), Some(2)],
                 )
@@ -45,8 +45,9 @@ impl Tokenizer {
                     .or("pre", if family == "gpt2" { "gpt-2" } else { "nothing" }.to_owned())?;
                 let splitter = Splitter::named(&name)
                     .ok_or_else(|| config.unsupported("tokenizer.ggml.pre", &name))?;
+                let merges = config.require::<Vec<_>>("merges")?;
                 (
-                    splitter.with_merges(pieces, &config.require::<Vec<_>>("merges")?),
+                    guarded(|| splitter.with_merges(pieces, &merges)),
                     splitter.usually_adds_bos,
                     [None; 2],
                 )

@@ -3,6 +3,7 @@
 mod byte_level;
 mod gguf;
 mod glm;
+mod guard;
 mod pieces;
 mod sentencepiece;
 mod stream;
@@ -11,7 +12,9 @@ mod transformers;
 use anyhow::{Result, anyhow, bail};
 use tokenizers::Encoding;
 
+use self::guard::guarded;
 pub use self::stream::TextStream;
+use crate::{Blame, refuse};
 
 /// Tokens that end a text or a turn in every vocabulary that has them.
 const END_NAMES: [&str; 7] = [
@@ -62,11 +65,11 @@ where
     Self: Send + Sync,
 {
     fn encode(&self, text: &str) -> tokenizers::Result<Encoding> {
-        self.encode(text, false)
+        guarded(|| self.encode(text, false))
     }
 
     fn decode(&self, ids: &[u32]) -> tokenizers::Result<String> {
-        self.decode(ids, false)
+        guarded(|| self.decode(ids, false))
     }
 
     fn id(&self, token: &str) -> Option<u32> {
@@ -79,6 +82,9 @@ where
 }
 
 impl Tokenizer {
+    /// Tokenizing takes up to some 300 times a text's size in memory.
+    pub const MAX_TEXT_BYTES: usize = 8 << 20;
+
     /// One token a byte, for a model that has no tokenizer.
     pub(crate) fn of_bytes() -> Result<Self> {
         let pieces = (0..=u8::MAX).map(|byte| byte_level::ranked_piece(&[byte], 0)).collect();
@@ -159,7 +165,11 @@ impl Tokenizer {
     }
 
     fn encoding(&self, text: &str) -> Result<Encoding> {
-        self.codec.encode(text).map_err(|cause| anyhow!("the text cannot be tokenized: {cause}"))
+        if text.len() > Self::MAX_TEXT_BYTES {
+            refuse!("the text is longer than {} MiB; split it", Self::MAX_TEXT_BYTES >> 20);
+        }
+        (self.codec.encode(text))
+            .blame(|cause| format!("the text cannot be tokenized: {cause}; check the tokenizer"))
     }
 
     fn missing_opening(&self, ids: &[u32]) -> &[u32] {

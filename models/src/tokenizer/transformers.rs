@@ -10,13 +10,11 @@ use tokenizers::{AddedToken, PostProcessorWrapper};
 use super::byte_level::{Splitter, parse_tiktoken};
 use super::pieces::{Kind, Piece};
 use super::sentencepiece::{self, Prefix};
-use super::{Codec, Tokenizer, glm};
+use super::{Codec, Tokenizer, glm, guarded};
 use crate::Blame;
-use crate::config::Config;
-use crate::files::Files;
-
-/// Added tokens may leave a gap after the vocabulary, but not an absurd one.
-const MAX_ID: usize = 1 << 21;
+use crate::architecture::MAX_VOCABULARY;
+use crate::config::{Config, check_json_size};
+use crate::files::{Files, read_bytes};
 
 impl Tokenizer {
     /// `None` if the model has no tokenizer files.
@@ -31,16 +29,14 @@ impl Tokenizer {
             }
         };
         let (codec, opening) = if let Some(json) = files.text("tokenizer.json")? {
-            from_json(&json).blame(unreadable("tokenizer.json"))?
+            guarded(|| from_json(&json)).blame(unreadable("tokenizer.json"))?
         } else if let Some(path) = files.fetch("tokenizer.model")? {
             let added = added_tokens(files, &settings)?;
             let spacing =
                 (settings.get("add_prefix_space")?, settings.or("legacy", family == "chatglm")?);
-            (
-                from_model(&std::fs::read(path)?, &family, added, spacing)
-                    .blame(unreadable("tokenizer.model"))?,
-                None,
-            )
+            let bytes = read_bytes(&path)?;
+            let codec = guarded(|| from_model(&bytes, &family, added, spacing));
+            (codec.blame(unreadable("tokenizer.model"))?, None)
         } else {
             return Ok(None);
         };
@@ -85,6 +81,7 @@ fn token_ids(value: Option<Value>) -> Vec<u32> {
 type WithOpening = (Box<dyn Codec>, Option<Vec<u32>>);
 
 fn from_json(json: &str) -> tokenizers::Result<WithOpening> {
+    check_json_size(json.as_bytes())?;
     let mut tokenizer = json.parse::<tokenizers::Tokenizer>()?.into_inner();
     tokenizer.with_truncation(None)?.with_padding(None);
     let sample = tokenizer.encode("a", true)?;
@@ -146,7 +143,7 @@ fn from_model(
 /// Gives each added token beyond the vocabulary its own id.
 fn append(pieces: &mut Vec<Piece>, added: &BTreeMap<usize, AddedToken>) -> tokenizers::Result<()> {
     for (&id, token) in added.range(pieces.len()..) {
-        if id > MAX_ID {
+        if id >= MAX_VOCABULARY {
             return Err(format!("an added token has the id {id}").into());
         }
         pieces.resize(id, Piece { text: String::new(), score: 0.0, kind: Kind::Unused });

@@ -1,15 +1,18 @@
 //! A model's files, in a folder or on the hub.
 
+mod content;
+
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
 
+use self::content::refuse_lfs_pointer;
+pub use self::content::{read_bytes, read_text, sha256};
 use crate::config::Config;
 use crate::hub::Repository;
-use crate::{Blame, notice, refuse};
+use crate::{notice, refuse};
 
 pub enum Files {
     Folder(PathBuf),
@@ -124,39 +127,4 @@ fn names_in(folder: &Path, depth: usize) -> Vec<String> {
         }
     }
     names
-}
-
-fn refuse_lfs_pointer(path: &Path) -> Result<()> {
-    const POINTER: &[u8; 23] = b"version https://git-lfs";
-    let mut start = [0; POINTER.len()];
-    if File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == *POINTER
-    {
-        refuse!(
-            "{} is a Git LFS pointer, not the file itself; run `git lfs pull` there",
-            path.display()
-        );
-    }
-    Ok(())
-}
-
-/// Reads UTF-8, with or without a byte-order mark.
-pub fn read_text(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path)
-        .blame(|cause| format!("cannot read {}: {cause}; it must be UTF-8 text", path.display()))?;
-    Ok(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))
-}
-
-/// A file's SHA-256. The hub's cache names large files by theirs, which spares reading them.
-pub fn sha256(path: &Path) -> Result<String> {
-    let real = fs::canonicalize(path)?;
-    let in_cache = real.parent().is_some_and(|folder| folder.ends_with("blobs"));
-    match real.file_name().and_then(|name| name.to_str()) {
-        Some(name) if in_cache && crate::hub::is_hex(name, 64) => Ok(name.into()),
-        _ => {
-            let mut hasher = Sha256::new();
-            std::io::copy(&mut File::open(path)?, &mut hasher)?;
-            Ok(format!("{:x}", hasher.finalize()))
-        }
-    }
 }

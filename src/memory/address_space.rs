@@ -1,0 +1,46 @@
+//! Living within `ulimit -v`, as on many clusters. Past it an allocation fails, which aborts.
+
+use anyhow::Result;
+use corvid_kernels::process;
+use corvid_models::{Footprint, Model, refuse};
+use indicatif::HumanBytes;
+
+use super::WORKING_BYTES;
+
+/// The tokens of a KV page, which is taken whole, and of a usual batch.
+const PAGE_TOKENS: usize = 128;
+const BATCH_TOKENS: usize = 256;
+
+/// A tensor is mapped, converted and then packed, perhaps beside its twin.
+const COPIES_AT_LOAD: usize = 4;
+
+/// Leaves the allocator an eighth. It must come before the first thread.
+pub fn spare_address_space() {
+    if let Some(limit) = process::address_space() {
+        process::limit_allocator_reserves(limit / 8);
+    }
+}
+
+/// What the allocator, the program and its threads' stacks leave, if there is a limit.
+pub fn room() -> Option<usize> {
+    process::address_space().map(|limit| limit / 4 * 3)
+}
+
+pub fn check(model: &Model, footprint: &Footprint, kv_bytes: usize) -> Result<()> {
+    let Some(room) = room() else { return Ok(()) };
+    let (network, weights) = (&model.architecture, footprint.weight_bytes);
+    let running = weights.saturating_add(kv_bytes).min(usize::MAX / 2)
+        + PAGE_TOKENS * network.kv_bytes_per_token(footprint.kv)
+        + BATCH_TOKENS * network.activation_bytes_per_token();
+    let largest = weights as f64 * network.largest_tensor() as f64 / network.parameters() as f64;
+    let needed = running.max(COPIES_AT_LOAD * largest as usize) + WORKING_BYTES;
+    if needed > room {
+        let [needed, limit] = [needed, room].map(|bytes| HumanBytes(bytes as u64 / 3 * 4));
+        refuse!(
+            "the model needs {needed} of address space at {}, and `ulimit -v` allows {limit}; \
+             raise that, or pass a smaller --precision or --kv-memory",
+            footprint.precision
+        );
+    }
+    Ok(())
+}
