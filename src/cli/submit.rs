@@ -10,13 +10,12 @@ use std::path::{self, Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use corvid_kernels::Platform;
-use corvid_models::{Blame, ModelName, Precision, printable, refuse};
+use corvid_models::{Blame, ModelName, Precision, printable, real_last_part, refuse};
 use itertools::{Itertools, iproduct};
 use sha2::{Digest, Sha256};
 
 use self::cluster::Cluster;
 use self::forwarded::Forwarded;
-use super::compare::last_part;
 use super::items::{ItemOptions, Limit};
 use super::model::{Effort, Loading, MODEL_HELP, PRECISION_HELP};
 use super::run::{file_name, folder_named};
@@ -26,8 +25,10 @@ use crate::run::SavedRun;
 use crate::slurm::{self, Jobs, SbatchOption, Sweep, SweepRun};
 
 #[derive(Args)]
-#[command(after_help = "Each model runs at each precision. Weights are fetched before anything is \
-    queued. Where you name no partition, time, memory or CPUs, the cluster's defaults hold.")]
+#[command(
+    after_help = "Each model runs at each precision. Weights are fetched before anything is \
+    queued. Where you name no partition, time, memory or CPUs, the cluster's defaults hold."
+)]
 pub struct Submit {
     /// The sweep's folder, which every node must see; the same command again resumes it [default:
     /// one under runs/]
@@ -90,7 +91,7 @@ impl Submit {
 
     fn default_folder(&self) -> PathBuf {
         let EachRun { task, limit, items, .. } = &self.each_run.parsed;
-        let models = self.models().iter().map(|model| last_part(Path::new(model))).join("+");
+        let models = self.models().iter().map(real_last_part).join("+");
         folder_named(vec!["sweep".into(), format!("{models:.100}")], task, limit, items)
     }
 
@@ -142,7 +143,7 @@ impl Submit {
     fn runs(&self) -> Vec<SweepRun> {
         let mut models = Vec::<(&str, String)>::new();
         for model in self.models() {
-            let mut stem = file_name(&format!("{:.50}", last_part(Path::new(model))));
+            let mut stem = file_name(&format!("{:.50}", real_last_part(model)));
             if models.iter().any(|(_, earlier)| *earlier == stem) {
                 stem += &format!("-{}", short_hash(model.as_bytes()));
             }
@@ -187,7 +188,7 @@ fn job_name(folder: &Path) -> String {
         .find_map(|start| Some(start.canonicalize().ok()?.join(folder.strip_prefix(start).ok()?)));
     let real = PathBuf::from_iter(existing.as_deref().unwrap_or(folder));
     let hash = short_hash(real.as_os_str().as_encoded_bytes());
-    format!("corvid-{:.30}-{hash}", file_name(&last_part(&real)))
+    format!("corvid-{:.30}-{hash}", file_name(&real_last_part(&real)))
 }
 
 fn short_hash(bytes: &[u8]) -> String {

@@ -10,7 +10,7 @@ use crate::run::{LaunchSettings, Manifest, SavedRun, Settings, Subject};
 pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
     let (base, mut sides, mut notes) = (&runs[0].manifest, Vec::<Side>::new(), Vec::new());
     for (index, run @ SavedRun { path, manifest, .. }) in runs.iter().enumerate() {
-        let mut label = label(&manifest.model);
+        let mut label = manifest.model.label();
         let is_taken = |label: &str| sides.iter().any(|side| side.label == label);
         if is_taken(&label) {
             label += &match settings(manifest).zip(settings(base)) {
@@ -62,17 +62,6 @@ pub fn failures(run: &SavedRun) -> Option<String> {
 pub fn are_twins(base: &SavedRun, other: &SavedRun) -> bool {
     let model = &base.manifest.model;
     matches!(model, Subject::Local(_)) && model.check_same(&other.manifest.model).is_ok()
-}
-
-fn label(subject: &Subject) -> String {
-    match subject {
-        Subject::Local(model) if model.random_weights => {
-            format!("{} with random weights at {}", model.name, model.precision)
-        }
-        Subject::Local(model) => format!("{} at {}", model.name, model.precision),
-        Subject::Served { name, .. } => format!("{name}, served"),
-        Subject::Recorded { name } => name.clone(),
-    }
 }
 
 fn differences(base: &Manifest, other: &Manifest) -> Vec<String> {

@@ -95,13 +95,10 @@ fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
             for choice in choices {
                 let joined = model.tokenizer.continuation(&text, choice)?;
                 let tokens = joined.tokens.len() - joined.first_scored;
+                let dooms_the_request = joined.tokens.len() > model.architecture.context;
                 prepared.merged_joins += usize::from(joined.merged);
                 prepared.sequences.push((joined.tokens, Goal::Score { tokens }));
-                if prepared
-                    .sequences
-                    .last()
-                    .is_some_and(|last| last.0.len() > model.architecture.context)
-                {
+                if dooms_the_request {
                     break;
                 }
             }
