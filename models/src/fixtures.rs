@@ -117,7 +117,9 @@ fn gguf_value(value: &Value) -> gguf_file::Value {
 /// Writes a PyTorch file that holds this pickle and no storages.
 pub fn write_bin(path: &Path, pickle: &[u8]) -> Result<()> {
     let mut archive = zip::ZipWriter::new(fs::File::create(path)?);
-    archive.start_file("model/data.pkl", zip::write::SimpleFileOptions::default())?;
+    let as_torch_does =
+        zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    archive.start_file("model/data.pkl", as_torch_does)?;
     archive.write_all(pickle)?;
     Ok(archive.finish().map(drop)?)
 }

@@ -127,7 +127,9 @@ impl Respondent {
         let ((), usage) = self.ask(|answerer| drive(answerer, assignments, shard, &kept, keep))?;
         let seconds = start.elapsed().as_secs_f64();
         let peak_bytes = self.runner().and(machine::peak_memory());
-        let launch = Launch { seconds: Some(seconds), peak_bytes, usage, ..launch };
+        // What a server supports is known only once it has been asked.
+        let settings = self.settings();
+        let launch = Launch { settings, seconds: Some(seconds), peak_bytes, usage, ..launch };
         Ok(Work { folder, launch, seconds, usage })
     }
 
@@ -198,15 +200,19 @@ impl Respondent {
         })))
     }
 
+    fn settings(&self) -> LaunchSettings {
+        match self {
+            Self::Local { runner, .. } => LaunchSettings::Local(runner.settings.clone()),
+            Self::Served(server) => LaunchSettings::Served(server.settings()),
+        }
+    }
+
     /// A launch that begins now.
     fn launch(&self) -> Launch {
         Launch {
             corvid_version: env!("CARGO_PKG_VERSION").into(),
             started: jiff::Timestamp::now().to_string(),
-            settings: match self {
-                Self::Local { runner, .. } => LaunchSettings::Local(runner.settings.clone()),
-                Self::Served(server) => LaunchSettings::Served(server.settings()),
-            },
+            settings: self.settings(),
             host: machine::host_name(),
             machine: Machine::this(),
             load_seconds: self.runner().map_or(0.0, |runner| runner.load_seconds),
