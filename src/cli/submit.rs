@@ -104,10 +104,17 @@ impl Submit {
         }
         let folder =
             path::absolute(folder).blame(|cause| format!("{cause}; pass another --out"))?;
+        let real = real_path(&folder);
+        if real.to_string_lossy().contains(['%', '\\']) {
+            refuse!(
+                "Slurm would read the % or \\ in {} as a pattern, and lose the logs; pass another --out",
+                real.display()
+            );
+        }
         let threads = self.each_run.parsed.effort.threads;
         let task_options = self.cluster.task_options(threads)?;
         Ok(Sweep {
-            job_name: job_name(&folder),
+            job_name: job_name(&real),
             folder,
             working_folder: env::current_dir()?,
             task_program: self.task_program(&task_options)?,
@@ -181,14 +188,18 @@ impl Submit {
     }
 }
 
-/// The queue is searched for it, so it stands for one folder.
-fn job_name(folder: &Path) -> String {
+/// With links followed, as far as it exists.
+fn real_path(folder: &Path) -> PathBuf {
     let existing = folder
         .ancestors()
         .find_map(|start| Some(start.canonicalize().ok()?.join(folder.strip_prefix(start).ok()?)));
-    let real = PathBuf::from_iter(existing.as_deref().unwrap_or(folder));
+    PathBuf::from_iter(existing.as_deref().unwrap_or(folder))
+}
+
+/// The queue is searched for it, so it stands for one folder.
+fn job_name(real: &Path) -> String {
     let hash = short_hash(real.as_os_str().as_encoded_bytes());
-    format!("corvid-{:.30}-{hash}", file_name(&real_last_part(&real)))
+    format!("corvid-{:.30}-{hash}", file_name(&real_last_part(real)))
 }
 
 fn short_hash(bytes: &[u8]) -> String {

@@ -21,7 +21,7 @@ pub fn require_sbatch() -> Result<()> {
 /// Queues a script that is saved in `folder`, and returns its job's id.
 pub fn sbatch(folder: &Path, script: &Script, after: Option<u64>) -> Result<u64> {
     let mut command = Command::new("sbatch");
-    // A log's path is a pattern to Slurm, so the folder's name is kept out of it.
+    // The logs' paths start here.
     command.current_dir(folder).arg("--parsable");
     // The script has these too, but there a variable such as SBATCH_PARTITION would overrule them.
     command.args(&script.options);

@@ -148,7 +148,7 @@ fn a_sweep_equals_plain_runs_and_resumes_after_a_failed_task() {
     let (sandbox, slurm) = (Sandbox::new(), Slurm::start());
     sandbox.model("other", 1, json!({}));
     let items = "--task digit-matrices,letter-strings --limit 21 --seed 2";
-    let (out, comment) = ("it's 100%j \\ \"a\"\nsweep", "a \"b\" \\ 'c' #d");
+    let (out, comment) = ("it's \"a\"\nsweep", "a \"b\" \\ 'c' #d");
     let submit = |more: &str| {
         let mut command = sandbox.command(&format!(
             "submit --model tiny,other --precision auto,q8_0 --shards 2 {items} \

@@ -142,6 +142,17 @@ fn a_wrong_call_is_refused_before_anything_is_queued() {
 }
 
 #[test]
+fn a_folder_that_slurm_would_read_as_a_pattern_is_refused() {
+    let login = Login::new();
+    fs::create_dir(login.0.path("100%j")).unwrap();
+    std::os::unix::fs::symlink("100%j", login.0.path("link")).unwrap();
+    for out in ["100%j", r"a\b", "link/sweep"] {
+        login.corvid(&SUBMIT.replace("sweep", out)).refused(&["pattern", "--out"]);
+    }
+    assert_eq!(login.call("sbatch", ".sh"), None);
+}
+
+#[test]
 fn a_sweep_is_queued_whole_and_once() {
     let login = Login::new();
     login.install("sbatch", "case $* in *merge.sh) echo no such QOS >&2; exit 1 ;; esac; echo 41");
@@ -159,7 +170,7 @@ fn a_sweep_is_queued_whole_and_once() {
 fn names_stay_text_and_options_reach_the_runs() {
     let login = Login::new();
     let odd = "-a b,'c' \"d\" $(touch touched) `touch touched` %j \\ #\r\n#SBATCH --hold\n\u{1b}é";
-    let (out, task) = (format!("{odd} out"), "it's $mine.jsonl");
+    let (out, task) = (format!("{odd} out").replace(['%', '\\'], ""), "it's $mine.jsonl");
     login.0.model(odd, 1, json!({}));
     fs::write(login.0.path(task), r#"{"context":"a","choices":["b","c"],"answer":"b"}"#).unwrap();
     let shared = "--task digit-matrices --limit 5 --seed 3 --chat --precision f16 --threads 1";
