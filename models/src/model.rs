@@ -8,6 +8,7 @@ use crate::chat::{ChatFormat, Template};
 use crate::family::{self, Family};
 use crate::layout::Layout;
 use crate::source::Source;
+use crate::tokenizer::ParsedAhead;
 use crate::{Tokenizer, checkpoint, gguf, last_part, notice, real_last_part};
 
 pub struct Model {
@@ -41,10 +42,11 @@ struct Description {
 impl Model {
     pub fn open(name: &str, options: &OpenOptions) -> Result<Self> {
         let chosen = options.chat_template.as_deref().map(Template::chosen).transpose()?;
+        let ahead = Source::cached(name, "tokenizer.json").and_then(ParsedAhead::start);
         let source = Source::open(name)?;
         let Description { family, mut tokenizer, template, own_name, precision } =
             match &source.gguf {
-                None => describe_transformers(&source, options.random_weights)?,
+                None => describe_transformers(&source, ahead, options.random_weights)?,
                 Some(file) => Description {
                     family: gguf::family(file)?,
                     tokenizer: Tokenizer::from_gguf(&file.metadata)?,
@@ -77,7 +79,7 @@ impl Model {
         let Source { files, gguf } = Source::open(name)?;
         match gguf {
             Some(file) => Tokenizer::from_gguf(&file.metadata),
-            None => Tokenizer::read(&files, &files.json("config.json")?)?
+            None => Tokenizer::read(&files, &files.json("config.json")?, None)?
                 .ok_or_else(|| files.lacks(NO_TOKENIZER)),
         }
     }
@@ -92,13 +94,14 @@ const NO_TOKENIZER: &str = "tokenizer.json or tokenizer.model";
 
 fn describe_transformers(
     Source { files, .. }: &Source,
+    ahead: Option<ParsedAhead>,
     random_weights: bool,
 ) -> Result<Description> {
     files.require("config.json")?;
     files.warn_of_gaps(&["tokenizer_config.json", "generation_config.json"]);
     let mut config = files.json("config.json")?;
     let family = family::read(&mut config)?;
-    let tokenizer = match Tokenizer::read(files, &config)? {
+    let tokenizer = match Tokenizer::read(files, &config, ahead)? {
         Some(tokenizer) => tokenizer,
         None if random_weights => {
             notice(format!("note: {files} has no tokenizer, so each byte is a token"));

@@ -1,6 +1,6 @@
 //! From a model's name to its files, and to the format that they are in.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -34,6 +34,14 @@ impl Source {
             }
         };
         Ok(Self { gguf: gguf.map(|name| Gguf::open(&files, &name)).transpose()?, files })
+    }
+
+    /// A hub model's file as of the commit last seen, with no connection opened.
+    pub fn cached(name: &str, file: &str) -> Option<PathBuf> {
+        let ModelName::Hub { id, revision, variant: None } = ModelName::parse(name).ok()? else {
+            return None;
+        };
+        Repository::open(Hub::from_env().ok()?.offline(), &id, &revision).ok()?.fetch(file).ok()?
     }
 }
 

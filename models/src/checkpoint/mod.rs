@@ -153,9 +153,8 @@ impl Checkpoint {
         #[allow(unsafe_code)]
         // SAFETY: the range lies within the file, and the map lives only while this tensor is
         // converted. Like every loader that maps weights, we rely on nobody rewriting it meanwhile.
-        let bytes = unsafe {
-            memmap2::MmapOptions::new().offset(entry.offset).len(size).populate().map(&file)
-        };
+        let bytes =
+            unsafe { memmap2::MmapOptions::new().offset(entry.offset).len(size).map(&file) };
         let bytes = bytes.with_context(|| format!("cannot map {shown}"))?;
         if entry.column_major {
             Weights::new(dtype, [columns, rows], bytes)?.transposed()

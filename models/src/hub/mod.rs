@@ -42,6 +42,10 @@ impl Hub {
             offline: variable("HF_HUB_OFFLINE").is_some_and(is_on),
         })
     }
+
+    pub fn offline(self) -> Self {
+        Self { offline: true, ..self }
+    }
 }
 
 /// One commit of one model.

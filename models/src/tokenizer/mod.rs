@@ -1,5 +1,6 @@
 //! Text to token ids and back, with the rules for BOS and for the edge of a choice.
 
+mod ahead;
 mod byte_level;
 mod gguf;
 mod glm;
@@ -12,6 +13,7 @@ mod transformers;
 use anyhow::{Result, anyhow, bail};
 use tokenizers::Encoding;
 
+pub(crate) use self::ahead::ParsedAhead;
 use self::guard::guarded;
 pub use self::stream::TextStream;
 use crate::{Blame, refuse};

@@ -10,15 +10,19 @@ use tokenizers::{AddedToken, PostProcessorWrapper};
 use super::byte_level::{Splitter, parse_tiktoken};
 use super::pieces::{Kind, Piece};
 use super::sentencepiece::{self, Prefix};
-use super::{Codec, Tokenizer, glm, guarded};
+use super::{Codec, ParsedAhead, Tokenizer, glm, guarded};
 use crate::Blame;
 use crate::architecture::MAX_VOCABULARY;
 use crate::config::{Config, check_json_size};
-use crate::files::{Files, read_bytes};
+use crate::files::{Files, read_bytes, read_text};
 
 impl Tokenizer {
     /// `None` if the model has no tokenizer files.
-    pub(crate) fn read(files: &Files, config: &Config) -> Result<Option<Self>> {
+    pub(crate) fn read(
+        files: &Files,
+        config: &Config,
+        ahead: Option<ParsedAhead>,
+    ) -> Result<Option<Self>> {
         let (settings, family) =
             (files.json("tokenizer_config.json")?, config.or("model_type", String::new())?);
         let unreadable = |name| {
@@ -28,8 +32,14 @@ impl Tokenizer {
                 )
             }
         };
-        let (codec, opening) = if let Some(json) = files.text("tokenizer.json")? {
-            guarded(|| from_json(&json)).blame(unreadable("tokenizer.json"))?
+        let (codec, opening) = if let Some(path) = files.fetch("tokenizer.json")? {
+            match ahead.and_then(|ahead| ahead.of(&path)) {
+                Some(parsed) => parsed,
+                None => {
+                    let json = read_text(&path)?;
+                    guarded(|| from_json(&json)).blame(unreadable("tokenizer.json"))?
+                }
+            }
         } else if let Some(path) = files.fetch("tokenizer.model")? {
             let added = added_tokens(files, &settings)?;
             let spacing =
@@ -78,9 +88,9 @@ fn token_ids(value: Option<Value>) -> Vec<u32> {
     values.iter().filter_map(|value| value.as_u64()?.try_into().ok()).collect()
 }
 
-type WithOpening = (Box<dyn Codec>, Option<Vec<u32>>);
+pub(super) type WithOpening = (Box<dyn Codec>, Option<Vec<u32>>);
 
-fn from_json(json: &str) -> tokenizers::Result<WithOpening> {
+pub(super) fn from_json(json: &str) -> tokenizers::Result<WithOpening> {
     check_json_size(json.as_bytes())?;
     let mut tokenizer = json.parse::<tokenizers::Tokenizer>()?.into_inner();
     tokenizer.with_truncation(None)?.with_padding(None);
