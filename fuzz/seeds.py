@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
+import torch
 from sentencepiece import sentencepiece_model_pb2
 
 ROOT = Path(__file__).parent.parent
@@ -132,6 +134,24 @@ def vocabulary() -> Iterator[bytes]:
     yield b"\x01" + b"".join(b"%b %d\n" % (token, rank) for rank, token in enumerate(tokens))
 
 
+def weights() -> Iterator[bytes]:
+    parts = [f"self_attn.{letter}_proj" for letter in "qkvo"]
+    parts += [f"mlp.{part}_proj" for part in ["gate", "up", "down"]]
+    parts += ["input_layernorm", "post_attention_layernorm"]
+    names = ["embed_tokens", "norm", *(f"layers.0.{part}" for part in parts)]
+    for dtype in [torch.float32, torch.bfloat16]:
+        tensors = {
+            f"model.{name}.weight": torch.ones([2] if "norm" in name else [2, 2], dtype=dtype)
+            for name in names
+        }
+        yield b"\0" + safetensors.torch.save(tensors)
+        file = io.BytesIO()
+        torch.save({name: tensor.t() for name, tensor in tensors.items()}, file)
+        yield b"\x01" + file.getvalue()
+        with zipfile.ZipFile(file) as saved:
+            yield b"\x01" + archive(b"ZIP", {name: saved.read(name) for name in saved.namelist()})
+
+
 def items() -> Iterator[bytes]:
     def head(path: str, lines: int) -> bytes:
         return b"".join((TASKS / path).read_bytes().splitlines(keepends=True)[:lines])
@@ -208,6 +228,7 @@ def main() -> None:
         (items, ["tasks/src/own/*.rs", "tasks/src/verbal_analogies/analogy.rs"]),
         (replies, ["tasks/src/*/*.rs", "tasks/src/thematic/forge/replies.rs"]),
         (vocabulary, ["models/src/tokenizer/*.rs"]),
+        (weights, ["models/src/checkpoint/*.rs"]),
     ]:
         folder = Path(sys.argv[2]) / target.__name__
         folder.mkdir(parents=True, exist_ok=True)
