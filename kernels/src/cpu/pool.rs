@@ -4,8 +4,8 @@
 //! serves the next. When that is done, it helps with the others' runs.
 //!
 //! A forward has hundreds of short parallel regions, too many to wake threads for each, so workers
-//! spin briefly before they park. The caller works too, and waits only for workers that have
-//! joined its region: one that the system has not scheduled holds nobody up.
+//! spin briefly, then yield, and only then park. The caller works too, and waits only for workers
+//! that have joined its region: one that the system has not scheduled holds nobody up.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,7 +15,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-const SPIN_TIME: Duration = Duration::from_micros(500);
+/// Short, since a spinning thread may hold the core that the awaited one needs.
+const SPIN_TIME: Duration = Duration::from_micros(30);
+const PARK_AFTER: Duration = Duration::from_micros(500);
 
 pub struct Pool {
     shared: Arc<Shared>,
@@ -172,10 +174,10 @@ pub fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
 fn wait_until(done: impl Fn() -> bool, rest: impl Fn()) {
     let start = Instant::now();
     while !done() {
-        if start.elapsed() < SPIN_TIME {
-            std::hint::spin_loop();
-        } else {
-            rest();
+        match start.elapsed() {
+            waited if waited < SPIN_TIME => std::hint::spin_loop(),
+            waited if waited < PARK_AFTER => thread::yield_now(),
+            _ => rest(),
         }
     }
 }
@@ -199,7 +201,7 @@ mod tests {
         let (pool, done) = (Pool::new(64).unwrap(), AtomicUsize::new(0));
         for round in 1..=20 {
             pool.run(70, |index| {
-                thread::sleep(SPIN_TIME * (index % 7) as u32);
+                thread::sleep(PARK_AFTER * (index % 7) as u32);
                 done.fetch_add(1, Relaxed);
             });
             assert_eq!(done.load(Relaxed), 70 * round);
