@@ -17,9 +17,14 @@ pub struct Outcome {
 
 impl Sandbox {
     pub fn new() -> Self {
-        let sandbox = Self(tempfile::tempdir().unwrap());
+        let sandbox = Self::empty();
         sandbox.model("tiny", 0, serde_json::json!({}));
         sandbox
+    }
+
+    /// Returns one without the model.
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
     }
 
     pub fn model(&self, name: &str, seed: u64, changes: Value) {
