@@ -3,9 +3,12 @@
 use std::path::Path;
 use std::sync::Once;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_kernels::{Device, DeviceName, Isa, Platform};
-use corvid_models::{Blame, Kernels, Placement, notice, refuse};
+use corvid_models::{Kernels, Placement};
+
+use crate::text::notice;
 
 pub fn choose(device: &str, kernels: &str, threads: usize) -> Result<Placement> {
     let available = Isa::available();
@@ -29,7 +32,10 @@ pub fn choose(device: &str, kernels: &str, threads: usize) -> Result<Placement> 
         _ if for_any_device => Kernels::Portable,
         _ => refuse!("the {kernels} kernels do not run on {device}; pass --kernels auto"),
     };
-    Ok(Placement { devices, kernels })
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+    let pool =
+        pool.with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
+    Ok(Placement { devices, kernels, threads: pool.into() })
 }
 
 /// The first GPU if it answers, and otherwise the CPU.
@@ -62,7 +68,7 @@ fn build_command(platform: Platform) -> String {
 }
 
 fn open_all(list: &str) -> Result<Vec<Device>> {
-    let names = list.split(',').map(str::parse).collect::<Result<Vec<DeviceName>, _>>().blame(|cause| {
+    let names = list.split(',').map(str::parse).collect::<Result<Vec<DeviceName>, _>>().or_refuse(|cause| {
         format!("{cause}; pass --device with auto, cpu, cuda, cuda:N, metal, or a list such as cuda:0,cuda:1")
     })?;
     let gpus = Vec::from_iter(names.iter().filter(|&&name| name != DeviceName::Cpu));
@@ -86,7 +92,7 @@ fn open(name: DeviceName) -> Result<Device> {
             "this build has no device '{name}'; make one that has with `{command}`, or pass --device cpu"
         );
     }
-    Device::open(name).blame(|cause| {
+    Device::open(name).or_refuse(|cause| {
         format!("no GPU answers as {name} ({cause}); check its driver, see `corvid doctor`, or pass --device cpu")
     })
 }

@@ -35,6 +35,7 @@ mod score;
 mod slurm;
 mod storage;
 mod table;
+mod text;
 
 pub use cli::main;
 pub use library::{Error, Item, Model, Options, Prompt, Reply, Request, Score, Scores, Task};

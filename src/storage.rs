@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use corvid_models::{Blame, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -23,7 +23,7 @@ pub fn lock(path: &Path) -> Result<File> {
     let shown = path.display();
     let lock = fs::create_dir_all(path)
         .and_then(|()| File::options().create(true).append(true).open(path.join(LOCK)))
-        .blame(|cause| format!("cannot write to {shown}: {cause}; pass another --out"))?;
+        .or_refuse(|cause| format!("cannot write to {shown}: {cause}; pass another --out"))?;
     if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
         refuse!("another run is writing to {shown}; wait for it, or pass another --out");
     }
@@ -75,7 +75,7 @@ pub fn scan<T: DeserializeOwned>(path: &Path, mut visit: impl FnMut(T, Range<u64
     let mut reader = BufReader::new(File::open(path)?);
     let (mut line, mut start, mut number) = (Vec::new(), 0, 1);
     while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-        let value = serde_json::from_slice(&line).blame(|cause| {
+        let value = serde_json::from_slice(&line).or_refuse(|cause| {
             let fix = "delete it, and it will be run again";
             format!("line {number} of {} is damaged ({cause}); {fix}", path.display())
         })?;

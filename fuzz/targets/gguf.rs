@@ -2,12 +2,14 @@
 #![no_main]
 
 use corvid_fuzz::{exercise, file};
-use corvid_models::{Model, OpenOptions};
+use corvid_models::{Model, OpenOptions, silence_caught_panics};
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: silence_caught_panics(), |input: &[u8]| {
     let path = file("model.gguf", input).display().to_string();
     let model = Model::open(&path, &OpenOptions::default());
-    let tokenizer = model.map(|model| model.tokenizer).or_else(|_| Model::open_tokenizer(&path));
+    let tokenizer = model
+        .map(|model| model.tokenizer)
+        .or_else(|_| Model::open_tokenizer(&path, &Default::default()));
     if let Ok(tokenizer) = tokenizer {
         exercise(&tokenizer);
     }

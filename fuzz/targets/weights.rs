@@ -16,10 +16,12 @@ static MODEL: LazyLock<Model> = LazyLock::new(|| {
     Model::open(&scratch().display().to_string(), &OpenOptions::default()).unwrap()
 });
 
+static PLACEMENT: LazyLock<Placement> = LazyLock::new(|| Placement::cpu(Kernels::Portable));
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&pick, weights)) = input.split_first() else { return };
     let name = ["model.safetensors", "pytorch_model.bin"][usize::from(pick) % 2];
     let (model, path) = (&*MODEL, file(name, &packed(weights)));
-    let _ = model.load(Precision::Auto, &Placement::cpu(Kernels::Portable));
+    let _ = model.load(Precision::Auto, &PLACEMENT);
     fs::remove_file(path).unwrap();
 });

@@ -1,10 +1,10 @@
 //! The description of a network that the one decoder follows, and the tensors that it calls for.
 
 use anyhow::Result;
+use corvid_diagnostics::refuse;
 use corvid_kernels::{Activation, Geometry, Heads, KvType, NormKind, Rotary};
 
 use crate::config::MAX_SIZE;
-use crate::refuse;
 
 pub const MAX_VOCABULARY: usize = 1 << 21;
 
@@ -12,53 +12,57 @@ pub const MAX_VOCABULARY: usize = 1 << 21;
 pub struct Architecture {
     /// The `model_type` of transformers.
     pub family: String,
+    /// The number of tokens that the model has logits for.
     pub vocabulary: usize,
-    pub width: usize,
-    pub mlp_width: usize,
+    pub hidden_size: usize,
+    /// The size of the MLP's hidden layer.
+    pub intermediate_size: usize,
     pub heads: Heads,
     /// The most tokens that a sequence may hold.
     pub context: usize,
-    pub(crate) layers: Vec<LayerShape>,
+    pub(crate) layers: Vec<LayerConfig>,
     pub(crate) positions: Positions,
     pub(crate) norm: NormKind,
-    pub(crate) epsilon: f32,
+    pub(crate) norm_epsilon: f32,
     pub(crate) activation: Activation,
-    pub(crate) gated: bool,
+    pub(crate) gated_mlp: bool,
     pub(crate) biases: Biases,
     /// The output layer is the embedding.
-    pub(crate) tied: bool,
+    pub(crate) tied_embeddings: bool,
     pub(crate) embedding_scale: f32,
     pub(crate) embedding_norm: bool,
-    /// Each query head and key head is normalized.
-    pub(crate) head_norms: bool,
+    /// Each query head and each key head is normalized.
+    pub(crate) qk_norm: bool,
     /// The outputs of attention and MLP are normalized before they join the residual.
-    pub(crate) output_norms: bool,
+    pub(crate) post_norms: bool,
     pub(crate) attention_scale: f32,
-    pub(crate) attention_cap: Option<f32>,
-    pub(crate) logit_cap: Option<f32>,
+    pub(crate) attention_soft_cap: Option<f32>,
+    pub(crate) logit_soft_cap: Option<f32>,
 }
 
+/// The sizes that every family's config states.
 #[derive(Debug, Clone, Copy)]
 pub struct Dimensions {
     pub vocabulary: usize,
-    pub width: usize,
-    pub mlp_width: usize,
+    pub hidden_size: usize,
+    pub intermediate_size: usize,
     pub heads: Heads,
     pub context: usize,
     pub layers: usize,
 }
 
+/// The settings that may differ from one layer to the next.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct LayerShape {
-    pub window: Option<u32>,
-    /// An index into [`Positions::Rotary`].
+pub struct LayerConfig {
+    pub sliding_window: Option<u32>,
+    /// The index of the layer's RoPE in [`Positions::Rotary`].
     pub rotary: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Positions {
     Rotary(Vec<Rotary>),
-    /// A table with a row for each position of the context.
+    /// A learned table has a row for each position of the context.
     Learned,
     Alibi,
 }
@@ -70,7 +74,8 @@ pub struct Biases {
     pub mlp: bool,
 }
 
-/// What a weight, and its bias if any, is for.
+/// The place of a weight, and of its bias, in the network. Random weights are seeded by its hash,
+/// so new variants of it and of [`Part`] go last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
     Embedding,
@@ -81,6 +86,7 @@ pub enum Role {
     Output,
 }
 
+/// The place of a weight within a layer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Part {
     AttentionNorm,
@@ -99,7 +105,7 @@ pub enum Part {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Term {
+pub enum TensorKind {
     Weight,
     Bias,
 }
@@ -125,31 +131,32 @@ impl Role {
 }
 
 impl Architecture {
-    /// RMS norms, a gated MLP and no biases. Its rotation is yet to be set.
+    /// Returns a network with RMS norms, a gated MLP and no biases. The caller sets its RoPE.
     pub(crate) fn like_llama(dimensions: Dimensions) -> Self {
-        let Dimensions { vocabulary, width, mlp_width, heads, context, layers } = dimensions;
+        let Dimensions { vocabulary, hidden_size, intermediate_size, heads, context, layers } =
+            dimensions;
         Self {
             family: String::new(),
             vocabulary,
-            width,
-            mlp_width,
+            hidden_size,
+            intermediate_size,
             heads,
             context,
-            layers: vec![LayerShape::default(); layers],
+            layers: vec![LayerConfig::default(); layers],
             positions: Positions::Rotary(Vec::new()),
             norm: NormKind::Rms,
-            epsilon: 1e-5,
+            norm_epsilon: 1e-5,
             activation: Activation::Silu,
-            gated: true,
+            gated_mlp: true,
             biases: Biases::default(),
-            tied: false,
+            tied_embeddings: false,
             embedding_scale: 1.0,
             embedding_norm: false,
-            head_norms: false,
-            output_norms: false,
+            qk_norm: false,
+            post_norms: false,
             attention_scale: (heads.size as f32).sqrt().recip(),
-            attention_cap: None,
-            logit_cap: None,
+            attention_soft_cap: None,
+            logit_soft_cap: None,
         }
     }
 
@@ -158,17 +165,17 @@ impl Architecture {
             positions: Positions::Learned,
             norm: NormKind::Layer,
             activation: Activation::GeluTanh,
-            gated: false,
+            gated_mlp: false,
             biases: Biases { qkv: true, attention_output: true, mlp: true },
             ..Self::like_llama(dimensions)
         }
     }
 
-    /// Layers that have a window take the second rotation.
-    pub(crate) fn rotate_global_and_local(&mut self, rotaries: [Rotary; 2]) {
+    /// Gives the second RoPE to the layers that have a sliding window, and the first to the others.
+    pub(crate) fn set_global_and_local_rope(&mut self, rotaries: [Rotary; 2]) {
         self.positions = Positions::Rotary(rotaries.into());
         for layer in &mut self.layers {
-            layer.rotary = usize::from(layer.window.is_some());
+            layer.rotary = usize::from(layer.sliding_window.is_some());
         }
     }
 
@@ -181,8 +188,8 @@ impl Architecture {
         let Heads { query, kv, size } = self.heads;
         let limits = [
             ("vocabulary", self.vocabulary, MAX_VOCABULARY),
-            ("width", self.width, 1 << 16),
-            ("MLP width", self.mlp_width, 1 << 18),
+            ("width", self.hidden_size, 1 << 16),
+            ("MLP width", self.intermediate_size, 1 << 18),
             ("number of heads", query, 1 << 10),
             ("head size", size, 1 << 10),
             ("context", self.context, MAX_SIZE),
@@ -192,8 +199,8 @@ impl Architecture {
                 refuse!("{origin}: the {name} must be from 1 to {most}, not {value}; correct it");
             }
         }
-        if !(0.0..=1.0).contains(&self.epsilon) {
-            refuse!("{origin}: the norms' epsilon cannot be {}; correct it", self.epsilon);
+        if !(0.0..=1.0).contains(&self.norm_epsilon) {
+            refuse!("{origin}: the norms' epsilon cannot be {}; correct it", self.norm_epsilon);
         }
         if !query.is_multiple_of(kv) {
             refuse!(
@@ -220,19 +227,20 @@ impl Architecture {
 
     pub fn parameters(&self) -> usize {
         let sizes =
-            self.tensors().map(|(role, term)| self.shape(role, term).iter().product::<usize>());
+            self.tensors().map(|(role, kind)| self.shape(role, kind).iter().product::<usize>());
         sizes.fold(0, usize::saturating_add)
     }
 
-    /// How many parameters the largest tensor has.
+    /// Returns the number of parameters in the largest tensor.
     pub fn largest_tensor(&self) -> usize {
-        let sizes = self.tensors().map(|(role, term)| self.shape(role, term).iter().product());
+        let sizes = self.tensors().map(|(role, kind)| self.shape(role, kind).iter().product());
         sizes.max().unwrap_or(0)
     }
 
-    /// About the most that one token's activations take at a time, in f32.
+    /// Estimates the peak size of one token's activations, which are in f32.
     pub fn activation_bytes_per_token(&self) -> usize {
-        size_of::<f32>() * (4 * self.mlp_width + 8 * self.width.max(self.heads.query_width()))
+        size_of::<f32>()
+            * (4 * self.intermediate_size + 8 * self.hidden_size.max(self.heads.query_width()))
     }
 
     pub(crate) fn geometry(&self) -> Geometry<'_> {
@@ -246,8 +254,8 @@ impl Architecture {
         }
     }
 
-    /// Every tensor of the network.
-    pub(crate) fn tensors(&self) -> impl Iterator<Item = (Role, Term)> {
+    /// Lists every tensor of the network.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (Role, TensorKind)> {
         use Part::*;
         let parts = [
             AttentionNorm,
@@ -269,18 +277,25 @@ impl Architecture {
         ([Role::Embedding, Role::Positions, Role::EmbeddingNorm].into_iter())
             .chain(layers)
             .chain([Role::FinalNorm, Role::Output])
-            .flat_map(|role| [(role, Term::Weight), (role, Term::Bias)])
-            .filter(|&(role, term)| self.has(role) && (term == Term::Weight || self.has_bias(role)))
+            .flat_map(|role| [(role, TensorKind::Weight), (role, TensorKind::Bias)])
+            .filter(|&(role, kind)| {
+                self.has(role) && (kind == TensorKind::Weight || self.has_bias(role))
+            })
+    }
+
+    /// Returns the matrix that turns hidden states into logits.
+    pub(crate) fn output_role(&self) -> Role {
+        if self.tied_embeddings { Role::Embedding } else { Role::Output }
     }
 
     pub(crate) fn has(&self, role: Role) -> bool {
         match role {
             Role::Positions => self.positions == Positions::Learned,
             Role::EmbeddingNorm => self.embedding_norm,
-            Role::Output => !self.tied,
-            Role::Layer(_, Part::QueryNorm | Part::KeyNorm) => self.head_norms,
-            Role::Layer(_, Part::AfterAttentionNorm | Part::AfterMlpNorm) => self.output_norms,
-            Role::Layer(_, Part::Gate) => self.gated,
+            Role::Output => !self.tied_embeddings,
+            Role::Layer(_, Part::QueryNorm | Part::KeyNorm) => self.qk_norm,
+            Role::Layer(_, Part::AfterAttentionNorm | Part::AfterMlpNorm) => self.post_norms,
+            Role::Layer(_, Part::Gate) => self.gated_mlp,
             _ => true,
         }
     }
@@ -294,24 +309,25 @@ impl Architecture {
         }
     }
 
-    /// Outputs by inputs. A norm's weight or a bias is one column.
-    pub(crate) fn shape(&self, role: Role, term: Term) -> [usize; 2] {
+    /// Returns a tensor's shape as outputs by inputs. A norm's weight or a bias is one column.
+    pub(crate) fn shape(&self, role: Role, kind: TensorKind) -> [usize; 2] {
         let [outputs, inputs] = match role {
-            Role::Embedding | Role::Output => [self.vocabulary, self.width],
-            Role::Positions => [self.context, self.width],
-            Role::Layer(_, Part::Query) => [self.heads.query_width(), self.width],
-            Role::Layer(_, Part::Key | Part::Value) => [self.heads.kv_width(), self.width],
-            Role::Layer(_, Part::AttentionOutput) => [self.width, self.heads.query_width()],
-            Role::Layer(_, Part::Gate | Part::Up) => [self.mlp_width, self.width],
-            Role::Layer(_, Part::Down) => [self.width, self.mlp_width],
+            Role::Embedding | Role::Output => [self.vocabulary, self.hidden_size],
+            Role::Positions => [self.context, self.hidden_size],
+            Role::Layer(_, Part::Query) => [self.heads.query_width(), self.hidden_size],
+            Role::Layer(_, Part::Key | Part::Value) => [self.heads.kv_width(), self.hidden_size],
+            Role::Layer(_, Part::AttentionOutput) => [self.hidden_size, self.heads.query_width()],
+            Role::Layer(_, Part::Gate | Part::Up) => [self.intermediate_size, self.hidden_size],
+            Role::Layer(_, Part::Down) => [self.hidden_size, self.intermediate_size],
             Role::Layer(_, Part::QueryNorm | Part::KeyNorm) => [self.heads.size, 1],
-            _ => [self.width, 1],
+            _ => [self.hidden_size, 1],
         };
-        [outputs, if term == Term::Bias { 1 } else { inputs }]
+        [outputs, if kind == TensorKind::Bias { 1 } else { inputs }]
     }
 
-    /// ALiBi's geometric series, with a second one interleaved past a power of two.
-    pub(crate) fn slopes(&self) -> Option<Vec<f32>> {
+    /// Returns each head's ALiBi slope. They form a geometric series, with a second one interleaved
+    /// past a power of two.
+    pub(crate) fn alibi_slopes(&self) -> Option<Vec<f32>> {
         let base = 1usize << self.heads.query.ilog2();
         let slope = |head: usize| match head.checked_sub(base) {
             None => (head + 1) as f32,

@@ -4,11 +4,10 @@ use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
+use corvid_diagnostics::{OrRefuse, refuse};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-
-use crate::{Blame, refuse};
 
 /// No real model comes near this in any dimension, and products of two such sizes still fit.
 pub const MAX_SIZE: usize = 1 << 24;
@@ -38,8 +37,8 @@ impl Config {
 
     pub fn parse(origin: String, text: &str) -> Result<Self> {
         check_json_size(text.as_bytes())
-            .blame(|cause| format!("{origin} is unusable: {cause}; fetch or mend the file"))?;
-        let values = serde_json::from_str(text).blame(|cause| {
+            .or_refuse(|cause| format!("{origin} is unusable: {cause}; fetch or mend the file"))?;
+        let values = serde_json::from_str(text).or_refuse(|cause| {
             format!("{origin} is not a JSON object: {cause}; fetch or mend the file")
         })?;
         Ok(Self::new(origin, values))
@@ -49,11 +48,12 @@ impl Config {
         &self.origin
     }
 
-    /// Null reads as absent.
+    /// Reads a key. A null counts as absent.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.asked.lock().unwrap_or_else(PoisonError::into_inner).insert(key.into());
-        Option::<T>::deserialize(self.values.get(key).unwrap_or(&Value::Null))
-            .blame(|cause| format!("{}: '{key}' is unusable ({cause}); correct it", self.origin))
+        Option::<T>::deserialize(self.values.get(key).unwrap_or(&Value::Null)).or_refuse(|cause| {
+            format!("{}: '{key}' is unusable ({cause}); correct it", self.origin)
+        })
     }
 
     pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
@@ -84,7 +84,7 @@ impl Config {
         }
     }
 
-    /// The keys that start with `prefix`, without it.
+    /// Returns the keys that start with `prefix`, without it.
     pub fn under(&self, prefix: &str) -> Self {
         let values = self
             .values
@@ -100,7 +100,7 @@ impl Config {
         }
     }
 
-    /// A dimension, under the first of its spellings that is there.
+    /// Reads a dimension under the first of its spellings that is there.
     pub fn size(&self, keys: &[&str], default: Option<usize>) -> Result<usize> {
         for key in keys {
             match self.get::<usize>(key)? {
@@ -117,7 +117,7 @@ impl Config {
         Ok(values.map(|values| Self::new(format!("'{key}' in {}", self.origin), values)))
     }
 
-    /// The settings that nobody has asked for.
+    /// Lists the settings that nobody has asked for.
     pub fn unread(&self) -> Vec<(&str, &Value)> {
         let asked = self.asked.lock().unwrap_or_else(PoisonError::into_inner);
         let unread =

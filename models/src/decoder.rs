@@ -1,34 +1,41 @@
 //! The one decoder, for every family and every backend.
+//!
+//! A batch is a flat list of rows, one for each token, with no padding. `Decoder::predict` embeds
+//! them and takes them through each layer's attention and MLP. Attention stores each row's keys and
+//! values in the row's KV slot, and reads those of its ancestors. Only the rows that the batch asks
+//! about reach the last MLP and the output layer.
 
 use anyhow::{Result, ensure};
 use corvid_kernels::{
     After, Attention, Backend, Batch, KvType, Linear, Lookup, Norm, Prediction, Weights,
 };
 
-use crate::architecture::{Architecture, Part, Positions, Role, Term};
+use crate::architecture::{Architecture, Part, Positions, Role, TensorKind};
 
-/// A loaded model with its KV store.
+/// A loaded model with its KV cache.
 pub trait Forward: Send {
-    /// Computes the batch's rows into their slots, and answers its queries in order.
+    /// Stores the keys and values of the batch's rows in their slots, and answers its queries in
+    /// order.
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>>;
 
-    /// Takes the memory for `slots` tokens at once, where the backend gains by that.
+    /// Reserves the KV cache for `slots` tokens at once, where the backend gains by that.
     fn reserve(&mut self, _slots: usize) -> Result<()> {
         Ok(())
     }
 }
 
-/// A real model, whose insides can be looked at.
+/// A model that can also return its hidden states.
 pub trait Network: Forward {
-    /// Also returns, query by query, what went into the output layer.
+    /// Also returns the final hidden state of each query's row, which is the output layer's input.
     fn forward_with_states(&mut self, batch: &Batch) -> Result<(Vec<Prediction>, Vec<f32>)>;
 }
 
-/// Supplies each tensor in the shape that [`Architecture::shape`] gives and the type it is to run in.
-pub type Supply<'a> = &'a mut dyn FnMut(Role, Term) -> Result<Weights>;
+/// Returns a tensor in the shape that [`Architecture::shape`] gives and the type that it runs in.
+pub type ReadTensor<'a> = &'a mut (dyn FnMut(Role, TensorKind) -> Result<Weights> + Send);
 
 pub struct Decoder<B: Backend> {
-    /// The first holds the embeddings, and the last the output layer.
+    /// There is one backend for each device. The first holds the embeddings, and the last the
+    /// output layer.
     backends: Vec<B>,
     architecture: Architecture,
     embedding: B::Matrix,
@@ -36,20 +43,23 @@ pub struct Decoder<B: Backend> {
     embedding_norm: Option<Norm<B::Vector>>,
     layers: Vec<Layer<B>>,
     final_norm: Norm<B::Vector>,
-    /// `None` where it is the embedding.
+    /// This is `None` where the output layer is the embedding.
     output: Option<B::Matrix>,
 }
 
 struct Layer<B: Backend> {
-    /// Which of the backends holds it.
+    /// The index of the backend that holds the layer.
     device: usize,
     attention_norm: Norm<B::Vector>,
+    /// The query, key and value projections, stacked into one matrix.
     qkv: Linear<B>,
     attention: Attention<B::Vector>,
+    /// The layer's keys and values, by slot.
     cache: B::Cache,
     attention_output: Linear<B>,
     after_attention_norm: Option<Norm<B::Vector>>,
     mlp_norm: Norm<B::Vector>,
+    /// The gate and up projections stacked, or the up projection alone in an MLP without a gate.
     gate_up: Linear<B>,
     down: Linear<B>,
     after_mlp_norm: Option<Norm<B::Vector>>,
@@ -74,84 +84,117 @@ impl<B: Backend> Network for Decoder<B> {
     }
 }
 
+impl<B: Backend> Layer<B> {
+    /// Returns the heads' outputs, before the output projection.
+    fn attend(&mut self, backend: &B, hidden: &B::Rows, plan: &B::Plan) -> Result<B::Rows> {
+        let qkv = backend.project(hidden, Some(&self.attention_norm), &self.qkv, After::Nothing)?;
+        backend.attention(qkv, &self.attention, &mut self.cache, plan)
+    }
+
+    /// Adds the attention's output to the hidden states, and then the MLP's. Each row is computed
+    /// alone here, so rows that nobody needs may be dropped before.
+    fn finish(
+        &self,
+        backend: &B,
+        architecture: &Architecture,
+        hidden: B::Rows,
+        attended: &B::Rows,
+    ) -> Result<B::Rows> {
+        let add_projection = |residual, input: &_, linear, post_norm: &Option<_>| match post_norm {
+            Some(norm) => {
+                backend.add(residual, &backend.norm(&backend.linear(input, linear)?, norm)?)
+            }
+            None => backend.project(input, None, linear, After::AddTo(residual)),
+        };
+        let hidden =
+            add_projection(hidden, attended, &self.attention_output, &self.after_attention_norm)?;
+        let activate =
+            After::Activate { activation: architecture.activation, gated: architecture.gated_mlp };
+        let intermediate =
+            backend.project(&hidden, Some(&self.mlp_norm), &self.gate_up, activate)?;
+        add_projection(hidden, &intermediate, &self.down, &self.after_mlp_norm)
+    }
+}
+
 impl<B: Backend> Decoder<B> {
+    /// Runs one batch. `states` receives the final hidden state of each query's row.
     fn predict(&mut self, batch: &Batch, states: Option<&mut Vec<f32>>) -> Result<Vec<Prediction>> {
-        let Self { backends, architecture, .. } = self;
+        let architecture = &self.architecture;
         ensure!(
             batch.rows.iter().all(|row| (row.token as usize) < architecture.vocabulary
                 && (row.position as usize) < architecture.context),
             "a batch holds a token or a position that the model lacks"
         );
 
-        let (mut device, mut backend) = (0, &backends[0]);
+        let (mut device, mut backend) = (0, &self.backends[0]);
+        // The plan holds what all layers on a device need of the batch, such as what each row sees.
         let mut plan = backend.plan(batch, &architecture.geometry())?;
-        let mut x =
-            backend.embed(&self.embedding, Lookup::Token, architecture.embedding_scale, &plan)?;
-        if let Some(table) = &self.positions {
-            x = backend.add(x, &backend.embed(table, Lookup::Position, 1.0, &plan)?)?;
-        }
-        if let Some(norm) = &self.embedding_norm {
-            x = backend.norm(&x, norm)?;
-        }
+        let mut hidden = self.embed(&plan)?;
 
         let last = self.layers.len() - 1;
         for (index, layer) in self.layers.iter_mut().enumerate() {
             if layer.device != device {
-                let values = backend.download(&x)?;
-                (device, backend) = (layer.device, &backends[layer.device]);
+                // The hidden states reach the next device through the host's memory.
+                let values = backend.download(&hidden)?;
+                (device, backend) = (layer.device, &self.backends[layer.device]);
                 plan = backend.plan(batch, &architecture.geometry())?;
-                x = backend.upload(&values, architecture.width)?;
+                hidden = backend.upload(&values, architecture.hidden_size)?;
             }
-            let qkv =
-                backend.project(&x, Some(&layer.attention_norm), &layer.qkv, After::Nothing)?;
-            let mut mixed = backend.attention(qkv, &layer.attention, &mut layer.cache, &plan)?;
+            let mut attended = layer.attend(backend, &hidden, &plan)?;
             if index == last {
-                // All keys and values are stored, so only the rows that need logits go on.
+                // All keys and values are stored now, so only the rows that need logits go on.
                 if batch.queries.is_empty() {
+                    // Nothing is read back, so the device must be asked whether its work failed.
                     return backend.confirm().map(|()| Vec::new());
                 }
-                x = backend.select(&x, &plan)?;
-                mixed = backend.select(&mixed, &plan)?;
+                hidden = backend.select(&hidden, &plan)?;
+                attended = backend.select(&attended, &plan)?;
             }
-            let add = |x, y: &_, linear, norm: &Option<_>| match norm {
-                Some(norm) => backend.add(x, &backend.norm(&backend.linear(y, linear)?, norm)?),
-                None => backend.project(y, None, linear, After::AddTo(x)),
-            };
-            x = add(x, &mixed, &layer.attention_output, &layer.after_attention_norm)?;
-            let Architecture { activation, gated, .. } = *architecture;
-            let activate = After::Activate { activation, gated };
-            let hidden = backend.project(&x, Some(&layer.mlp_norm), &layer.gate_up, activate)?;
-            x = add(x, &hidden, &layer.down, &layer.after_mlp_norm)?;
+            hidden = layer.finish(backend, architecture, hidden, &attended)?;
         }
 
-        let output = self.output.as_ref().unwrap_or(&self.embedding);
-        let x = backend.norm(&x, &self.final_norm)?;
+        let hidden = backend.norm(&hidden, &self.final_norm)?;
         if let Some(states) = states {
-            *states = backend.download(&x)?;
+            *states = backend.download(&hidden)?;
         }
-        backend.head(&x, output, architecture.logit_cap, batch.queries, &plan)
+        let output = self.output.as_ref().unwrap_or(&self.embedding);
+        backend.head(&hidden, output, architecture.logit_soft_cap, batch.queries, &plan)
     }
 
-    /// Each backend takes its share of the layers, which is at least one.
+    /// Returns the hidden states that enter the first layer.
+    fn embed(&self, plan: &B::Plan) -> Result<B::Rows> {
+        let (backend, scale) = (&self.backends[0], self.architecture.embedding_scale);
+        let mut hidden = backend.embed(&self.embedding, Lookup::Token, scale, plan)?;
+        if let Some(table) = &self.positions {
+            hidden = backend.add(hidden, &backend.embed(table, Lookup::Position, 1.0, plan)?)?;
+        }
+        match &self.embedding_norm {
+            Some(norm) => backend.norm(&hidden, norm),
+            None => Ok(hidden),
+        }
+    }
+
+    /// Each backend takes its count in `layers_by_device`, which is at least one.
     pub fn load(
         backends: Vec<B>,
-        shares: &[usize],
+        layers_by_device: &[usize],
         architecture: &Architecture,
         kv: KvType,
-        supply: Supply,
+        read_tensor: ReadTensor,
     ) -> Result<Self> {
         let last = backends.len() - 1;
-        let mut loader = Loader { backend: &backends[0], architecture, supply };
-        // The two largest tensors come first, while there is most room to convert them.
+        let mut loader = Loader { backend: &backends[0], architecture, read_tensor };
+        // The two largest tensors come first, while there is most memory to convert them.
         let embedding = loader.matrix(&[Role::Embedding])?;
         loader.backend = &backends[last];
-        let output = match (architecture.tied, last) {
+        let output = match (architecture.tied_embeddings, last) {
             (true, 0) => None,
             (true, _) => Some(loader.matrix(&[Role::Embedding])?),
             (false, _) => Some(loader.matrix(&[Role::Output])?),
         };
         loader.backend = &backends[0];
-        let devices = shares.iter().enumerate().flat_map(|(device, &share)| vec![device; share]);
+        let devices =
+            layers_by_device.iter().enumerate().flat_map(|(device, &count)| vec![device; count]);
         Ok(Self {
             embedding,
             output,
@@ -170,16 +213,17 @@ impl<B: Backend> Decoder<B> {
     }
 }
 
+/// Reads tensors, and hands them to the backend of the layer that is being loaded.
 struct Loader<'a, 'b, B> {
     backend: &'a B,
     architecture: &'a Architecture,
-    supply: Supply<'b>,
+    read_tensor: ReadTensor<'b>,
 }
 
 impl<B: Backend> Loader<'_, '_, B> {
     fn layer(&mut self, index: usize, device: usize, kv: KvType) -> Result<Layer<B>> {
         let architecture = self.architecture;
-        let (shape, role) = (architecture.layers[index], |part| Role::Layer(index, part));
+        let (config, role) = (architecture.layers[index], |part| Role::Layer(index, part));
         let query_norm = self.optional(role(Part::QueryNorm), Self::norm)?;
         let key_norm = self.optional(role(Part::KeyNorm), Self::norm)?;
         let gate_up = [Part::Gate, Part::Up].map(role);
@@ -191,12 +235,12 @@ impl<B: Backend> Loader<'_, '_, B> {
                 heads: architecture.heads,
                 scale: architecture.attention_scale,
                 rotary: matches!(architecture.positions, Positions::Rotary(_))
-                    .then_some(shape.rotary),
+                    .then_some(config.rotary),
                 head_norms: query_norm.zip(key_norm).map(Into::into),
-                window: shape.window,
-                soft_cap: architecture.attention_cap,
+                window: config.sliding_window,
+                soft_cap: architecture.attention_soft_cap,
                 slopes: architecture
-                    .slopes()
+                    .alibi_slopes()
                     .map(|slopes| self.backend.vector(slopes))
                     .transpose()?,
             },
@@ -204,7 +248,7 @@ impl<B: Backend> Loader<'_, '_, B> {
             attention_output: self.linear(&[role(Part::AttentionOutput)])?,
             after_attention_norm: self.optional(role(Part::AfterAttentionNorm), Self::norm)?,
             mlp_norm: self.norm(role(Part::MlpNorm))?,
-            gate_up: self.linear(if architecture.gated { &gate_up } else { &gate_up[1..] })?,
+            gate_up: self.linear(if architecture.gated_mlp { &gate_up } else { &gate_up[1..] })?,
             down: self.linear(&[role(Part::Down)])?,
             after_mlp_norm: self.optional(role(Part::AfterMlpNorm), Self::norm)?,
         })
@@ -219,17 +263,20 @@ impl<B: Backend> Loader<'_, '_, B> {
     }
 
     fn matrix(&mut self, roles: &[Role]) -> Result<B::Matrix> {
-        let parts = roles.iter().map(|&role| (self.supply)(role, Term::Weight));
+        let parts = roles.iter().map(|&role| (self.read_tensor)(role, TensorKind::Weight));
         self.backend.matrix(parts.collect::<Result<_>>()?)
     }
 
-    fn vector(&mut self, roles: &[Role], term: Term) -> Result<B::Vector> {
-        let parts = roles.iter().map(|&role| (self.supply)(role, term)?.to_f32());
+    fn vector(&mut self, roles: &[Role], kind: TensorKind) -> Result<B::Vector> {
+        let parts = roles.iter().map(|&role| (self.read_tensor)(role, kind)?.to_f32());
         self.backend.vector(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn bias(&mut self, roles: &[Role]) -> Result<Option<B::Vector>> {
-        self.architecture.has_bias(roles[0]).then(|| self.vector(roles, Term::Bias)).transpose()
+        self.architecture
+            .has_bias(roles[0])
+            .then(|| self.vector(roles, TensorKind::Bias))
+            .transpose()
     }
 
     fn linear(&mut self, roles: &[Role]) -> Result<Linear<B>> {
@@ -239,8 +286,8 @@ impl<B: Backend> Loader<'_, '_, B> {
     fn norm(&mut self, role: Role) -> Result<Norm<B::Vector>> {
         Ok(Norm {
             kind: self.architecture.norm,
-            epsilon: self.architecture.epsilon,
-            weight: self.vector(&[role], Term::Weight)?,
+            epsilon: self.architecture.norm_epsilon,
+            weight: self.vector(&[role], TensorKind::Weight)?,
             bias: self.bias(&[role])?,
         })
     }

@@ -12,11 +12,12 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
-use crate::architecture::{Role, Term};
+use crate::architecture::{Role, TensorKind};
 use crate::config::Config;
 use crate::family::{self, Family};
 
-/// Tokens beyond single bytes, each with the two that it is made of. `Ġ` is a space, `Ċ` a newline.
+/// The tokens beyond single bytes, each as the two that it is made of. `Ġ` is a space, and `Ċ` a
+/// newline.
 const MERGES: [[&str; 2]; 6] =
     [["Ġ", "["], ["Ġ[", "]"], ["]", "Ċ"], ["t", "h"], ["th", "e"], ["Ġ", "the"]];
 
@@ -42,17 +43,17 @@ pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
         family::read(&mut Config::new("the fixture".into(), config))?;
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
     let mut tensors = HashMap::new();
-    for (role, term) in architecture.tensors() {
-        let [rows, columns] = architecture.shape(role, term);
-        let (range, shape) = match (term, role.is_norm()) {
-            (Term::Weight, true) => (0.5..1.5, vec![rows]),
-            (Term::Weight, false) => (-0.4..0.4, vec![rows, columns]),
-            (Term::Bias, _) => (-0.4..0.4, vec![rows]),
+    for (role, kind) in architecture.tensors() {
+        let [rows, columns] = architecture.shape(role, kind);
+        let (range, shape) = match (kind, role.is_norm()) {
+            (TensorKind::Weight, true) => (0.5..1.5, vec![rows]),
+            (TensorKind::Weight, false) => (-0.4..0.4, vec![rows, columns]),
+            (TensorKind::Bias, _) => (-0.4..0.4, vec![rows]),
         };
         let values: Vec<f32> =
             (0..rows * columns).map(|_| random.random_range(range.clone())).collect();
         let prefix = if role == Role::Output { "" } else { "model." };
-        let name = format!("{prefix}{}", layout.name(role, term));
+        let name = format!("{prefix}{}", layout.name(role, kind));
         tensors.insert(name, Tensor::from_vec(values, shape, &Device::Cpu)?);
     }
     candle_core::safetensors::save(&tensors, folder.join("model.safetensors"))
@@ -124,7 +125,7 @@ pub fn write_bin(path: &Path, pickle: &[u8]) -> Result<()> {
     Ok(archive.finish().map(drop)?)
 }
 
-/// Byte-level BPE, with fewer tokens than the model has rows.
+/// Returns a byte-level BPE tokenizer with fewer tokens than the model has rows.
 fn tokenizer() -> Value {
     let mut bytes = Vec::from_iter(ByteLevel::alphabet());
     bytes.sort_unstable();

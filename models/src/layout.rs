@@ -3,11 +3,11 @@
 use anyhow::Result;
 use corvid_kernels::Weights;
 
-use crate::architecture::{Architecture, Part, Role, Term};
+use crate::architecture::{Architecture, Part, Role, TensorKind};
 use crate::checkpoint::Checkpoint;
 
-/// Names leave out `.weight` and `.bias`, and whatever the checkpoint puts before the embedding's.
-/// A name is empty where the family has no such tensor.
+/// The names and storage conventions of a checkpoint's tensors. A name leaves out `.weight`,
+/// `.bias` and the checkpoint's prefix. It is empty where the family has no such tensor.
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
     pub embedding: &'static str,
@@ -15,46 +15,47 @@ pub struct Layout {
     pub embedding_norm: &'static str,
     pub final_norm: &'static str,
     pub output: &'static str,
-    /// Comes before a layer's number.
+    /// The prefix of a layer's number.
     pub layers: &'static str,
     pub attention_norm: &'static str,
     pub qkv: Qkv,
-    pub head_norms: [&'static str; 2],
+    pub qk_norm: [&'static str; 2],
     pub attention_output: &'static str,
     pub after_attention_norm: &'static str,
     pub mlp_norm: &'static str,
-    /// `None` where the gate is the first half of `up`.
+    /// This is `None` where the gate is the first half of `up`.
     pub gate: Option<&'static str>,
     pub up: &'static str,
     pub down: &'static str,
     pub after_mlp_norm: &'static str,
     /// The layers' matrices are stored inputs by outputs.
     pub transposed: bool,
-    /// The rotation pairs neighbouring elements of a head, where the kernels pair its halves.
-    pub rotates_neighbours: bool,
-    /// Norm weights are stored less one.
-    pub norms_less_one: bool,
+    /// RoPE pairs neighbouring elements of a head. The kernels pair its halves, so the rows of
+    /// queries and keys are reordered as they load.
+    pub interleaved_rope: bool,
+    /// A norm's stored weight is its real weight minus one.
+    pub zero_centered_norms: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum Qkv {
     Separate([&'static str; 3]),
-    /// All queries, then all keys, then all values.
+    /// One tensor holds all queries, then all keys, then all values.
     Stacked(&'static str),
-    /// The first head's query, key and value, then the second's.
+    /// One tensor holds the first head's query, key and value, then the second's, and so on.
     ByHead(&'static str),
 }
 
 /// A stored tensor, and the rows of it that a role takes.
-struct Place {
+struct Location {
     name: String,
     stored_rows: usize,
     rows: Vec<usize>,
 }
 
 impl Layout {
-    /// The name that the tensor has, short of the checkpoint's prefix.
-    pub fn name(&self, role: Role, term: Term) -> String {
+    /// Returns the tensor's name without the checkpoint's prefix.
+    pub fn name(&self, role: Role, kind: TensorKind) -> String {
         let stem = match role {
             Role::Embedding => self.embedding.into(),
             Role::Positions => self.positions.into(),
@@ -63,7 +64,7 @@ impl Layout {
             Role::Output => self.output.into(),
             Role::Layer(index, part) => format!("{}.{index}.{}", self.layers, self.part_name(part)),
         };
-        stem + if term == Term::Weight { ".weight" } else { ".bias" }
+        stem + if kind == TensorKind::Weight { ".weight" } else { ".bias" }
     }
 
     fn part_name(&self, part: Part) -> &'static str {
@@ -76,8 +77,8 @@ impl Layout {
             Part::Query => qkv(0),
             Part::Key => qkv(1),
             Part::Value => qkv(2),
-            Part::QueryNorm => self.head_norms[0],
-            Part::KeyNorm => self.head_norms[1],
+            Part::QueryNorm => self.qk_norm[0],
+            Part::KeyNorm => self.qk_norm[1],
             Part::AttentionOutput => self.attention_output,
             Part::AfterAttentionNorm => self.after_attention_norm,
             Part::MlpNorm => self.mlp_norm,
@@ -88,28 +89,31 @@ impl Layout {
         }
     }
 
-    /// Whether the role shares its stored tensor with others.
+    /// Returns whether the part shares its stored tensor with others.
     pub fn is_fused(&self, architecture: &Architecture, part: Part) -> bool {
         match part {
             Part::Query | Part::Key | Part::Value => !matches!(self.qkv, Qkv::Separate(_)),
-            Part::Gate | Part::Up => architecture.gated && self.gate.is_none(),
+            Part::Gate | Part::Up => architecture.gated_mlp && self.gate.is_none(),
             _ => false,
         }
     }
 
-    fn place(&self, architecture: &Architecture, role: Role, term: Term) -> Place {
-        let [count, _] = architecture.shape(role, term);
-        let mut place =
-            Place { name: self.name(role, term), stored_rows: count, rows: (0..count).collect() };
-        let Role::Layer(_, part) = role else { return place };
+    fn locate(&self, architecture: &Architecture, role: Role, kind: TensorKind) -> Location {
+        let [count, _] = architecture.shape(role, kind);
+        let mut location = Location {
+            name: self.name(role, kind),
+            stored_rows: count,
+            rows: (0..count).collect(),
+        };
+        let Role::Layer(_, part) = role else { return location };
         let heads = architecture.heads;
         let qkv_index = [Part::Query, Part::Key, Part::Value].iter().position(|&p| p == part);
 
         if let (Some(0 | 1), true, [rotary, ..]) =
-            (qkv_index, self.rotates_neighbours, architecture.rotaries())
+            (qkv_index, self.interleaved_rope, architecture.rotaries())
         {
             let pairs = rotary.frequencies.len();
-            for row in &mut place.rows {
+            for row in &mut location.rows {
                 let element = *row % heads.size;
                 if element < 2 * pairs {
                     *row = *row - element + 2 * (element % pairs) + element / pairs;
@@ -118,8 +122,8 @@ impl Layout {
         }
         if self.is_fused(architecture, part) {
             let starts = [0, heads.query_width(), heads.query_width() + heads.kv_width()];
-            place.stored_rows = qkv_index.map_or(2 * count, |_| starts[2] + heads.kv_width());
-            for row in &mut place.rows {
+            location.stored_rows = qkv_index.map_or(2 * count, |_| starts[2] + heads.kv_width());
+            for row in &mut location.rows {
                 *row += match (qkv_index, self.qkv) {
                     (Some(index), Qkv::ByHead(_)) => (*row / heads.size * 2 + index) * heads.size,
                     (Some(index), _) => starts[index],
@@ -133,7 +137,7 @@ impl Layout {
                 };
             }
         }
-        place
+        location
     }
 
     /// Reads a tensor in the shape that [`Architecture::shape`] gives.
@@ -142,10 +146,10 @@ impl Layout {
         checkpoint: &Checkpoint,
         architecture: &Architecture,
         role: Role,
-        term: Term,
+        kind: TensorKind,
     ) -> Result<Weights> {
-        let Place { name, stored_rows, rows } = self.place(architecture, role, term);
-        let [_, columns] = architecture.shape(role, term);
+        let Location { name, stored_rows, rows } = self.locate(architecture, role, kind);
+        let [_, columns] = architecture.shape(role, kind);
         let name = self.full_name(checkpoint, &name);
         let mut weights = if self.transposed && columns > 1 && matches!(role, Role::Layer(..)) {
             checkpoint.read(&name, [columns, stored_rows])?.transposed()?
@@ -155,17 +159,17 @@ impl Layout {
         if !rows.iter().copied().eq(0..stored_rows) {
             weights = weights.select_rows(&rows)?;
         }
-        if self.norms_less_one && role.is_norm() {
+        if self.zero_centered_norms && role.is_norm() {
             let values = Vec::from_iter(weights.to_f32()?.iter().map(|value| value + 1.0));
             weights = Weights::from_f32(weights.shape(), &values)?;
         }
         Ok(weights)
     }
 
-    /// Checkpoints wrap the network in prefixes such as `model.` or `language_model.model.`, and the
-    /// output layer in fewer of them.
+    /// Returns the name with its prefix. Checkpoints wrap the network in prefixes such as `model.`
+    /// or `language_model.model.`, and the output layer in fewer of them.
     pub fn full_name(&self, checkpoint: &Checkpoint, name: &str) -> String {
-        let embedding = self.name(Role::Embedding, Term::Weight);
+        let embedding = self.name(Role::Embedding, TensorKind::Weight);
         let prefix = checkpoint
             .names()
             .find_map(|stored| stored.strip_suffix(&embedding))

@@ -1,7 +1,8 @@
-//! From a model's name or path to a decoder that does one packed forward.
+//! From a model's name or path to a decoder that runs packed batches.
 //!
 //! [`Model::open`] reads what is small: the config, the tokenizer and the chat format.
 //! [`Model::load`] then fetches the weights and builds the [`Forward`] that the engine drives.
+//! Nothing here prints: notices and progress go to the monitor in [`OpenOptions`].
 
 mod architecture;
 mod chat;
@@ -11,37 +12,34 @@ mod decoder;
 mod error;
 mod family;
 mod files;
+mod fingerprint;
 #[cfg(feature = "fixtures")]
 pub mod fixtures;
 mod gguf;
 mod head;
-mod http;
-mod hub;
 mod layout;
 mod load;
 mod model;
 mod name;
 mod placement;
 mod precision;
+mod recipe;
 mod rotary;
 mod signature;
 mod source;
-mod specimen;
-mod terminal;
+mod test_model;
 mod tokenizer;
 
 pub use architecture::Architecture;
-pub use chat::{ChatFormat, TemplateTrial, Thinking};
+pub use chat::{ChatFormat, TemplateCheck, Thinking};
 pub use decoder::{Forward, Network};
-pub use error::{BadInput, Blame};
 pub use head::Head;
-pub use http::http_agent;
-pub use load::{Footprint, Loaded};
+pub use load::Loaded;
 pub use model::{Model, OpenOptions};
-pub use name::{ModelName, last_part, real_last_part};
+pub use name::{ModelName, resolved_short_name, short_name};
 pub use placement::{Kernels, Placement};
 pub use precision::Precision;
+pub use recipe::Footprint;
 pub use signature::Signature;
-pub use specimen::{Recital, Specimen};
-pub use terminal::{notice, printable};
-pub use tokenizer::{Continuation, TextStream, Tokenizer};
+pub use test_model::{TestModel, TestOutput};
+pub use tokenizer::{Continuation, TextStream, Tokenizer, silence_caught_panics};

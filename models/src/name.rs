@@ -1,10 +1,9 @@
-//! What `--model` names.
+//! The forms that a model's name can take.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-
-use crate::refuse;
+use corvid_diagnostics::refuse;
 
 #[derive(Debug, PartialEq)]
 pub enum ModelName {
@@ -13,7 +12,7 @@ pub enum ModelName {
     Hub {
         id: String,
         revision: String,
-        /// The GGUF to take, such as `Q4_K_M`.
+        /// The ending of the GGUF to take, such as `Q4_K_M`.
         variant: Option<String>,
     },
 }
@@ -49,18 +48,18 @@ impl ModelName {
     }
 }
 
-/// Of a path or a hub id, with either system's separators.
-pub fn last_part(name: &str) -> &str {
+/// Returns the last component of a path or a hub id, with either system's separators.
+pub fn short_name(name: &str) -> &str {
     name.rsplit(['/', '\\']).find(|part| !part.is_empty()).unwrap_or(name)
 }
 
-/// The same, once `.` and any links are resolved.
-pub fn real_last_part(name: impl AsRef<Path>) -> String {
+/// Returns the [`short_name`] after `.` and any links are resolved.
+pub fn resolved_short_name(name: impl AsRef<Path>) -> String {
     let name = name.as_ref();
-    last_part(&name.canonicalize().unwrap_or(name.into()).to_string_lossy()).into()
+    short_name(&name.canonicalize().unwrap_or(name.into()).to_string_lossy()).into()
 }
 
-/// Safe as one part of a path or a URL.
+/// Returns whether the word is safe as one component of a path or a URL.
 pub fn is_plain_word(word: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte);
     !word.is_empty() && !word.starts_with('.') && word.bytes().all(allowed)

@@ -1,117 +1,168 @@
-//! Which devices a model runs on, with which kernels, and how its layers are shared among them.
+//! Which devices a model runs on, with which kernels, and how its layers are split among them.
+
+use std::sync::Arc;
 
 use anyhow::Result;
-use corvid_kernels::{Backend, Cpu, Device, Isa, KvType, Portable, Weights};
+use corvid_diagnostics::refuse;
+use corvid_kernels::{Backend, Batch, Cpu, Device, Isa, KvType, Portable, Prediction, Weights};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::architecture::Architecture;
-use crate::decoder::{Decoder, Network, Supply};
-use crate::{Footprint, Head, refuse};
+use crate::decoder::{Decoder, Forward, Network, ReadTensor};
+use crate::head::Head;
+use crate::recipe::Footprint;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Kernels {
-    /// For the CPU.
-    Tuned {
-        isa: Isa,
-        threads: usize,
-    },
+    /// Our CPU kernels for one instruction set. They start threads of their own.
+    Tuned { isa: Isa, threads: usize },
+    /// candle's operations, which run on any device.
     Portable,
-    /// The portable backend, with each CUDA kernel of ours that passes its trial.
+    /// The portable backend, with each CUDA kernel of ours that passes its self-test.
     Cuda,
 }
 
 #[derive(Debug, Clone)]
 pub struct Placement {
-    /// At least one. Each takes a run of layers, in this order.
+    /// There is at least one device. Each takes consecutive layers, in this order.
     pub devices: Vec<Device>,
     pub kernels: Kernels,
+    /// These threads load, convert and hash the weights, and run the portable kernels on the CPU.
+    pub threads: Arc<ThreadPool>,
 }
 
-pub(crate) struct Assembled {
+pub(crate) struct BuiltDecoder {
     pub decoder: Box<dyn Network>,
     pub kernels: String,
     pub fallbacks: Vec<String>,
 }
 
 impl Placement {
+    /// Returns a placement with two threads of its own, for tests. It panics if they cannot start.
     pub fn cpu(kernels: Kernels) -> Self {
-        Self { devices: vec![Device::CPU], kernels }
+        let threads = ThreadPoolBuilder::new().num_threads(2).build().expect("two threads start");
+        Self { devices: vec![Device::CPU], kernels, threads: Arc::new(threads) }
     }
 
-    /// For a whole copy of the model on each device. Those on the CPU share its threads.
+    /// Returns a placement for a whole replica on each device. Those on the CPU share its threads.
     pub fn one_by_one(&self) -> impl Iterator<Item = Self> {
         let mut kernels = self.kernels;
         if let Kernels::Tuned { threads, .. } = &mut kernels {
             *threads = (*threads / self.devices.len()).max(1);
         }
-        self.devices.iter().map(move |device| Self { devices: vec![device.clone()], kernels })
+        self.devices.iter().map(move |device| Self {
+            devices: vec![device.clone()],
+            kernels,
+            threads: Arc::clone(&self.threads),
+        })
     }
 
-    /// How many layers each device takes: by free memory among GPUs, and otherwise evenly.
-    pub(crate) fn share(&self, layers: usize, footprint: &Footprint) -> Result<Vec<usize>> {
+    /// Returns how many layers each device takes. GPUs take them by their free memory, and other
+    /// devices evenly.
+    pub(crate) fn split_layers(&self, layers: usize, footprint: &Footprint) -> Result<Vec<usize>> {
         let count = self.devices.len();
         if count > layers {
             refuse!("{layers} layers cannot be split over {count} devices; name fewer in --device");
         }
-        let room = |(index, device): (usize, &Device)| {
+        let free_bytes = |(index, device): (usize, &Device)| {
             let first = if index == 0 { footprint.embedding_bytes } else { 0 };
             let last = if index + 1 == count { footprint.output_bytes } else { 0 };
             Ok(device.memory()?.map_or(0, |memory| memory.free.saturating_sub(first + last)))
         };
         Ok(apportion(
             layers,
-            &self.devices.iter().enumerate().map(room).collect::<Result<Vec<_>>>()?,
+            &self.devices.iter().enumerate().map(free_bytes).collect::<Result<Vec<_>>>()?,
         ))
     }
 
-    pub(crate) fn assemble(
+    /// Reads each tensor and puts it on its device. All of that runs on the placement's threads.
+    pub(crate) fn build_decoder(
         &self,
         architecture: &Architecture,
         kv: KvType,
-        shares: &[usize],
-        supply: Supply,
-    ) -> Result<Assembled> {
-        let (devices, mut fallbacks) = (self.devices.iter().cloned(), Vec::new());
-        let (kernels, decoder): (_, Box<dyn Network>) = match self.kernels {
-            Kernels::Tuned { isa, threads } => {
+        layers_by_device: &[usize],
+        read_tensor: ReadTensor,
+    ) -> Result<BuiltDecoder> {
+        self.threads.install(|| {
+            let (devices, mut fallbacks) = (self.devices.iter().cloned(), Vec::new());
+            if let Kernels::Tuned { isa, threads } = self.kernels {
                 let cpus = devices.map(|_| Cpu::new(isa, threads)).collect::<Result<Vec<_>>>()?;
-                (cpus[0].name(), Box::new(Decoder::load(cpus, shares, architecture, kv, supply)?))
+                let kernels = cpus[0].name();
+                let decoder = Decoder::load(cpus, layers_by_device, architecture, kv, read_tensor)?;
+                return Ok(BuiltDecoder { decoder: Box::new(decoder), kernels, fallbacks });
             }
-            Kernels::Portable | Kernels::Cuda => {
-                let mut backends = Vec::from_iter(devices.map(Portable::new));
-                for backend in backends.iter_mut().filter(|_| matches!(self.kernels, Kernels::Cuda))
-                {
+            let mut backends = Vec::from_iter(devices.map(Portable::new));
+            if matches!(self.kernels, Kernels::Cuda) {
+                for backend in &mut backends {
                     fallbacks.extend(backend.try_cuda_kernels(&architecture.geometry(), kv)?);
                 }
-                (
-                    backends[0].name(),
-                    Box::new(Decoder::load(backends, shares, architecture, kv, supply)?),
-                )
             }
-        };
-        Ok(Assembled { decoder, kernels, fallbacks })
+            let kernels = backends[0].name();
+            let decoder = Decoder::load(backends, layers_by_device, architecture, kv, read_tensor)?;
+            let decoder: Box<dyn Network> = match self.forward_threads() {
+                Some(threads) => Box::new(OnThreads { decoder, threads }),
+                None => Box::new(decoder),
+            };
+            Ok(BuiltDecoder { decoder, kernels, fallbacks })
+        })
     }
 
-    pub(crate) fn head(&self, architecture: &Architecture, weights: Weights) -> Result<Head> {
+    pub(crate) fn build_head(&self, architecture: &Architecture, weights: Weights) -> Result<Head> {
+        let forward_threads = self.forward_threads();
         match self.kernels {
             Kernels::Tuned { isa, threads } => {
-                Head::new(Cpu::new(isa, threads)?, architecture, weights)
+                Head::new(Cpu::new(isa, threads)?, architecture, weights, forward_threads)
             }
-            Kernels::Portable | Kernels::Cuda => {
-                Head::new(Portable::new(self.devices[0].clone()), architecture, weights)
-            }
+            Kernels::Portable | Kernels::Cuda => Head::new(
+                Portable::new(self.devices[0].clone()),
+                architecture,
+                weights,
+                forward_threads,
+            ),
         }
+    }
+
+    /// Returns the threads that a forward pass must move to. Only candle's CPU operations use
+    /// rayon, so the tuned kernels and a GPU stay on the calling thread.
+    fn forward_threads(&self) -> Option<Arc<ThreadPool>> {
+        let is_tuned = matches!(self.kernels, Kernels::Tuned { .. });
+        (!is_tuned && self.devices[0].platform().is_none()).then(|| Arc::clone(&self.threads))
     }
 }
 
-/// One layer to each, and then each next layer to whichever would have the most room for each.
-fn apportion(layers: usize, rooms: &[usize]) -> Vec<usize> {
-    let mut shares = vec![1; rooms.len()];
-    for _ in rooms.len()..layers {
-        let ease = |&index: &usize| (rooms[index] / (shares[index] + 1), layers - shares[index]);
-        let easiest = (0..rooms.len()).max_by_key(ease).expect("there is a device");
-        shares[easiest] += 1;
+/// A decoder whose work runs on the placement's threads, and so never on rayon's global ones.
+struct OnThreads {
+    decoder: Decoder<Portable>,
+    threads: Arc<ThreadPool>,
+}
+
+impl Forward for OnThreads {
+    fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        self.threads.install(|| self.decoder.forward(batch))
     }
-    shares
+
+    fn reserve(&mut self, slots: usize) -> Result<()> {
+        self.threads.install(|| self.decoder.reserve(slots))
+    }
+}
+
+impl Network for OnThreads {
+    fn forward_with_states(&mut self, batch: &Batch) -> Result<(Vec<Prediction>, Vec<f32>)> {
+        self.threads.install(|| self.decoder.forward_with_states(batch))
+    }
+}
+
+/// Gives one layer to each device, and each further layer to the device that would then have the
+/// most free bytes for each of its layers. A tie goes to the device with fewer layers.
+fn apportion(layers: usize, free_bytes: &[usize]) -> Vec<usize> {
+    let mut counts = vec![1; free_bytes.len()];
+    for _ in free_bytes.len()..layers {
+        let rank =
+            |&device: &usize| (free_bytes[device] / (counts[device] + 1), layers - counts[device]);
+        let best = (0..free_bytes.len()).max_by_key(rank).expect("there is a device");
+        counts[best] += 1;
+    }
+    counts
 }
 
 #[test]

@@ -5,44 +5,45 @@ use std::str::FromStr;
 
 use corvid_kernels::WeightType::{self, *};
 
-use crate::architecture::{Architecture, Part, Role, Term};
+use crate::architecture::{Architecture, Part, Role, TensorKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Precision {
-    /// Each tensor as the checkpoint stores it.
+    /// Each tensor keeps the type that the checkpoint stores it in.
     Auto,
-    /// A main type, with more bits where llama.cpp gives more.
-    Mix(WeightType, Size),
+    /// Most matrices take this type, and some get more bits, as in llama.cpp.
+    Mix(WeightType, MixSize),
 }
 
-/// How many of a K-quant's sensitive tensors get more bits.
+/// The `_s` or `_m` of a K-quant, which says how many sensitive tensors get more bits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Size {
+pub enum MixSize {
     Small,
     Medium,
 }
 
 impl Precision {
-    /// The most exact first.
+    /// Every precision by its name, from the most exact to the least.
     pub const NAMED: [(&str, Self); 12] = [
         ("auto", Self::Auto),
-        ("f32", Self::Mix(F32, Size::Small)),
-        ("bf16", Self::Mix(BF16, Size::Small)),
-        ("f16", Self::Mix(F16, Size::Small)),
-        ("q8_0", Self::Mix(Q8_0, Size::Small)),
-        ("q6_k", Self::Mix(Q6K, Size::Small)),
-        ("q5_k_m", Self::Mix(Q5K, Size::Medium)),
-        ("q5_k_s", Self::Mix(Q5K, Size::Small)),
-        ("q5_0", Self::Mix(Q5_0, Size::Small)),
-        ("q4_k_m", Self::Mix(Q4K, Size::Medium)),
-        ("q4_k_s", Self::Mix(Q4K, Size::Small)),
-        ("q4_0", Self::Mix(Q4_0, Size::Small)),
+        ("f32", Self::Mix(F32, MixSize::Small)),
+        ("bf16", Self::Mix(BF16, MixSize::Small)),
+        ("f16", Self::Mix(F16, MixSize::Small)),
+        ("q8_0", Self::Mix(Q8_0, MixSize::Small)),
+        ("q6_k", Self::Mix(Q6K, MixSize::Small)),
+        ("q5_k_m", Self::Mix(Q5K, MixSize::Medium)),
+        ("q5_k_s", Self::Mix(Q5K, MixSize::Small)),
+        ("q5_0", Self::Mix(Q5_0, MixSize::Small)),
+        ("q4_k_m", Self::Mix(Q4K, MixSize::Medium)),
+        ("q4_k_s", Self::Mix(Q4K, MixSize::Small)),
+        ("q4_0", Self::Mix(Q4_0, MixSize::Small)),
     ];
 
-    /// `fused` says that queries, keys and values are one stored tensor, which has one type.
+    /// Returns the type that a matrix runs in. `fused` says that queries, keys and values are one
+    /// stored tensor, which has one type.
     pub(crate) fn matrix_type(
         self,
-        network: &Architecture,
+        architecture: &Architecture,
         role: Role,
         fused: bool,
         stored: WeightType,
@@ -52,13 +53,13 @@ impl Precision {
             Self::Mix(float @ (F32 | F16 | BF16), _) => return float,
             Self::Mix(main, size) => (main, size),
         };
-        let layers = network.layers.len();
+        let layers = architecture.layers.len();
         let sensitive =
             |layer| layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
-        let is_70b = layers == 80 && network.heads.kv < network.heads.query;
-        let [_, columns] = network.shape(role, Term::Weight);
+        let is_70b = layers == 80 && architecture.heads.kv < architecture.heads.query;
+        let [_, columns] = architecture.shape(role, TensorKind::Weight);
         let role = match role {
-            Role::Embedding if network.tied => Role::Output,
+            Role::Embedding if architecture.tied_embeddings => Role::Output,
             Role::Layer(layer, Part::Query | Part::Key) if fused => Role::Layer(layer, Part::Value),
             other => other,
         };
@@ -68,15 +69,17 @@ impl Precision {
                 Q8_0
             }
             (Role::Output, ..) => Q6K,
-            (Role::Layer(layer, Part::Value | Part::Down), _, Size::Medium) if sensitive(layer) => {
+            (Role::Layer(layer, Part::Value | Part::Down), _, MixSize::Medium)
+                if sensitive(layer) =>
+            {
                 Q6K
             }
             (Role::Layer(layer, Part::Value), Q4K, _)
-                if is_70b || (size == Size::Small && layer < 4) =>
+                if is_70b || (size == MixSize::Small && layer < 4) =>
             {
                 Q5K
             }
-            (Role::Layer(layer, Part::Down), Q4K, Size::Small) if layer < layers / 8 => Q5K,
+            (Role::Layer(layer, Part::Down), Q4K, MixSize::Small) if layer < layers / 8 => Q5K,
             _ => main,
         };
         // Rows that do not fill blocks of 256 take a type with blocks of 32, or else none.

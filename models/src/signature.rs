@@ -1,5 +1,5 @@
-//! All that decides a model's answers besides its weights, in a form that two models can be held
-//! together by.
+//! Everything besides the weights that decides a model's answers, in a form that lets two models be
+//! compared.
 
 use std::collections::BTreeMap;
 
@@ -7,23 +7,26 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Architecture, Model};
+use crate::architecture::Architecture;
+use crate::model::Model;
 
-/// What tokenizers most often disagree on: digits, runs of spaces, brackets and rare characters.
+/// This text holds what tokenizers most often disagree on: digits, runs of spaces, brackets and
+/// rare characters.
 const PROBE: &str =
     "Let's try:\n\n[1 23 456] [a  b] [\t7890]\r\n  Don't stop : naïve 日本語 🦉 <b> m -\n";
 
 /// A converter may round a number differently.
 const TOLERANCE: f32 = 1e-4;
 
+/// Manifests store this, so its field names and the keys of `network` must not change.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Signature {
-    /// Of a fixed text's ids, with the opening ones.
+    /// The hash of a fixed text's token ids, with the BOS tokens.
     token_ids_sha256: String,
-    /// Of a fixed conversation in the chat format.
+    /// The hash of a fixed conversation in the chat format.
     chat_sha256: String,
     end_tokens: Vec<u32>,
-    /// Each scheme's gain, then its frequencies.
+    /// Each RoPE's gain, followed by its frequencies.
     rotary: Vec<Vec<f32>>,
     network: BTreeMap<String, f32>,
 }
@@ -33,27 +36,27 @@ impl Signature {
         let hash = |text: String| format!("{:x}", Sha256::digest(text));
         let conversation = [("user", PROBE), ("assistant", "Yes."), ("user", "Again")];
         let Architecture { heads, layers, .. } = architecture;
-        let windows = layers.iter().filter_map(|layer| layer.window);
+        let windows = layers.iter().filter_map(|layer| layer.sliding_window);
         let network = [
             ("vocabulary", architecture.vocabulary as f32),
             ("layers", layers.len() as f32),
-            ("width", architecture.width as f32),
-            ("MLP width", architecture.mlp_width as f32),
+            ("width", architecture.hidden_size as f32),
+            ("MLP width", architecture.intermediate_size as f32),
             ("heads", heads.query as f32),
             ("key heads", heads.kv as f32),
             ("context", architecture.context as f32),
             ("sliding window", windows.min().unwrap_or(0) as f32),
-            ("norm's epsilon", architecture.epsilon),
+            ("norm's epsilon", architecture.norm_epsilon),
             ("attention scale", architecture.attention_scale),
-            ("attention cap", architecture.attention_cap.unwrap_or(0.0)),
-            ("logit cap", architecture.logit_cap.unwrap_or(0.0)),
+            ("attention cap", architecture.attention_soft_cap.unwrap_or(0.0)),
+            ("logit cap", architecture.logit_soft_cap.unwrap_or(0.0)),
         ];
         let rotaries = architecture.geometry().rotaries.iter();
         Ok(Self {
-            token_ids_sha256: hash(format!("{:?}", model.tokenizer.encode_with_opening(PROBE)?)),
+            token_ids_sha256: hash(format!("{:?}", model.tokenizer.encode_with_bos(PROBE)?)),
             // A template that fails is reported when a task needs it.
             chat_sha256: hash(model.chat.render_quietly(&conversation).unwrap_or_default()),
-            end_tokens: model.tokenizer.ends(),
+            end_tokens: model.tokenizer.end_tokens(),
             rotary: rotaries
                 .map(|rotary| [&[rotary.gain], &*rotary.frequencies].concat())
                 .collect(),
@@ -61,7 +64,7 @@ impl Signature {
         })
     }
 
-    /// What `other` has that this has not.
+    /// Names each setting in which `other` differs.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let close = |a: f32, b: f32| (a - b).abs() <= TOLERANCE * a.abs();
         let (ours, theirs) = (self.rotary.concat(), other.rotary.concat());

@@ -3,21 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use corvid_diagnostics::{Monitor, refuse};
+use corvid_hub::{Hub, Repository};
 
 use crate::files::Files;
 use crate::gguf::{self, Gguf};
-use crate::hub::{Hub, Repository};
 use crate::name::ModelName;
-use crate::refuse;
 
 pub struct Source {
     pub files: Files,
-    /// `None` for the transformers layout.
+    /// This is `None` for the transformers layout.
     pub gguf: Option<Gguf>,
 }
 
 impl Source {
-    pub fn open(name: &str) -> Result<Self> {
+    pub fn open(name: &str, monitor: &Monitor) -> Result<Self> {
         let (files, gguf) = match ModelName::parse(name)? {
             ModelName::GgufFile(path) => {
                 let folder = path
@@ -29,19 +29,20 @@ impl Source {
             }
             ModelName::Folder(folder) => find_gguf(Files::Folder(folder), None)?,
             ModelName::Hub { id, revision, variant } => {
-                let repository = Repository::open(Hub::from_env()?, &id, &revision)?;
+                let repository = Repository::open(Hub::from_env()?, &id, &revision, monitor)?;
                 find_gguf(Files::Hub(Box::new(repository)), variant)?
             }
         };
-        Ok(Self { gguf: gguf.map(|name| Gguf::open(&files, &name)).transpose()?, files })
+        Ok(Self { gguf: gguf.map(|name| Gguf::open(&files, &name, monitor)).transpose()?, files })
     }
 
-    /// A hub model's file as of the commit last seen, with no connection opened.
+    /// Finds a hub model's file as of the commit last seen, and opens no connection.
     pub fn cached(name: &str, file: &str) -> Option<PathBuf> {
         let ModelName::Hub { id, revision, variant: None } = ModelName::parse(name).ok()? else {
             return None;
         };
-        Repository::open(Hub::from_env().ok()?.offline(), &id, &revision).ok()?.fetch(file).ok()?
+        let hub = Hub::from_env().ok()?.offline();
+        Repository::open(hub, &id, &revision, &Monitor::default()).ok()?.fetch(file).ok()?
     }
 }
 
@@ -54,7 +55,7 @@ fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<Str
     }
     if let Some(cached) = variant
         .as_ref()
-        .and_then(|variant| gguf::choose(&files.at_hand(), variant).map(String::from))
+        .and_then(|variant| gguf::choose(&files.local_names(), variant).map(String::from))
     {
         return Ok((files, Some(cached)));
     }
@@ -63,7 +64,7 @@ fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<Str
     let stems = Vec::from_iter(models.iter().map(|&(stem, _)| stem)).join(", ");
     let chosen = match (&variant, &models[..]) {
         (None, []) => None,
-        (Some(_), []) => return Err(files.lacks("GGUF file")),
+        (Some(_), []) => return Err(files.missing("GGUF file")),
         (None, &[(_, only)]) => Some(only),
         (None, _) => refuse!(
             "{files} holds several GGUF models ({stems}); name one, as in org/name:Q4_K_M or by its path"

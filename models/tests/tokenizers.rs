@@ -9,7 +9,7 @@ fn ids_match_sentencepiece_and_tiktoken_on_varied_strings() {
         std::env::var("CORVID_REFERENCE").expect("set CORVID_REFERENCE; see docs/testing.md");
     for name in ["llama", "user-defined", "no-bytes", "tiktoken"] {
         let folder = format!("{reference}/token-ids/{name}");
-        let tokenizer = Model::open_tokenizer(&folder).unwrap();
+        let tokenizer = Model::open_tokenizer(&folder, &Default::default()).unwrap();
         let cases = std::fs::read(format!("{folder}/cases.json")).unwrap();
         let cases: Vec<(String, Vec<u32>)> = serde_json::from_slice(&cases).unwrap();
         assert_eq!(cases.len(), 10_000);

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{Precision, notice, refuse};
+use corvid_diagnostics::refuse;
+use corvid_models::Precision;
 use corvid_tasks::Trial;
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ use super::worker::{Worker, delegate};
 use crate::bench::{Feed, Findings, Sample, Sitting, Test};
 use crate::machine;
 use crate::run::{Assignment, Kept, Shard, drive};
+use crate::text::notice;
 
 /// llama-bench's defaults.
 const PROMPT: usize = 512;

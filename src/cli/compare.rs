@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{notice, real_last_part, refuse};
+use corvid_diagnostics::refuse;
+use corvid_models::resolved_short_name;
 use itertools::Itertools;
 
 use self::models::Models;
@@ -22,6 +23,7 @@ use crate::compare::{Comparison, Rules, Shelf};
 use crate::report;
 use crate::run::SavedRun;
 use crate::storage::{lock, write_json};
+use crate::text::notice;
 
 #[derive(Args)]
 pub struct Compare {
@@ -92,7 +94,7 @@ impl Compare {
         if self.runs.is_empty() {
             return self.models.default_folder();
         }
-        let names = self.runs.iter().map(real_last_part).join("+");
+        let names = self.runs.iter().map(resolved_short_name).join("+");
         Path::new("runs").join(file_name(&format!("compare-{names:.200}")))
     }
 }

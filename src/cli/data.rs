@@ -6,8 +6,11 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use corvid_models::{BadInput, http_agent, notice, printable, refuse};
+use corvid_diagnostics::{BadInput, refuse};
+use corvid_hub::http_agent;
 use corvid_tasks::{Mishap, Published, Repository};
+
+use crate::text::{notice, printable};
 
 #[derive(Subcommand)]
 pub enum Data {

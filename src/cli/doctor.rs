@@ -5,11 +5,12 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use clap::Args;
 use corvid_kernels::{Device, DeviceName, Isa, Platform, Prediction, WeightType};
-use corvid_models::{Kernels, Placement, Specimen, printable};
+use corvid_models::{Kernels, Placement, TestModel};
 use indicatif::HumanBytes;
 
 use crate::device;
 use crate::machine::Machine;
+use crate::text::printable;
 
 #[derive(Args)]
 pub struct Doctor {
@@ -28,19 +29,19 @@ impl Doctor {
         let reference = device::choose("cpu", "auto", machine.cores)?;
         let mut trials = Vec::new();
         for device in &chosen.devices {
-            let on_device = |kernels| Placement { devices: vec![device.clone()], kernels };
+            let on_device =
+                |kernels| Placement { devices: vec![device.clone()], kernels, ..chosen.clone() };
             trials.push((format!("{device}, portable kernels"), on_device(Kernels::Portable)));
             if device.platform() == Some(Platform::Cuda) {
                 trials.push((format!("{device}, cuda kernels"), on_device(Kernels::Cuda)));
             }
         }
         if let Some(pair) = chosen.devices.get(..2) {
-            let split = Placement { devices: pair.to_vec(), ..chosen };
+            let split = Placement { devices: pair.to_vec(), ..chosen.clone() };
             trials.push((format!("{}, split by layers", device::names(pair)), split));
         }
-        let specimens = Specimen::all()?;
-        let expected =
-            specimens.iter().map(|specimen| Ok(specimen.recite(&reference)?.predictions));
+        let specimens = TestModel::all()?;
+        let expected = specimens.iter().map(|specimen| Ok(specimen.run(&reference)?.predictions));
         let expected = expected.collect::<Result<Vec<_>>>()?;
         let mut failures = 0;
         for (name, placement) in trials {
@@ -106,11 +107,11 @@ fn first_line(error: &anyhow::Error) -> String {
 }
 
 /// Whether the specimen passes, and what was found.
-fn examine(specimen: &Specimen, placement: &Placement, expected: &[Prediction]) -> (bool, String) {
+fn examine(specimen: &TestModel, placement: &Placement, expected: &[Prediction]) -> (bool, String) {
     if !placement.devices[0].supports(specimen.main_type()) {
         return (true, "not run, since this device lacks the type".into());
     }
-    match specimen.recite(placement) {
+    match specimen.run(placement) {
         Ok(recital) => {
             let (passed, finding) = judge(&recital.predictions, expected, specimen.main_type());
             (passed, [vec![finding], recital.fallbacks].concat().join("; "))

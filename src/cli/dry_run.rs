@@ -3,12 +3,13 @@
 use std::io::Write;
 
 use anyhow::Result;
-use corvid_models::{printable, refuse};
+use corvid_diagnostics::refuse;
 use corvid_tasks::Request;
 use indicatif::HumanCount;
 
 use super::model::ModelOptions;
 use crate::engine::{Preview, preview};
+use crate::text::printable;
 
 /// Prints all that it finds, and then fails if the real command would. Each request has a name.
 pub fn dry_run(

@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use corvid_models::{notice, printable};
 use corvid_tasks::forge::{self, Harvest, Plan, Replies, Stage};
 
 use self::panel::{Panel, PanelOptions};
 use crate::forge::{ForgeFolder, Settings, work};
 use crate::table;
+use crate::text::{notice, printable};
 
 #[derive(Args)]
 pub struct Forge {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::refuse;
+use corvid_diagnostics::refuse;
 
 use super::data::{published, user_error};
 use super::items::{ItemOptions, record, tasks_named};

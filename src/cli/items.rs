@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use corvid_models::{Blame, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_tasks::{Info, Options, OwnTask, Published, Setup, Source, Task, catalogue, select};
 use sha2::{Digest, Sha256};
 
@@ -178,7 +178,7 @@ pub fn record(task: &dyn Task, setup: &Setup, limit: usize) -> Result<TaskRecord
         (None, Some(path)) => {
             let unreadable =
                 |cause| format!("cannot read {}: {cause}; pass a file", path.display());
-            Some(format!("{:x}", Sha256::digest(std::fs::read(path).blame(unreadable)?)))
+            Some(format!("{:x}", Sha256::digest(std::fs::read(path).or_refuse(unreadable)?)))
         }
         (None, None) => None,
     };

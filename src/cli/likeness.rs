@@ -17,7 +17,7 @@ impl Likeness {
     /// This reads the weights, unless the hub's cache names their hash.
     pub fn of(model: &Model) -> Result<Self> {
         Ok(Self {
-            sha256: model.fingerprint_unloaded()?,
+            sha256: model.fingerprint_unloaded(&rayon::ThreadPoolBuilder::new().build()?)?,
             chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
             random_weights: model.random_weights,
         })

@@ -29,12 +29,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use corvid_diagnostics::BadInput;
 use corvid_kernels::Platform;
-use corvid_models::{BadInput, notice};
 
 pub(crate) use self::data::user_error;
 pub(crate) use self::model::{Effort, Loading};
 pub(crate) use self::respondent::Respondent;
+use crate::text::notice;
 
 /// Runs published cognitive experiments on open-weight language models.
 #[derive(Parser)]
@@ -80,7 +81,7 @@ enum Command {
     Grade(grade::Grade),
     #[command(name = crate::python::SUBCOMMAND, hide = true)]
     Python,
-    #[command(name = corvid_models::TemplateTrial::SUBCOMMAND, hide = true)]
+    #[command(name = TRY_TEMPLATE, hide = true)]
     TryTemplate,
     /// Have models write and judge new items for the `thematic` task
     Forge(forge::Forge),
@@ -118,9 +119,20 @@ pub fn main() -> ExitCode {
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
 }
 
+const TRY_TEMPLATE: &str = "try-template";
+static TEMPLATE_CHECK: std::sync::OnceLock<corvid_models::TemplateCheck> =
+    std::sync::OnceLock::new();
+
 fn execute(command: Command) -> Result<()> {
     crate::memory::spare_address_space();
-    corvid_models::TemplateTrial::enable();
+    corvid_models::silence_caught_panics();
+    if let Ok(program) = std::env::current_exe() {
+        let _ = TEMPLATE_CHECK.set(corvid_models::TemplateCheck::new(move || {
+            let mut command = std::process::Command::new(&program);
+            command.arg(TRY_TEMPLATE);
+            command
+        }));
+    }
     let out = &mut io::BufWriter::new(io::stdout().lock());
     match command {
         Command::Run(run) => run.execute(out),
@@ -134,7 +146,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Data(data) => data.execute(out),
         Command::Grade(grade) => grade.execute(out),
         Command::Python => crate::python::serve(out),
-        Command::TryTemplate => corvid_models::TemplateTrial::serve(out),
+        Command::TryTemplate => corvid_models::TemplateCheck::serve(io::stdin(), out),
         Command::Forge(forge) => forge.execute(out),
         Command::Doctor(doctor) => doctor.execute(out),
         Command::Submit(submit) => submit.execute(out),

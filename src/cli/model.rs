@@ -7,13 +7,14 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use corvid_models::{Footprint, Loaded, Model, OpenOptions, Placement, Precision, notice};
+use corvid_models::{Footprint, Loaded, Model, OpenOptions, Placement, Precision};
 use indicatif::HumanBytes;
 
 use crate::answerer::Answerer;
 use crate::engine::{Engine, Limits};
 use crate::memory::{MIB, Memory, Pool, Room};
 use crate::run::Settings;
+use crate::text::notice;
 use crate::{device, machine, replicas};
 
 /// So many rows a thread keep a small model's activations in its own cache.
@@ -145,6 +146,8 @@ impl ModelOptions {
         let options = OpenOptions {
             chat_template: self.loading.chat_template.clone(),
             random_weights: self.loading.random_weights,
+            monitor: crate::text::monitor(),
+            template_check: super::TEMPLATE_CHECK.get().cloned(),
         };
         let model = Model::open(&self.model, &options)?;
         let footprint = model.footprint(self.precision)?;
@@ -167,8 +170,8 @@ impl ModelOptions {
         let label = self.label(&loaded.footprint);
         let settings = Settings {
             device: device::names(&placement.devices),
-            layers_by_device: if loaded.shares.len() > 1 {
-                loaded.shares.clone()
+            layers_by_device: if loaded.layers_by_device.len() > 1 {
+                loaded.layers_by_device.clone()
             } else {
                 Vec::new()
             },
@@ -260,7 +263,7 @@ impl ModelOptions {
             batch_tokens: self.effort.batch_tokens.map(usize::from),
             kv: memory.kv,
         };
-        let rooms = free_memory(placement)?.into_iter().zip(&loaded.shares);
+        let rooms = free_memory(placement)?.into_iter().zip(&loaded.layers_by_device);
         let limits =
             pool.limits(&Vec::from_iter(rooms.map(|(free, &layers)| Room { free, layers })))?;
         let advice = "the model does not run on the GPU; see `corvid doctor`, or lower --kv-memory";
@@ -288,9 +291,9 @@ fn free_memory(placement: &Placement) -> Result<Vec<usize>> {
 
 fn announce(label: &str, loaded: &Loaded, settings: &Settings) {
     let size = HumanBytes(loaded.footprint.weight_bytes as u64);
-    let shares = Vec::from_iter(loaded.shares.iter().map(usize::to_string)).join(" and ");
+    let shares = Vec::from_iter(loaded.layers_by_device.iter().map(usize::to_string)).join(" and ");
     let Settings { device, kernels, threads, batch_tokens, kv_tokens, .. } = settings;
-    let place = match &loaded.shares[..] {
+    let place = match &loaded.layers_by_device[..] {
         [_] if settings.replicas.is_some() => format!("each of {device}"),
         [_] if device == "cpu" => "the CPU".into(),
         [_] => device.clone(),

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use corvid_models::{printable, refuse};
+use corvid_diagnostics::refuse;
 
 use crate::compare::Comparison;
 use crate::report;
 use crate::run::SavedRun;
+use crate::text::printable;
 
 const CSV: &str = "trials.csv";
 

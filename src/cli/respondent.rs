@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{Signature, notice, real_last_part};
+use corvid_models::{Signature, resolved_short_name};
 use sha2::{Digest, Sha256};
 
 use super::model::{ModelOptions, Runner};
@@ -19,6 +19,7 @@ use crate::run::{
     Assignment, Launch, LaunchSettings, LocalModel, Manifest, RunFolder, Shard, Subject, Summary,
     drive,
 };
+use crate::text::notice;
 
 #[derive(Args)]
 pub struct RespondentOptions {
@@ -160,7 +161,7 @@ impl Respondent {
     pub fn labels(&self) -> Vec<String> {
         match self {
             Self::Local { name, runner } => {
-                let mut labels = vec![real_last_part(name)];
+                let mut labels = vec![resolved_short_name(name)];
                 labels.extend(runner.model.random_weights.then(|| "random".into()));
                 labels.push(runner.loaded.footprint.precision.clone());
                 labels
@@ -191,7 +192,7 @@ impl Respondent {
             stored_precision: footprint.stored_precision.clone(),
             weight_bytes: footprint.weight_bytes,
             kv_precision: format!("{:?}", footprint.kv).to_lowercase(),
-            opening_tokens: model.tokenizer.opening().to_vec(),
+            opening_tokens: model.tokenizer.bos_tokens().to_vec(),
             chat_format: model.chat.origin().into(),
             chat_template_sha256: format!("{:x}", Sha256::digest(model.chat.source())),
             thinking_switched_off: model.chat.knows_thinking(),

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{printable, refuse};
+use corvid_diagnostics::refuse;
 
 use crate::run::Summary;
+use crate::text::printable;
 use crate::{report, table};
 
 #[derive(Args)]

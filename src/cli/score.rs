@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{Blame, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use serde::Serialize;
 
 use super::dry_run::dry_run;
@@ -89,7 +89,7 @@ impl Score {
             return Input::new("standard input".into(), io::stdin());
         }
         let name = self.file.display().to_string();
-        let file = File::open(&self.file).blame(|cause| {
+        let file = File::open(&self.file).or_refuse(|cause| {
             format!("cannot read {name}: {cause}; pass a JSON Lines file, or - for standard input")
         })?;
         Input::new(name, file)
@@ -108,7 +108,7 @@ impl Score {
             );
         }
         let file = File::options().create(true).append(true).open(path);
-        file.map(Some).blame(|cause| {
+        file.map(Some).or_refuse(|cause| {
             format!("cannot write {}: {cause}; pass another --stats", path.display())
         })
     }

@@ -9,8 +9,9 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_kernels::Platform;
-use corvid_models::{Blame, ModelName, Precision, printable, real_last_part, refuse};
+use corvid_models::{ModelName, Precision, resolved_short_name};
 use itertools::{Itertools, iproduct};
 use sha2::{Digest, Sha256};
 
@@ -23,6 +24,7 @@ use crate::compare::Comparison;
 use crate::report;
 use crate::run::SavedRun;
 use crate::slurm::{self, Jobs, SbatchOption, Sweep, SweepRun};
+use crate::text::printable;
 
 #[derive(Args)]
 #[command(
@@ -91,7 +93,7 @@ impl Submit {
 
     fn default_folder(&self) -> PathBuf {
         let EachRun { task, limit, items, .. } = &self.each_run.parsed;
-        let models = self.models().iter().map(real_last_part).join("+");
+        let models = self.models().iter().map(resolved_short_name).join("+");
         folder_named(vec!["sweep".into(), format!("{models:.100}")], task, limit, items)
     }
 
@@ -103,7 +105,7 @@ impl Submit {
             );
         }
         let folder =
-            path::absolute(folder).blame(|cause| format!("{cause}; pass another --out"))?;
+            path::absolute(folder).or_refuse(|cause| format!("{cause}; pass another --out"))?;
         let real = real_path(&folder);
         if real.to_string_lossy().contains(['%', '\\']) {
             refuse!(
@@ -150,7 +152,7 @@ impl Submit {
     fn runs(&self) -> Vec<SweepRun> {
         let mut models = Vec::<(&str, String)>::new();
         for model in self.models() {
-            let mut stem = file_name(&format!("{:.50}", real_last_part(model)));
+            let mut stem = file_name(&format!("{:.50}", resolved_short_name(model)));
             if models.iter().any(|(_, earlier)| *earlier == stem) {
                 stem += &format!("-{}", short_hash(model.as_bytes()));
             }
@@ -199,7 +201,7 @@ fn real_path(folder: &Path) -> PathBuf {
 /// The queue is searched for it, so it stands for one folder.
 fn job_name(real: &Path) -> String {
     let hash = short_hash(real.as_os_str().as_encoded_bytes());
-    format!("corvid-{:.30}-{hash}", file_name(&real_last_part(real)))
+    format!("corvid-{:.30}-{hash}", file_name(&resolved_short_name(real)))
 }
 
 fn short_hash(bytes: &[u8]) -> String {

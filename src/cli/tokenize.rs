@@ -4,7 +4,8 @@ use std::io::{self, Read, Write};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{Blame, Model, Tokenizer};
+use corvid_diagnostics::OrRefuse;
+use corvid_models::{Model, Tokenizer};
 
 use super::model::MODEL_HELP;
 
@@ -19,15 +20,15 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let tokenizer = Model::open_tokenizer(&self.model)?;
+        let tokenizer = Model::open_tokenizer(&self.model, &crate::text::monitor())?;
         let text = io::read_to_string(io::stdin().take(Tokenizer::MAX_TEXT_BYTES as u64 + 1))
-            .blame(|cause| {
+            .or_refuse(|cause| {
                 format!("cannot read standard input: {cause}; send up to 8 MiB of UTF-8")
             })?;
         let ids = if self.no_special {
             tokenizer.encode(&text)
         } else {
-            tokenizer.encode_with_opening(&text)
+            tokenizer.encode_with_bos(&text)
         };
         Ok(writeln!(out, "{}", serde_json::to_string(&ids?)?)?)
     }

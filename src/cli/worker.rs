@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use corvid_models::Blame;
+use corvid_diagnostics::OrRefuse;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -43,7 +43,7 @@ impl Worker {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
             std::process::exit(1)
         });
-        let job = job.blame(|_| "--worker is for Corvid's own use; leave it out".into());
+        let job = job.or_refuse(|_| "--worker is for Corvid's own use; leave it out".into());
         Some(job.and_then(work).and_then(|result| Ok(serde_json::to_writer(out, &result)?)))
     }
 }

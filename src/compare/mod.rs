@@ -14,7 +14,7 @@ mod verdict;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use corvid_models::refuse;
+use corvid_diagnostics::refuse;
 
 pub use self::divergence::Gaps;
 use self::pairing::{Matched, Paired};

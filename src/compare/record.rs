@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use corvid_models::{Blame, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,11 +27,11 @@ impl Comparison {
             format!("{} is not a comparison ({cause}); run `corvid compare` again", path.display())
         };
         let value: serde_json::Value =
-            serde_json::from_slice(&fs::read(path).blame(unreadable)?).blame(unreadable)?;
+            serde_json::from_slice(&fs::read(path).or_refuse(unreadable)?).or_refuse(unreadable)?;
         if value["format_version"].as_u64() > Some(Self::FORMAT_VERSION.into()) {
             refuse!("{} has a format that is newer than this Corvid; upgrade it", path.display());
         }
-        let comparison: Self = serde_json::from_value(value).blame(unreadable)?;
+        let comparison: Self = serde_json::from_value(value).or_refuse(unreadable)?;
         if comparison.sides.is_empty() {
             refuse!("{}", unreadable("it has no sides".into()));
         }

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_kernels::Prediction;
-use corvid_models::{Blame, Forward, Model, Network, notice, refuse};
+use corvid_models::{Forward, Model, Network};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,7 @@ use super::states::Witness;
 use super::{Shelf, Stamp, TextScore};
 use crate::engine::Lanes;
 use crate::run::Progress;
+use crate::text::notice;
 
 /// The shortest window with a token to score.
 const SHORTEST: usize = 3;
@@ -33,10 +35,12 @@ impl Windows {
         }
         std::fs::File::open(path)
             .and_then(|file| DecodeReaderBytes::new(file).read_to_string(&mut text))
-            .blame(|cause| format!("cannot read {shown}: {cause}; pass a text file in UTF-8"))?;
-        let tokens = model.tokenizer.encode_with_opening(&text)?;
+            .or_refuse(|cause| {
+                format!("cannot read {shown}: {cause}; pass a text file in UTF-8")
+            })?;
+        let tokens = model.tokenizer.encode_with_bos(&text)?;
         let length = length.min(model.architecture.context).min(tokens.len());
-        let opening = model.tokenizer.opening();
+        let opening = model.tokenizer.bos_tokens();
         if length < SHORTEST.max(2 * opening.len()) {
             refuse!(
                 "{shown} gives windows of only {length} tokens; pass a longer text, or raise --text-window"

@@ -5,7 +5,9 @@ use std::sync::{Arc, Once};
 
 use anyhow::{Context, Result};
 use corvid_kernels::{Batch, OutOfMemory, Prediction, Query, Row, Slot};
-use corvid_models::{Forward, notice};
+use corvid_models::Forward;
+
+use crate::text::notice;
 
 const TOO_LARGE: &str =
     "not even one token fits the device's memory; lower --kv-memory, or pass a smaller --precision";

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
-use corvid_models::{Blame, notice, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_tasks::forge::{Harvest, Job};
 use corvid_tasks::{Answer, Context, Finish, Generation, Reply, Request};
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::run::Subject;
 use crate::storage::{Journal, lock, replace, scan, unwritable, write_json};
+use crate::text::notice;
 
 const MANIFEST: &str = "forge.json";
 const REPLIES: &str = "replies.jsonl";
@@ -119,7 +120,7 @@ impl ForgeFolder {
     pub fn admit(&mut self, model: usize, subject: Subject) -> Result<()> {
         match &mut self.manifest.subjects[model] {
             Some(earlier) => {
-                earlier.check_same(&subject).blame(|what| other_settings(&self.path, what))
+                earlier.check_same(&subject).or_refuse(|what| other_settings(&self.path, what))
             }
             unknown => {
                 *unknown = Some(subject);
@@ -181,7 +182,7 @@ impl Manifest {
             if let Some(earlier) = earlier {
                 earlier
                     .check_same(&now(model, earlier)?)
-                    .blame(|what| other_settings(folder, what))?;
+                    .or_refuse(|what| other_settings(folder, what))?;
             }
         }
         Ok(self)
@@ -209,5 +210,5 @@ fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
     let unreadable = |cause| {
         format!("{} is not the forge's settings ({cause}); pass another --out", path.display())
     };
-    serde_json::from_slice(&fs::read(&path).blame(unreadable)?).blame(unreadable)
+    serde_json::from_slice(&fs::read(&path).or_refuse(unreadable)?).or_refuse(unreadable)
 }

@@ -8,11 +8,11 @@ mod task;
 
 use std::fmt;
 
-use corvid_models::BadInput;
-
 pub use self::model::{Model, Options};
 pub use self::request::{Prompt, Reply, Request};
 pub use self::task::{Item, Score, Scores, Task};
+
+use corvid_diagnostics::BadInput;
 
 /// Why a call failed. Its message names the cause and the fix.
 pub struct Error(anyhow::Error);

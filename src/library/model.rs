@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::Result;
-use corvid_models::Blame;
+use corvid_diagnostics::OrRefuse;
 
 use super::{Error, Reply, Request, Scores, Task};
 use crate::answerer::Answerer;
@@ -44,7 +44,7 @@ impl Options {
     }
 
     fn load(&self, name: &str) -> Result<Respondent> {
-        let precision = self.precision.parse().blame(|cause| cause.to_string())?;
+        let precision = self.precision.parse().or_refuse(|cause| cause.to_string())?;
         let effort = Effort { threads: self.threads.map(usize::from), batch_tokens: None };
         let runner = Loading::on(&self.device).of(name, precision, effort).load()?;
         Ok(Respondent::Local { name: name.into(), runner: Box::new(runner) })

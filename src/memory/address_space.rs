@@ -1,8 +1,9 @@
 //! Living within `ulimit -v`, as on many clusters. Past it an allocation fails, which aborts.
 
 use anyhow::Result;
+use corvid_diagnostics::refuse;
 use corvid_kernels::process;
-use corvid_models::{Footprint, Model, refuse};
+use corvid_models::{Footprint, Model};
 use indicatif::HumanBytes;
 
 use super::WORKING_BYTES;

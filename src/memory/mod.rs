@@ -5,7 +5,8 @@ mod pool;
 mod request;
 
 use anyhow::Result;
-use corvid_models::{Footprint, Model, Precision, refuse};
+use corvid_diagnostics::refuse;
+use corvid_models::{Footprint, Model, Precision};
 use indicatif::HumanBytes;
 
 pub use self::address_space::spare_address_space;

@@ -1,8 +1,8 @@
 //! Sharing what the weights leave of each GPU between the batch and the KV pool.
 
 use anyhow::Result;
+use corvid_diagnostics::refuse;
 use corvid_kernels::Platform;
-use corvid_models::refuse;
 use indicatif::HumanBytes;
 
 use super::{GPU_WORKING_BYTES, MIB};

@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use corvid_models::Blame;
+use corvid_diagnostics::OrRefuse;
 use corvid_tasks::{Execution, Failure};
 
 /// The hidden subcommand that [`serve`] answers.
@@ -49,7 +49,8 @@ fn run_in_a_child(cells: &[String]) -> Result<Execution> {
 
 /// The child's side: a JSON list of cells on standard input, and the last one's execution out.
 pub fn serve(out: &mut impl Write) -> Result<()> {
-    let cells = serde_json::from_reader(io::stdin().lock())
-        .blame(|cause| format!("cannot read the cells: {cause}; pass a JSON list of strings"))?;
+    let cells = serde_json::from_reader(io::stdin().lock()).or_refuse(|cause| {
+        format!("cannot read the cells: {cause}; pass a JSON list of strings")
+    })?;
     Ok(serde_json::to_writer(out, &watchdog::supervise(cells)?)?)
 }

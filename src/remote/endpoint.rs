@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Result;
-use corvid_models::refuse;
+use corvid_diagnostics::refuse;
 use ureq::http::Uri;
 
 /// The address that `completions` and `chat/completions` are under.

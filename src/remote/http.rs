@@ -4,11 +4,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use corvid_models::{http_agent, notice, refuse};
+use corvid_diagnostics::refuse;
+use corvid_hub::http_agent;
 use serde_json::Value;
 use ureq::Agent;
 
 use super::{Endpoint, lock};
+use crate::text::notice;
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_OWN_WAIT: Duration = Duration::from_secs(30);

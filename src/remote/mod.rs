@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use corvid_models::{notice, refuse};
+use corvid_diagnostics::refuse;
 use corvid_tasks::{Answer, Context, Failure, Reply, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -20,6 +20,7 @@ pub use self::endpoint::Endpoint;
 use self::http::Trouble;
 pub use self::http::{Http, Patience};
 pub use self::queue::Queue;
+use crate::text::notice;
 
 /// Settings that a server may refuse, and that a request can do without.
 const DISPENSABLE: [&str; 10] = [

@@ -4,12 +4,12 @@
 //! of the assistant's turn.
 
 use anyhow::Result;
-use corvid_models::notice;
 use corvid_tasks::{ChoiceScore, Context, Failure, Message};
 use serde_json::{Value, json};
 
 use super::http::Trouble;
 use super::{Outcome, Server, lock};
+use crate::text::notice;
 
 const PROBE: [&str; 2] = ["One, two, three, four, five, six,", " seven"];
 

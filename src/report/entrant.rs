@@ -1,6 +1,6 @@
 //! A run as the page knows it: its names, its mark and its scores.
 
-use corvid_models::last_part;
+use corvid_models::short_name;
 use itertools::Itertools;
 
 use super::plot::{Look, Point, Reading};
@@ -51,7 +51,7 @@ pub fn is_random(run: &SavedRun) -> bool {
 /// Without the folders above a local one, which are nobody else's business.
 pub fn model_name(run: &SavedRun) -> &str {
     match &run.manifest.model {
-        Subject::Local(model) if model.revision.is_none() => last_part(&model.name),
+        Subject::Local(model) if model.revision.is_none() => short_name(&model.name),
         Subject::Local(model) => &model.name,
         Subject::Served { name, .. } | Subject::Recorded { name } => name,
     }
@@ -79,15 +79,15 @@ pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let one_precision = runs.iter().filter_map(precision).all_equal();
     let mut names = Vec::from_iter(runs.iter().map(|run| match precision(run) {
         None => model_name(run).into(),
-        Some(_) if one_precision => last_part(model_name(run)).into(),
+        Some(_) if one_precision => short_name(model_name(run)).into(),
         Some(precision) if one_model => precision,
-        Some(precision) => format!("{} {precision}", last_part(model_name(run))),
+        Some(precision) => format!("{} {precision}", short_name(model_name(run))),
     }));
     let remarks = sides.iter().enumerate().map(|(index, side)| {
         let mut rests = sides[..index].iter().filter_map(|own| side.label.strip_prefix(&own.label));
         rests.next().unwrap_or_default().to_owned()
     });
-    let folders = runs.iter().map(|run| format!(", {}", last_part(&run.path.to_string_lossy())));
+    let folders = runs.iter().map(|run| format!(", {}", short_name(&run.path.to_string_lossy())));
     let numbers = (1..=runs.len()).map(|number| format!(", run {number}"));
     for additions in [Vec::from_iter(remarks), folders.collect(), numbers.collect()] {
         let before = names.clone();

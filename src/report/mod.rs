@@ -18,7 +18,7 @@ use std::path::Path;
 use std::slice::from_ref;
 
 use anyhow::{Context, Result};
-use corvid_models::Blame;
+use corvid_diagnostics::OrRefuse;
 
 use self::entrant::Entrant;
 pub use self::export::write_csv;
@@ -55,7 +55,7 @@ pub fn write_beside(run: &SavedRun, summary: &Summary) -> Result<()> {
 /// Makes the file, and its folder.
 pub fn create(path: &Path) -> Result<File> {
     let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    folder.and_then(|()| File::create(path)).blame(|cause| {
+    folder.and_then(|()| File::create(path)).or_refuse(|cause| {
         format!("cannot write {}: {cause}; name a file that may be written", path.display())
     })
 }

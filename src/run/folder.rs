@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use corvid_models::{Blame, notice, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_tasks::Trial;
 use serde::Deserialize;
 
@@ -13,6 +13,7 @@ use super::log::{EpisodeKey, Index, Log};
 use super::{Launch, Manifest, SavedRun, Summary};
 use crate::report;
 use crate::storage::{lock, scan, write_json};
+use crate::text::notice;
 
 pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const TRIALS: &str = "trials.jsonl";
@@ -38,9 +39,9 @@ impl RunFolder {
         let resumed = earlier.is_some();
         let manifest = match earlier {
             Some(mut earlier) => {
-                earlier
-                    .continue_with(launch)
-                    .blame(|what| format!("{shown} was made with {what}; pass another --out"))?;
+                earlier.continue_with(launch).or_refuse(|what| {
+                    format!("{shown} was made with {what}; pass another --out")
+                })?;
                 earlier
             }
             None if path.join(TRIALS).exists() => {
@@ -115,13 +116,13 @@ pub(super) fn read_manifest(path: &Path) -> Result<Option<Manifest>> {
     }
     let unreadable =
         |cause| format!("{} is not a run's manifest ({cause}); pass another --out", path.display());
-    let bytes = fs::read(path).blame(unreadable)?;
-    let Versioned { format_version } = serde_json::from_slice(&bytes).blame(unreadable)?;
+    let bytes = fs::read(path).or_refuse(unreadable)?;
+    let Versioned { format_version } = serde_json::from_slice(&bytes).or_refuse(unreadable)?;
     if format_version > Manifest::FORMAT_VERSION {
         refuse!(
             "{} has format version {format_version}, which is newer than this Corvid; upgrade it",
             path.display()
         );
     }
-    serde_json::from_slice(&bytes).blame(unreadable)
+    serde_json::from_slice(&bytes).or_refuse(unreadable)
 }

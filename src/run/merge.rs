@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use corvid_models::{Blame, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use itertools::Itertools;
 
 use super::folder::TRIALS;
@@ -64,7 +64,7 @@ impl<'a> Part<'a> {
 
     fn check_beside(&self, first: &Self, earlier: &[Self]) -> Result<()> {
         let (shown, shard) = (self.path.display(), self.manifest.shard);
-        first.manifest.check_same_run(&self.manifest).blame(|what| {
+        first.manifest.check_same_run(&self.manifest).or_refuse(|what| {
             let first = first.path.display();
             format!("{shown} does not match {first}, which was made with {what}; merge the shards of one run")
         })?;

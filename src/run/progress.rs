@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use corvid_models::notice;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::text::notice;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use corvid_models::refuse;
+use corvid_diagnostics::refuse;
 use corvid_tasks::{Context as Prompt, Trial};
 
 use super::folder::{MANIFEST, TRIALS, read_manifest};

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::Duration;
 
 use anyhow::Result;
-use corvid_models::Blame;
+use corvid_diagnostics::OrRefuse;
 use corvid_tasks::Request;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -57,7 +57,7 @@ impl Input {
     pub(super) fn next(&self, patience: Duration) -> Result<Result<RawLine>, RecvTimeoutError> {
         let unreadable =
             |cause| format!("cannot read {}: {cause}; pass a JSON Lines file", self.name);
-        Ok(self.lines.recv_timeout(patience)?.blame(unreadable))
+        Ok(self.lines.recv_timeout(patience)?.or_refuse(unreadable))
     }
 }
 

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use corvid_models::{notice, refuse};
+use corvid_diagnostics::refuse;
 use itertools::Itertools;
 
 use super::Script;
+use crate::text::notice;
 
 pub fn require_sbatch() -> Result<()> {
     if let Err(cause) = Command::new("sbatch").arg("--version").output() {

@@ -13,12 +13,14 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use corvid_models::{Precision, notice, refuse};
+use corvid_diagnostics::refuse;
+use corvid_models::Precision;
 
 pub use self::client::require_sbatch;
 pub use self::options::SbatchOption;
 pub use self::scripts::Script;
 use crate::storage::{lock, replace};
+use crate::text::notice;
 
 pub const LOGS: &str = "logs";
 pub const RUNS: &str = "runs";

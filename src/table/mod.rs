@@ -3,9 +3,9 @@
 mod results;
 
 use comfy_table::{CellAlignment, Table, presets};
-use corvid_models::printable;
 
 pub use self::results::{remarks, results, value};
+use crate::text::printable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Markup {

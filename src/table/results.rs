@@ -1,9 +1,9 @@
 //! Tasks' scores as tables for the terminal.
 
-use corvid_models::printable;
 use corvid_tasks::{Estimator, Measure, Metric, TaskSummary};
 
 use super::plain;
+use crate::text::printable;
 
 /// A user's column of notes is a condition too, but no breakdown worth printing.
 const MAX_LEVELS: usize = 20;

@@ -10,22 +10,22 @@ const DATE: jiff::civil::DateTime = jiff::civil::datetime(2024, 7, 26, 0, 0, 0, 
 /// The instructions that one rendering may take, which ends a template that loops.
 const FUEL: u64 = 5_000_000;
 
-/// What a template may write beyond its messages twice over.
+/// A template may write its messages twice over, and this many bytes more.
 const MAX_ADDED_BYTES: usize = 1 << 20;
 
 pub struct Jinja(Environment<'static>);
 
-pub enum Fault {
-    Endless,
-    Boundless,
+pub enum RenderError {
+    OutOfFuel,
+    OutputTooLong,
     Other(Error),
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for RenderError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Endless => write!(formatter, "it does not end within {FUEL} steps"),
-            Self::Boundless => formatter.write_str("it writes far more text than it is given"),
+            Self::OutOfFuel => write!(formatter, "it does not end within {FUEL} steps"),
+            Self::OutputTooLong => formatter.write_str("it writes far more text than it is given"),
             Self::Other(error) => error.fmt(formatter),
         }
     }
@@ -50,7 +50,8 @@ impl Jinja {
         environment.add_global("eos_token", eos);
         // transformers' own tag marks the assistant's text for training, and prints it unchanged.
         let tags = [(" generation ", " if true "), (" endgeneration ", " endif ")];
-        // ChatGLM 3 spells its second opening mark as a plain word; our tokenizer spells it as GLM-4 does.
+        // ChatGLM 3 spells its second BOS token as a plain word, and our tokenizer spells it as
+        // GLM-4 does.
         let mut source = source.replace("\r\n", "\n").replace("[gMASK]sop", "[gMASK]<sop>");
         for (opener, (tag, plain)) in
             ["{%", "{%-"].into_iter().flat_map(|opener| tags.map(|tag| (opener, tag)))
@@ -61,19 +62,19 @@ impl Jinja {
         Ok(Self(environment))
     }
 
-    pub fn render(&self, messages: &[(&str, &str)]) -> Result<String, Fault> {
+    pub fn render(&self, messages: &[(&str, &str)]) -> Result<String, RenderError> {
         let given: usize = messages.iter().map(|(role, content)| role.len() + content.len()).sum();
-        let mut prompt = Bounded { bytes: Vec::new(), most: 2 * given + MAX_ADDED_BYTES };
+        let mut prompt = Bounded { bytes: Vec::new(), max_bytes: 2 * given + MAX_ADDED_BYTES };
         let messages =
             Value::from_iter(messages.iter().map(|(role, content)| context! { role, content }));
         let variables = context! { messages, add_generation_prompt => true, enable_thinking => false, tools => () };
-        let template = self.0.get_template("chat").map_err(Fault::Other)?;
+        let template = self.0.get_template("chat").map_err(RenderError::Other)?;
         match template.render_captured_to(variables, &mut prompt) {
             Ok(_) => Ok(String::from_utf8_lossy(&prompt.bytes).into_owned()),
             Err(error) => Err(match error.kind() {
-                ErrorKind::OutOfFuel => Fault::Endless,
-                ErrorKind::WriteFailure => Fault::Boundless,
-                _ => Fault::Other(error),
+                ErrorKind::OutOfFuel => RenderError::OutOfFuel,
+                ErrorKind::WriteFailure => RenderError::OutputTooLong,
+                _ => RenderError::Other(error),
             }),
         }
     }
@@ -81,12 +82,12 @@ impl Jinja {
 
 struct Bounded {
     bytes: Vec<u8>,
-    most: usize,
+    max_bytes: usize,
 }
 
 impl io::Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.bytes.len() + bytes.len() > self.most {
+        if self.bytes.len() + bytes.len() > self.max_bytes {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         self.bytes.write(bytes)

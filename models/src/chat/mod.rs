@@ -1,36 +1,43 @@
-//! Chat messages to the text that a model was trained on.
+//! Rendering chat messages as the text that a model was trained on.
 
+mod check;
 mod jinja;
 mod template;
 mod thinking;
-mod trial;
 
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow, bail};
+use corvid_diagnostics::{Monitor, abridged};
 
+pub use self::check::TemplateCheck;
 use self::jinja::Jinja;
 pub use self::template::Template;
 pub use self::thinking::Thinking;
-pub use self::trial::TemplateTrial;
-use crate::error::abridged;
-use crate::{Tokenizer, notice};
+use crate::tokenizer::Tokenizer;
 
 pub struct ChatFormat {
     template: Template,
     bos_and_eos: [String; 2],
-    /// Compiled on first use, since a bad template is an error only for those who chat.
+    /// The template is compiled on first use, since a bad one is an error only for a task that
+    /// chats.
     jinja: OnceLock<Result<Jinja, String>>,
-    warned: Once,
+    check: Option<TemplateCheck>,
+    monitor: Monitor,
 }
 
 impl ChatFormat {
-    pub(crate) fn new(template: Template, tokenizer: &Tokenizer) -> Self {
+    pub(crate) fn new(
+        template: Template,
+        tokenizer: &Tokenizer,
+        check: Option<TemplateCheck>,
+        monitor: Monitor,
+    ) -> Self {
         let bos_and_eos = tokenizer.bos_and_eos();
-        Self { template, bos_and_eos, jinja: OnceLock::new(), warned: Once::new() }
+        Self { template, bos_and_eos, jinja: OnceLock::new(), check, monitor }
     }
 
-    /// Where the template comes from, for the run record.
+    /// Says where the template comes from, for the manifest.
     pub fn origin(&self) -> &'static str {
         match self.template {
             Template::Model(_) => "model",
@@ -44,20 +51,18 @@ impl ChatFormat {
         self.template.source()
     }
 
-    /// Whether the template is a reasoning model's, whose thinking is then switched off.
+    /// Returns whether the template is a reasoning model's, whose thinking is then switched off.
     pub fn knows_thinking(&self) -> bool {
         Thinking::is_known_to(self.source())
     }
 
-    /// Takes roles with their contents, and ends where the assistant's answer begins.
+    /// Renders pairs of role and content as a prompt that ends where the assistant's answer begins.
     pub fn render(&self, messages: &[(&str, &str)]) -> Result<String> {
         if messages.is_empty() {
             bail!("'messages' is empty; give at least one");
         }
         if matches!(self.template, Template::Transcript) {
-            self.warned.call_once(|| {
-                notice("note: the model has no chat template, so it gets a plain transcript; pass --chat-template to set one");
-            });
+            self.monitor.note("the model has no chat template, so it gets a plain transcript; pass --chat-template to set one");
         }
         self.render_quietly(messages)
     }
@@ -74,12 +79,12 @@ impl ChatFormat {
             }
             // Where a template refuses or drops a system turn, its text opens the user's.
             (_, [("system", system), ("user", user), rest @ ..]) => {
-                self.render(&[&[("user", &*format!("{system}\n\n{user}"))], rest].concat())
+                self.render_quietly(&[&[("user", &*format!("{system}\n\n{user}"))], rest].concat())
             }
             (Ok(_), _) => {
                 bail!("the chat template drops a system message; put its text in a user message")
             }
-            // Where it wants the turns to alternate, a user's turns in a row become one.
+            // Where a template wants the turns to alternate, a user's turns in a row become one.
             (Err(error), _) => {
                 let runs = messages.chunk_by(|a, b| a.0 == "user" && b.0 == "user");
                 let joined = Vec::from_iter(runs.map(|run| {
@@ -88,7 +93,9 @@ impl ChatFormat {
                 if joined.len() == messages.len() {
                     return Err(error);
                 }
-                self.render(&Vec::from_iter(joined.iter().map(|(role, text)| (*role, &**text))))
+                self.render_quietly(&Vec::from_iter(
+                    joined.iter().map(|(role, text)| (*role, &**text)),
+                ))
             }
         }
     }
@@ -103,8 +110,10 @@ impl ChatFormat {
     }
 
     fn compile(&self) -> Result<Jinja, String> {
-        if let Template::Model(source) | Template::File(source) = &self.template {
-            TemplateTrial::objection(source).map_or(Ok(()), Err)?;
+        if let Template::Model(source) | Template::File(source) = &self.template
+            && let Some(check) = &self.check
+        {
+            check.find_fault(source).map_or(Ok(()), Err)?;
         }
         Jinja::compile(self.source(), self.bos_and_eos.clone()).map_err(|error| error.to_string())
     }

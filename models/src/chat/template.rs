@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
+use corvid_diagnostics::refuse;
 
 use crate::files::{Files, read_text};
-use crate::refuse;
 
 const TRANSCRIPT: &str = "{% for message in messages %}\
     {{ message.role | capitalize }}: {{ message.content }}\n{% endfor %}Assistant:";
@@ -25,12 +25,12 @@ pub enum Template {
     Model(String),
     File(String),
     Vicuna,
-    /// Turns are simply labelled.
+    /// Each turn is labelled with its role.
     Transcript,
 }
 
 impl Template {
-    /// What `--chat-template` names.
+    /// Reads the Jinja file, or picks the built-in format, that the user named.
     pub(crate) fn chosen(name: &str) -> Result<Self> {
         Ok(match name {
             "vicuna" => Self::Vicuna,
@@ -42,7 +42,7 @@ impl Template {
         })
     }
 
-    /// The template that the transformers layout holds, if any.
+    /// Returns the template that the transformers layout holds, if any.
     pub(crate) fn find(files: &Files) -> Result<Option<String>> {
         #[derive(serde::Deserialize)]
         #[serde(untagged)]

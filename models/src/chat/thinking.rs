@@ -8,10 +8,10 @@ impl Thinking {
     const CLOSE: &str = "</think>";
 
     pub(super) fn is_known_to(template: &str) -> bool {
-        [Self::OPEN, Self::CLOSE, "enable_thinking"].iter().any(|mark| template.contains(mark))
+        [Self::OPEN, Self::CLOSE, "enable_thinking"].iter().any(|tag| template.contains(tag))
     }
 
-    /// What follows a trace that opens the reply, or `None` while that is still open.
+    /// Returns what follows a trace that opens the reply, or `None` while the trace is still open.
     pub fn strip(reply: &str) -> Option<&str> {
         match reply.trim_start().strip_prefix(Self::OPEN) {
             Some(trace) => Some(trace.split_once(Self::CLOSE)?.1.trim_start()),

@@ -1,25 +1,25 @@
 //! Finding weights that are NaN or infinite. Left in, they spoil only some answers, or shift them.
 
 use anyhow::Result;
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_kernels::WeightType::{self, *};
 use corvid_kernels::{Weights, type_name};
 use rayon::prelude::*;
 
-use crate::{Blame, refuse};
+const BLOCKS_PER_CHUNK: usize = 1 << 17;
 
-const BLOCKS_A_JOB: usize = 1 << 17;
-
-/// The exponent's bits, which are all set in just those values.
+/// The bits of an f16's exponent. They are all set only in NaN and the infinities.
 const F16_EXPONENT: i16 = 0x7c00;
-/// Also those of an f32's upper half.
+/// The bits of a bf16's exponent, and so of the upper half of an f32.
 const BF16_EXPONENT: i16 = 0x7f80;
 
-/// `weights` as `dtype`. Looking only at the result also finds what overflows that type.
+/// Converts `weights` to `dtype`. Checking the result, not the source, also finds what overflows
+/// that type.
 pub fn convert(weights: Weights, dtype: WeightType, name: &str) -> Result<Weights> {
     let stored = weights.dtype();
     let converted = weights
         .convert(dtype)
-        .blame(|cause| format!("cannot convert '{name}': {cause}; fetch the weights again"))?;
+        .or_refuse(|cause| format!("cannot convert '{name}': {cause}; fetch the weights again"))?;
     if !all_finite(&converted) {
         let fix = if dtype == stored { "" } else { "try --precision auto, or " };
         refuse!(
@@ -30,10 +30,10 @@ pub fn convert(weights: Weights, dtype: WeightType, name: &str) -> Result<Weight
     Ok(converted)
 }
 
-/// Of a quantized block only the scales are read, since the rest are integers.
+/// Only the scales of a quantized block are read, since the rest are integers.
 fn all_finite(weights: &Weights) -> bool {
     let (dtype, block) = (weights.dtype(), weights.dtype().type_size());
-    weights.bytes().par_chunks(BLOCKS_A_JOB * block).all(|bytes| {
+    weights.bytes().par_chunks(BLOCKS_PER_CHUNK * block).all(|bytes| {
         let scales = |start: usize, size: usize| {
             bytes.chunks_exact(block).map(move |block| &block[start..][..size])
         };

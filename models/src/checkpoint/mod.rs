@@ -12,25 +12,26 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use corvid_diagnostics::{BadInput, OrRefuse, refuse};
 use corvid_kernels::{WeightType, Weights};
 
 use crate::error::unsupported;
 use crate::files::Files;
-use crate::{BadInput, Blame, refuse};
 
 #[derive(Clone, Default)]
 pub struct Checkpoint {
     file_names: Vec<String>,
-    /// Where the files are, once they are fetched.
+    /// The files' paths, which are empty until the files are fetched.
     paths: Vec<PathBuf>,
-    /// Each with the index of its file.
+    /// Each tensor by its name, with the index of its file.
     tensors: BTreeMap<String, (usize, Entry)>,
 }
 
 /// A contiguous tensor within a file.
 #[derive(Debug, Clone)]
 pub struct Entry {
-    /// Or the name of a type that has no kernels, which matters only if the tensor is read.
+    /// The error is the name of a type that has no kernels, which matters only if the tensor is
+    /// read.
     pub dtype: Result<WeightType, String>,
     pub shape: Vec<usize>,
     pub offset: u64,
@@ -38,7 +39,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Where its bytes end. A type without kernels counts as taking none.
+    /// Returns the offset at which the tensor ends. A type without kernels counts as taking no
+    /// bytes.
     pub fn end(&self) -> u64 {
         let Ok(dtype) = self.dtype else { return self.offset };
         let values = self.shape.iter().fold(1, |all, &length| (length as u64).saturating_mul(all));
@@ -72,14 +74,13 @@ impl Checkpoint {
                 let path = files.require(&name)?;
                 match indexer(&path) {
                     Err(error) if error.is::<BadInput>() => return Err(error),
-                    index => {
-                        checkpoint.add(name, index.blame(|cause| damaged(&path.display(), &cause))?)
-                    }
+                    index => checkpoint
+                        .add(name, index.or_refuse(|cause| damaged(&path.display(), &cause))?),
                 }
             }
             return checkpoint.fetch(files);
         }
-        Err(files.lacks(&format!("weights ({})", FORMATS.map(|(name, _)| name).join(" or "))))
+        Err(files.missing(&format!("weights ({})", FORMATS.map(|(name, _)| name).join(" or "))))
     }
 
     pub fn add(&mut self, file_name: String, index: Index) {
@@ -94,7 +95,7 @@ impl Checkpoint {
             self.file_names.iter().map(|name| files.require(name)).collect::<Result<_>>()?;
         let sizes = self.paths.iter().map(|path| Ok(path.metadata()?.len()));
         let sizes = sizes.collect::<Result<Vec<_>>>()?;
-        // Found now, and not after minutes of loading the tensors before it.
+        // A short file is refused now, and not after minutes of loading the tensors before its end.
         for (name, (file, entry)) in &self.tensors {
             if entry.end() > sizes[*file] {
                 return Err(incomplete(&self.paths[*file], name));
@@ -164,7 +165,7 @@ impl Checkpoint {
     }
 }
 
-/// The type of the matrices in a single safetensors file, from its header alone.
+/// Reads the type of the matrices in a single safetensors file from its header alone.
 pub fn peek_type(files: &Files) -> Option<WeightType> {
     let (index, _) = safetensors::header(files.stream(FORMATS[0].0).ok()?).ok()?;
     index.into_iter().find(|(_, entry)| entry.shape.len() == 2)?.1.dtype.ok()

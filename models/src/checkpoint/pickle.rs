@@ -8,7 +8,7 @@
 use anyhow::{Context, Result, ensure};
 use candle_core::pickle::{Object, Stack};
 
-/// In objects. A tensor costs about 200.
+/// The most objects that a pickle may make. A tensor costs about 200.
 const BUDGET: usize = 1 << 22;
 const MAX_DEPTH: usize = 32;
 

@@ -6,34 +6,36 @@ use anyhow::Result;
 use corvid_kernels::{WeightType, Weights};
 use rand::{Rng, SeedableRng};
 
-use crate::architecture::{Role, Term};
+use crate::architecture::{Role, TensorKind};
 
-/// Rows are windows on one short run of values, which makes a large model in seconds. They start
-/// on whole blocks of every type, so that each precision rounds the same weights.
-const WINDOW_STARTS: usize = 1024;
+/// Rows are slices of one short run of values, which makes a large model in seconds. They start on
+/// whole blocks of every type, so that each precision rounds the same weights.
+const SLICE_STARTS: usize = 1024;
 const BLOCK: usize = 256;
 
 pub fn tensor(
     role: Role,
-    term: Term,
+    kind: TensorKind,
     shape @ [rows, columns]: [usize; 2],
     dtype: WeightType,
 ) -> Result<Weights> {
-    if term == Term::Bias || role.is_norm() {
-        return Weights::from_f32(shape, &vec![if term == Term::Bias { 0.0 } else { 1.0 }; rows]);
+    if kind == TensorKind::Bias || role.is_norm() {
+        return Weights::from_f32(
+            shape,
+            &vec![if kind == TensorKind::Bias { 0.0 } else { 1.0 }; rows],
+        );
     }
     let mut seed = DefaultHasher::new();
     role.hash(&mut seed);
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed.finish());
-    let (reach, blocks) =
-        ((columns as f32).sqrt().recip(), WINDOW_STARTS + columns.div_ceil(BLOCK));
-    let values = Vec::from_iter((0..blocks * BLOCK).map(|_| random.random_range(-reach..reach)));
+    let (bound, blocks) = ((columns as f32).sqrt().recip(), SLICE_STARTS + columns.div_ceil(BLOCK));
+    let values = Vec::from_iter((0..blocks * BLOCK).map(|_| random.random_range(-bound..bound)));
     let run = Weights::from_f32([blocks, BLOCK], &values)?.convert(dtype)?;
 
     let bytes_for = |values: usize| values / dtype.block_size() * dtype.type_size();
     let mut bytes = Vec::with_capacity(rows * bytes_for(columns));
     for _ in 0..rows {
-        let start = bytes_for(random.random_range(0..WINDOW_STARTS) * BLOCK);
+        let start = bytes_for(random.random_range(0..SLICE_STARTS) * BLOCK);
         bytes.extend_from_slice(&run.bytes()[start..][..bytes_for(columns)]);
     }
     Weights::new(dtype, shape, bytes)

@@ -22,7 +22,7 @@ pub fn index(path: &Path) -> Result<Index> {
     Ok(index)
 }
 
-/// The tensors, and the size of the whole file.
+/// Returns the tensors, and the size that the whole file must have.
 pub fn header(mut source: impl Read) -> Result<(Index, u64)> {
     let mut length = [0; 8];
     source.read_exact(&mut length)?;

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::pickle::Object;
+use corvid_diagnostics::refuse;
 use corvid_kernels::WeightType;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::pickle::unpickle;
 use super::{Entry, Index};
-use crate::refuse;
 
 const MAX_PICKLE: u64 = 16 << 20;
 
@@ -54,15 +54,15 @@ pub fn index(path: &Path) -> Result<Index> {
 
 /// The zip reader would search all the gigabytes of a file that is cut short.
 fn ends_as_a_zip(mut file: File) -> Result<bool> {
-    const LAST_RECORD: &[u8] = b"PK\x05\x06";
-    const REACH: u64 = 22 + u16::MAX as u64;
+    const END_RECORD: &[u8] = b"PK\x05\x06";
+    const MAX_RECORD_BYTES: u64 = 22 + u16::MAX as u64;
     let mut tail = Vec::new();
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(REACH)))?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_RECORD_BYTES)))?;
     file.read_to_end(&mut tail)?;
-    Ok(tail.windows(LAST_RECORD.len()).any(|bytes| bytes == LAST_RECORD))
+    Ok(tail.windows(END_RECORD.len()).any(|bytes| bytes == END_RECORD))
 }
 
-/// A tensor, as a window on a storage. Offset and strides count elements.
+/// A tensor as a view of a storage. Its offset and strides count elements.
 struct View<'a> {
     storage: &'a str,
     class: &'a str,

@@ -13,7 +13,7 @@ const LAYOUT: Layout = Layout {
     after_attention_norm: "post_attention_layernorm",
     mlp_norm: "pre_feedforward_layernorm",
     after_mlp_norm: "post_feedforward_layernorm",
-    norms_less_one: true,
+    zero_centered_norms: true,
     ..llama::LAYOUT
 };
 
@@ -21,8 +21,8 @@ pub fn gemma2(config: &mut Config) -> Result<Family> {
     config.fill(json!({
         "max_position_embeddings": 8192, "attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0,
     }));
-    let mut architecture = network(config)?;
-    architecture.attention_cap = config.positive("attn_logit_softcapping")?;
+    let mut architecture = base_architecture(config)?;
+    architecture.attention_soft_cap = config.positive("attn_logit_softcapping")?;
     set_windows(config, &mut architecture, |layer| layer % 2 == 0)?;
     let scaling = Scaling::whole_heads(rotary::base(config)?, &architecture);
     architecture.positions =
@@ -30,7 +30,7 @@ pub fn gemma2(config: &mut Config) -> Result<Family> {
     Ok(Family { architecture, layout: LAYOUT })
 }
 
-/// A checkpoint that also holds a vision network, which is never read.
+/// Reads a config that may also describe a vision network, which is never loaded.
 pub fn gemma3(config: &mut Config) -> Result<Family> {
     let Some(mut text) = config.section("text_config")? else { return gemma3_text(config) };
     let family = gemma3_text(&mut text)?;
@@ -40,7 +40,7 @@ pub fn gemma3(config: &mut Config) -> Result<Family> {
 
 pub fn gemma3_text(config: &mut Config) -> Result<Family> {
     config.fill(json!({"max_position_embeddings": 131_072, "vocab_size": 262_208}));
-    let mut architecture = Architecture { head_norms: true, ..network(config)? };
+    let mut architecture = Architecture { qk_norm: true, ..base_architecture(config)? };
     let period = config.size(&["sliding_window_pattern", "_sliding_window_pattern"], Some(6))?;
     set_windows(config, &mut architecture, |layer| (layer + 1) % period != 0)?;
 
@@ -60,11 +60,11 @@ pub fn gemma3_text(config: &mut Config) -> Result<Family> {
         rotary(config.or("rope_theta", 1e6)?, global)?,
         rotary(config.or("rope_local_base_freq", 1e4)?, local)?,
     ];
-    architecture.rotate_global_and_local(rotaries);
+    architecture.set_global_and_local_rope(rotaries);
     Ok(Family { architecture, layout: LAYOUT })
 }
 
-fn network(config: &mut Config) -> Result<Architecture> {
+fn base_architecture(config: &mut Config) -> Result<Architecture> {
     config.fill(json!({
         "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26, "head_dim": 256,
         "num_attention_heads": 8, "num_key_value_heads": 4, "query_pre_attn_scalar": 256,
@@ -73,14 +73,14 @@ fn network(config: &mut Config) -> Result<Architecture> {
     if config.get::<String>("hidden_activation")?.is_none() {
         config.set("hidden_activation", json!("gelu_pytorch_tanh"));
     }
-    let network = llama::network(config, "hidden_activation")?;
-    let scalar = config.positive("query_pre_attn_scalar")?.unwrap_or(network.heads.size as f32);
+    let base = llama::base_architecture(config, "hidden_activation")?;
+    let scalar = config.positive("query_pre_attn_scalar")?.unwrap_or(base.heads.size as f32);
     Ok(Architecture {
         biases: llama::attention_biases(config)?,
-        embedding_scale: (network.width as f32).sqrt(),
-        output_norms: true,
+        embedding_scale: (base.hidden_size as f32).sqrt(),
+        post_norms: true,
         attention_scale: scalar.sqrt().recip(),
-        logit_cap: config.positive("final_logit_softcapping")?,
-        ..network
+        logit_soft_cap: config.positive("final_logit_softcapping")?,
+        ..base
     })
 }

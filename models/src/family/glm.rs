@@ -16,7 +16,7 @@ const LAYOUT: Layout = Layout {
     gate: None,
     up: "mlp.gate_up_proj",
     after_mlp_norm: "post_mlp_layernorm",
-    rotates_neighbours: true,
+    interleaved_rope: true,
     ..llama::LAYOUT
 };
 
@@ -24,15 +24,15 @@ pub fn glm(config: &mut Config) -> Result<Family> {
     config.fill(json!({
         "head_dim": 128, "num_key_value_heads": 2, "rms_norm_eps": 1.5625e-7, "max_position_embeddings": 131_072,
     }));
-    let mut architecture = llama::rotating_network(config, Some(0.5))?;
+    let mut architecture = llama::rope_architecture(config, Some(0.5))?;
     architecture.biases.qkv = config.or("attention_bias", true)?;
     Ok(Family { architecture, layout: LAYOUT })
 }
 
-/// The 2025 models, which add two norms to each layer.
+/// Reads the 2025 models, which add two norms to each layer.
 pub fn glm4(config: &mut Config) -> Result<Family> {
     let mut family = glm(config)?;
-    family.architecture.output_norms = true;
+    family.architecture.post_norms = true;
     Ok(family)
 }
 
@@ -49,8 +49,8 @@ pub fn chatglm(config: &mut Config) -> Result<Family> {
     let heads = Heads { query, kv, size: config.size(&["kv_channels"], Some(128))? };
     let dimensions = Dimensions {
         vocabulary: config.size(&["padded_vocab_size"], None)?,
-        width: config.size(&["hidden_size"], None)?,
-        mlp_width: config.size(&["ffn_hidden_size"], None)?,
+        hidden_size: config.size(&["hidden_size"], None)?,
+        intermediate_size: config.size(&["ffn_hidden_size"], None)?,
         heads,
         context: config.size(&["seq_length"], Some(2048))?,
         layers: layer_count(config, &["num_layers"])?,
@@ -59,14 +59,14 @@ pub fn chatglm(config: &mut Config) -> Result<Family> {
     // The ratio raises the base, except in ChatGLM 2, where it divides the position.
     let ratio = config.positive("rope_ratio")?.unwrap_or(1.0);
     let rotary = if config.or("_name_or_path", String::new())?.contains("chatglm2") {
-        rotary::divided(rotary::plain(10_000.0, heads.size / 2), std::iter::repeat(ratio))
+        rotary::divided(rotary::unscaled(10_000.0, heads.size / 2), std::iter::repeat(ratio))
     } else {
-        rotary::plain(10_000.0 * ratio, heads.size / 2)
+        rotary::unscaled(10_000.0 * ratio, heads.size / 2)
     };
     let biased = config.or("add_bias_linear", false)?;
     let architecture = Architecture {
         positions: Positions::Rotary(vec![rotary]),
-        epsilon: config.or("layernorm_epsilon", 1e-5)?,
+        norm_epsilon: config.or("layernorm_epsilon", 1e-5)?,
         biases: Biases {
             qkv: biased || config.or("add_qkv_bias", false)?,
             attention_output: biased,

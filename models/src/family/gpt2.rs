@@ -12,7 +12,7 @@ pub fn gpt2(config: &mut Config) -> Result<Family> {
     let context = config.size(&["n_positions", "max_position_embeddings"], Some(1024))?;
     let architecture = Architecture {
         activation: activation(config, "activation_function", "gelu_new")?,
-        ..network(config, context, config.get("n_inner")?)?
+        ..base_architecture(config, context, config.get("n_inner")?)?
     };
     let layout = Layout {
         embedding: "wte",
@@ -36,7 +36,7 @@ pub fn bloom(config: &mut Config) -> Result<Family> {
     let architecture = Architecture {
         positions: Positions::Alibi,
         embedding_norm: true,
-        ..network(config, context, None)?
+        ..base_architecture(config, context, None)?
     };
     let layout = Layout {
         embedding: "word_embeddings",
@@ -52,20 +52,24 @@ pub fn bloom(config: &mut Config) -> Result<Family> {
     Ok(Family { architecture, layout })
 }
 
-fn network(config: &Config, context: usize, mlp_width: Option<u32>) -> Result<Architecture> {
-    let width = config.size(&["n_embd", "n_embed", "hidden_size"], None)?;
+fn base_architecture(
+    config: &Config,
+    context: usize,
+    intermediate_size: Option<u32>,
+) -> Result<Architecture> {
+    let hidden_size = config.size(&["n_embd", "n_embed", "hidden_size"], None)?;
     let heads = config.size(&["n_head", "num_attention_heads"], None)?;
     let dimensions = Dimensions {
         vocabulary: config.size(&["vocab_size"], None)?,
-        width,
-        mlp_width: mlp_width.map_or(4 * width, |width| width as usize),
-        heads: Heads { query: heads, kv: heads, size: width / heads },
+        hidden_size,
+        intermediate_size: intermediate_size.map_or(4 * hidden_size, |size| size as usize),
+        heads: Heads { query: heads, kv: heads, size: hidden_size / heads },
         context,
         layers: layer_count(config, &["n_layer", "num_hidden_layers"])?,
     };
     Ok(Architecture {
-        epsilon: config.or("layer_norm_epsilon", 1e-5)?,
-        tied: config.or("tie_word_embeddings", true)?,
+        norm_epsilon: config.or("layer_norm_epsilon", 1e-5)?,
+        tied_embeddings: config.or("tie_word_embeddings", true)?,
         ..Architecture::like_gpt2(dimensions)
     })
 }

@@ -19,7 +19,7 @@ pub const LAYOUT: Layout = Layout {
     layers: "layers",
     attention_norm: "input_layernorm",
     qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
-    head_norms: ["self_attn.q_norm", "self_attn.k_norm"],
+    qk_norm: ["self_attn.q_norm", "self_attn.k_norm"],
     attention_output: "self_attn.o_proj",
     after_attention_norm: "",
     mlp_norm: "post_attention_layernorm",
@@ -28,12 +28,12 @@ pub const LAYOUT: Layout = Layout {
     down: "mlp.down_proj",
     after_mlp_norm: "",
     transposed: false,
-    rotates_neighbours: false,
-    norms_less_one: false,
+    interleaved_rope: false,
+    zero_centered_norms: false,
 };
 
 pub fn llama(config: &mut Config) -> Result<Family> {
-    let mut architecture = rotating_network(config, None)?;
+    let mut architecture = rope_architecture(config, None)?;
     architecture.biases =
         Biases { mlp: config.or("mlp_bias", false)?, ..attention_biases(config)? };
     // Llama has no window, so a config that names one is unambiguous only within it.
@@ -43,7 +43,7 @@ pub fn llama(config: &mut Config) -> Result<Family> {
 
 pub fn mistral(config: &mut Config) -> Result<Family> {
     config.fill(json!({"sliding_window": 4096, "num_key_value_heads": 8, "max_position_embeddings": 131_072}));
-    let mut architecture = rotating_network(config, None)?;
+    let mut architecture = rope_architecture(config, None)?;
     set_windows(config, &mut architecture, |_| true)?;
     Ok(Family { architecture, layout: LAYOUT })
 }
@@ -57,13 +57,13 @@ pub fn qwen2(config: &mut Config) -> Result<Family> {
 pub fn qwen3(config: &mut Config) -> Result<Family> {
     config.fill(json!({"head_dim": 128}));
     let architecture =
-        Architecture { head_norms: true, biases: attention_biases(config)?, ..qwen(config)? };
+        Architecture { qk_norm: true, biases: attention_biases(config)?, ..qwen(config)? };
     Ok(Family { architecture, layout: LAYOUT })
 }
 
 fn qwen(config: &mut Config) -> Result<Architecture> {
     config.fill(json!({"sliding_window": 4096, "max_position_embeddings": 32_768}));
-    let mut architecture = rotating_network(config, None)?;
+    let mut architecture = rope_architecture(config, None)?;
     if config.or("use_sliding_window", false)? {
         let first_local = config.or("max_window_layers", 28)?;
         set_windows(config, &mut architecture, |layer| layer >= first_local)?;
@@ -73,7 +73,7 @@ fn qwen(config: &mut Config) -> Result<Architecture> {
 
 pub fn phi3(config: &mut Config) -> Result<Family> {
     config.fill(json!({"rms_norm_eps": 1e-5, "max_position_embeddings": 4096}));
-    let mut architecture = rotating_network(config, Some(1.0))?;
+    let mut architecture = rope_architecture(config, Some(1.0))?;
     set_windows(config, &mut architecture, |_| true)?;
     let layout = Layout {
         qkv: Qkv::Stacked("self_attn.qkv_proj"),
@@ -89,49 +89,51 @@ pub fn attention_biases(config: &Config) -> Result<Biases> {
     Ok(Biases { qkv: present, attention_output: present, mlp: false })
 }
 
-/// Llama's network without its rotation, from the keys that its relatives share.
-pub fn network(config: &Config, activation_key: &str) -> Result<Architecture> {
-    let width = config.size(&["hidden_size"], None)?;
+/// Reads Llama's architecture without its RoPE, from the keys that its relatives share.
+pub fn base_architecture(config: &Config, activation_key: &str) -> Result<Architecture> {
+    let hidden_size = config.size(&["hidden_size"], None)?;
     let query = config.size(&["num_attention_heads"], None)?;
     // Vicuna's 16k models state their length here, and leave the other key at Llama's.
-    let stretched_context = config.size(&["max_sequence_length"], Some(1))?;
+    let extended_context = config.size(&["max_sequence_length"], Some(1))?;
     let dimensions = Dimensions {
         vocabulary: config.size(&["vocab_size"], None)?,
-        width,
-        mlp_width: config.size(&["intermediate_size"], None)?,
+        hidden_size,
+        intermediate_size: config.size(&["intermediate_size"], None)?,
         heads: Heads {
             query,
             kv: config.size(&["num_key_value_heads"], Some(query))?,
-            size: config.size(&["head_dim"], Some(width / query))?,
+            size: config.size(&["head_dim"], Some(hidden_size / query))?,
         },
-        context: config.size(&["max_position_embeddings"], Some(2048))?.max(stretched_context),
+        context: config.size(&["max_position_embeddings"], Some(2048))?.max(extended_context),
         layers: layer_count(config, &["num_hidden_layers"])?,
     };
     Ok(Architecture {
-        epsilon: config.or("rms_norm_eps", 1e-6)?,
+        norm_epsilon: config.or("rms_norm_eps", 1e-6)?,
         activation: activation(config, activation_key, "silu")?,
-        tied: config.or("tie_word_embeddings", false)?,
+        tied_embeddings: config.or("tie_word_embeddings", false)?,
         ..Architecture::like_llama(dimensions)
     })
 }
 
-/// A family that may rotate only part of each head gives its `usual_share`.
-pub fn rotating_network(config: &Config, usual_share: Option<f32>) -> Result<Architecture> {
-    const SHARE: &str = "partial_rotary_factor";
-    let mut architecture = network(config, "hidden_act")?;
+/// Reads Llama's architecture with its RoPE. A family that may rotate only part of each head gives
+/// its `default_fraction`.
+pub fn rope_architecture(config: &Config, default_fraction: Option<f32>) -> Result<Architecture> {
+    const FRACTION: &str = "partial_rotary_factor";
+    let mut architecture = base_architecture(config, "hidden_act")?;
     let section = rotary::section(config)?;
-    let stated = section.as_ref().map(|section| section.get::<f32>(SHARE)).transpose()?.flatten();
-    let share = match (stated.or(config.get(SHARE)?), usual_share) {
-        (None, usual) => usual.unwrap_or(1.0),
+    let stated =
+        section.as_ref().map(|section| section.get::<f32>(FRACTION)).transpose()?.flatten();
+    let fraction = match (stated.or(config.get(FRACTION)?), default_fraction) {
+        (None, default) => default.unwrap_or(1.0),
         (Some(1.0), _) => 1.0,
         (Some(stated @ 0.0..1.0), Some(_)) => stated,
-        (Some(stated), _) => return Err(config.unsupported(SHARE, stated)),
+        (Some(stated), _) => return Err(config.unsupported(FRACTION, stated)),
     };
     let scaling = Scaling {
         base: rotary::base(config)?,
-        size: (architecture.heads.size as f32 * share) as usize,
+        rotary_dim: (architecture.heads.size as f32 * fraction) as usize,
         context: architecture.context,
-        trained: config.get("original_max_position_embeddings")?,
+        original_context: config.get("original_max_position_embeddings")?,
     };
     let (rotary, context) = scaling.apply(section.as_ref())?;
     (architecture.positions, architecture.context) = (Positions::Rotary(vec![rotary]), context);

@@ -6,6 +6,7 @@ mod gpt2;
 mod llama;
 
 use anyhow::Result;
+use corvid_diagnostics::refuse;
 use corvid_kernels::Activation;
 use serde_json::Value;
 
@@ -13,7 +14,6 @@ use crate::architecture::Architecture;
 use crate::config::Config;
 use crate::error::unsupported;
 use crate::layout::Layout;
-use crate::refuse;
 
 pub struct Family {
     pub architecture: Architecture,
@@ -22,7 +22,7 @@ pub struct Family {
 
 type Reader = fn(&mut Config) -> Result<Family>;
 
-/// By `model_type`.
+/// The reader for each `model_type`.
 const FAMILIES: &[(&str, Reader)] = &[
     ("bloom", gpt2::bloom),
     ("chatglm", glm::chatglm),
@@ -127,7 +127,7 @@ fn set_windows(
     architecture: &mut Architecture,
     usually_local: impl Fn(usize) -> bool,
 ) -> Result<()> {
-    let window = config.get::<std::num::NonZeroU32>("sliding_window")?.map(u32::from);
+    let sliding_window = config.get::<std::num::NonZeroU32>("sliding_window")?.map(u32::from);
     let types = config.get::<Vec<String>>("layer_types")?;
     for (index, layer) in architecture.layers.iter_mut().enumerate() {
         let local = match types
@@ -139,7 +139,7 @@ fn set_windows(
             Some("full_attention") => false,
             Some(other) => return Err(config.unsupported("layer_types", other)),
         };
-        layer.window = window.filter(|_| local);
+        layer.sliding_window = sliding_window.filter(|_| local);
     }
     Ok(())
 }

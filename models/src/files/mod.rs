@@ -7,12 +7,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use corvid_diagnostics::{BadInput, Monitor, refuse};
+use corvid_hub::Repository;
 
 use self::content::refuse_lfs_pointer;
-pub use self::content::{read_bytes, read_text, sha256};
+pub use self::content::{read_bytes, read_text};
 use crate::config::Config;
-use crate::hub::Repository;
-use crate::{notice, refuse};
 
 pub enum Files {
     Folder(PathBuf),
@@ -20,7 +20,7 @@ pub enum Files {
 }
 
 impl Files {
-    /// Where the file is on this machine, after downloading it if need be.
+    /// Returns the file's path on this machine, after downloading it if need be.
     pub fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
         if Path::new(name).components().any(|part| !matches!(part, std::path::Component::Normal(_)))
         {
@@ -34,7 +34,7 @@ impl Files {
         Ok(path)
     }
 
-    /// The file's content, of which only what is read is downloaded.
+    /// Opens the file. Only the part that is read is downloaded.
     pub fn stream(&self, name: &str) -> Result<Box<dyn Read>> {
         if let Self::Hub(repository) = self
             && let Some(remote) = repository.stream_uncached(name)?
@@ -44,8 +44,8 @@ impl Files {
         Ok(Box::new(File::open(self.require(name)?)?))
     }
 
-    /// The files that are on this machine already.
-    pub fn at_hand(&self) -> Vec<String> {
+    /// Lists the files that are on this machine already.
+    pub fn local_names(&self) -> Vec<String> {
         match self {
             Self::Folder(folder) => names_in(folder, 0),
             Self::Hub(repository) => names_in(&repository.snapshot(), 1),
@@ -55,33 +55,33 @@ impl Files {
     pub fn list(&self) -> Result<Vec<String>> {
         match self {
             Self::Hub(repository) if !repository.is_offline() => repository.list(),
-            _ => Ok(self.at_hand()),
+            _ => Ok(self.local_names()),
         }
     }
 
     pub fn require(&self, name: &str) -> Result<PathBuf> {
         match self.fetch(name)? {
             Some(path) => Ok(path),
-            None => Err(self.lacks(name)),
+            None => Err(self.missing(name)),
         }
     }
 
-    pub fn lacks(&self, what: &str) -> anyhow::Error {
+    pub fn missing(&self, what: &str) -> anyhow::Error {
         let fix = match self {
             Self::Hub(repository) if repository.is_offline() => {
                 "only its cached part can be read while offline, so connect and unset HF_HUB_OFFLINE"
             }
             _ => "check that it is a whole language model",
         };
-        crate::BadInput(format!("{self} has no {what}; {fix}")).into()
+        BadInput(format!("{self} has no {what}; {fix}")).into()
     }
 
     /// Offline, a file that was never downloaded looks like one that the model lacks.
-    pub fn warn_of_gaps(&self, names: &[&str]) {
+    pub fn warn_if_uncached(&self, names: &[&str], monitor: &Monitor) {
         for name in names {
             if matches!(self, Self::Hub(repository) if repository.is_unknown(name)) {
-                notice(format!(
-                    "warning: {name} of {self} is not cached, so prompts or end tokens may be wrong; run once online"
+                monitor.warn(format!(
+                    "{name} of {self} is not cached, so prompts or end tokens may be wrong; run once online"
                 ));
             }
         }
@@ -113,7 +113,7 @@ impl std::fmt::Display for Files {
     }
 }
 
-/// The files in a folder, and in its subfolders down to `depth`.
+/// Lists the files in a folder, and in its subfolders down to `depth`.
 fn names_in(folder: &Path, depth: usize) -> Vec<String> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {

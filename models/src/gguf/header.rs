@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::checkpoint::{Entry, Index};
 
-/// Several times what the largest vocabularies need.
+/// These limits are several times what the largest vocabularies need.
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_VALUES: u64 = 1 << 23;
 const MAX_DIMENSIONS: u32 = 4;

@@ -4,14 +4,14 @@ mod header;
 mod network;
 
 use anyhow::{Result, bail, ensure};
+use corvid_diagnostics::{Monitor, OrRefuse, refuse};
 
+pub use self::network::{apply_rotary_factors, family};
 use crate::checkpoint::{Checkpoint, damaged};
 use crate::config::Config;
 use crate::files::Files;
-use crate::{Blame, refuse};
-pub use network::{apply_rotary_factors, family};
 
-/// `general.file_type`, for the types that can run.
+/// The name of each `general.file_type` that can run.
 #[rustfmt::skip]
 const FILE_TYPES: [(u32, &str); 18] = [
     (0, "f32"), (1, "f16"), (2, "q4_0"), (3, "q4_1"), (7, "q8_0"), (8, "q5_0"), (9, "q5_1"),
@@ -26,13 +26,14 @@ pub struct Gguf {
 
 impl Gguf {
     /// Reads the headers alone. `name` may be any part of a split model.
-    pub fn open(files: &Files, name: &str) -> Result<Self> {
+    pub fn open(files: &Files, name: &str, monitor: &Monitor) -> Result<Self> {
         let (mut metadata, mut checkpoint) = (None, Checkpoint::default());
         for part in parts(name) {
             let shown = format!("{part} of {files}");
-            let header = header::read(files.stream(&part)?)
-                .and_then(checked)
-                .blame(|cause| damaged(&shown, &cause))?;
+            let header = header::read(files.stream(&part)?);
+            // A cancelled read fails too, and that is no damage to the file.
+            monitor.check()?;
+            let header = header.and_then(checked).or_refuse(|cause| damaged(&shown, &cause))?;
             metadata.get_or_insert(Config::new(shown, header.metadata));
             checkpoint.add(part, header.tensors);
         }
@@ -46,7 +47,7 @@ impl Gguf {
         Ok(Self { metadata, checkpoint })
     }
 
-    /// The name of its mix of types, such as `q4_k_m`.
+    /// Returns the name of the file's mix of types, such as `q4_k_m`.
     pub fn precision(&self) -> Result<Option<String>> {
         let code = self.metadata.get("general.file_type")?;
         Ok(FILE_TYPES
@@ -70,7 +71,7 @@ fn checked(header: header::Header) -> Result<header::Header> {
     Ok(header)
 }
 
-/// A name without its ending, and the number of parts that the ending announces.
+/// Returns a name without its ending, and the number of parts that the ending announces.
 fn stem(name: &str) -> Option<(&str, Option<u32>)> {
     let stem = name.strip_suffix(".gguf").or(name.strip_suffix(".GGUF"))?;
     let number =
@@ -92,7 +93,7 @@ fn parts(name: &str) -> Vec<String> {
     }
 }
 
-/// One file of each model among `names`, with its stem, the shortest first.
+/// Returns the stem and one file of each model among `names`, with the shortest stem first.
 pub fn models(names: &[String]) -> Vec<(&str, &str)> {
     let models = names.iter().filter(|name| !name.contains("mmproj"));
     let mut models = Vec::from_iter(models.filter_map(|name| Some((stem(name)?.0, name.as_str()))));
@@ -101,7 +102,7 @@ pub fn models(names: &[String]) -> Vec<(&str, &str)> {
     models
 }
 
-/// The file that `variant` names, by its ending or in full.
+/// Returns the file that `variant` names, by its ending or in full.
 pub fn choose<'a>(names: &'a [String], variant: &str) -> Option<&'a str> {
     let variant = variant.to_lowercase();
     let matches = |&(stem, name): &(&str, &str)| {

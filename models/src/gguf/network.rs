@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use corvid_diagnostics::refuse;
 use corvid_kernels::{Activation, Heads, Rotary};
 use serde_json::{Map, Value};
 
 use super::Gguf;
-use crate::architecture::{Architecture, Biases, Dimensions, Part, Positions, Role, Term};
+use crate::architecture::{Architecture, Biases, Dimensions, Part, Positions, Role, TensorKind};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::error::unsupported;
 use crate::family::{Family, layer_count};
 use crate::layout::{Layout, Qkv};
-use crate::refuse;
 use crate::rotary::{self, Scaling};
 
 const ARCHITECTURES: [&str; 10] =
@@ -28,7 +28,7 @@ const LAYOUT: Layout = Layout {
     layers: "blk",
     attention_norm: "attn_norm",
     qkv: Qkv::Separate(["attn_q", "attn_k", "attn_v"]),
-    head_norms: ["attn_q_norm", "attn_k_norm"],
+    qk_norm: ["attn_q_norm", "attn_k_norm"],
     attention_output: "attn_output",
     after_attention_norm: "post_attention_norm",
     mlp_norm: "ffn_norm",
@@ -37,11 +37,12 @@ const LAYOUT: Layout = Layout {
     down: "ffn_down",
     after_mlp_norm: "post_ffw_norm",
     transposed: false,
-    rotates_neighbours: false,
-    norms_less_one: false,
+    interleaved_rope: false,
+    zero_centered_norms: false,
 };
 
-/// Each divides the rotary frequencies: Llama 3's scaling, and Phi-3's within its first context.
+/// These tensors divide the rotary frequencies. They hold Llama 3's scaling, and Phi-3's within its
+/// original context.
 const ROTARY_FACTORS: [&str; 2] = ["rope_freqs.weight", "rope_factors_short.weight"];
 const LONG_ROTARY_FACTORS: &str = "rope_factors_long.weight";
 
@@ -74,45 +75,46 @@ pub fn family(gguf: &Gguf) -> Result<Family> {
             LAYOUT.qkv
         },
         gate: LAYOUT.gate.filter(|_| checkpoint.has("blk.0.ffn_gate.weight")),
-        rotates_neighbours: ["llama", "chatglm", "glm4"].contains(&name.as_str()),
+        interleaved_rope: ["llama", "chatglm", "glm4"].contains(&name.as_str()),
         ..LAYOUT
     };
     let mut dimensions = dimensions(config, checkpoint)?;
-    // For these two the converter writes the width where it finds no length.
+    // For these two families, the converter writes the hidden size where it finds no context
+    // length.
     dimensions.context = match name.as_str() {
-        "bloom" if dimensions.context == dimensions.width => 2048,
-        "chatglm" if dimensions.context == dimensions.width => 8192,
+        "bloom" if dimensions.context == dimensions.hidden_size => 2048,
+        "chatglm" if dimensions.context == dimensions.hidden_size => 8192,
         _ => dimensions.context,
     };
-    let mut network = match name.as_str() {
+    let mut architecture = match name.as_str() {
         "gpt2" => Architecture::like_gpt2(dimensions),
         "bloom" => {
             Architecture { positions: Positions::Alibi, ..Architecture::like_gpt2(dimensions) }
         }
-        _ => rotating_network(config, &name, checkpoint, dimensions)?,
+        _ => rope_architecture(config, &name, checkpoint, dimensions)?,
     };
 
-    let has = |role, term| checkpoint.has(&layout.name(role, term));
-    let has_bias = |part| has(Role::Layer(0, part), Term::Bias);
+    let has = |role, kind| checkpoint.has(&layout.name(role, kind));
+    let has_bias = |part| has(Role::Layer(0, part), TensorKind::Bias);
     let epsilons = [
         config.get("attention.layer_norm_rms_epsilon")?,
         config.get("attention.layer_norm_epsilon")?,
     ];
-    network.epsilon = epsilons[0].or(epsilons[1]).unwrap_or(1e-5);
-    network.tied = !has(Role::Output, Term::Weight);
-    network.embedding_norm = has(Role::EmbeddingNorm, Term::Weight);
-    network.head_norms = has(Role::Layer(0, Part::QueryNorm), Term::Weight);
-    network.output_norms = has(Role::Layer(0, Part::AfterMlpNorm), Term::Weight);
-    network.biases = Biases {
+    architecture.norm_epsilon = epsilons[0].or(epsilons[1]).unwrap_or(1e-5);
+    architecture.tied_embeddings = !has(Role::Output, TensorKind::Weight);
+    architecture.embedding_norm = has(Role::EmbeddingNorm, TensorKind::Weight);
+    architecture.qk_norm = has(Role::Layer(0, Part::QueryNorm), TensorKind::Weight);
+    architecture.post_norms = has(Role::Layer(0, Part::AfterMlpNorm), TensorKind::Weight);
+    architecture.biases = Biases {
         qkv: has_bias(Part::Query),
         attention_output: has_bias(Part::AttentionOutput),
         mlp: has_bias(Part::Down),
     };
-    network.family = name;
-    network.check(config.origin())?;
+    architecture.family = name;
+    architecture.check(config.origin())?;
 
-    let family = Family { architecture: network, layout };
-    refuse_leftovers(config, checkpoint, &family)?;
+    let family = Family { architecture, layout };
+    refuse_unused(config, checkpoint, &family)?;
     Ok(family)
 }
 
@@ -122,36 +124,36 @@ fn dimensions(config: &Config, checkpoint: &Checkpoint) -> Result<Dimensions> {
     else {
         refuse!("{} holds no weights; pass a whole model", config.origin());
     };
-    let width = config.size(&["embedding_length"], None)?;
+    let hidden_size = config.size(&["embedding_length"], None)?;
     let query = config.size(&["attention.head_count"], None)?;
-    let size = config.size(&["attention.key_length"], Some(width / query))?;
+    let size = config.size(&["attention.key_length"], Some(hidden_size / query))?;
     Ok(Dimensions {
         vocabulary,
-        width,
-        mlp_width: config.size(&["feed_forward_length"], None)?,
+        hidden_size,
+        intermediate_size: config.size(&["feed_forward_length"], None)?,
         heads: Heads { query, kv: config.size(&["attention.head_count_kv"], Some(query))?, size },
         context: config.size(&["context_length"], None)?,
         layers: layer_count(config, &["block_count"])?,
     })
 }
 
-fn rotating_network(
+fn rope_architecture(
     config: &Config,
     name: &str,
     checkpoint: &Checkpoint,
     dimensions: Dimensions,
 ) -> Result<Architecture> {
-    let mut network = Architecture::like_llama(dimensions);
+    let mut architecture = Architecture::like_llama(dimensions);
     let scaling = Scaling {
         base: config.or("rope.freq_base", 10_000.0)?,
-        size: config.size(&["rope.dimension_count"], Some(network.heads.size))?,
-        context: network.context,
-        trained: config.get("rope.scaling.original_context_length")?,
+        rotary_dim: config.size(&["rope.dimension_count"], Some(architecture.heads.size))?,
+        context: architecture.context,
+        original_context: config.get("rope.scaling.original_context_length")?,
     };
     let (mut global, _) = scaling.apply(Some(&scaling_section(config)?))?;
     global.gain *= config.or("rope.scaling.attn_factor", 1.0)?;
     if checkpoint.has(LONG_ROTARY_FACTORS) {
-        network.limit_context(scaling.trained.unwrap_or(network.context));
+        architecture.limit_context(scaling.original_context.unwrap_or(architecture.context));
     }
 
     let period = config.size(
@@ -162,29 +164,31 @@ fn rotating_network(
             _ => usize::MAX,
         }),
     )?;
-    let window = config.get("attention.sliding_window")?.filter(|&window| window > 0);
-    for (index, layer) in network.layers.iter_mut().enumerate() {
-        layer.window = window.filter(|_| (index + 1) % period != 0);
+    let sliding_window = config.get("attention.sliding_window")?.filter(|&size| size > 0);
+    for (index, layer) in architecture.layers.iter_mut().enumerate() {
+        layer.sliding_window = sliding_window.filter(|_| (index + 1) % period != 0);
     }
     match config.positive("rope.freq_base_swa")?.or((name == "gemma3").then_some(10_000.0)) {
-        Some(base) => network.rotate_global_and_local([global, rotary::plain(base, scaling.size)]),
-        None => network.positions = Positions::Rotary(vec![global]),
+        Some(base) => architecture
+            .set_global_and_local_rope([global, rotary::unscaled(base, scaling.rotary_dim)]),
+        None => architecture.positions = Positions::Rotary(vec![global]),
     }
 
     if name.starts_with("gemma") {
-        network.activation = Activation::GeluTanh;
-        network.embedding_scale = (network.width as f32).sqrt();
-        network.attention_cap = config.positive("attn_logit_softcapping")?;
-        network.logit_cap = config.positive("final_logit_softcapping")?;
+        architecture.activation = Activation::GeluTanh;
+        architecture.embedding_scale = (architecture.hidden_size as f32).sqrt();
+        architecture.attention_soft_cap = config.positive("attn_logit_softcapping")?;
+        architecture.logit_soft_cap = config.positive("final_logit_softcapping")?;
         // The format has no key for this scale, which the 27B models alone set differently.
-        if [("gemma2", 46), ("gemma3", 62)].contains(&(name, network.layers.len())) {
-            network.attention_scale = ((network.width / network.heads.query) as f32).sqrt().recip();
+        if [("gemma2", 46), ("gemma3", 62)].contains(&(name, architecture.layers.len())) {
+            architecture.attention_scale =
+                ((architecture.hidden_size / architecture.heads.query) as f32).sqrt().recip();
         }
     }
-    Ok(network)
+    Ok(architecture)
 }
 
-/// The scaling in transformers' spelling.
+/// Returns the RoPE scaling in transformers' spelling.
 fn scaling_section(config: &Config) -> Result<Config> {
     let mut section = Map::new();
     if let Some(factor) = config.get::<Value>("rope.scale_linear")? {
@@ -206,12 +210,12 @@ fn scaling_section(config: &Config) -> Result<Config> {
 
 /// Every key of the architecture's is a hyperparameter, so one that we have not read is an error,
 /// as is a tensor that the network has no place for.
-fn refuse_leftovers(config: &Config, checkpoint: &Checkpoint, family: &Family) -> Result<()> {
-    let network = &family.architecture;
+fn refuse_unused(config: &Config, checkpoint: &Checkpoint, family: &Family) -> Result<()> {
+    let architecture = &family.architecture;
     for (key, value) in config.unread() {
         let harmless = match key {
             "vocab_size" | "rope.scaling.finetuned" | "expert_used_count" => true,
-            "attention.value_length" => *value == network.heads.size,
+            "attention.value_length" => *value == architecture.heads.size,
             "attention.causal" => *value == true,
             _ => false,
         };
@@ -220,7 +224,7 @@ fn refuse_leftovers(config: &Config, checkpoint: &Checkpoint, family: &Family) -
         }
     }
     let mut known = HashSet::<String>::from_iter(
-        network.tensors().map(|(role, term)| family.layout.name(role, term)),
+        architecture.tensors().map(|(role, kind)| family.layout.name(role, kind)),
     );
     known.extend(ROTARY_FACTORS.into_iter().chain([LONG_ROTARY_FACTORS]).map(String::from));
     for name in checkpoint.names() {
@@ -232,16 +236,17 @@ fn refuse_leftovers(config: &Config, checkpoint: &Checkpoint, family: &Family) -
     Ok(())
 }
 
-/// These lie among the weights, so they join the description only when those are at hand.
+/// Applies the RoPE factors, which lie among the weights and so can be read only after the
+/// download.
 pub fn apply_rotary_factors(
     checkpoint: &Checkpoint,
     architecture: &mut Architecture,
 ) -> Result<()> {
     if let Positions::Rotary(rotaries) = &mut architecture.positions {
         for name in ROTARY_FACTORS.into_iter().filter(|name| checkpoint.has(name)) {
-            let plain: Rotary = rotaries[0].clone();
-            let factors = checkpoint.read(name, [plain.frequencies.len(), 1])?.to_f32()?;
-            rotaries[0] = rotary::divided(plain, factors);
+            let unscaled: Rotary = rotaries[0].clone();
+            let factors = checkpoint.read(name, [unscaled.frequencies.len(), 1])?.to_f32()?;
+            rotaries[0] = rotary::divided(unscaled, factors);
         }
     }
     architecture.check(&checkpoint.file_names().join(", "))

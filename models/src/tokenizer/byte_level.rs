@@ -11,7 +11,7 @@ use tokenizers::{
     PreTokenizerWrapper, Result, SplitDelimiterBehavior, TokenizerImpl,
 };
 
-use super::Codec;
+use super::codec::Codec;
 use super::pieces::{Kind, Piece, Pieces};
 
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
@@ -22,14 +22,14 @@ const BLOOM: &str = r" ?[^(\s|.,!?…。，、।۔،)]+";
 #[derive(Default)]
 pub struct Splitter {
     patterns: Vec<String>,
-    composes: bool,
+    nfc: bool,
     /// A word that is one token is taken as it is.
-    whole_first: bool,
+    ignore_merges: bool,
     pub usually_adds_bos: bool,
 }
 
 impl Splitter {
-    /// By GGUF's `tokenizer.ggml.pre`.
+    /// Finds the splitter that a GGUF's `tokenizer.ggml.pre` names.
     pub fn named(name: &str) -> Option<Self> {
         let by = |patterns: &[&str]| Self {
             patterns: patterns.iter().map(|&p| p.into()).collect(),
@@ -40,22 +40,24 @@ impl Splitter {
             "smollm" => by(&[r"\p{N}", GPT2]),
             "bloom" => by(&[BLOOM]),
             "llama3" | "llama-v3" | "llama-bpe" => {
-                Self { whole_first: true, usually_adds_bos: true, ..by(&[LLAMA3]) }
+                Self { ignore_merges: true, usually_adds_bos: true, ..by(&[LLAMA3]) }
             }
-            "glm4" | "chatglm-bpe" => Self { whole_first: true, ..by(&[LLAMA3]) },
+            "glm4" | "chatglm-bpe" => Self { ignore_merges: true, ..by(&[LLAMA3]) },
             "dbrx" | "smaug-bpe" => by(&[LLAMA3]),
             "qwen2" | "deepseek-r1-qwen" => {
-                Self { composes: true, ..by(&[&LLAMA3.replace("{1,3}", "")]) }
+                Self { nfc: true, ..by(&[&LLAMA3.replace("{1,3}", "")]) }
             }
-            "tekken" => {
-                Self { whole_first: true, usually_adds_bos: true, ..by(&[&by_letter_case("", "")]) }
-            }
+            "tekken" => Self {
+                ignore_merges: true,
+                usually_adds_bos: true,
+                ..by(&[&by_letter_case("", "")])
+            },
             "gpt-4o" => by(&[&by_letter_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "{1,3}")]),
             _ => return None,
         })
     }
 
-    fn around<M: Model + Send + Sync + 'static>(
+    fn build<M: Model + Send + Sync + 'static>(
         &self,
         model: M,
         added: Vec<AddedToken>,
@@ -78,7 +80,7 @@ impl Splitter {
             PostProcessorWrapper,
             DecoderWrapper,
         >::new(model);
-        tokenizer.with_normalizer(self.composes.then_some(NFC))?;
+        tokenizer.with_normalizer(self.nfc.then_some(NFC))?;
         tokenizer.with_pre_tokenizer(Some(Sequence::new(steps))).with_decoder(Some(bytes));
         tokenizer.add_tokens(added)?;
         Ok(Box::new(tokenizer))
@@ -98,10 +100,10 @@ impl Splitter {
                 .ok_or("a merge is not two tokens")
         };
         let merges = merges.iter().map(pair).collect::<std::result::Result<_, _>>()?;
-        self.around(
+        self.build(
             BPE::builder()
                 .vocab_and_merges(vocabulary, merges)
-                .ignore_merges(self.whole_first)
+                .ignore_merges(self.ignore_merges)
                 .build()?,
             added,
         )
@@ -112,11 +114,11 @@ impl Splitter {
         pieces: Vec<Piece>,
         added: Vec<AddedToken>,
     ) -> Result<Box<dyn Codec>> {
-        self.around(Pieces::new(pieces, self.whole_first), added)
+        self.build(Pieces::new(pieces, self.ignore_merges), added)
     }
 }
 
-/// Words end where lower case turns to upper.
+/// Returns a pattern that ends a word where lower case turns to upper.
 fn by_letter_case(contraction: &str, digits: &str) -> String {
     let (lead, upper, lower) =
         (r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]");
@@ -126,8 +128,9 @@ fn by_letter_case(contraction: &str, digits: &str) -> String {
     )
 }
 
-/// A piece of the given rank, spelled as byte-level vocabularies spell bytes: a visible Latin-1
-/// character stands for itself, and the other bytes take the characters from U+0100 in order.
+/// Makes a piece of the given rank, spelled as byte-level vocabularies spell bytes: a visible
+/// Latin-1 character stands for itself, and the other bytes take the characters from U+0100 in
+/// order.
 pub fn ranked_piece(bytes: &[u8], rank: usize) -> Piece {
     let character = |&byte: &u8| match u32::from(byte) {
         low @ ..=0x20 => 0x100 + low,
@@ -142,7 +145,7 @@ pub fn ranked_piece(bytes: &[u8], rank: usize) -> Piece {
     }
 }
 
-/// Lines of a token in base 64 and its rank, or `None` if the file is something else.
+/// Parses lines that each hold a token in base 64 and its rank. Returns `None` for any other file.
 pub fn parse_tiktoken(bytes: &[u8]) -> Option<Vec<Piece>> {
     let lines =
         std::str::from_utf8(bytes).ok().filter(|text| !text.is_empty())?.lines().enumerate();

@@ -1,13 +1,14 @@
 //! The tokenizer inside a GGUF.
 
 use anyhow::Result;
+use corvid_diagnostics::OrRefuse;
 use tokenizers::AddedToken;
 
 use super::byte_level::Splitter;
+use super::guard::guarded;
 use super::pieces::{Kind, Piece};
 use super::sentencepiece::{self, Prefix, Spacing};
-use super::{END_NAMES, Tokenizer, glm, guarded};
-use crate::Blame;
+use super::{END_NAMES, Tokenizer, glm};
 use crate::config::Config;
 
 impl Tokenizer {
@@ -25,17 +26,17 @@ impl Tokenizer {
                     (true, "phi3" | "chatglm") => Prefix::EachSegment,
                     (true, _) => Prefix::AfterBos(config.or("bos_token_id", 1)?),
                 };
-                // Phi-3's role marks swallow the space after them, which the format cannot say.
-                let marks = pieces.iter().filter(|piece| {
+                // Phi-3's role tokens swallow the space after them, which the format cannot say.
+                let special_tokens = pieces.iter().filter(|piece| {
                     family == "phi3"
                         && piece.text.starts_with("<|")
                         && piece.text != "<|endoftext|>"
                 });
-                let marks = marks
+                let special_tokens = special_tokens
                     .map(|piece| AddedToken::from(piece.text.clone(), true).rstrip(true))
                     .collect();
                 (
-                    guarded(|| sentencepiece::codec(pieces, Spacing::new(prefix), marks)),
+                    guarded(|| sentencepiece::codec(pieces, Spacing::new(prefix), special_tokens)),
                     true,
                     [Some(1), Some(2)],
                 )
@@ -54,7 +55,7 @@ impl Tokenizer {
             }
             other => return Err(config.unsupported("tokenizer.ggml.model", other)),
         };
-        let codec = codec.blame(|cause| {
+        let codec = codec.or_refuse(|cause| {
             format!(
                 "the tokenizer in {} is unusable: {cause}; fetch the file again",
                 config.origin()
@@ -67,11 +68,11 @@ impl Tokenizer {
         );
         // The format keeps only one of a model's end tokens, so the others go by name.
         let declared = [eos, config.get("eot_token_id")?, config.get("eom_token_id")?];
-        let ends =
+        let end_tokens =
             declared.into_iter().chain(END_NAMES.map(|name| codec.id(name))).flatten().collect();
         let adds_bos = config.or("add_bos_token", adds_bos)?;
-        let opening = Vec::from_iter(bos.filter(|_| adds_bos));
-        let mut tokenizer = Self { codec, opening, bos, eos, ends };
+        let bos_tokens = Vec::from_iter(bos.filter(|_| adds_bos));
+        let mut tokenizer = Self { codec, bos_tokens, bos, eos, end_tokens };
         glm::adapt(&family, &mut tokenizer);
         Ok(tokenizer)
     }

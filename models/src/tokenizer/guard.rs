@@ -2,23 +2,24 @@
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 thread_local! {
     static GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Turns a panic in `work` into its error, and prints nothing.
+/// Installs a panic hook that prints nothing for the panics that the tokenizer turns into errors,
+/// and passes every other panic to the hook before it. A program calls this once, as it starts.
+pub fn silence_caught_panics() {
+    let previous = panic::take_hook();
+    panic::set_hook(Box::new(move |report| {
+        if !GUARDED.get() {
+            previous(report);
+        }
+    }));
+}
+
+/// Turns a panic in `work` into its error.
 pub fn guarded<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> tokenizers::Result<T> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |report| {
-            if !GUARDED.get() {
-                usual(report);
-            }
-        }));
-    });
     let outer = GUARDED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
     GUARDED.set(outer);

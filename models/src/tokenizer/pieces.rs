@@ -15,14 +15,14 @@ pub enum Kind {
     Normal,
     Unknown,
     Control,
-    /// Matched whole, and never merged further.
+    /// The piece is matched whole, and is never merged further.
     UserDefined,
     Unused,
     Byte,
 }
 
 impl Kind {
-    /// From the number that SentencePiece and GGUF give it.
+    /// Reads the number that SentencePiece and GGUF give a kind.
     pub fn from_code(code: i32) -> Self {
         match code {
             2 => Self::Unknown,
@@ -45,14 +45,14 @@ pub struct Piece {
 pub struct Pieces {
     pieces: Vec<Piece>,
     ids: HashMap<String, u32>,
-    /// By their first character, the longest first.
+    /// The user-defined pieces by their first character, with the longest first.
     user_defined: HashMap<char, Vec<String>>,
     /// A text that is one piece is taken as it is.
-    whole_first: bool,
+    ignore_merges: bool,
 }
 
 struct Symbol {
-    /// Empty once it has merged into the one before.
+    /// The range is empty once the symbol has merged into the one before.
     bytes: Range<usize>,
     frozen: bool,
     previous: Option<usize>,
@@ -81,7 +81,7 @@ impl PartialOrd for Merge {
 }
 
 impl Pieces {
-    pub fn new(pieces: Vec<Piece>, whole_first: bool) -> Self {
+    pub fn new(pieces: Vec<Piece>, ignore_merges: bool) -> Self {
         let mut user_defined = HashMap::<_, Vec<_>>::new();
         for Piece { text, .. } in pieces.iter().filter(|piece| piece.kind == Kind::UserDefined) {
             if let Some(first) = text.chars().next() {
@@ -93,10 +93,10 @@ impl Pieces {
         }
         let ids =
             pieces.iter().enumerate().rev().map(|(id, piece)| (piece.text.clone(), id as u32));
-        Self { ids: ids.collect(), pieces, user_defined, whole_first }
+        Self { ids: ids.collect(), pieces, user_defined, ignore_merges }
     }
 
-    /// The pieces that stand for themselves wherever their text appears.
+    /// Returns the pieces that stand for themselves wherever their text appears.
     pub fn special_tokens(&self) -> Vec<AddedToken> {
         let special =
             self.pieces.iter().filter(|piece| matches!(piece.kind, Kind::Control | Kind::Unknown));
@@ -136,9 +136,9 @@ impl Pieces {
                 Merge { score: self.pieces[id as usize].score, left, end: second.bytes.end };
             (!first.frozen && !second.frozen).then_some(merge)
         };
-        let mut agenda =
+        let mut queue =
             BinaryHeap::from_iter((0..symbols.len()).filter_map(|left| candidate(&symbols, left)));
-        while let Some(Merge { left, end, .. }) = agenda.pop() {
+        while let Some(Merge { left, end, .. }) = queue.pop() {
             let right = symbols[left].next;
             // An earlier merge may have changed either side.
             if symbols[left].bytes.is_empty()
@@ -153,7 +153,7 @@ impl Pieces {
                 after.previous = Some(left);
             }
             let changed = symbols[left].previous.into_iter().chain([left]);
-            agenda.extend(changed.filter_map(|left| candidate(&symbols, left)));
+            queue.extend(changed.filter_map(|left| candidate(&symbols, left)));
         }
         symbols.into_iter().map(|symbol| symbol.bytes).filter(|bytes| !bytes.is_empty()).collect()
     }
@@ -165,7 +165,7 @@ impl tokenizers::Model for Pieces {
     fn tokenize(&self, text: &str) -> Result<Vec<Token>> {
         let token =
             |id, bytes: &Range<usize>| Token::new(id, String::new(), (bytes.start, bytes.end));
-        if let Some(id) = self.ordinary(text).filter(|_| self.whole_first) {
+        if let Some(id) = self.ordinary(text).filter(|_| self.ignore_merges) {
             return Ok(vec![token(id, &(0..text.len()))]);
         }
         let mut tokens: Vec<Token> = Vec::new();

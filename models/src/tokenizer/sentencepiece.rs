@@ -10,7 +10,7 @@ use tokenizers::{
     PostProcessorWrapper, PreTokenizedString, PreTokenizer, Result, Token, TokenizerImpl,
 };
 
-use super::Codec;
+use super::codec::Codec;
 use super::pieces::{Kind, Piece, Pieces};
 
 const SPACE: &str = "\u{2581}";
@@ -59,21 +59,22 @@ struct NormalizerSpec {
 pub enum Prefix {
     Never,
     AtStart,
-    /// And after this token, unless a space follows it anyway. Chat templates write BOS themselves.
+    /// A space goes at the start, and after this token unless one follows it anyway. Chat templates
+    /// write BOS themselves.
     AfterBos(u32),
-    /// And after each special token, which transformers calls `legacy`.
+    /// A space goes at the start and after each special token, which transformers calls `legacy`.
     EachSegment,
 }
 
 /// Prepares the text between special tokens.
 pub struct Spacing {
     pub prefix: Prefix,
-    cleaners: Vec<NormalizerWrapper>,
+    normalizers: Vec<NormalizerWrapper>,
 }
 
 impl Spacing {
     pub fn new(prefix: Prefix) -> Self {
-        Self { prefix, cleaners: Vec::new() }
+        Self { prefix, normalizers: Vec::new() }
     }
 }
 
@@ -87,7 +88,7 @@ impl PreTokenizer for Spacing {
             Vec::from_iter(splits.iter().filter(|split| is_bos(split.2)).map(|split| split.1.1));
         segments.normalize(|segment| {
             let start = segment.offsets_original().0;
-            self.cleaners.iter().try_for_each(|cleaner| cleaner.normalize(segment))?;
+            self.normalizers.iter().try_for_each(|normalizer| normalizer.normalize(segment))?;
             segment.replace(' ', SPACE)?;
             let prefixed = match self.prefix {
                 Prefix::Never => false,
@@ -122,12 +123,12 @@ pub fn parse(bytes: &[u8]) -> Result<(Vec<Piece>, Spacing)> {
     });
     if !normalizer.character_map.is_empty() {
         check_character_map(&normalizer.character_map).ok_or("its character map is damaged")?;
-        spacing.cleaners.push(Precompiled::from(&normalizer.character_map)?.into());
+        spacing.normalizers.push(Precompiled::from(&normalizer.character_map)?.into());
     }
     if normalizer.removes_extra_spaces.unwrap_or(true) {
         for (pattern, with) in [(r"\A +|[ \x{2581}]+\z", ""), (" {2,}", " ")] {
             spacing
-                .cleaners
+                .normalizers
                 .push(Replace::new(ReplacePattern::Regex(pattern.into()), with)?.into());
         }
     }

@@ -1,4 +1,4 @@
-//! Generated tokens to text, one at a time.
+//! Decoding generated tokens to text, one at a time.
 
 use anyhow::{Result, anyhow};
 
@@ -9,9 +9,9 @@ const BROKEN: char = char::REPLACEMENT_CHARACTER;
 /// Decodes only the newest tokens, after a neutral letter, so that a leading space is kept.
 pub struct TextStream {
     text: String,
-    /// How much of the text can no longer change.
+    /// The number of bytes of the text that can no longer change.
     settled: usize,
-    /// The tokens of the rest, which may end inside a character.
+    /// The tokens of the rest of the text, which may end inside a character.
     pending: Vec<u32>,
     neutral: Vec<u32>,
     neutral_bytes: usize,

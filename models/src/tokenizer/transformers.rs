@@ -3,25 +3,28 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use corvid_diagnostics::OrRefuse;
 use serde::Deserialize;
 use serde_json::Value;
-use tokenizers::{AddedToken, PostProcessorWrapper};
+use tokenizers::AddedToken;
 
 use super::byte_level::{Splitter, parse_tiktoken};
+use super::codec::Codec;
+use super::guard::guarded;
 use super::pieces::{Kind, Piece};
+use super::preload::Preloaded;
 use super::sentencepiece::{self, Prefix};
-use super::{Codec, ParsedAhead, Tokenizer, glm, guarded};
-use crate::Blame;
+use super::{Tokenizer, glm, json};
 use crate::architecture::MAX_VOCABULARY;
-use crate::config::{Config, check_json_size};
+use crate::config::Config;
 use crate::files::{Files, read_bytes, read_text};
 
 impl Tokenizer {
-    /// `None` if the model has no tokenizer files.
+    /// Returns `None` if the model has no tokenizer files.
     pub(crate) fn read(
         files: &Files,
         config: &Config,
-        ahead: Option<ParsedAhead>,
+        preloaded: Option<Preloaded>,
     ) -> Result<Option<Self>> {
         let (settings, family) =
             (files.json("tokenizer_config.json")?, config.or("model_type", String::new())?);
@@ -32,21 +35,22 @@ impl Tokenizer {
                 )
             }
         };
-        let (codec, opening) = if let Some(path) = files.fetch("tokenizer.json")? {
-            match ahead.and_then(|ahead| ahead.of(&path)) {
+        let (codec, bos_tokens) = if let Some(path) = files.fetch("tokenizer.json")? {
+            let parsed = match preloaded.and_then(|preloaded| preloaded.take_for(&path)) {
                 Some(parsed) => parsed,
                 None => {
-                    let json = read_text(&path)?;
-                    guarded(|| from_json(&json)).blame(unreadable("tokenizer.json"))?
+                    let text = read_text(&path)?;
+                    guarded(|| json::parse(&text)).or_refuse(unreadable("tokenizer.json"))?
                 }
-            }
+            };
+            (parsed.codec, Some(parsed.bos_tokens))
         } else if let Some(path) = files.fetch("tokenizer.model")? {
             let added = added_tokens(files, &settings)?;
             let spacing =
                 (settings.get("add_prefix_space")?, settings.or("legacy", family == "chatglm")?);
             let bytes = read_bytes(&path)?;
             let codec = guarded(|| from_model(&bytes, &family, added, spacing));
-            (codec.blame(unreadable("tokenizer.model"))?, None)
+            (codec.or_refuse(unreadable("tokenizer.model"))?, None)
         } else {
             return Ok(None);
         };
@@ -58,28 +62,29 @@ impl Tokenizer {
             let text =
                 token.as_ref().and_then(|token| token.get("content").unwrap_or(token).as_str());
             let mut ids = Vec::from_iter(
-                text.or(opening.is_none().then_some(usual)).and_then(|text| codec.id(text)),
+                text.or(bos_tokens.is_none().then_some(usual)).and_then(|text| codec.id(text)),
             );
             for config in [config, &generation] {
                 ids.extend(token_ids(config.get(&format!("{name}_id"))?));
             }
             anyhow::Ok(ids)
         };
-        let (bos, ends) =
+        let (bos, end_tokens) =
             (declared("bos_token", "<s>")?.first().copied(), declared("eos_token", "</s>")?);
-        let mut opening = opening.unwrap_or(Vec::from_iter(bos));
+        let mut bos_tokens = bos_tokens.unwrap_or(Vec::from_iter(bos));
         match settings.get("add_bos_token")? {
-            Some(true) if opening.is_empty() => opening.extend(bos),
-            Some(false) => opening.retain(|&id| Some(id) != bos),
+            Some(true) if bos_tokens.is_empty() => bos_tokens.extend(bos),
+            Some(false) => bos_tokens.retain(|&id| Some(id) != bos),
             _ => {}
         }
-        let mut tokenizer = Self { codec, opening, bos, eos: ends.first().copied(), ends };
+        let mut tokenizer =
+            Self { codec, bos_tokens, bos, eos: end_tokens.first().copied(), end_tokens };
         glm::adapt(&family, &mut tokenizer);
         Ok(Some(tokenizer))
     }
 }
 
-/// One id or a list of them. Some configs hold -1 for none.
+/// Reads one id or a list of them. Some configs hold -1 for none.
 fn token_ids(value: Option<Value>) -> Vec<u32> {
     let values = match value {
         Some(Value::Array(values)) => values,
@@ -88,21 +93,7 @@ fn token_ids(value: Option<Value>) -> Vec<u32> {
     values.iter().filter_map(|value| value.as_u64()?.try_into().ok()).collect()
 }
 
-pub(super) type WithOpening = (Box<dyn Codec>, Option<Vec<u32>>);
-
-pub(super) fn from_json(json: &str) -> tokenizers::Result<WithOpening> {
-    check_json_size(json.as_bytes())?;
-    let mut tokenizer = json.parse::<tokenizers::Tokenizer>()?.into_inner();
-    tokenizer.with_truncation(None)?.with_padding(None);
-    let sample = tokenizer.encode("a", true)?;
-    let added = sample.get_special_tokens_mask().iter().take_while(|&&added| added == 1);
-    let opening = sample.get_ids()[..added.count()].to_vec();
-    // It would also trim spaces from the offsets, which decide what is scored.
-    tokenizer.with_post_processor(None::<PostProcessorWrapper>);
-    Ok((Box::new(tokenizer), Some(opening)))
-}
-
-/// By id.
+/// Reads the added tokens, keyed by their ids.
 fn added_tokens(files: &Files, settings: &Config) -> Result<BTreeMap<usize, AddedToken>> {
     #[derive(Deserialize)]
     struct Described {
@@ -139,7 +130,7 @@ fn from_model(
         return splitter.with_scores(pieces, added.into_values().collect());
     }
     let (mut pieces, mut spacing) = sentencepiece::parse(bytes)?;
-    glm::append_marks(family, &mut pieces);
+    glm::append_special_tokens(family, &mut pieces);
     append(&mut pieces, &added)?;
     added.retain(|&id, token| pieces[id].text == token.content);
     spacing.prefix = match (adds_space.unwrap_or(spacing.prefix != Prefix::Never), legacy) {

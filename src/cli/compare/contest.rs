@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::Result;
-use corvid_models::{Head, notice};
+use corvid_models::Head;
 
 use super::models::Models;
 use super::side::{Entrant, Job, Shelved};
@@ -13,6 +13,7 @@ use crate::cli::model::start_threads;
 use crate::cli::worker::delegate;
 use crate::compare::{Comparison, Gaps, Look, Rules, Shelf, Stamp, Support};
 use crate::run::{LaunchSettings, SavedRun};
+use crate::text::notice;
 
 pub struct Contest<'a> {
     pub options: &'a Models,
@@ -127,8 +128,10 @@ impl Contest<'_> {
         for (side, (entrant, own)) in self.entrants.iter().zip(shelved).enumerate().skip(1) {
             let (head, label) = (head(entrant)?, comparison.sides[side].label.clone());
             let mut gaps = |on: &str, [ours, theirs]: [Stamp; 2]| -> Result<Gaps> {
-                let (ours, theirs) =
-                    (shelf.states(ours, base_head.width)?, shelf.states(theirs, head.width)?);
+                let (ours, theirs) = (
+                    shelf.states(ours, base_head.hidden_size)?,
+                    shelf.states(theirs, head.hidden_size)?,
+                );
                 let lacking = ours.len() - ours.shared_with(&theirs).count();
                 if lacking == 0 && head.vocabulary == base_head.vocabulary {
                     return Gaps::over_vocabulary((&base_head, &ours), (&head, &theirs));

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Command, Id};
-use corvid_models::{Blame, Model, Precision, Signature, notice, real_last_part, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
+use corvid_models::{Model, Precision, Signature, resolved_short_name};
 use itertools::{Itertools, iproduct};
 
 use super::contest::Contest;
@@ -16,6 +17,7 @@ use crate::cli::model::{Effort, Loading, MODEL_HELP, ModelOptions, PRECISION_HEL
 use crate::cli::run::{file_name, folder_named};
 use crate::compare::{Look, Windows};
 use crate::run::{Assignment, Manifest, SavedRun, TaskRecord};
+use crate::text::notice;
 
 /// Without `--budget`, so many times the first look's episodes.
 const USUAL_BUDGET: usize = 16;
@@ -65,7 +67,7 @@ impl Models {
     }
 
     pub fn default_folder(&self) -> PathBuf {
-        let models = self.model.iter().map(real_last_part).join("+");
+        let models = self.model.iter().map(resolved_short_name).join("+");
         let parts = vec!["compare".into(), format!("{models:.100}")];
         folder_named(parts, &self.task, &self.limit, &self.items)
     }
@@ -104,7 +106,7 @@ impl Models {
                 }
                 let mut name = file_name(&format!(
                     "{}-{}",
-                    real_last_part(&options.model),
+                    resolved_short_name(&options.model),
                     footprint.precision
                 ));
                 if entrants.iter().any(|earlier| earlier.name == name) {
@@ -145,7 +147,7 @@ impl Models {
             let Some(mut earlier) = SavedRun::manifest_at(run)? else { continue };
             let later =
                 Manifest::new(likeness.update(&earlier.model), self.items.seed, tasks.clone());
-            earlier.continue_with(later).blame(|what| {
+            earlier.continue_with(later).or_refuse(|what| {
                 format!("{} was made with {what}; pass another --out", run.display())
             })?;
         }

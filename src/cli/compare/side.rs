@@ -5,7 +5,6 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::Result;
-use corvid_models::notice;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -15,6 +14,7 @@ use crate::cli::model::Runner;
 use crate::cli::respondent::Respondent;
 use crate::compare::{Shelf, Stamp, TextScore, Transcripts, Windows};
 use crate::run::{SavedRun, Shard};
+use crate::text::notice;
 
 /// A side, before it has run.
 #[derive(Clone, Serialize, Deserialize)]

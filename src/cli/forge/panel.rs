@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::{Blame, notice, refuse};
+use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_tasks::forge::{Plan, Replies, Stage};
 
 use crate::cli::dry_run::dry_run;
@@ -15,6 +15,7 @@ use crate::cli::respondent::{Respondent, ServerOptions};
 use crate::forge::Member;
 use crate::remote::Endpoint;
 use crate::run::Subject;
+use crate::text::notice;
 
 const WRITERS_HELP: &str =
     "The writers: each a hub id, a folder, a .gguf file, or NAME@URL for a served model";
@@ -135,7 +136,7 @@ fn split_url(text: &str) -> (&str, Option<&str>) {
 
 /// The same for every way of writing it, and without its query.
 fn address(url: &str) -> Result<String> {
-    let endpoint = url.parse::<Endpoint>().blame(|_| {
+    let endpoint = url.parse::<Endpoint>().or_refuse(|_| {
         "a server's URL is malformed, or holds a password; write it like http://localhost:8000/v1".into()
     });
     Ok(endpoint?.to_string())

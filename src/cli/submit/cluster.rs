@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_models::BadInput;
+use corvid_diagnostics::BadInput;
 
 use crate::slurm::SbatchOption;
 

@@ -1,8 +1,7 @@
 //! One panel's SVG, and the parts that all kinds of chart share. Its units are CSS pixels.
 
-use corvid_models::printable;
-
 use super::{Axis, LegendEntry, Look, Panel, Point, Reading};
+use crate::text::printable;
 
 /// Fits a phone, and three fit side by side on a desktop.
 pub const WIDE: f64 = 344.0;

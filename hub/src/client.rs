@@ -1,13 +1,14 @@
 //! The hub's HTTP interface.
 
-use std::io::Read;
-
 use anyhow::{Context, Result, anyhow, bail};
+use corvid_diagnostics::{BadInput, Monitor};
 use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Agent, Body};
 
-use super::{Hub, is_hex};
-use crate::{BadInput, http_agent};
+use crate::cancellable::{self, BodyReader};
+use crate::checksum::{is_sha1, is_sha256};
+use crate::http::http_agent;
+use crate::settings::Hub;
 
 const MAX_REDIRECTS: u32 = 8;
 
@@ -15,22 +16,27 @@ pub struct Client {
     agent: Agent,
     hub: Hub,
     id: String,
+    monitor: Monitor,
 }
 
 pub struct RemoteFile {
     pub name: String,
     pub commit: String,
     pub size: u64,
-    /// SHA-256 for a large file, and git's SHA-1 for a small one.
+    /// The SHA-256 of a large file, or git's SHA-1 of a small one.
     pub hash: String,
 }
 
 impl Client {
-    pub fn new(hub: Hub, id: &str) -> Self {
-        Self { agent: http_agent(), hub, id: id.into() }
+    pub fn new(hub: Hub, id: &str, monitor: &Monitor) -> Self {
+        Self { agent: http_agent(), hub, id: id.into(), monitor: monitor.clone() }
     }
 
-    /// The commit that a branch or tag stands at.
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
+    /// Returns the commit that a branch or tag points to.
     pub fn commit(&self, revision: &str) -> Result<String> {
         let revision = revision.replace('/', "%2F");
         let response = self.head(&revision, "config.json")?;
@@ -40,9 +46,9 @@ impl Client {
             None if response.status() == StatusCode::NOT_FOUND => {
                 self.listing(&revision)?["sha"].as_str().unwrap_or_default().to_owned()
             }
-            None => return Err(self.refusal(&response)),
+            None => return Err(self.status_error(&response)),
         };
-        if !is_hex(&commit, 40) {
+        if !is_sha1(&commit) {
             bail!("{} named no commit for {}; check HF_ENDPOINT", self.hub.endpoint, self.id);
         }
         Ok(commit)
@@ -52,26 +58,28 @@ impl Client {
         let path = format!("/api/models/{}/revision/{revision}", self.id);
         let mut response = self.send(Method::GET, &path, 0)?;
         if !response.status().is_success() {
-            return Err(self.refusal(&response));
+            return Err(self.status_error(&response));
         }
-        serde_json::from_slice(&response.body_mut().read_to_vec()?)
+        let body = cancellable::call(&self.monitor, move || response.body_mut().read_to_vec())??;
+        serde_json::from_slice(&body)
             .with_context(|| format!("the hub's list of the files of {} is unreadable", self.id))
     }
 
-    pub fn describe(&self, commit: &str, name: &str) -> Result<Option<RemoteFile>> {
+    /// Returns the file's size and hash, or `None` if the commit has no such file.
+    pub fn metadata(&self, commit: &str, name: &str) -> Result<Option<RemoteFile>> {
         let response = self.head(commit, name)?;
         let only_the_file =
             header(&response, "x-error-code").is_none_or(|code| code == "EntryNotFound");
         if response.status() == StatusCode::NOT_FOUND && only_the_file {
             return Ok(None);
         } else if response.status().as_u16() >= 400 {
-            return Err(self.refusal(&response));
+            return Err(self.status_error(&response));
         }
         let either = |linked, own| header(&response, linked).or_else(|| header(&response, own));
         let hash = either("x-linked-etag", "etag").unwrap_or_default();
         let hash = hash.trim_start_matches("W/").trim_matches('"');
         match either("x-linked-size", "content-length").and_then(|size| size.parse().ok()) {
-            Some(size) if is_hex(hash, 40) || is_hex(hash, 64) => Ok(Some(RemoteFile {
+            Some(size) if is_sha1(hash) || is_sha256(hash) => Ok(Some(RemoteFile {
                 name: name.into(),
                 commit: commit.into(),
                 size,
@@ -83,14 +91,16 @@ impl Client {
         }
     }
 
-    /// The file from `offset` on, or from its start if the server takes no ranges; and which.
-    pub fn read(&self, commit: &str, name: &str, offset: u64) -> Result<(u64, impl Read + use<>)> {
+    /// Returns where the body starts, and the body. It starts at `offset`, or at 0 if the server
+    /// takes no ranges.
+    pub fn read(&self, commit: &str, name: &str, offset: u64) -> Result<(u64, BodyReader)> {
         let response = self.send(Method::GET, &self.path(commit, name), offset)?;
-        match response.status() {
-            StatusCode::OK => Ok((0, response.into_body().into_reader())),
-            StatusCode::PARTIAL_CONTENT => Ok((offset, response.into_body().into_reader())),
-            _ => Err(self.refusal(&response)),
-        }
+        let start = match response.status() {
+            StatusCode::OK => 0,
+            StatusCode::PARTIAL_CONTENT => offset,
+            _ => return Err(self.status_error(&response)),
+        };
+        Ok((start, BodyReader::start(response.into_body().into_reader(), &self.monitor)?))
     }
 
     fn path(&self, revision: &str, name: &str) -> String {
@@ -123,7 +133,8 @@ impl Client {
         }
         let request = request.body(()).context("check HF_ENDPOINT and HF_TOKEN")?;
         let request = self.agent.configure_request(request).max_redirects(redirects).build();
-        self.agent.run(request).map_err(|cause| {
+        let agent = self.agent.clone();
+        cancellable::call(&self.monitor, move || agent.run(request))?.map_err(|cause| {
             anyhow!(
                 "the hub cannot be reached for {} ({cause}); check the network, or pass a folder",
                 self.id
@@ -131,7 +142,7 @@ impl Client {
         })
     }
 
-    fn refusal(&self, response: &Response<Body>) -> anyhow::Error {
+    fn status_error(&self, response: &Response<Body>) -> anyhow::Error {
         let (id, status) = (&self.id, response.status());
         let page = format!("https://huggingface.co/{id}");
         let message = match (header(response, "x-error-code"), status.as_u16()) {

@@ -4,25 +4,25 @@
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
-use super::guarded;
-use super::transformers::{WithOpening, from_json};
+use super::guard::guarded;
+use super::json::{self, TokenizerJson};
 use crate::files::read_text;
 
-pub(crate) struct ParsedAhead {
+pub(crate) struct Preloaded {
     path: PathBuf,
-    thread: JoinHandle<Option<WithOpening>>,
+    thread: JoinHandle<Option<TokenizerJson>>,
 }
 
-impl ParsedAhead {
+impl Preloaded {
     pub fn start(path: PathBuf) -> Option<Self> {
         let own = path.clone();
-        let parse = move || guarded(|| from_json(&read_text(&own)?)).ok();
+        let parse = move || guarded(|| json::parse(&read_text(&own)?)).ok();
         Some(Self { path, thread: thread::Builder::new().spawn(parse).ok()? })
     }
 
-    /// `None` if the model's file has turned out to be another, or a bad one. A snapshot's path
-    /// names its commit.
-    pub(super) fn of(self, path: &Path) -> Option<WithOpening> {
+    /// Returns `None` if the model's file has turned out to be another, or a bad one. A snapshot's
+    /// path names its commit.
+    pub(super) fn take_for(self, path: &Path) -> Option<TokenizerJson> {
         (self.path == path).then(|| self.thread.join().ok()?)?
     }
 }
@@ -35,6 +35,6 @@ fn only_the_same_file_is_taken() {
             .unwrap();
         folder.path().join(commit).join("tokenizer.json")
     });
-    let parsed = |path| ParsedAhead::start(old.clone()).unwrap().of(path).is_some();
+    let parsed = |path| Preloaded::start(old.clone()).unwrap().take_for(path).is_some();
     assert_eq!([parsed(&old), parsed(&new)], [true, false]);
 }

@@ -6,7 +6,7 @@ use ureq::Agent;
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 
-/// An error status is a response like any other.
+/// Returns a client that treats an error status as a response like any other.
 pub fn http_agent() -> Agent {
     let config = Agent::config_builder()
         .tls_config(tls())

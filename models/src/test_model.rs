@@ -1,38 +1,41 @@
-//! Tiny seeded networks that need no files, for holding one device against another.
+//! Tiny seeded models that need no files, for checking one device against another.
 
 use anyhow::Result;
 use corvid_kernels::{Batch, Draw, KvType, Prediction, Query, Row, Slot, WeightType, Weights};
 use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
 
-use crate::architecture::{Architecture, Role, Term};
+use crate::architecture::{Architecture, Role, TensorKind};
 use crate::config::Config;
-use crate::{Placement, Precision, family};
+use crate::family;
+use crate::placement::Placement;
+use crate::precision::Precision;
 
-/// Not a multiple of any kernel's tile.
+/// This size is no multiple of any kernel's tile.
 const VOCABULARY: u32 = 301;
 const LAYERS: usize = 2;
 
-/// A prompt of 50 tokens and five branches of 6, cut so that each kind of product runs.
+/// These batch sizes cut a prompt of 50 tokens and five branches of 6 so that each kind of matrix
+/// product runs.
 const BATCHES: [usize; 4] = [41, 33, 5, 1];
 const PROMPT: u32 = 50;
 const BRANCH: u32 = 6;
 
-pub struct Specimen {
+pub struct TestModel {
     pub family: &'static str,
     pub precision: Precision,
     architecture: Architecture,
 }
 
-/// What a specimen said on one placement.
-pub struct Recital {
+/// The answers of a test model on one placement.
+pub struct TestOutput {
     pub predictions: Vec<Prediction>,
-    /// As in [`crate::Loaded`].
+    /// Each CUDA kernel that gave way to the portable one, with the reason.
     pub fallbacks: Vec<String>,
 }
 
-impl Specimen {
-    /// Each kind of layer at f32, and a Llama at each kind of precision.
+impl TestModel {
+    /// Returns each kind of layer at f32, and a Llama at each kind of precision.
     pub fn all() -> Result<Vec<Self>> {
         let kinds = [
             ("llama", json!({})),
@@ -69,7 +72,7 @@ impl Specimen {
         Ok(Self { family, precision: precision.parse().map_err(anyhow::Error::msg)?, architecture })
     }
 
-    /// The type of most of its matrices.
+    /// Returns the type of most of the model's matrices.
     pub fn main_type(&self) -> WeightType {
         match self.precision {
             Precision::Mix(main, _) => main,
@@ -77,17 +80,17 @@ impl Specimen {
         }
     }
 
-    /// Every token's log-probability, and a draw, at each node of a small tree.
-    pub fn recite(&self, placement: &Placement) -> Result<Recital> {
+    /// Computes every token's log-probability, and a draw, at each node of a small tree.
+    pub fn run(&self, placement: &Placement) -> Result<TestOutput> {
         let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
-        let mut supply = |role: Role, term| {
-            let shape @ [rows, columns] = self.architecture.shape(role, term);
-            let reach = (columns as f32).sqrt().recip() * 2.0;
-            let (range, dtype) = match (term, role.is_norm()) {
-                (Term::Bias, _) => (-0.3..0.3, WeightType::F32),
-                (Term::Weight, true) => (0.5..1.5, WeightType::F32),
-                (Term::Weight, false) => (
-                    -reach..reach,
+        let mut read_tensor = |role: Role, kind| {
+            let shape @ [rows, columns] = self.architecture.shape(role, kind);
+            let bound = (columns as f32).sqrt().recip() * 2.0;
+            let (range, dtype) = match (kind, role.is_norm()) {
+                (TensorKind::Bias, _) => (-0.3..0.3, WeightType::F32),
+                (TensorKind::Weight, true) => (0.5..1.5, WeightType::F32),
+                (TensorKind::Weight, false) => (
+                    -bound..bound,
                     self.precision.matrix_type(&self.architecture, role, false, WeightType::F32),
                 ),
             };
@@ -96,8 +99,9 @@ impl Specimen {
             Weights::from_f32(shape, &values)?.convert(dtype)
         };
         let kv = if self.main_type() == WeightType::F32 { KvType::F32 } else { KvType::F16 };
-        let shares = vec![LAYERS / placement.devices.len(); placement.devices.len()];
-        let mut assembled = placement.assemble(&self.architecture, kv, &shares, &mut supply)?;
+        let layers_by_device = vec![LAYERS / placement.devices.len(); placement.devices.len()];
+        let mut built =
+            placement.build_decoder(&self.architecture, kv, &layers_by_device, &mut read_tensor)?;
 
         let (rows, parents): (Vec<_>, Vec<_>) =
             (0..BATCHES.iter().sum::<usize>() as u32).map(node).unzip();
@@ -109,17 +113,17 @@ impl Specimen {
                 targets: (0..VOCABULARY).collect(),
                 draws: vec![Draw::new(0.5, 0, row.slot.0)],
             }));
-            predictions.extend(assembled.decoder.forward(&Batch {
+            predictions.extend(built.decoder.forward(&Batch {
                 rows,
                 queries: &queries,
                 parents: &parents,
             })?);
         }
-        Ok(Recital { predictions, fallbacks: assembled.fallbacks })
+        Ok(TestOutput { predictions, fallbacks: built.fallbacks })
     }
 }
 
-/// The tree's row at a slot, and its parent.
+/// Returns the tree's row at a slot, and its parent.
 fn node(slot: u32) -> (Row, Option<Slot>) {
     let position = slot.checked_sub(PROMPT).map_or(slot, |beyond| PROMPT + beyond % BRANCH);
     let parent = if position == PROMPT { Some(PROMPT - 1) } else { slot.checked_sub(1) };

@@ -1,11 +1,19 @@
 //! The hub client against a small hub on the loopback address.
 
-use std::sync::{Arc, Mutex};
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
+use anyhow::Result;
+use corvid_diagnostics::{Cancelled, Event, Monitor, Unit};
 use sha2::{Digest, Sha256};
 use tiny_http::{Header, Method, Response, Server};
 
-use super::*;
+use crate::cache::{create_parent, lock_blob};
+use crate::{Hub, Repository};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const CONTENT: &[u8] = b"the weights of a very small model";
@@ -18,14 +26,17 @@ enum Fault {
     Private,
     RefusesGet,
     Corrupts,
-    /// Sends ten bytes a request.
+    /// The server sends ten bytes for each request.
     BreaksOff,
-    /// Sends the first ten bytes, and then is unavailable.
+    /// The server sends the first ten bytes, and is then unavailable.
     GoesDown,
+    /// The server sends the first ten bytes, and then keeps the connection open in silence.
+    Stalls,
 }
 
 struct Mock {
     hub: Hub,
+    monitor: Monitor,
     server: Arc<Server>,
     requests: Arc<Mutex<Vec<String>>>,
     _cache: tempfile::TempDir,
@@ -37,8 +48,17 @@ impl Mock {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let (listener, log) = (Arc::clone(&server), Arc::clone(&requests));
         std::thread::spawn(move || {
+            let mut stalled = Vec::new();
             for request in listener.incoming_requests() {
                 log.lock().unwrap().push(format!("{} {}", request.method(), request.url()));
+                if fault == Fault::Stalls && *request.method() == Method::Get {
+                    let mut writer = request.into_writer();
+                    write!(writer, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n", CONTENT.len())
+                        .unwrap();
+                    writer.write_all(&CONTENT[..10]).and_then(|()| writer.flush()).unwrap();
+                    stalled.push(writer);
+                    continue;
+                }
                 let response = answer(&request, fault);
                 request.respond(response).unwrap();
             }
@@ -50,11 +70,29 @@ impl Mock {
             token: Some(TOKEN.into()),
             offline: false,
         };
-        Self { hub, server, requests, _cache: cache }
+        Self { hub, monitor: Monitor::default(), server, requests, _cache: cache }
     }
 
     fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
-        Repository::open(self.hub.clone(), "org/model", "main")?.fetch(name)
+        Repository::open(self.hub.clone(), "org/model", "main", &self.monitor)?.fetch(name)
+    }
+
+    /// Fetches the weights, cancels that once `is_waiting` holds, and returns its error.
+    fn cancel_fetch(&self, is_waiting: impl Fn() -> bool) -> anyhow::Error {
+        let (flag, (sender, outcome)) = (Arc::<AtomicBool>::default(), mpsc::channel());
+        let (hub, monitor) = (self.hub.clone(), Monitor::default().cancelled_by(flag.clone()));
+        std::thread::spawn(move || {
+            let repository = Repository::open(hub, "org/model", "main", &monitor);
+            sender.send(repository.and_then(|repository| repository.fetch("weights"))).unwrap();
+        });
+        while let Err(error) = outcome.recv_timeout(Duration::from_millis(100)) {
+            assert_eq!(error, mpsc::RecvTimeoutError::Timeout);
+            if is_waiting() {
+                flag.store(true, Ordering::Relaxed);
+                return outcome.recv_timeout(Duration::from_secs(20)).unwrap().unwrap_err();
+            }
+        }
+        panic!("the fetch ended before it was cancelled")
     }
 
     fn request_count(&self) -> usize {
@@ -87,7 +125,7 @@ fn answer(request: &tiny_http::Request, fault: Fault) -> Response<std::io::Curso
         (Fault::BreaksOff, _) => reply(206, &CONTENT[start..CONTENT.len().min(start + 10)]),
         (Fault::GoesDown, _) if start == 0 => reply(200, &CONTENT[..10]),
         (Fault::GoesDown, _) => reply(503, b"unavailable"),
-        (Fault::None, _) => reply(200, CONTENT),
+        (Fault::None | Fault::Stalls, _) => reply(200, CONTENT),
     }
 }
 
@@ -178,7 +216,49 @@ fn a_gated_model_names_its_licence_page_and_not_the_token() {
 #[test]
 fn a_hidden_repository_is_not_remembered_as_an_empty_one() {
     let mock = Mock::start(Fault::Private);
-    let repository = Repository::open(mock.hub.clone(), "org/model", COMMIT).unwrap();
+    let repository =
+        Repository::open(mock.hub.clone(), "org/model", COMMIT, &mock.monitor).unwrap();
     assert!(repository.fetch("config.json").unwrap_err().to_string().contains("HF_TOKEN"));
     assert!(!repository.absence_marker("config.json").exists());
+}
+
+#[test]
+fn a_download_reports_each_byte_once() {
+    let (mut mock, (sender, events)) = (Mock::start(Fault::BreaksOff), mpsc::channel());
+    mock.monitor = Monitor::new(move |event| sender.send(event.clone()).unwrap());
+    mock.fetch("weights").unwrap();
+    let events = Vec::from_iter(events.try_iter());
+    let [Event::Progress(first), .., Event::Progress(last), Event::StageEnded] = &events[..] else {
+        panic!("{events:?}")
+    };
+    assert_eq!((&*first.stage, first.unit, first.done), ("downloading weights", Unit::Bytes, 0));
+    assert_eq!([last.done, last.total], [CONTENT.len() as u64; 2]);
+}
+
+#[test]
+fn a_stalled_download_can_be_cancelled_and_keeps_its_part() {
+    let mock = Mock::start(Fault::Stalls);
+    let name = format!("models--org--model/blobs/{:x}.incomplete", Sha256::digest(CONTENT));
+    let has_part = || fs::read(mock.hub.cache.join(&name)).is_ok_and(|part| part == CONTENT[..10]);
+    assert!(mock.cancel_fetch(has_part).is::<Cancelled>());
+    assert!(has_part());
+    let requests = mock.requests.lock().unwrap();
+    assert_eq!(requests.iter().filter(|line| line.starts_with("GET")).count(), 1);
+}
+
+#[test]
+fn the_wait_for_another_download_can_be_cancelled() {
+    let mock = Mock::start(Fault::None);
+    let hash = format!("{:x}", Sha256::digest(CONTENT));
+    let _lock =
+        lock_blob(&mock.hub.cache.join("models--org--model"), &hash, &mock.monitor).unwrap();
+    assert!(mock.cancel_fetch(|| mock.request_count() == 2).is::<Cancelled>());
+}
+
+#[test]
+fn a_cancelled_job_does_not_fall_back_on_the_cache() {
+    let mut mock = Mock::start(Fault::None);
+    mock.fetch("weights").unwrap();
+    mock.monitor = Monitor::default().cancelled_by(Arc::new(AtomicBool::new(true)));
+    assert!(mock.fetch("weights").unwrap_err().is::<Cancelled>());
 }

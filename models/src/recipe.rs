@@ -1,0 +1,127 @@
+//! The type that each of a model's tensors runs in, and the memory that they then take.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use corvid_diagnostics::refuse;
+use corvid_kernels::{Device, KvType, WeightType, Weights, type_name};
+
+use crate::architecture::{Architecture, Part, Role, TensorKind};
+use crate::checkpoint::{Checkpoint, finite, random};
+use crate::layout::Layout;
+use crate::precision::Precision;
+
+/// The memory that a model takes at one precision.
+#[derive(Debug, Clone)]
+pub struct Footprint {
+    /// The precision that was asked for, or the one that `auto` comes to.
+    pub precision: String,
+    /// The precision of the files.
+    pub stored_precision: String,
+    pub kv: KvType,
+    pub weight_bytes: usize,
+    /// The size of the embedding, which the first device holds beside its layers.
+    pub(crate) embedding_bytes: usize,
+    /// The size of the output layer, which the last device holds.
+    pub(crate) output_bytes: usize,
+    /// The type that each matrix runs in.
+    pub tensor_types: BTreeMap<String, String>,
+}
+
+/// Decides each tensor's type.
+pub struct Recipe<'a> {
+    pub architecture: &'a Architecture,
+    pub layout: &'a Layout,
+    /// Without a checkpoint, every tensor counts as stored in the `assumed` type.
+    pub checkpoint: Option<&'a Checkpoint>,
+    pub assumed: WeightType,
+    pub precision: Precision,
+    /// The name of a GGUF's mix.
+    pub mix: Option<&'a str>,
+}
+
+impl Recipe<'_> {
+    fn stored(&self, role: Role) -> Result<WeightType> {
+        let Some(checkpoint) = self.checkpoint else { return Ok(self.assumed) };
+        checkpoint
+            .dtype(&self.layout.full_name(checkpoint, &self.layout.name(role, TensorKind::Weight)))
+    }
+
+    fn dtype(&self, role: Role, kind: TensorKind) -> Result<WeightType> {
+        if kind == TensorKind::Bias || role.is_norm() {
+            return Ok(WeightType::F32);
+        }
+        // A file that is in the precision asked for runs as it is.
+        let precision = if self.mix == Some(&self.precision.to_string()) {
+            Precision::Auto
+        } else {
+            self.precision
+        };
+        let fused = self.layout.is_fused(self.architecture, Part::Value);
+        Ok(precision.matrix_type(self.architecture, role, fused, self.stored(role)?))
+    }
+
+    /// Reads and converts a tensor. Without a checkpoint, it makes a random one.
+    pub fn read(
+        &self,
+        checkpoint: Option<&Checkpoint>,
+        role: Role,
+        kind: TensorKind,
+    ) -> Result<Weights> {
+        let Self { architecture, layout, .. } = self;
+        let dtype = self.dtype(role, kind)?;
+        let Some(checkpoint) = checkpoint else {
+            return random::tensor(role, kind, architecture.shape(role, kind), dtype);
+        };
+        let stored = layout.read(checkpoint, architecture, role, kind)?;
+        finite::convert(stored, dtype, &layout.name(role, kind))
+    }
+
+    fn size(&self, role: Role, kind: TensorKind) -> Result<usize> {
+        Ok(Weights::size_of(self.dtype(role, kind)?, self.architecture.shape(role, kind))
+            .unwrap_or(0))
+    }
+
+    pub fn check_types(&self, devices: &[Device]) -> Result<()> {
+        for (role, kind) in self.architecture.tensors() {
+            let dtype = self.dtype(role, kind)?;
+            if let Some(device) = devices.iter().find(|device| !device.supports(dtype)) {
+                let other = if dtype == WeightType::BF16 { "f16" } else { "q8_0" };
+                refuse!(
+                    "{device} cannot run {} weights; pass --precision {other}",
+                    type_name(dtype)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn footprint(&self) -> Result<Footprint> {
+        let (mut weight_bytes, mut tensor_types) = (0usize, BTreeMap::new());
+        for (role, kind) in self.architecture.tensors() {
+            weight_bytes = weight_bytes.saturating_add(self.size(role, kind)?);
+            if kind == TensorKind::Weight && !role.is_norm() {
+                tensor_types
+                    .insert(self.layout.name(role, kind), type_name(self.dtype(role, kind)?));
+            }
+        }
+        let typical = Role::Layer(0, Part::Up);
+        let stored_precision = self.mix.map_or(type_name(self.stored(typical)?), String::from);
+        Ok(Footprint {
+            precision: match self.precision {
+                Precision::Auto => stored_precision.clone(),
+                asked => asked.to_string(),
+            },
+            stored_precision,
+            kv: if self.dtype(typical, TensorKind::Weight)? == WeightType::F32 {
+                KvType::F32
+            } else {
+                KvType::F16
+            },
+            weight_bytes,
+            embedding_bytes: self.size(Role::Embedding, TensorKind::Weight)?,
+            output_bytes: self.size(self.architecture.output_role(), TensorKind::Weight)?,
+            tensor_types,
+        })
+    }
+}
