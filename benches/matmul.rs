@@ -13,7 +13,7 @@ const TYPES: [WeightType; 8] = {
 };
 const ROWS: [usize; 5] = [1, 8, 64, 256, 512];
 
-/// Outputs by inputs.
+/// Each matrix's name, and its numbers of outputs and inputs.
 const SHAPES: [(&str, [usize; 2]); 3] = [
     ("SmolLM2-135M gate and up", [3072, 576]),
     ("SmolLM2-135M down", [576, 1536]),
@@ -30,7 +30,7 @@ fn noise([rows, columns]: [usize; 2]) -> Result<Weights> {
     Weights::from_f32([rows, columns], &values)
 }
 
-/// The median seconds of one product.
+/// Returns the median time of one product, in seconds.
 fn time(cpu: &Cpu, copies: &[Linear<Cpu>], rows: usize, inputs: usize) -> Result<f64> {
     let x = cpu.upload(&noise([rows, inputs])?.to_f32()?, inputs)?;
     let (mut samples, start) = (Vec::new(), Instant::now());

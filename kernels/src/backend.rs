@@ -3,55 +3,65 @@
 use anyhow::Result;
 
 use crate::{
-    Activation, After, Attention, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm, Query,
+    Activation, Attention, Batch, Epilogue, Geometry, Heads, KvType, LogitsRequest, Lookup, Norm,
     Weights,
 };
 
-/// What the head keeps of one row's logits.
+/// What the LM head keeps of one row's logits: the answer to a [`LogitsRequest`].
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Prediction {
-    /// The most likely token; the lowest id wins a tie.
+    /// The most likely token. The lowest id wins a tie.
     pub best: u32,
-    /// The log-probability of each of the query's targets.
+    /// The log-probability of each of the request's targets.
     pub logprobs: Vec<f32>,
-    /// The token that each of the query's draws gave.
+    /// The token that each of the request's draws gave.
     pub drawn: Vec<u32>,
-    /// False if the logits overflowed or held a NaN, which makes the other fields meaningless.
+    /// Whether the logits were finite. If not, the other fields are meaningless.
     pub finite: bool,
 }
 
-/// One implementation of the arithmetic. Shapes are the caller's to check.
+/// A linear layer, which computes `x · matrixᵀ + bias`.
+pub struct Linear<B: Backend + ?Sized> {
+    pub matrix: B::Matrix,
+    pub bias: Option<B::Vector>,
+}
+
+/// One implementation of the arithmetic. The caller checks the shapes.
+///
+/// A forward pass calls [`plan`](Self::plan) and [`embed`](Self::embed) once, then
+/// [`project`](Self::project) and [`attention`](Self::attention) in each layer, and ends with
+/// [`select`](Self::select) and [`head`](Self::head).
 pub trait Backend: Send + 'static {
-    /// Activations in f32, one row a token.
+    /// Activations in f32, with one row for each token.
     type Rows;
-    /// A weight matrix, one row an output.
+    /// A weight matrix, with one row for each output.
     type Matrix: Send;
     /// Norm weights or a bias.
     type Vector: Send;
     /// One layer's keys and values, addressed by slot.
     type Cache: Send;
-    /// What every layer needs to know about a batch.
+    /// What is worked out once for a batch and used by every layer.
     type Plan;
 
-    /// The kernels' name, for the run record.
+    /// Returns the kernels' name, for the run's manifest.
     fn name(&self) -> String;
 
-    /// Stacks `parts`, which are equally wide but may differ in type.
+    /// Stacks `parts` into one matrix. They are equally wide, but may differ in type.
     fn matrix(&self, parts: Vec<Weights>) -> Result<Self::Matrix>;
 
     fn vector(&self, values: Vec<f32>) -> Result<Self::Vector>;
 
-    /// An empty cache, which grows to the highest slot written.
+    /// Returns an empty KV cache, which grows to the highest slot written.
     fn cache(&self, heads: Heads, kv: KvType) -> Self::Cache;
 
-    /// Takes the memory for `slots` at once, where growing later would need room for a copy.
+    /// Allocates `slots` now, on a backend where growing later would need memory for a copy.
     fn reserve(&self, _cache: &mut Self::Cache, _slots: usize) -> Result<()> {
         Ok(())
     }
 
     fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Self::Plan>;
 
-    /// For each row of the batch, one of a one-part matrix, times `scale`.
+    /// Looks up each row of the batch in `table`, which has one part, and multiplies by `scale`.
     fn embed(
         &self,
         table: &Self::Matrix,
@@ -66,23 +76,24 @@ pub trait Backend: Send + 'static {
 
     fn add(&self, x: Self::Rows, y: &Self::Rows) -> Result<Self::Rows>;
 
-    /// Applies `activation`; if `gated`, to each row's first half, times its second half.
+    /// Applies `activation`. If `gated`, it activates each row's first half (the gate), and
+    /// multiplies that by the second half (the up projection).
     fn activate(&self, x: &Self::Rows, activation: Activation, gated: bool) -> Result<Self::Rows>;
 
-    /// A product with the steps around it, which a backend may fuse.
+    /// Applies `norm`, `linear` and `epilogue` in turn. A backend may fuse them.
     fn project(
         &self,
         x: &Self::Rows,
         norm: Option<&Norm<Self::Vector>>,
         linear: &Linear<Self>,
-        after: After<Self::Rows>,
+        epilogue: Epilogue<Self::Rows>,
     ) -> Result<Self::Rows> {
         let normed = norm.map(|norm| self.norm(x, norm)).transpose()?;
         let product = self.linear(normed.as_ref().unwrap_or(x), linear)?;
-        match after {
-            After::Nothing => Ok(product),
-            After::AddTo(rows) => self.add(rows, &product),
-            After::Activate { activation, gated } => self.activate(&product, activation, gated),
+        match epilogue {
+            Epilogue::Nothing => Ok(product),
+            Epilogue::AddTo(rows) => self.add(rows, &product),
+            Epilogue::Activate { activation, gated } => self.activate(&product, activation, gated),
         }
     }
 
@@ -96,28 +107,29 @@ pub trait Backend: Send + 'static {
         plan: &Self::Plan,
     ) -> Result<Self::Rows>;
 
-    /// The row of each query.
+    /// Keeps only the row of each logits request.
     fn select(&self, x: &Self::Rows, plan: &Self::Plan) -> Result<Self::Rows>;
 
-    /// Answers query `i` from row `i`, without ever holding all the logits.
+    /// Answers request `i` from row `i`. The logits are reduced one piece at a time.
     fn head(
         &self,
         x: &Self::Rows,
         matrix: &Self::Matrix,
         soft_cap: Option<f32>,
-        queries: &[Query],
+        requests: &[LogitsRequest],
         plan: &Self::Plan,
     ) -> Result<Vec<Prediction>>;
 
-    /// Fails if any work so far has, where the device would not say so itself. [`Self::head`] and
-    /// [`Self::download`] include this, and a batch that ends in neither must call it.
-    fn confirm(&self) -> Result<()> {
+    /// Fails if any work so far has failed, for a device that would not report that itself.
+    /// [`Self::head`] and [`Self::download`] include this check, and a batch that ends in neither
+    /// must call it.
+    fn check_errors(&self) -> Result<()> {
         Ok(())
     }
 
-    /// The reverse of [`Self::download`].
+    /// Copies rows of `width` values to the device.
     fn upload(&self, values: &[f32], width: usize) -> Result<Self::Rows>;
 
-    /// The values, row by row.
+    /// Copies the values back to the host, row by row.
     fn download(&self, x: &Self::Rows) -> Result<Vec<f32>>;
 }

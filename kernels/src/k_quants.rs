@@ -1,9 +1,9 @@
 //! Quantizing to Q4_K, Q5_K and Q6_K.
 //!
-//! candle's quantizers for these lose more than llama.cpp's, which would overstate what quantization
-//! costs. These choose each group's scale as llama.cpp does: try some twenty roundings, fit each by
-//! weighted least squares, and keep the best. The groups of a block are searched side by side, one a
-//! lane, so that the compiler vectorizes the search.
+//! candle's quantizers for these types lose more than llama.cpp's, which would overstate what
+//! quantization costs. Ours choose each group's scale as llama.cpp does: they try some twenty
+//! roundings, fit each by weighted least squares, and keep the best. Each group of a block is
+//! searched in a lane of its own, so that the compiler vectorizes the search.
 
 use std::array::from_fn;
 
@@ -11,13 +11,13 @@ use half::f16;
 
 const BLOCK: usize = 256;
 
-/// Rounds half to even, as vector code on every target.
+/// Rounds half to even, in a form that vectorizes on every target.
 fn round(value: f32) -> f32 {
     const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     value + ROUNDER - ROUNDER
 }
 
-/// For each of `GROUPS` lanes, the sums of `TERMS` quantities over the `SIZE` places of its group.
+/// Sums `TERMS` quantities over the `SIZE` values of each of `GROUPS` groups.
 #[inline(always)]
 fn sums<const SIZE: usize, const GROUPS: usize, const TERMS: usize>(
     terms: impl Fn(usize, usize) -> [f32; TERMS],
@@ -33,19 +33,20 @@ fn sums<const SIZE: usize, const GROUPS: usize, const TERMS: usize>(
     sums
 }
 
-/// Indexed by place, then by group.
+/// Transposes a block, so that it is indexed by the place in a group and then by the group.
 fn side_by_side<const SIZE: usize, const GROUPS: usize>(
     block: &[f32; BLOCK],
 ) -> [[f32; GROUPS]; SIZE] {
     from_fn(|place| from_fn(|group| block[group * SIZE + place]))
 }
 
-/// The `scale` and `low` of `scale · level + low` for each group of 32, with levels from 0 to `top`.
+/// Fits the `scale` and `low` of `scale · level + low` for each group of 32, with levels from 0 to
+/// `top`.
 fn fit_with_minimum(
     block: &[f32; BLOCK],
     top: f32,
-    first_stretch: f32,
-    stretches: usize,
+    first_offset: f32,
+    candidates: usize,
 ) -> [[f32; 8]; 2] {
     let x = side_by_side::<32, 8>(block);
     let [squares] = sums::<32, 8, 1>(|i, g| [x[i][g] * x[i][g]]);
@@ -67,8 +68,8 @@ fn fit_with_minimum(
     let mut scale: [f32; 8] = from_fn(|g| (top / (high[g] - low[g])).recip());
     let mut least = errors(&levels(top, low), scale, low);
 
-    for stretch in 0..stretches {
-        let l = levels(first_stretch + 0.1 * stretch as f32 + top, low);
+    for candidate in 0..candidates {
+        let l = levels(first_offset + 0.1 * candidate as f32 + top, low);
         let [wl, wll, wlx] = sums::<32, 8, 3>(|i, g| {
             let weighted = weight[i][g] * l[i][g];
             [weighted, weighted * l[i][g], weighted * x[i][g]]
@@ -90,11 +91,11 @@ fn fit_with_minimum(
     [scale, low]
 }
 
-/// Q4_K if `BITS` is 4, and Q5_K if it is 5.
+/// Encodes a block as Q4_K if `BITS` is 4, and as Q5_K if it is 5.
 pub fn encode_with_minimum<const BITS: u32>(block: &[f32; BLOCK], out: &mut Vec<u8>) {
     let top = ((1 << BITS) - 1) as f32;
-    let (first_stretch, stretches) = if BITS == 4 { (-1.0, 21) } else { (-0.5, 16) };
-    let [scales, lows] = fit_with_minimum(block, top, first_stretch, stretches);
+    let (first_offset, candidates) = if BITS == 4 { (-1.0, 21) } else { (-0.5, 16) };
+    let [scales, lows] = fit_with_minimum(block, top, first_offset, candidates);
     let [(scale, scales), (minimum, minimums)] = [scales, lows.map(|low| -low)].map(|factors| {
         let largest = factors.into_iter().fold(0.0, f32::max);
         (
@@ -125,19 +126,19 @@ pub fn encode_with_minimum<const BITS: u32>(block: &[f32; BLOCK], out: &mut Vec<
     }
 }
 
-/// The scale for each group of 16, with levels from -32 to 31.
+/// Fits the scale for each group of 16, with levels from -32 to 31.
 fn fit_symmetric(block: &[f32; BLOCK]) -> [f32; 16] {
     let x = side_by_side::<16, 16>(block);
     let extreme: [f32; 16] = from_fn(|g| largest_in_magnitude(x.iter().map(|x| x[g])));
     let (mut scale, mut merit) = ([0.0; 16], [0.0; 16]);
-    for stretch in [0].into_iter().chain(-9..0).chain(1..=9) {
-        let gain = extreme.map(|extreme| -(32.0 + 0.1 * stretch as f32) / extreme);
+    for candidate in [0].into_iter().chain(-9..0).chain(1..=9) {
+        let gain = extreme.map(|extreme| -(32.0 + 0.1 * candidate as f32) / extreme);
         let [wlx, wll] = sums::<16, 16, 2>(|i, g| {
             let (weight, level) = (x[i][g] * x[i][g], round(gain[g] * x[i][g]).clamp(-32.0, 31.0));
             [weight * x[i][g] * level, weight * level * level]
         });
         for g in 0..16 {
-            if wll[g] > 0.0 && (stretch == 0 || wlx[g] * wlx[g] > merit[g] * wll[g]) {
+            if wll[g] > 0.0 && (candidate == 0 || wlx[g] * wlx[g] > merit[g] * wll[g]) {
                 scale[g] = wlx[g] / wll[g];
                 merit[g] = scale[g] * wlx[g];
             }

@@ -1,4 +1,4 @@
-//! A tensor as files store it, on its way to a backend.
+//! A weight tensor in the form that files store, before a backend packs it.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,7 @@ use crate::k_quants;
 
 pub use candle_core::quantized::GgmlDType as WeightType;
 
-/// The type's usual name, such as `bf16` or `q4_k`.
+/// Returns the type's usual name, such as `bf16` or `q4_k`.
 pub fn type_name(dtype: WeightType) -> String {
     format!("{dtype:?}").replace('K', "_k").to_lowercase()
 }
@@ -46,7 +46,7 @@ impl Weights {
         Self::new(WeightType::F32, shape, to_bytes(values))
     }
 
-    /// The bytes that such a matrix takes, if its rows are whole blocks.
+    /// Returns the size of such a matrix in bytes, if its rows are whole blocks.
     pub fn size_of(dtype: WeightType, [rows, columns]: [usize; 2]) -> Option<usize> {
         let blocks =
             (columns.is_multiple_of(dtype.block_size())).then(|| columns / dtype.block_size())?;
@@ -77,13 +77,14 @@ impl Weights {
         decode(self.dtype, self.bytes())
     }
 
-    /// The given rows, in the given order.
+    /// Returns the given rows, in the given order.
     pub fn select_rows(&self, rows: &[usize]) -> Result<Self> {
         let bytes = rows.iter().map(|&row| self.row(row)).collect::<Vec<_>>();
         Self::new(self.dtype, [rows.len(), self.columns], bytes.concat())
     }
 
-    /// `parts`, of one type and width, one below another, and then zeros up to a multiple of rows.
+    /// Stacks `parts`, which have one type and width, and pads with zeros to a multiple of
+    /// `multiple` rows.
     pub(crate) fn stacked(parts: &[Self], multiple: usize) -> Result<Self> {
         let rows = parts.iter().map(|part| part.rows).sum::<usize>().next_multiple_of(multiple);
         let mut bytes = Vec::with_capacity(rows * parts[0].row_size());
@@ -96,9 +97,9 @@ impl Weights {
         ensure!(self.dtype.block_size() == 1, "quantized weights cannot be transposed");
         let size = self.dtype.type_size();
         let mut bytes = vec![0; self.bytes().len()];
-        bytes.par_chunks_mut(self.rows * size).enumerate().for_each(|(column, turned)| {
+        bytes.par_chunks_mut(self.rows * size).enumerate().for_each(|(column, transposed)| {
             for (value, row) in
-                turned.chunks_exact_mut(size).zip(self.bytes().chunks(self.row_size()))
+                transposed.chunks_exact_mut(size).zip(self.bytes().chunks(self.row_size()))
             {
                 value.copy_from_slice(&row[column * size..][..size]);
             }
@@ -169,7 +170,7 @@ fn encode(dtype: WeightType, values: Vec<f32>) -> Result<Vec<u8>> {
         values.as_chunks().0.iter().for_each(|block| encode(block, &mut bytes));
         bytes
     };
-    // Quantizing would turn them into plausible numbers.
+    // Quantizing would turn NaN and infinity into plausible numbers.
     ensure!(
         dtype.block_size() == 1 || values.iter().all(|value| value.is_finite()),
         "it holds values that are not finite"

@@ -19,12 +19,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATED.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller's promises pass on.
+        // SAFETY: the caller keeps the same contract with this allocator.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises pass on.
+        // SAFETY: the caller keeps the same contract with this allocator.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
@@ -32,14 +32,14 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// candle numbers the result of every operation, views included.
+/// Counts operations by tensor ids, since candle numbers every result, views included.
 fn operations_so_far() -> usize {
     let id = format!("{:?}", Tensor::new(0f32, &candle_core::Device::Cpu).unwrap().id());
     id.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
 }
 
-/// The operations and the bytes that one layer's attention takes, its plan included. Each sequence
-/// is a length, of which the last so many tokens are in the batch.
+/// Returns the operations and the bytes that one layer's attention takes, its plan included. Each
+/// sequence is its length and the number of its last tokens that are in the batch.
 fn cost(sequences: &[(u32, u32)]) -> [usize; 2] {
     let (mut rows, mut parents) = (Vec::new(), Vec::new());
     for &(length, fresh) in sequences {
@@ -56,7 +56,7 @@ fn cost(sequences: &[(u32, u32)]) -> [usize; 2] {
         heads,
         scale: 1.0,
         rotary: Some(0),
-        head_norms: None,
+        qk_norm: None,
         window: None,
         soft_cap: None,
         slopes: None,
@@ -66,7 +66,8 @@ fn cost(sequences: &[(u32, u32)]) -> [usize; 2] {
     // The first time also fills what is kept between batches.
     let [_, second] = [(); 2].map(|()| {
         let before = [operations_so_far(), ALLOCATED.load(Relaxed)];
-        let plan = backend.plan(&Batch { rows: &rows, queries: &[], parents: &parents }, &geometry);
+        let plan = backend
+            .plan(&Batch { rows: &rows, logits_requests: &[], parents: &parents }, &geometry);
         backend.attention(qkv.clone(), &attention, &mut cache, &plan.unwrap()).unwrap();
         [operations_so_far() - before[0], ALLOCATED.load(Relaxed) - before[1]]
     });

@@ -15,12 +15,12 @@ use super::simd::CACHE_LINE;
 const HUGE_PAGE: usize = 2 << 20;
 const SLAB: usize = 32 * HUGE_PAGE;
 
-/// The slab with the most room, and how much of it is taken.
+/// A bump allocator. It holds the slab with the most free bytes, and the number of its used bytes.
 #[derive(Default)]
 pub struct Arena(Mutex<Option<(Arc<MmapRaw>, usize)>>);
 
-/// A slice that alone has its part of a slab.
-pub struct Stored<T> {
+/// A slice that owns its part of a slab.
+pub struct ArenaSlice<T> {
     slab: Arc<MmapRaw>,
     offset: usize,
     len: usize,
@@ -28,44 +28,44 @@ pub struct Stored<T> {
 }
 
 impl Arena {
-    /// Makes each element from its index, on all threads.
+    /// Allocates a slice, and makes each element from its index on all threads.
     pub fn store<T: Copy + Send>(
         &self,
         len: usize,
         make: impl Fn(usize) -> T + Sync,
-    ) -> Result<Stored<T>> {
+    ) -> Result<ArenaSlice<T>> {
         const { assert!(align_of::<T>() <= CACHE_LINE) };
         let (slab, offset) = self.take(len * size_of::<T>())?;
         // SAFETY: this part lies inside the slab, is aligned, and was given to nobody else.
         let cells: &mut [MaybeUninit<T>] =
             unsafe { std::slice::from_raw_parts_mut(slab.as_mut_ptr().add(offset).cast(), len) };
         cells.par_iter_mut().enumerate().for_each(|(index, cell)| _ = cell.write(make(index)));
-        Ok(Stored { slab, offset, len, element: PhantomData })
+        Ok(ArenaSlice { slab, offset, len, element: PhantomData })
     }
 
     fn take(&self, bytes: usize) -> Result<(Arc<MmapRaw>, usize)> {
         let bytes = bytes.next_multiple_of(CACHE_LINE);
         let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let room = open.as_ref().map_or(0, |(slab, taken)| slab.len() - taken);
-        if let Some((slab, taken)) = open.as_mut().filter(|_| bytes <= room) {
+        let free = open.as_ref().map_or(0, |(slab, taken)| slab.len() - taken);
+        if let Some((slab, taken)) = open.as_mut().filter(|_| bytes <= free) {
             *taken += bytes;
             return Ok((slab.clone(), *taken - bytes));
         }
         let size = if bytes < SLAB / 2 { SLAB } else { bytes.next_multiple_of(HUGE_PAGE) };
         let slab = MmapMut::map_anon(size)
             .context("there is no memory for the weights; pass a smaller --precision")?;
-        // It is only advice.
+        // The weights work without huge pages, so a refusal is ignored.
         #[cfg(target_os = "linux")]
         let _ = slab.advise(memmap2::Advice::HugePage);
         let slab = Arc::new(MmapRaw::from(slab));
-        if size - bytes > room {
+        if size - bytes > free {
             *open = Some((slab.clone(), bytes));
         }
         Ok((slab, 0))
     }
 }
 
-impl<T> Deref for Stored<T> {
+impl<T> Deref for ArenaSlice<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {

@@ -3,9 +3,9 @@
 //! A job is one group of rows and one KV head. Its queries meet the group's keys 64 at a time, as
 //! small matrix products, and a mask hides each key from the rows that do not descend from it.
 //!
-//! Which rows share a group depends on the batch, so nothing else may. A score sums over the head's
-//! elements in order. An output sums over the keys in order of position, where a hidden key adds an
-//! exact zero. The softmax denominator is a sum of integers.
+//! The batch decides which rows share a group, so no result may depend on the grouping. A score
+//! sums over the head's elements in order. An output sums over the keys in order of position, where
+//! a hidden key adds an exact zero. The softmax denominator is a sum of integers.
 
 use std::sync::OnceLock;
 
@@ -16,38 +16,42 @@ use super::cache::{Element, Pages};
 use super::isa::vectorized;
 use super::math;
 use super::memory::Buffer;
-use super::pool::{Pool, even_part};
-use super::rows::{Cells, Rows};
+use super::rows::{DisjointRows, Rows};
 use super::simd::{Features, LANES, Line, Simd};
+use super::thread_pool::{ThreadPool, even_part};
 use super::tile::{PANELS, Registers, STRIP, Sums, TILE_ROWS, Tile, add_tile};
-use crate::batch::Group;
+use crate::batch::RowGroup;
 use crate::{Attention, Batch, Rotary, Row};
 
 const GROUP_ROWS: usize = 24;
 
+/// What the CPU backend works out once for a batch, for all layers to use.
 pub struct Plan {
-    /// No two share a slot.
+    /// The batch's rows. No two share a slot.
     pub(super) rows: Vec<Row>,
-    /// The row of each query.
-    pub(super) queried: Vec<usize>,
+    /// The row of each logits request.
+    pub(super) logits_rows: Vec<usize>,
     slots_needed: usize,
-    groups: Vec<Group>,
-    /// For each rotary scheme, each row's cosines and then its sines.
+    groups: Vec<RowGroup>,
+    /// One matrix for each RoPE table, with each row's cosines and then its sines.
     angles: Vec<Rows>,
 }
 
 impl Plan {
-    pub(super) fn new(pool: &Pool, batch: &Batch, rotaries: &[Rotary]) -> Result<Self> {
+    pub(super) fn new(pool: &ThreadPool, batch: &Batch, rotaries: &[Rotary]) -> Result<Self> {
         ensure!(batch.has_distinct_slots(), "two rows of a batch share a slot");
         let angles = |rotary: &Rotary| {
-            Rows::stale(batch.rows.len(), 2 * rotary.frequencies.len()).update(pool, |row, out| {
-                let (cos, sin) = rotary.table(std::iter::once(batch.rows[row].position));
-                out.copy_from_slice(&[cos, sin].concat());
-            })
+            Rows::for_overwrite(batch.rows.len(), 2 * rotary.frequencies.len()).update(
+                pool,
+                |row, out| {
+                    let (cos, sin) = rotary.table(std::iter::once(batch.rows[row].position));
+                    out.copy_from_slice(&[cos, sin].concat());
+                },
+            )
         };
         Ok(Self {
             rows: batch.rows.to_vec(),
-            queried: batch.queries.iter().map(|query| query.row).collect(),
+            logits_rows: batch.logits_requests.iter().map(|request| request.row).collect(),
             slots_needed: batch.slots_needed(),
             groups: groups(pool, batch),
             angles: rotaries.iter().map(angles).collect(),
@@ -55,56 +59,61 @@ impl Plan {
     }
 }
 
-/// Each thread groups a run of the rows.
-fn groups(pool: &Pool, batch: &Batch) -> Vec<Group> {
+/// Groups the rows, with one range of them on each thread.
+fn groups(pool: &ThreadPool, batch: &Batch) -> Vec<RowGroup> {
     let rows = batch.rows.len();
     let count = rows.div_ceil(2 * GROUP_ROWS).min(pool.threads());
-    let runs = Vec::from_iter((0..count).map(|_| OnceLock::new()));
-    pool.run(count, |run| _ = runs[run].set(batch.groups(even_part(rows, count, run), GROUP_ROWS)));
-    runs.into_iter().filter_map(OnceLock::into_inner).flatten().collect()
+    let ranges = Vec::from_iter((0..count).map(|_| OnceLock::new()));
+    pool.run(count, |index| {
+        _ = ranges[index].set(batch.groups(even_part(rows, count, index), GROUP_ROWS))
+    });
+    ranges.into_iter().filter_map(OnceLock::into_inner).flatten().collect()
 }
 
+/// Stores the batch's keys and values, and then runs one job for each group and KV head.
 pub fn attend<T: Element>(
     cpu: &Cpu,
     qkv: Rows,
-    spec: &Attention<Vec<f32>>,
+    params: &Attention<Vec<f32>>,
     cache: &mut Pages<T>,
     plan: &Plan,
 ) -> Rows {
-    let heads = spec.heads;
-    let qkv = rotate_and_store(cpu, qkv, spec, cache, plan);
-    let mut out = Rows::stale(qkv.count(), heads.query_width());
-    let cells = out.cells();
+    let heads = params.heads;
+    let qkv = rotate_and_store(cpu, qkv, params, cache, plan);
+    let mut out = Rows::for_overwrite(qkv.count(), heads.query_width());
+    let cells = out.disjoint();
     cpu.pool.run(plan.groups.len() * heads.kv, |index| {
-        let job = Job::new(spec, cache, plan, index / heads.kv, index % heads.kv);
+        let job = Job::new(params, cache, plan, index / heads.kv, index % heads.kv);
         vectorized!(cpu.isa, simd => job.run(simd, &qkv, &cells));
     });
     out
 }
 
+/// Applies QK norm and RoPE in place, and writes the keys and values to their slots.
 fn rotate_and_store<T: Element>(
     cpu: &Cpu,
     qkv: Rows,
-    spec: &Attention<Vec<f32>>,
+    params: &Attention<Vec<f32>>,
     cache: &mut Pages<T>,
     plan: &Plan,
 ) -> Rows {
-    let heads = spec.heads;
+    let heads = params.heads;
     let writer = cache.writer(plan.slots_needed);
     qkv.update(&cpu.pool, |row, all| {
         vectorized!(cpu.isa, simd => {
             let (positioned, values) = all.split_at_mut(heads.query_width() + heads.kv_width());
             for (index, head) in positioned.chunks_exact_mut(heads.size).enumerate() {
-                if let Some(norms) = &spec.head_norms {
+                if let Some(norms) = &params.qk_norm {
                     math::normalize(head, &norms[usize::from(index >= heads.query)]);
                 }
-                if let Some(table) = spec.rotary {
+                if let Some(table) = params.rotary {
                     let angles = plan.angles[table].row(row);
                     let (cos, sin) = angles.split_at(angles.len() / 2);
                     math::rotate(head, cos, sin);
                 }
             }
-            // A mask hides a key that is NaN, but not such a value, which would reach unrelated rows.
+            // The mask hides a NaN key but not a NaN value, which would reach unrelated rows. So an
+            // overflow is moved from the values to the keys.
             if !values.iter().fold(true, |fit, value| fit & (value.abs() <= T::MAX)) {
                 values.fill(0.0);
                 positioned[heads.query_width()..].fill(f32::NAN);
@@ -117,11 +126,12 @@ fn rotate_and_store<T: Element>(
     })
 }
 
-/// Query `i` is head `i % queries_per_kv` of the group's row `i / queries_per_kv`.
+/// The attention of one group for one KV head. Query `i` is head `i % queries_per_kv` of the
+/// group's row `i / queries_per_kv`.
 struct Job<'a, T> {
-    spec: &'a Attention<Vec<f32>>,
+    params: &'a Attention<Vec<f32>>,
     cache: &'a Pages<T>,
-    group: &'a Group,
+    group: &'a RowGroup,
     rows: &'a [Row],
     kv_head: usize,
     /// Keys before this are outside every row's window.
@@ -130,7 +140,7 @@ struct Job<'a, T> {
 
 impl<'a, T: Element> Job<'a, T> {
     fn new(
-        spec: &'a Attention<Vec<f32>>,
+        params: &'a Attention<Vec<f32>>,
         cache: &'a Pages<T>,
         plan: &'a Plan,
         group: usize,
@@ -138,9 +148,9 @@ impl<'a, T: Element> Job<'a, T> {
     ) -> Self {
         let group = &plan.groups[group];
         let rows = &plan.rows[group.rows.clone()];
-        let oldest = rows.iter().map(|row| oldest_visible(spec, row)).min();
+        let oldest = rows.iter().map(|row| oldest_visible(params, row)).min();
         Self {
-            spec,
+            params,
             cache,
             group,
             rows,
@@ -150,18 +160,18 @@ impl<'a, T: Element> Job<'a, T> {
     }
 
     #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, qkv: &Rows, out: &Cells) {
-        let (size, per_kv) = (self.spec.heads.size, self.spec.heads.queries_per_kv());
+    fn run<S: Simd>(&self, simd: S, qkv: &Rows, out: &DisjointRows) {
+        let (size, per_kv) = (self.params.heads.size, self.params.heads.queries_per_kv());
         let count = self.rows.len() * per_kv;
         let columns = self.kv_head * per_kv * size..(self.kv_head + 1) * per_kv * size;
-        let mut queries = Buffer::<f32>::stale(count * size);
+        let mut queries = Buffer::<f32>::for_overwrite(count * size);
         for (row, queries) in self.group.rows.clone().zip(queries.chunks_exact_mut(per_kv * size)) {
             queries.copy_from_slice(&qkv.row(row)[columns.clone()]);
         }
 
         let mut scores = self.scores(simd, &queries, count);
         let stride = scores.len() / count;
-        let mut totals = Buffer::<f32>::stale(count);
+        let mut totals = Buffer::<f32>::for_overwrite(count);
         for (query, scores) in scores.chunks_exact_mut(stride).enumerate() {
             totals[query] = self.exponentiate(query, scores);
         }
@@ -182,15 +192,15 @@ impl<'a, T: Element> Job<'a, T> {
         }
     }
 
-    /// One row a query, padded to whole strips of keys.
+    /// Returns one row of scores for each query, padded to whole strips of keys.
     #[inline(always)]
     fn scores<S: Simd>(&self, simd: S, queries: &[f32], count: usize) -> Buffer<f32> {
-        let size = self.spec.heads.size;
+        let size = self.params.heads.size;
         let slots = &self.group.slots[self.first_key..];
         let stride = slots.len().next_multiple_of(STRIP);
-        let mut scores = Buffer::stale(count * stride);
+        let mut scores = Buffer::for_overwrite(count * stride);
         let mut keys = Buffer::<Sums>::zeroed(size.next_multiple_of(LANES));
-        let mut sums = Buffer::<Sums>::stale(count);
+        let mut sums = Buffer::<Sums>::for_overwrite(count);
         for (strip, slots) in slots.chunks(STRIP).enumerate() {
             for (panel, slots) in slots.chunks(LANES).enumerate() {
                 let mut entries = [self.cache.entry(slots[0], self.kv_head); LANES];
@@ -220,7 +230,7 @@ impl<'a, T: Element> Job<'a, T> {
     /// Turns one query's scores into softmax numerators, and returns their sum.
     #[inline(always)]
     fn exponentiate(&self, query: usize, padded: &mut [f32]) -> f32 {
-        let (spec, per_kv) = (self.spec, self.spec.heads.queries_per_kv());
+        let (params, per_kv) = (self.params, self.params.heads.queries_per_kv());
         let (row, bit) = (&self.rows[query / per_kv], 1 << (query / per_kv));
         let positions = &self.group.positions[self.first_key..];
         let seen_by = &self.group.seen_by[self.first_key..];
@@ -230,18 +240,18 @@ impl<'a, T: Element> Job<'a, T> {
         padding.fill(f32::NEG_INFINITY);
 
         for score in &mut *scores {
-            *score *= spec.scale;
+            *score *= params.scale;
         }
-        if let Some(cap) = spec.soft_cap {
+        if let Some(cap) = params.soft_cap {
             math::soft_cap(scores, cap);
         }
-        if let Some(slopes) = &spec.slopes {
+        if let Some(slopes) = &params.slopes {
             let slope = slopes[self.kv_head * per_kv + query % per_kv];
             for (score, &position) in scores.iter_mut().zip(positions) {
                 *score -= slope * (row.position as i32 - position as i32) as f32;
             }
         }
-        let oldest = oldest_visible(spec, row);
+        let oldest = oldest_visible(params, row);
         for ((score, &position), &seen_by) in scores.iter_mut().zip(positions).zip(seen_by) {
             let visible = (seen_by & bit != 0) & (position >= oldest);
             *score = if visible { *score } else { f32::NEG_INFINITY };
@@ -256,7 +266,7 @@ impl<'a, T: Element> Job<'a, T> {
         unordered_sum(padded)
     }
 
-    /// Each query's weighted sum of one strip of the values, from line `first`.
+    /// Returns each query's weighted sum of one strip of the values, from line `first`.
     #[inline(always)]
     fn weighted_values<S: Simd>(
         &self,
@@ -265,10 +275,10 @@ impl<'a, T: Element> Job<'a, T> {
         count: usize,
         first: usize,
     ) -> Buffer<Sums> {
-        let heads = self.spec.heads;
+        let heads = self.params.heads;
         let panels = PANELS.min(heads.size.div_ceil(LANES) - first);
         let mut sums = Buffer::<Sums>::zeroed(count);
-        let mut values = Buffer::<Sums>::stale(STRIP);
+        let mut values = Buffer::<Sums>::for_overwrite(STRIP);
         for (strip, slots) in self.group.slots[self.first_key..].chunks(STRIP).enumerate() {
             for (values, &slot) in values.iter_mut().zip(slots) {
                 let entry = &self.cache.entry(slot, heads.kv + self.kv_head)[first..];
@@ -287,8 +297,8 @@ impl<'a, T: Element> Job<'a, T> {
 }
 
 #[inline(always)]
-fn oldest_visible<V>(spec: &Attention<V>, row: &Row) -> u32 {
-    spec.window.map_or(0, |window| (row.position + 1).saturating_sub(window))
+fn oldest_visible<V>(params: &Attention<V>, row: &Row) -> u32 {
+    params.window.map_or(0, |window| (row.position + 1).saturating_sub(window))
 }
 
 /// Sums values between 0 and 1 as multiples of 2⁻⁴², so that their order does not matter.

@@ -28,6 +28,7 @@ impl Cache {
     }
 }
 
+/// A type in which the KV cache stores its values.
 pub trait Element: Pod + Send + Sync {
     const MAX: f32;
 
@@ -65,8 +66,9 @@ impl Element for f16 {
 
 pub struct Pages<T> {
     pages: Vec<Box<[Line<T>]>>,
-    /// Key heads and value heads together.
+    /// The number of key heads and value heads together.
     heads: usize,
+    /// The number of vectors in one entry.
     lines: usize,
 }
 
@@ -81,14 +83,14 @@ impl<T: Element> Pages<T> {
         Self { pages: Vec::new(), heads: 2 * heads.kv, lines: heads.size.div_ceil(LANES) }
     }
 
-    /// Value heads are numbered after the key heads.
+    /// Returns one head of one slot. Value heads are numbered after the key heads.
     #[inline(always)]
     pub(super) fn entry(&self, slot: Slot, head: usize) -> &[Line<T>] {
         let (page, lines) = locate(slot, head, self.lines);
         &self.pages[page][lines]
     }
 
-    /// Grows to hold `slots`, and opens the pages to several threads.
+    /// Grows to hold `slots`, and returns a writer that several threads can share.
     pub(super) fn writer(&mut self, slots: usize) -> Writer<'_, T> {
         while self.pages.len() * PAGE_SLOTS < slots {
             self.pages.push(bytemuck::zeroed_slice_box(self.heads * PAGE_SLOTS * self.lines));

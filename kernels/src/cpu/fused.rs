@@ -1,28 +1,32 @@
-//! A product with the steps around it. A row is normalized as it is packed, and a patch is finished
-//! while it is in cache: for a narrow model, writing the results out costs a fifth of the product.
+//! A matrix product, fused with the norm before it and the epilogue after it.
+//!
+//! A row is normalized as it is packed, and the epilogue runs on a patch while that is in cache.
+//! For a narrow model, writing the results out first would cost a fifth of the product.
 
 use anyhow::Result;
 
 use super::isa::vectorized;
-use super::matmul::{Patch, Source};
+use super::matmul::{InputRows, Patch};
 use super::rows::Rows;
 use super::{Cpu, math};
-use crate::{After, Linear, Norm};
+use crate::{Epilogue, Linear, Norm};
 
 pub fn project(
     cpu: &Cpu,
     x: &Rows,
     norm: Option<&Norm<Vec<f32>>>,
     Linear { matrix, bias }: &Linear<Cpu>,
-    after: After<Rows>,
+    epilogue: Epilogue<Rows>,
 ) -> Result<Rows> {
-    let gated = matches!(after, After::Activate { gated: true, .. });
+    let gated = matches!(epilogue, Epilogue::Activate { gated: true, .. });
     let width = if gated { matrix.outputs() / 2 } else { matrix.outputs() };
-    let fresh = || Rows::stale(x.count(), width);
-    let (mut out, after) = match after {
-        After::Nothing => (fresh(), After::Nothing),
-        After::AddTo(rows) => (rows, After::AddTo(())),
-        After::Activate { activation, gated } => (fresh(), After::Activate { activation, gated }),
+    let fresh = || Rows::for_overwrite(x.count(), width);
+    let (mut out, epilogue) = match epilogue {
+        Epilogue::Nothing => (fresh(), Epilogue::Nothing),
+        Epilogue::AddTo(rows) => (rows, Epilogue::AddTo(())),
+        Epilogue::Activate { activation, gated } => {
+            (fresh(), Epilogue::Activate { activation, gated })
+        }
     };
     let write_row = &|row, values: &mut [f32]| {
         values.copy_from_slice(x.row(row));
@@ -31,7 +35,7 @@ pub fn project(
         }
     };
     let (source, cells) =
-        (Source { count: x.count(), width: x.width(), write_row, gated }, out.cells());
+        (InputRows { count: x.count(), width: x.width(), write_row, gated }, out.disjoint());
     matrix.multiply(cpu, source, &|Patch { rows, outputs, sums, .. }: Patch| {
         let start = outputs.start % width;
         vectorized!(cpu.isa, {
@@ -39,13 +43,16 @@ pub fn project(
                 if let Some(bias) = bias {
                     math::add(sums, &bias[outputs.clone()]);
                 }
-                // SAFETY: only a gate's patch and its gains' share these cells, one after the other.
+                // SAFETY: only a gate patch and its up patch share these cells, and the gate's ends
+                // before the other starts.
                 let out = unsafe { cells.part(row, start..start + outputs.len()) };
-                match after {
-                    After::AddTo(()) => math::add(out, sums),
-                    After::Activate { .. } if outputs.start >= width => math::multiply(out, sums),
-                    After::Activate { activation, .. } => math::activate(activation, sums, out),
-                    After::Nothing => match out.first_chunk_mut() {
+                match epilogue {
+                    Epilogue::AddTo(()) => math::add(out, sums),
+                    Epilogue::Activate { .. } if outputs.start >= width => {
+                        math::multiply(out, sums)
+                    }
+                    Epilogue::Activate { activation, .. } => math::activate(activation, sums, out),
+                    Epilogue::Nothing => match out.first_chunk_mut() {
                         Some(whole) => *whole = *sums,
                         None => out.copy_from_slice(&sums[..outputs.len()]),
                     },

@@ -1,4 +1,4 @@
-//! The output layer, fused with its softmax.
+//! The LM head, fused with its log-softmax.
 //!
 //! Each strip of 64 logits shrinks to its maximum, its sum of exponentials and its best token while
 //! it is still in cache. A row's strips then merge in order of index. A draw keeps a summary of its
@@ -10,15 +10,16 @@ use bytemuck::{Pod, Zeroable};
 use super::Cpu;
 use super::isa::vectorized;
 use super::math;
-use super::matmul::{Matrix, Patch, Source};
+use super::matmul::{InputRows, Matrix, Patch};
 use super::memory::{Buffer, Disjoint};
 use super::rows::Rows;
 use super::tile::STRIP;
-use crate::draw::{self, pick};
-use crate::{Draw, Prediction, Query};
+use crate::draw::{self, inverse_cdf};
+use crate::{Draw, LogitsRequest, Prediction};
 
 const _: () = assert!(STRIP == draw::STRIP);
 
+/// What is kept of one row's logits for one strip.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Summary {
@@ -34,26 +35,26 @@ pub fn predict(
     x: &Rows,
     matrix: &Matrix,
     soft_cap: Option<f32>,
-    queries: &[Query],
+    requests: &[LogitsRequest],
 ) -> Result<Vec<Prediction>> {
     let strips = matrix.strip_count();
-    let mut summaries = Buffer::<Summary>::stale(queries.len() * strips);
-    let mut predictions = Vec::from_iter(queries.iter().map(|query| Prediction {
-        logprobs: vec![f32::NAN; query.targets.len()],
+    let mut summaries = Buffer::<Summary>::for_overwrite(requests.len() * strips);
+    let mut predictions = Vec::from_iter(requests.iter().map(|request| Prediction {
+        logprobs: vec![f32::NAN; request.targets.len()],
         ..Prediction::default()
     }));
-    let mut candidates = Vec::from_iter(
-        queries.iter().map(|query| vec![Summary::zeroed(); query.draws.len() * strips]),
+    let mut draw_summaries = Vec::from_iter(
+        requests.iter().map(|request| vec![Summary::zeroed(); request.draws.len() * strips]),
     );
 
     let summary_cells = Disjoint::new(&mut summaries);
-    let candidate_cells = Vec::from_iter(candidates.iter_mut().map(|row| Disjoint::new(row)));
+    let draw_cells = Vec::from_iter(draw_summaries.iter_mut().map(|row| Disjoint::new(row)));
     let target_cells =
         Vec::from_iter(predictions.iter_mut().map(|p| Disjoint::new(&mut p.logprobs)));
     let write_row = &|row, out: &mut [f32]| out.copy_from_slice(x.row(row));
     matrix.multiply(
         cpu,
-        Source { count: x.count(), width: x.width(), write_row, gated: false },
+        InputRows { count: x.count(), width: x.width(), write_row, gated: false },
         &|patch: Patch| {
             vectorized!(cpu.isa, {
                 for (row, logits) in patch.rows.zip(patch.sums) {
@@ -61,18 +62,18 @@ pub fn predict(
                         math::soft_cap(logits, cap);
                     }
                     logits[patch.outputs.len()..].fill(f32::NEG_INFINITY);
-                    for (index, &target) in queries[row].targets.iter().enumerate() {
+                    for (index, &target) in requests[row].targets.iter().enumerate() {
                         if patch.outputs.contains(&(target as usize)) {
                             // SAFETY: one patch holds this row's logit for the target.
                             let cell = unsafe { target_cells[row].part(index..index + 1) };
                             cell[0] = logits[target as usize - patch.outputs.start];
                         }
                     }
-                    for (index, draw) in queries[row].draws.iter().enumerate() {
+                    for (index, draw) in requests[row].draws.iter().enumerate() {
                         let index = index * strips + patch.strip;
                         // SAFETY: one patch holds this strip of this row.
-                        let cell = unsafe { candidate_cells[row].part(index..index + 1) };
-                        cell[0] = nominate(logits, patch.outputs.start as u32, draw);
+                        let cell = unsafe { draw_cells[row].part(index..index + 1) };
+                        cell[0] = sample_in_strip(logits, patch.outputs.start as u32, draw);
                     }
                     let index = row * strips + patch.strip;
                     // SAFETY: one patch holds this strip of this row.
@@ -84,13 +85,13 @@ pub fn predict(
     )?;
 
     let (summaries, cells) = (&*summaries, Disjoint::new(&mut predictions));
-    cpu.pool.run(queries.len(), |row| {
+    cpu.pool.run(requests.len(), |row| {
         // SAFETY: each row is one job.
         let prediction = &mut unsafe { cells.part(row..row + 1) }[0];
         vectorized!(cpu.isa, {
             merge(&summaries[row * strips..][..strips], prediction);
-            for (strips, draw) in candidates[row].chunks(strips).zip(&queries[row].draws) {
-                prediction.drawn.push(elect(strips, draw));
+            for (strips, draw) in draw_summaries[row].chunks(strips).zip(&requests[row].draws) {
+                prediction.drawn.push(sample_across_strips(strips, draw));
             }
         });
     });
@@ -108,24 +109,27 @@ fn summarize(logits: &mut [f32; STRIP], first_token: u32) -> Summary {
     Summary { max, mass: math::sum(logits), best: first_token + best }
 }
 
+/// Summarizes a strip at the draw's temperature, with the token that the draw takes if it picks
+/// this strip.
 #[inline(always)]
-fn nominate(logits: &[f32; STRIP], first_token: u32, draw: &Draw) -> Summary {
+fn sample_in_strip(logits: &[f32; STRIP], first_token: u32, draw: &Draw) -> Summary {
     let (max, mut masses) = (math::max(logits), *logits);
     for logit in &mut masses {
         *logit = math::exp((*logit - max) / draw.temperature);
     }
-    let best = first_token + pick(masses.iter().copied(), draw.fine) as u32;
+    let best = first_token + inverse_cdf(masses.iter().copied(), draw.token_uniform) as u32;
     Summary { max, mass: math::sum(&masses), best }
 }
 
+/// Picks a strip by its mass, and returns the token that was sampled in it.
 #[inline(always)]
-fn elect(strips: &[Summary], draw: &Draw) -> u32 {
+fn sample_across_strips(strips: &[Summary], draw: &Draw) -> u32 {
     let max = strips.iter().map(|strip| strip.max).fold(f32::NEG_INFINITY, math::larger);
     let mut masses = Vec::with_capacity(strips.len());
     for strip in strips {
         masses.push(strip.mass * math::exp((strip.max - max) / draw.temperature));
     }
-    strips[pick(masses.iter().copied(), draw.coarse)].best
+    strips[inverse_cdf(masses.iter().copied(), draw.strip_uniform)].best
 }
 
 /// Turns the targets' logits into log-probabilities.

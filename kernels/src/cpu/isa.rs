@@ -1,4 +1,4 @@
-//! Which instructions the tuned kernels use.
+//! The choice of an instruction set at run time, and the macros that dispatch on it.
 
 #[cfg(target_arch = "aarch64")]
 use super::simd::neon::{Neon, NeonDot};
@@ -8,7 +8,7 @@ use super::simd::{
     avx512::{Avx512, Avx512Bf16, Avx512Vnni},
 };
 
-/// A set of kernels that this CPU can run.
+/// An instruction set that this CPU has, and for which there are tuned kernels.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Isa {
     name: &'static str,
@@ -41,7 +41,7 @@ pub(super) enum Dots {
 }
 
 impl Isa {
-    /// The sets that this CPU can run, the fastest first.
+    /// Returns the sets that this CPU has, the fastest first.
     pub fn available() -> Vec<Self> {
         let mut found = Vec::new();
         #[cfg(target_arch = "x86_64")]
@@ -100,7 +100,7 @@ macro_rules! with_simd {
 }
 pub(super) use with_simd;
 
-/// Like [`with_simd`], and compiles `$body` with the set's instructions enabled.
+/// Does the same as [`with_simd`], and compiles `$body` with the set's instructions enabled.
 macro_rules! vectorized {
     ($isa:expr, $simd:ident => $body:expr) => {
         $crate::cpu::isa::with_simd!($isa, $simd => {

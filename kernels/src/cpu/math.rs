@@ -9,8 +9,8 @@ use crate::{Activation, Norm, NormKind};
 /// Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
 
-/// `eˣ` to about one part in 10⁷. It is exactly zero below -69, which keeps subnormals out of later
-/// products, and NaN for NaN.
+/// Computes `eˣ` to about one part in 10⁷. It is exactly zero below -69, which keeps subnormals out
+/// of later products, and NaN for NaN.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     const LN_2_HIGH: f32 = 355.0 / 512.0;
@@ -29,7 +29,7 @@ pub fn exp(x: f32) -> f32 {
     if x < -69.0 { 0.0 } else { series * power }
 }
 
-/// `cap · tanh(x / cap)`.
+/// Replaces each `x` by `cap · tanh(x / cap)`.
 #[inline(always)]
 pub fn soft_cap(values: &mut [f32], cap: f32) {
     for x in values {
@@ -76,7 +76,8 @@ pub fn reduce(
             lanes[lane] = combine(lanes[lane], terms[lane]);
         }
     }
-    // Spelt out, each is one shuffle; as a loop, the lanes go through memory one by one.
+    // Unrolled, each halving is one shuffle. In a loop, the lanes would go through memory one by
+    // one.
     macro_rules! fold {
         ($($half:literal),+) => {$(
             for lane in 0..$half {
@@ -93,13 +94,13 @@ pub fn sum(values: &[f32]) -> f32 {
     reduce(values, 0.0, |x| x, |a, b| a + b)
 }
 
-/// The largest value, passing over NaN.
+/// Returns the largest value that is not NaN.
 #[inline(always)]
 pub fn max(values: &[f32]) -> f32 {
     reduce(values, f32::NEG_INFINITY, |x| x, larger)
 }
 
-/// One instruction, where `f32::max` is three.
+/// Returns the larger value in one instruction, where `f32::max` takes three.
 #[inline(always)]
 pub fn larger(a: f32, b: f32) -> f32 {
     if b > a { b } else { a }

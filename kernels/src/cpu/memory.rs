@@ -14,8 +14,8 @@ thread_local! {
     static SPARE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// An aligned slice that starts with stale values. Its memory goes back to the thread when it is
-/// dropped, so a forward neither allocates nor takes page faults once the first has run.
+/// An aligned slice whose memory goes back to its thread when it is dropped. So a forward pass
+/// neither allocates nor takes page faults once the first has run.
 pub struct Buffer<T> {
     lines: Vec<CacheLine>,
     len: usize,
@@ -23,9 +23,10 @@ pub struct Buffer<T> {
 }
 
 impl<T: Pod> Buffer<T> {
-    pub fn stale(len: usize) -> Self {
+    /// Returns a buffer that still holds the values of an earlier use.
+    pub fn for_overwrite(len: usize) -> Self {
         let needed = (len * size_of::<T>()).div_ceil(size_of::<CacheLine>());
-        // The smallest that fits, or else the largest.
+        // The best spare buffer is the smallest that fits, or else the largest.
         let misfit = |lines: &Vec<_>| (lines.len() < needed, lines.len().abs_diff(needed));
         let mut lines = SPARE.with_borrow_mut(|spare| {
             let best = (0..spare.len()).min_by_key(|&index| misfit(&spare[index]));
@@ -38,7 +39,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     pub fn zeroed(len: usize) -> Self {
-        let mut buffer = Self::stale(len);
+        let mut buffer = Self::for_overwrite(len);
         bytemuck::fill_zeroes(&mut buffer);
         buffer
     }
@@ -65,7 +66,7 @@ impl<T: Pod> DerefMut for Buffer<T> {
 impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         let lines = std::mem::take(&mut self.lines);
-        // A thread that is ending has no use for it.
+        // This fails only on a thread that is ending, which needs no spare buffers.
         let _ = SPARE.try_with(|spare| spare.borrow_mut().push(lines));
     }
 }

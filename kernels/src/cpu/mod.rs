@@ -1,5 +1,10 @@
 //! The tuned CPU backend. Given the same instruction set, a row's result is the same to the bit
 //! whatever else is in its batch and however many threads share the work.
+//!
+//! A matrix product starts in `fused.rs`, or in `head.rs` for the LM head. `matmul/mod.rs` picks
+//! the kernel for the weight type and the instruction set, `matmul/driver.rs` shares the work among
+//! the threads, and `tile.rs` runs the kernel's inner loop on a few rows at a time. `attention.rs`
+//! builds its two products from the same tiles.
 
 // Indices into small arrays unroll into registers more reliably than zipped iterators do.
 #![allow(clippy::needless_range_loop)]
@@ -14,9 +19,9 @@ mod math;
 mod matmul;
 mod memory;
 mod peak;
-mod pool;
 mod rows;
 mod simd;
+mod thread_pool;
 mod tile;
 
 use std::sync::OnceLock;
@@ -29,22 +34,23 @@ use self::cache::Cache;
 pub use self::isa::Isa;
 use self::isa::vectorized;
 use self::matmul::Matrix;
-use self::pool::Pool;
 use self::rows::Rows;
+use self::thread_pool::ThreadPool;
 use crate::{
-    Activation, After, Attention, Backend, Batch, Geometry, Heads, KvType, Linear, Lookup, Norm,
-    Prediction, Query, Weights,
+    Activation, Attention, Backend, Batch, Epilogue, Geometry, Heads, KvType, Linear,
+    LogitsRequest, Lookup, Norm, Prediction, Weights,
 };
 
+/// The backend of tuned kernels for one instruction set, with its threads and weight memory.
 pub struct Cpu {
     isa: Isa,
-    pool: Pool,
+    pool: ThreadPool,
     arena: Arena,
 }
 
 impl Cpu {
     pub fn new(isa: Isa, threads: usize) -> Result<Self> {
-        let pool = Pool::new(threads)
+        let pool = ThreadPool::new(threads)
             .with_context(|| format!("cannot start {threads} threads; pass a smaller --threads"))?;
         Ok(Self { isa, pool, arena: Arena::default() })
     }
@@ -79,30 +85,31 @@ impl Backend for Cpu {
 
     fn embed(&self, table: &Matrix, by: Lookup, scale: f32, plan: &Plan) -> Result<Rows> {
         let failure = OnceLock::new();
-        let out = Rows::stale(plan.rows.len(), table.depth()).update(&self.pool, |row, out| {
-            let id = match by {
-                Lookup::Token => plan.rows[row].token,
-                Lookup::Position => plan.rows[row].position,
-            };
-            match table.row(id as usize) {
-                Ok(values) => {
-                    out.iter_mut().zip(values).for_each(|(out, value)| *out = value * scale)
+        let out =
+            Rows::for_overwrite(plan.rows.len(), table.depth()).update(&self.pool, |row, out| {
+                let id = match by {
+                    Lookup::Token => plan.rows[row].token,
+                    Lookup::Position => plan.rows[row].position,
+                };
+                match table.row(id as usize) {
+                    Ok(values) => {
+                        out.iter_mut().zip(values).for_each(|(out, value)| *out = value * scale)
+                    }
+                    Err(error) => _ = failure.set(error),
                 }
-                Err(error) => _ = failure.set(error),
-            }
-        });
+            });
         failure.into_inner().map_or(Ok(out), Err)
     }
 
     fn norm(&self, x: &Rows, norm: &Norm<Vec<f32>>) -> Result<Rows> {
-        Ok(Rows::stale(x.count(), x.width()).update(&self.pool, |row, out| {
+        Ok(Rows::for_overwrite(x.count(), x.width()).update(&self.pool, |row, out| {
             out.copy_from_slice(x.row(row));
             vectorized!(self.isa, math::normalize(out, norm));
         }))
     }
 
     fn linear(&self, x: &Rows, linear: &Linear<Self>) -> Result<Rows> {
-        self.project(x, None, linear, After::Nothing)
+        self.project(x, None, linear, Epilogue::Nothing)
     }
 
     fn add(&self, x: Rows, y: &Rows) -> Result<Rows> {
@@ -111,11 +118,11 @@ impl Backend for Cpu {
 
     fn activate(&self, x: &Rows, activation: Activation, gated: bool) -> Result<Rows> {
         let width = if gated { x.width() / 2 } else { x.width() };
-        Ok(Rows::stale(x.count(), width).update(&self.pool, |row, out| {
-            let (inputs, gains) = x.row(row).split_at(width);
+        Ok(Rows::for_overwrite(x.count(), width).update(&self.pool, |row, out| {
+            let (inputs, up) = x.row(row).split_at(width);
             vectorized!(self.isa, {
                 math::activate(activation, inputs, out);
-                math::multiply(out, gains);
+                math::multiply(out, up);
             });
         }))
     }
@@ -125,9 +132,9 @@ impl Backend for Cpu {
         x: &Rows,
         norm: Option<&Norm<Vec<f32>>>,
         linear: &Linear<Self>,
-        after: After<Rows>,
+        epilogue: Epilogue<Rows>,
     ) -> Result<Rows> {
-        fused::project(self, x, norm, linear, after)
+        fused::project(self, x, norm, linear, epilogue)
     }
 
     fn attention(
@@ -144,8 +151,8 @@ impl Backend for Cpu {
     }
 
     fn select(&self, x: &Rows, plan: &Plan) -> Result<Rows> {
-        Ok(Rows::stale(plan.queried.len(), x.width())
-            .update(&self.pool, |row, out| out.copy_from_slice(x.row(plan.queried[row]))))
+        Ok(Rows::for_overwrite(plan.logits_rows.len(), x.width())
+            .update(&self.pool, |row, out| out.copy_from_slice(x.row(plan.logits_rows[row]))))
     }
 
     fn head(
@@ -153,14 +160,14 @@ impl Backend for Cpu {
         x: &Rows,
         matrix: &Matrix,
         soft_cap: Option<f32>,
-        queries: &[Query],
+        requests: &[LogitsRequest],
         _: &Plan,
     ) -> Result<Vec<Prediction>> {
-        head::predict(self, x, matrix, soft_cap, queries)
+        head::predict(self, x, matrix, soft_cap, requests)
     }
 
     fn upload(&self, values: &[f32], width: usize) -> Result<Rows> {
-        let mut rows = Rows::stale(values.len() / width, width);
+        let mut rows = Rows::for_overwrite(values.len() / width, width);
         rows.values_mut().copy_from_slice(values);
         Ok(rows)
     }

@@ -1,4 +1,5 @@
-//! The machine's limit: each multiplying instruction, in a loop that touches no memory.
+//! The machine's peak rate, measured with each multiplying instruction in a loop that touches no
+//! memory.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,19 +14,19 @@ use crate::WeightType;
 const ROUNDS: usize = 1 << 17;
 
 impl Cpu {
-    /// Operations a second on all threads, a multiply-add counted as two, with the instruction that
-    /// products of this type use.
+    /// Measures the operations per second on all threads, with the instruction that products of
+    /// this type use. A multiply-add counts as two.
     pub fn peak(&self, dtype: WeightType) -> f64 {
         let (isa, threads, clock) = (self.isa, self.pool.threads(), Instant::now());
         let products = AtomicUsize::new(0);
         self.pool.run(16 * threads, |_| {
-            products.fetch_add(LANES * products_a_lane(isa, dtype), Ordering::Relaxed);
+            products.fetch_add(LANES * products_per_lane(isa, dtype), Ordering::Relaxed);
         });
         2.0 * products.into_inner() as f64 / clock.elapsed().as_secs_f64()
     }
 }
 
-fn products_a_lane(isa: Isa, dtype: WeightType) -> usize {
+fn products_per_lane(isa: Isa, dtype: WeightType) -> usize {
     #[cfg(target_arch = "x86_64")]
     if let (WeightType::BF16, Some(dot)) = (dtype, isa.pair_dot) {
         return 2 * pairs(dot);
@@ -36,7 +37,7 @@ fn products_a_lane(isa: Isa, dtype: WeightType) -> usize {
     }
 }
 
-/// Steps as many independent sums as registers hold, and gives the number of steps.
+/// Updates as many independent sums as the registers hold, and returns the number of updates.
 macro_rules! spin {
     ($features:expr, $simd:ty, $start:expr, $operand:ident = $value:expr, |$sum:ident| $step:expr) => {
         $features.enable(

@@ -1,9 +1,9 @@
-//! Activations, and work done row by row.
+//! A matrix of activations, and a parallel loop over its rows.
 
 use std::ops::Range;
 
 use super::memory::{Buffer, Disjoint};
-use super::pool::Pool;
+use super::thread_pool::ThreadPool;
 
 pub struct Rows {
     values: Buffer<f32>,
@@ -12,9 +12,9 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// Every value must be written before it is read.
-    pub(super) fn stale(count: usize, width: usize) -> Self {
-        Self { values: Buffer::stale(count * width), count, width }
+    /// Returns rows with leftover values, each of which must be written before it is read.
+    pub(super) fn for_overwrite(count: usize, width: usize) -> Self {
+        Self { values: Buffer::for_overwrite(count * width), count, width }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -38,16 +38,20 @@ impl Rows {
         &mut self.values
     }
 
-    pub(super) fn cells(&mut self) -> Cells<'_> {
-        Cells { width: self.width, values: Disjoint::new(&mut self.values) }
+    pub(super) fn disjoint(&mut self) -> DisjointRows<'_> {
+        DisjointRows { width: self.width, values: Disjoint::new(&mut self.values) }
     }
 
     /// Calls `job` with each row and its index, on the pool's threads.
-    pub(super) fn update(mut self, pool: &Pool, job: impl Fn(usize, &mut [f32]) + Sync) -> Self {
+    pub(super) fn update(
+        mut self,
+        pool: &ThreadPool,
+        job: impl Fn(usize, &mut [f32]) + Sync,
+    ) -> Self {
         const VALUES_PER_JOB: usize = 8192;
         let (count, width) = (self.count, self.width);
         let rows_per_job = VALUES_PER_JOB.div_ceil(width);
-        let cells = self.cells();
+        let cells = self.disjoint();
         pool.run(count.div_ceil(rows_per_job), |index| {
             for row in index * rows_per_job..count.min((index + 1) * rows_per_job) {
                 // SAFETY: each row belongs to one job.
@@ -59,12 +63,12 @@ impl Rows {
 }
 
 /// Rows that several threads fill at once.
-pub(super) struct Cells<'a> {
+pub(super) struct DisjointRows<'a> {
     values: Disjoint<'a, f32>,
     width: usize,
 }
 
-impl Cells<'_> {
+impl DisjointRows<'_> {
     /// # Safety
     /// No other live part may overlap this one.
     #[allow(clippy::mut_from_ref)]
@@ -72,7 +76,7 @@ impl Cells<'_> {
     pub unsafe fn part(&self, row: usize, columns: Range<usize>) -> &mut [f32] {
         assert!(columns.end <= self.width);
         let start = row * self.width;
-        // SAFETY: passed on to the caller.
+        // SAFETY: the caller keeps the parts apart.
         unsafe { self.values.part(start + columns.start..start + columns.end) }
     }
 }

@@ -1,4 +1,5 @@
-//! The register tile that every product is built from: up to 6 rows by up to 4 vectors of outputs.
+//! The register tile (the microkernel) that every product is built from: up to 6 rows by up to 4
+//! vectors of outputs.
 //!
 //! Each lane is one output, which sums its terms one by one in a fixed order. So neither the
 //! tile's shape nor its place in the batch changes a bit of the result.
@@ -7,10 +8,10 @@ use super::simd::{Features, LANES, Line, Simd};
 
 pub const TILE_ROWS: usize = 6;
 
-/// Vectors of outputs in a strip.
+/// The number of panels in a strip. A panel is one vector of 16 outputs.
 pub const PANELS: usize = 4;
 
-/// Outputs in a strip.
+/// The number of outputs in a strip.
 pub const STRIP: usize = PANELS * LANES;
 
 /// One row's sums for one strip.
@@ -18,7 +19,7 @@ pub type Sums = [Line; PANELS];
 
 /// An inner loop, for any tile shape.
 pub trait Tile {
-    /// How many vectors of sums it can keep in registers.
+    /// The number of vectors of sums that the loop can keep in registers.
     const ACCUMULATORS: usize;
 
     fn features(&self) -> impl Features;

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
 use super::Argument::{self, Float, Integer, Null, Read, Write};
-use super::{Kernel, Launch, Tuned};
-use crate::batch::Group;
-use crate::portable::{Plan, Section, Upload, stored_type};
+use super::{CudaKernels, Kernel, Launch};
+use crate::batch::RowGroup;
+use crate::device_batch::{DeviceBatch, Section, Upload};
 use crate::{Activation, Attention, Heads};
 
 const WARP: usize = 32;
@@ -15,36 +15,38 @@ fn optional(tensor: Option<&Tensor>) -> Argument<'_> {
     tensor.map_or(Null, Read)
 }
 
-impl Tuned {
-    /// Returns the queries. Head norms must be RMS norms without a bias.
+impl CudaKernels {
+    /// Stores the keys and values, and returns the queries. A QK norm must be an RMSNorm without a
+    /// bias.
     pub fn rotary(
         &self,
         qkv: &Tensor,
-        spec: &Attention<Tensor>,
+        params: &Attention<Tensor>,
         entries: &Tensor,
-        plan: &Plan,
+        batch: &DeviceBatch,
     ) -> Result<Tensor> {
         const WARPS: usize = 4;
-        self.check(spec, entries, plan)?;
-        let heads = spec.heads.query + 2 * spec.heads.kv;
-        let angles = spec.rotary.map(|table| &plan.angles[table]);
-        let pairs = angles.map_or(0, |angles| angles.elem_count() / plan.rows / 2);
+        self.check(params, entries, batch)?;
+        let heads = params.heads.query + 2 * params.heads.kv;
+        let angles = params.rotary.map(|table| &batch.angles[table]);
+        let pairs = angles.map_or(0, |angles| angles.elem_count() / batch.rows / 2);
         ensure!(
-            qkv.dims2()? == (plan.rows, heads * spec.heads.size) && 2 * pairs <= spec.heads.size
+            qkv.dims2()? == (batch.rows, heads * params.heads.size)
+                && 2 * pairs <= params.heads.size
         );
-        let norms = [0, 1].map(|which| spec.head_norms.as_ref().map(|norms| &norms[which]));
-        ensure!(norms.iter().flatten().all(|norm| norm.weight.dims() == [spec.heads.size]));
+        let norms = [0, 1].map(|which| params.qk_norm.as_ref().map(|norms| &norms[which]));
+        ensure!(norms.iter().flatten().all(|norm| norm.weight.dims() == [params.heads.size]));
         let [query_norm, key_norm] = norms.map(|norm| optional(norm.map(|norm| &norm.weight)));
         let [query_epsilon, key_epsilon] =
             norms.map(|norm| Float(norm.map_or(0.0, |norm| norm.epsilon)));
-        let queries = self.launcher.blank([plan.rows, spec.heads.query_width()])?;
+        let queries = self.launcher.alloc_output([batch.rows, params.heads.query_width()])?;
         let launch = Launch {
             kernel: Kernel::Rotary,
-            blocks: [plan.rows, heads.div_ceil(WARPS)],
+            blocks: [batch.rows, heads.div_ceil(WARPS)],
             threads: WARPS * WARP,
             arguments: &[
                 Read(qkv),
-                Read(&plan.get(&plan.slots)?),
+                Read(&batch.get(&batch.slots)?),
                 optional(angles),
                 Integer(pairs as u32),
                 query_norm,
@@ -55,7 +57,7 @@ impl Tuned {
                 Write(entries),
             ],
         };
-        // SAFETY: each array's size was checked above against the plan, whose slots all differ.
+        // SAFETY: each array's size was checked above against the batch, whose slots all differ.
         unsafe { self.launcher.launch(&launch) }?;
         Ok(queries)
     }
@@ -64,45 +66,48 @@ impl Tuned {
         &self,
         jobs: &Jobs,
         queries: &Tensor,
-        spec: &Attention<Tensor>,
+        params: &Attention<Tensor>,
         entries: &Tensor,
-        plan: &Plan,
+        batch: &DeviceBatch,
     ) -> Result<Tensor> {
         /// With fewer blocks a large GPU has idle cores, so more warps share each block's keys.
         const MANY_BLOCKS: usize = 2048;
-        self.check(spec, entries, plan)?;
+        self.check(params, entries, batch)?;
         ensure!(
-            jobs.heads == spec.heads && queries.dims2()? == (plan.rows, spec.heads.query_width())
+            jobs.heads == params.heads
+                && queries.dims2()? == (batch.rows, params.heads.query_width())
         );
-        ensure!(spec.slopes.iter().all(|slopes| slopes.dims() == [spec.heads.query]));
-        let most_warps = if jobs.count * spec.heads.kv < MANY_BLOCKS { Jobs::MAX_WARPS } else { 2 };
-        let outputs = self.launcher.blank([plan.rows, spec.heads.query_width()])?;
+        ensure!(params.slopes.iter().all(|slopes| slopes.dims() == [params.heads.query]));
+        let most_warps =
+            if jobs.count * params.heads.kv < MANY_BLOCKS { Jobs::MAX_WARPS } else { 2 };
+        let outputs = self.launcher.alloc_output([batch.rows, params.heads.query_width()])?;
         let launch = Launch {
             kernel: Kernel::Attention,
-            blocks: [jobs.count, spec.heads.kv],
+            blocks: [jobs.count, params.heads.kv],
             threads: jobs.most_keys.div_ceil(WARP).min(most_warps) * WARP,
             arguments: &[
                 Read(queries),
                 Read(entries),
-                Read(&plan.get(&jobs.jobs)?),
-                Read(&plan.get(&jobs.keys)?),
-                Read(&plan.get(&plan.positions)?),
-                optional(spec.slopes.as_ref()),
-                Float(spec.scale),
-                Float(spec.soft_cap.unwrap_or(0.0)),
-                Integer(spec.window.unwrap_or(u32::MAX)),
+                Read(&batch.get(&jobs.jobs)?),
+                Read(&batch.get(&jobs.keys)?),
+                Read(&batch.get(&batch.positions)?),
+                optional(params.slopes.as_ref()),
+                Float(params.scale),
+                Float(params.soft_cap.unwrap_or(0.0)),
+                Integer(params.window.unwrap_or(u32::MAX)),
                 Write(&outputs),
             ],
         };
-        // SAFETY: the jobs name only the plan's rows and slots, which the arrays were found to hold.
+        // SAFETY: the jobs name only the batch's rows and slots, which the arrays were found to
+        // hold.
         unsafe { self.launcher.launch(&launch) }?;
         Ok(outputs)
     }
 
-    /// `[rows, 2]`: each row's best token and its log-sum-exp.
+    /// Returns `[rows, 2]`: each row's best token and its log-sum-exp.
     pub fn summarize(&self, logits: &Tensor) -> Result<Tensor> {
         let (rows, vocabulary) = logits.dims2()?;
-        let summaries = self.launcher.blank([rows, 2])?;
+        let summaries = self.launcher.alloc_output([rows, 2])?;
         let launch = Launch {
             kernel: Kernel::LogProbs,
             blocks: [rows, 1],
@@ -118,7 +123,7 @@ impl Tuned {
         const THREADS: usize = 8 * WARP;
         const PER_THREAD: usize = 4;
         let (rows, width) = (x.dim(0)?, x.dim(1)? / 2);
-        let outputs = self.launcher.blank([rows, width])?;
+        let outputs = self.launcher.alloc_output([rows, width])?;
         let silu = Integer((activation == Activation::Silu).into());
         let launch = Launch {
             kernel: Kernel::Gate,
@@ -131,10 +136,15 @@ impl Tuned {
         Ok(outputs)
     }
 
-    fn check(&self, spec: &Attention<Tensor>, entries: &Tensor, plan: &Plan) -> Result<()> {
+    fn check(
+        &self,
+        params: &Attention<Tensor>,
+        entries: &Tensor,
+        batch: &DeviceBatch,
+    ) -> Result<()> {
         let (slots, width) = entries.dims2()?;
-        ensure!(spec.heads == self.heads && entries.dtype() == stored_type(self.kv));
-        ensure!(slots >= plan.slots_needed && width == 2 * self.heads.kv_width());
+        ensure!(params.heads == self.heads && entries.dtype() == self.kv.dtype());
+        ensure!(slots >= batch.slots_needed && width == 2 * self.heads.kv_width());
         Ok(())
     }
 }
@@ -152,7 +162,7 @@ impl Jobs {
     const QUERIES: usize = 8;
     const MAX_WARPS: usize = 8;
 
-    pub(crate) fn new(groups: &[Group], heads: Heads, upload: &mut Upload) -> Self {
+    pub(crate) fn new(groups: &[RowGroup], heads: Heads, upload: &mut Upload) -> Self {
         let (mut jobs, mut first_key) = (Vec::new(), 0);
         for group in groups {
             let (queries, keys) = (group.rows.len() * heads.queries_per_kv(), group.slots.len());

@@ -1,4 +1,4 @@
-//! Our CUDA kernels, each of which stands in for one step of the portable backend.
+//! Our CUDA kernels, each of which replaces one step of the portable backend.
 //!
 //! Nothing here needs CUDA. A [`Launcher`] runs the source: the driver on a GPU, or in tests a shim
 //! on the CPU. So both get the same arguments and the same launch shapes.
@@ -6,7 +6,6 @@
 mod launches;
 #[cfg(test)]
 pub mod shim;
-pub mod trial;
 
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
@@ -25,7 +24,7 @@ pub enum Kernel {
 impl Kernel {
     pub const ALL: [Self; 4] = [Self::Rotary, Self::Attention, Self::LogProbs, Self::Gate];
 
-    /// Its function in the source.
+    /// Returns the name of its function in the source.
     pub fn name(self) -> &'static str {
         match self {
             Self::Rotary => "rotary",
@@ -36,10 +35,13 @@ impl Kernel {
     }
 }
 
-/// All the kernels, for one shape of attention.
+/// Returns the source of all the kernels, for one shape of attention.
 pub fn source(Heads { query, kv, size }: Heads, stored: KvType) -> Result<String> {
     // Keys are loaded 8 values at a time, and larger heads would not fit the registers.
-    ensure!(size.is_multiple_of(8) && size <= 256, "they have no heads of size {size}");
+    ensure!(
+        size.is_multiple_of(8) && size <= 256,
+        "they need a head size that is a multiple of 8 and at most 256, not {size}"
+    );
     let half = u8::from(stored == KvType::F16);
     let shape = format!(
         "#define QUERY_HEADS {query}\n#define KV_HEADS {kv}\n#define HEAD_SIZE {size}\n#define HALF_KV {half}\n"
@@ -55,7 +57,7 @@ pub fn source(Heads { query, kv, size }: Heads, stored: KvType) -> Result<String
     .concat())
 }
 
-/// Tensors are contiguous.
+/// One argument of a kernel. A tensor must be contiguous.
 #[derive(Clone, Copy)]
 pub enum Argument<'a> {
     Read(&'a Tensor),
@@ -73,23 +75,26 @@ pub struct Launch<'a> {
 }
 
 pub trait Launcher: Send {
-    /// An f32 matrix for a kernel to fill.
-    fn blank(&self, shape: [usize; 2]) -> Result<Tensor>;
+    /// Allocates an f32 matrix for a kernel to fill.
+    fn alloc_output(&self, shape: [usize; 2]) -> Result<Tensor>;
 
     /// # Safety
     /// The arguments must be those of the kernel, and hold all that it reaches at this shape.
     unsafe fn launch(&self, launch: &Launch) -> Result<()>;
 
-    /// `x · weightsᵀ` of two 16-bit matrices, in f32. candle's product would round it to 16 bits.
+    /// Computes `x · weightsᵀ` of two 16-bit matrices, in f32. candle's product would round it to
+    /// 16 bits.
     fn product(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor>;
 }
 
-/// A launcher, and what it is trusted with.
-pub struct Tuned {
+/// The compiled kernels, and which of them are in use.
+pub struct CudaKernels {
     pub launcher: Box<dyn Launcher>,
     /// The shape that the kernels were compiled for.
     pub heads: Heads,
     pub kv: KvType,
-    pub kernels: Vec<Kernel>,
+    /// The kernels that have passed their self-test.
+    pub enabled: Vec<Kernel>,
+    /// Whether [`Launcher::product`] has passed its self-test.
     pub products: bool,
 }

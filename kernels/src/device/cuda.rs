@@ -1,4 +1,5 @@
-//! NVIDIA's GPUs: all that speaks to the driver, NVRTC or cuBLAS other than through candle.
+//! NVIDIA's GPUs. Every call to the driver, NVRTC or cuBLAS that does not go through candle is
+//! here.
 //!
 //! Each device has one stream, which orders its allocations, launches, copies and frees. So an
 //! address stays good for all work that is queued while its tensor lives.
@@ -33,7 +34,7 @@ pub fn open(ordinal: usize) -> Result<Device> {
     // SAFETY: the events order work between streams, and there is only one.
     unsafe { device.disable_event_tracking() };
     let context = device.cuda_stream().context().clone();
-    if let Some(pool) = pool(&context)? {
+    if let Some(pool) = memory_pool(&context)? {
         // By default the pool returns its free memory at each wait, and must then map it again.
         let (attribute, mut keep) =
             (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
@@ -49,8 +50,8 @@ pub fn open(ordinal: usize) -> Result<Device> {
     })
 }
 
-/// Where cudarc allocates from, if the device has pools.
-fn pool(context: &CudaContext) -> Result<Option<sys::CUmemoryPool>> {
+/// Returns the memory pool that cudarc allocates from, if the device has one.
+fn memory_pool(context: &CudaContext) -> Result<Option<sys::CUmemoryPool>> {
     // SAFETY: the device is that of a live context.
     let get = || unsafe { result::device::get_mem_pool(context.cu_device()) };
     Ok(context.has_async_alloc().then(get).transpose()?)
@@ -59,7 +60,7 @@ fn pool(context: &CudaContext) -> Result<Option<sys::CUmemoryPool>> {
 pub fn memory(device: &candle_core::Device) -> Result<GpuMemory> {
     let context = device.as_cuda_device()?.cuda_stream().context().clone();
     context.synchronize()?;
-    if let Some(pool) = pool(&context)? {
+    if let Some(pool) = memory_pool(&context)? {
         // SAFETY: the pool is the driver's own, and only its unused memory goes.
         unsafe { result::mem_pool::trim_to(pool, 0) }?;
     }
@@ -74,7 +75,8 @@ pub fn compile(
 ) -> Result<Box<dyn Launcher>> {
     let device = device.as_cuda_device()?.clone();
     let context = device.cuda_stream().context().clone();
-    // The targets that are checked. The driver translates their PTX for any later GPU.
+    // These are the targets that `tests/cuda/compile.py` checks. The driver translates their PTX
+    // for any later GPU.
     let arch = match context.compute_capability()? {
         (9.., _) => "compute_90",
         (8, _) => "compute_80",
@@ -92,7 +94,7 @@ pub fn compile(
 
 struct Driver {
     device: CudaDevice,
-    /// In the order of [`Kernel::ALL`].
+    /// The compiled kernels, in the order of [`Kernel::ALL`].
     functions: Vec<CudaFunction>,
 }
 
@@ -113,7 +115,7 @@ impl Driver {
 }
 
 impl Launcher for Driver {
-    fn blank(&self, [rows, columns]: [usize; 2]) -> Result<Tensor> {
+    fn alloc_output(&self, [rows, columns]: [usize; 2]) -> Result<Tensor> {
         // SAFETY: any bits are an f32.
         let values = unsafe { self.device.alloc::<f32>(rows * columns) }?;
         let storage = Storage::Cuda(CudaStorage::wrap_cuda_slice(values, self.device.clone()));
@@ -153,7 +155,7 @@ impl Launcher for Driver {
             _ => bail!("cannot multiply {x:?} by {weights:?}"),
         };
         // Allocating also makes this device current, which cuBLAS needs.
-        let out = self.blank([rows, outputs])?;
+        let out = self.alloc_output([rows, outputs])?;
         let [m, n, k] = [outputs, rows, depth].map(|size| size as i32);
         let (one, zero) = (1f32, 0f32);
         // SAFETY: the three are contiguous and of the types named. Read by columns, as cuBLAS does,

@@ -22,7 +22,8 @@ pub fn open(ordinal: usize) -> Result<Device> {
     })
 }
 
-/// The share of the machine's memory that Metal advises a process to stay within.
+/// Takes as the total the share of the machine's memory that Metal advises a process to stay
+/// within.
 pub fn memory(device: &candle_core::Device) -> Result<GpuMemory> {
     device.synchronize()?;
     let metal = device.as_metal_device()?.metal_device();

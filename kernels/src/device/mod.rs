@@ -21,7 +21,7 @@ pub enum Platform {
 }
 
 impl Platform {
-    /// The one that this build has.
+    /// The platform that this build supports, if any.
     pub const BUILT: Option<Self> = gpu::PLATFORM;
 
     pub fn name(self) -> &'static str {
@@ -31,7 +31,7 @@ impl Platform {
         }
     }
 
-    /// How many of its GPUs answer, which is at least one.
+    /// Returns the number of its GPUs, and fails if there is none.
     pub fn count(self) -> Result<usize> {
         ensure!(Self::BUILT == Some(self), "this build lacks {}", self.name());
         let count = gpu::count()?;
@@ -70,18 +70,18 @@ impl FromStr for DeviceName {
     }
 }
 
-/// In bytes.
+/// A GPU's memory, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct GpuMemory {
     pub free: usize,
     pub total: usize,
 }
 
-/// A device that has answered.
+/// An open device.
 #[derive(Debug, Clone)]
 pub struct Device {
     name: DeviceName,
-    /// A GPU's own name.
+    /// The name that a GPU's driver gives it.
     model: Option<String>,
     has_bf16: bool,
     pub(crate) candle: candle_core::Device,
@@ -110,12 +110,12 @@ impl Device {
         }
     }
 
-    /// Waits for the device's work first. `None` for the CPU.
+    /// Waits for the device's work, and returns its memory. Returns `None` for the CPU.
     pub fn memory(&self) -> Result<Option<GpuMemory>> {
         self.platform().map(|_| gpu::memory(&self.candle)).transpose()
     }
 
-    /// Whether candle can multiply by such weights here.
+    /// Returns whether candle can multiply by such weights on this device.
     pub fn supports(&self, dtype: WeightType) -> bool {
         match dtype {
             WeightType::BF16 => self.has_bf16,
@@ -124,7 +124,7 @@ impl Device {
         }
     }
 
-    /// Our CUDA kernels, for one shape of attention.
+    /// Compiles our CUDA kernels for one shape of attention.
     pub(crate) fn compile(&self, heads: Heads, kv: KvType) -> Result<Box<dyn Launcher>> {
         gpu::compile(&self.candle, heads, kv)
     }
@@ -137,14 +137,14 @@ impl fmt::Display for Device {
     }
 }
 
-/// A batch needs more memory than it can have. A smaller one may do.
+/// The error for a batch that needs more memory than there is. A smaller batch may fit.
 #[derive(Debug)]
 pub struct OutOfMemory;
 
 impl OutOfMemory {
-    /// candle hides the drivers' errors from `downcast`, which leaves their words. Metal grants
-    /// buffers beyond its memory, and then fails the work that uses them.
-    const SIGNS: [&str; 4] = [
+    /// candle hides the drivers' errors from `downcast`, so they are known by their text. Metal
+    /// grants buffers beyond its memory, and then fails the work that uses them.
+    const DRIVER_MESSAGES: [&str; 4] = [
         "CUDA_ERROR_OUT_OF_MEMORY",
         "CUBLAS_STATUS_ALLOC_FAILED",
         "metal resource: Buffer",
@@ -153,7 +153,7 @@ impl OutOfMemory {
 
     pub fn caused(error: &anyhow::Error) -> bool {
         let text = format!("{error:#}");
-        error.is::<Self>() || Self::SIGNS.iter().any(|sign| text.contains(sign))
+        error.is::<Self>() || Self::DRIVER_MESSAGES.iter().any(|message| text.contains(message))
     }
 }
 

@@ -4,21 +4,14 @@ use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
 
 use super::checked::{Checked, check_size};
-use super::plan::Keys;
-use super::{Plan, Portable, normalize};
+use super::plan::{Keys, Plan};
+use super::{Portable, normalize};
 use crate::cuda::Kernel;
 use crate::{Attention, Heads, KvType, NormKind};
 
 const PAGE_SLOTS: usize = 256;
 
-pub fn stored_type(kv: KvType) -> DType {
-    match kv {
-        KvType::F32 => DType::F32,
-        KvType::F16 => DType::F16,
-    }
-}
-
-/// One row a slot: its key heads, then its value heads.
+/// One layer's KV cache. Each slot is a row that holds its key heads and then its value heads.
 pub struct Cache {
     dtype: DType,
     width: usize,
@@ -27,18 +20,18 @@ pub struct Cache {
 
 impl Cache {
     pub(super) fn new(heads: Heads, kv: KvType) -> Self {
-        Self { dtype: stored_type(kv), width: 2 * heads.kv_width(), entries: None }
+        Self { dtype: kv.dtype(), width: 2 * heads.kv_width(), entries: None }
     }
 
-    /// All entries, with room to spare if they had to grow to hold `slots`.
-    pub(super) fn holding(&mut self, slots: usize, device: &Device) -> Result<Tensor> {
+    /// Returns all entries, after growing them to hold `slots` and some more if they did not.
+    pub(super) fn with_slots(&mut self, slots: usize, device: &Device) -> Result<Tensor> {
         match &self.entries {
             Some(entries) if entries.dim(0)? >= slots => Ok(entries.clone()),
             _ => self.grow((slots * 5 / 4).next_multiple_of(PAGE_SLOTS), device),
         }
     }
 
-    /// If this fails, the entries are as they were.
+    /// Reallocates the entries for `slots`. If this fails, they stay as they were.
     pub(super) fn grow(&mut self, slots: usize, device: &Device) -> Result<Tensor> {
         check_size(&[slots, self.width])?;
         let grown = Tensor::zeros((slots, self.width), self.dtype, device)?;
@@ -51,50 +44,50 @@ impl Cache {
 
 impl Portable {
     /// Writes the rows' keys and values to their slots in `entries`, and returns their queries.
-    pub(crate) fn rotate_and_store(
+    pub(super) fn rotate_and_store(
         &self,
         qkv: &Tensor,
-        spec: &Attention<Tensor>,
+        params: &Attention<Tensor>,
         entries: &Tensor,
         plan: &Plan,
     ) -> Result<Tensor> {
-        let mut norms = spec.head_norms.iter().flatten();
-        if let Some(tuned) = self.tuned(Kernel::Rotary)
+        let mut norms = params.qk_norm.iter().flatten();
+        if let Some(cuda) = self.cuda_if_enabled(Kernel::Rotary)
             && norms.all(|norm| norm.kind == NormKind::Rms && norm.bias.is_none())
         {
-            return tuned.rotary(qkv, spec, entries, plan);
+            return cuda.rotary(qkv, params, entries, &plan.batch);
         }
-        let heads = spec.heads;
-        let qkv = qkv.reshape((plan.rows, heads.query + 2 * heads.kv, heads.size))?;
+        let heads = params.heads;
+        let qkv = qkv.reshape((plan.batch.rows, heads.query + 2 * heads.kv, heads.size))?;
         let positioned = |which: usize, first: usize, count: usize| {
             let mut x = qkv.narrow(1, first, count)?;
-            if let Some(norms) = &spec.head_norms {
+            if let Some(norms) = &params.qk_norm {
                 x = normalize(&x, &norms[which])?;
             }
-            match spec.rotary {
-                Some(table) => rotate(&x, &plan.angles[table]),
+            match params.rotary {
+                Some(table) => rotate(&x, &plan.batch.angles[table]),
                 None => Ok(x),
             }
         };
         let keys = positioned(1, heads.query, heads.kv)?;
         let values = qkv.narrow(1, heads.query + heads.kv, heads.kv)?;
         let fresh = Tensor::cat(&[keys, values], 1)?.flatten_from(1)?.cast(entries.dtype())?;
-        entries.put_rows(&plan.get(&plan.slots)?, &fresh)?;
+        entries.put_rows(&plan.batch.get(&plan.batch.slots)?, &fresh)?;
         Ok(positioned(0, 0, heads.query)?.flatten_from(1)?)
     }
 
-    pub(crate) fn attend(
+    pub(super) fn attend(
         &self,
         queries: &Tensor,
-        spec: &Attention<Tensor>,
+        params: &Attention<Tensor>,
         entries: &Tensor,
         plan: &Plan,
     ) -> Result<Tensor> {
         match &plan.keys {
-            Keys::Tiles(tiles) => tiles.attend(queries, spec, entries, plan),
-            Keys::Jobs(jobs) => (self.tuned(Kernel::Attention))
-                .context("the plan is another backend's")?
-                .attend(jobs, queries, spec, entries, plan),
+            Keys::Tiles(tiles) => tiles.attend(queries, params, entries, &plan.batch),
+            Keys::Jobs(jobs) => (self.cuda_if_enabled(Kernel::Attention))
+                .context("the plan was made by another backend")?
+                .attend(jobs, queries, params, entries, &plan.batch),
         }
     }
 }

@@ -15,10 +15,11 @@ use crate::OutOfMemory;
 pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 
 /// A quantized matrix has a multiple of this many rows. CUDA's product for up to 8 inputs reads
-/// them in pairs, and Metal's for one input writes up to 8 outputs without looking for the end.
+/// rows in pairs, and Metal's for one input writes up to 8 outputs without a bounds check.
 pub const QUANTIZED_ROWS: usize = 8;
 
-/// A launch of no threads is an error on CUDA, and a buffer of no bytes on Metal.
+/// Refuses a tensor that is too large to index, or empty. A launch of no threads is an error on
+/// CUDA, and so is a buffer of no bytes on Metal.
 pub fn check_size(dims: &[usize]) -> Result<()> {
     let elements = dims.iter().fold(1, |product: usize, &dim| product.saturating_mul(dim));
     ensure!(elements > 0, "a GPU has no empty tensors");
@@ -26,7 +27,7 @@ pub fn check_size(dims: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// Contiguous, and of one of `dtypes`.
+/// Checks that a tensor is contiguous and has one of `dtypes`.
 fn check(tensor: &Tensor, dtypes: &[DType]) -> Result<()> {
     ensure!(tensor.is_contiguous(), "a GPU needs {tensor:?} to be contiguous");
     ensure!(dtypes.contains(&tensor.dtype()), "a GPU needs {tensor:?} to be one of {dtypes:?}");
@@ -35,26 +36,26 @@ fn check(tensor: &Tensor, dtypes: &[DType]) -> Result<()> {
 
 const FLOATS: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 
-/// Ids are u32, the one type that every back end takes with every type of value.
+/// The checked operations. Ids are u32, the one type that every GPU takes with every type of value.
 pub trait Checked {
     fn take_rows(&self, ids: &Tensor) -> Result<Tensor>;
     /// Overwrites the rows `ids`, in place.
     fn put_rows(&self, ids: &Tensor, rows: &Tensor) -> Result<()>;
-    /// `count` rows, each the sum of those that `ids` sends to it.
+    /// Returns `count` rows, each the sum of the rows that `ids` sends to it.
     fn sum_rows(&self, ids: &Tensor, count: usize) -> Result<Tensor>;
     fn cast(&self, dtype: DType) -> Result<Tensor>;
-    fn times(&self, other: &Tensor) -> Result<Tensor>;
-    /// `self · weightsᵀ`. CUDA rounds `self` to 8 bits, with one kernel up to 8 rows and another
-    /// beyond. Metal has one kernel for a single row and another for more.
-    fn times_quantized(&self, weights: &QTensor) -> Result<Tensor>;
+    fn checked_matmul(&self, other: &Tensor) -> Result<Tensor>;
+    /// Computes `self · weightsᵀ`. CUDA rounds `self` to 8 bits, with one kernel up to 8 rows and
+    /// another beyond. Metal has one kernel for a single row and another for more.
+    fn checked_qmatmul(&self, weights: &QTensor) -> Result<Tensor>;
     fn rms_norm(&self, weight: &Tensor, epsilon: f32) -> Result<Tensor>;
     /// Reduces the last dimension to one element. There is no argmax, since CUDA's breaks ties
     /// by thread and not by index.
-    fn fold(&self, fold: Fold) -> Result<Tensor>;
+    fn reduce(&self, reduction: Reduction) -> Result<Tensor>;
 }
 
 #[derive(Clone, Copy)]
-pub enum Fold {
+pub enum Reduction {
     Sum,
     Min,
     Max,
@@ -92,8 +93,9 @@ impl Checked for Tensor {
         Ok(self.to_dtype(dtype)?)
     }
 
-    fn times(&self, other: &Tensor) -> Result<Tensor> {
-        // One batch dimension at most, and matrices that are dense by rows or by columns.
+    fn checked_matmul(&self, other: &Tensor) -> Result<Tensor> {
+        // A GPU takes at most one batch dimension, and matrices that are dense by rows or by
+        // columns.
         ensure!(self.rank() <= 3, "a GPU cannot batch {self:?}");
         check(self, FLOATS)?;
         check(&if other.is_contiguous() { other.clone() } else { other.t()? }, &[self.dtype()])?;
@@ -105,7 +107,7 @@ impl Checked for Tensor {
         Ok(self.matmul(other)?)
     }
 
-    fn times_quantized(&self, weights: &QTensor) -> Result<Tensor> {
+    fn checked_qmatmul(&self, weights: &QTensor) -> Result<Tensor> {
         let ((rows, _), (outputs, _)) = (self.dims2()?, weights.shape().dims2()?);
         check(self, &[DType::F32])?;
         // Metal's kernel for several rows starts at the buffer's first value, whatever the view.
@@ -123,12 +125,12 @@ impl Checked for Tensor {
         Ok(candle_nn::ops::rms_norm(self, weight, epsilon)?)
     }
 
-    fn fold(&self, fold: Fold) -> Result<Tensor> {
+    fn reduce(&self, reduction: Reduction) -> Result<Tensor> {
         check(self, &[DType::F32])?;
-        Ok(match fold {
-            Fold::Sum => self.sum_keepdim(D::Minus1),
-            Fold::Min => self.min_keepdim(D::Minus1),
-            Fold::Max => self.max_keepdim(D::Minus1),
+        Ok(match reduction {
+            Reduction::Sum => self.sum_keepdim(D::Minus1),
+            Reduction::Min => self.min_keepdim(D::Minus1),
+            Reduction::Max => self.max_keepdim(D::Minus1),
         }?)
     }
 }
@@ -145,12 +147,12 @@ mod tests {
         let ones = |rows| Tensor::ones((rows, 256), DType::F32, &Device::Cpu)?.contiguous();
         let (x, ids) = (ones(8)?, Tensor::new(&[0u32, 1], &Device::Cpu)?);
         let blocks = |rows, dtype| QTensor::quantize(&ones(rows)?, dtype);
-        assert!(x.times_quantized(&blocks(8, WeightType::Q2K)?).is_ok());
+        assert!(x.checked_qmatmul(&blocks(8, WeightType::Q2K)?).is_ok());
         let refused = [
-            x.narrow(0, 2, 4)?.times_quantized(&blocks(8, WeightType::Q8_0)?),
-            x.times_quantized(&blocks(7, WeightType::Q8_0)?),
-            ones(1)?.times_quantized(&blocks(8, WeightType::Q2K)?),
-            x.narrow(1, 0, 8)?.times(&x),
+            x.narrow(0, 2, 4)?.checked_qmatmul(&blocks(8, WeightType::Q8_0)?),
+            x.checked_qmatmul(&blocks(7, WeightType::Q8_0)?),
+            ones(1)?.checked_qmatmul(&blocks(8, WeightType::Q2K)?),
+            x.narrow(1, 0, 8)?.checked_matmul(&x),
             x.take_rows(&ids.to_dtype(DType::I64)?),
             x.take_rows(&ids.narrow(0, 0, 0)?),
             x.cast(DType::F64),

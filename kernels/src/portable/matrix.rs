@@ -10,20 +10,20 @@ use crate::{Backend, WeightType, Weights};
 
 pub struct Matrix {
     /// Neighbouring parts of one type are one product.
-    runs: Vec<Run>,
+    segments: Vec<Segment>,
     outputs: usize,
 }
 
-enum Run {
+enum Segment {
     Float(Tensor),
-    /// The blocks go on past `outputs` with rows of zeros.
+    /// Quantized blocks, padded past `outputs` with rows of zeros.
     Quantized {
         blocks: Box<QTensor>,
         outputs: usize,
     },
 }
 
-impl Run {
+impl Segment {
     fn new(parts: &[Weights], device: &Device) -> Result<Self> {
         let (outputs, depth) =
             (parts.iter().map(|part| part.shape()[0]).sum(), parts[0].shape()[1]);
@@ -54,7 +54,7 @@ impl Run {
                 } else {
                     x.clone()
                 };
-                let product = x.times_quantized(blocks)?;
+                let product = x.checked_qmatmul(blocks)?;
                 Ok(product.narrow(0, 0, rows)?.narrow(1, 0, *outputs)?.contiguous()?)
             }
         }
@@ -62,37 +62,38 @@ impl Run {
 }
 
 impl Matrix {
-    pub(crate) fn new(parts: &[Weights], device: &Device) -> Result<Self> {
-        let runs = parts.chunk_by(|a, b| a.dtype() == b.dtype());
+    pub(super) fn new(parts: &[Weights], device: &Device) -> Result<Self> {
+        let segments = parts.chunk_by(|a, b| a.dtype() == b.dtype());
         Ok(Self {
-            runs: runs.map(|parts| Run::new(parts, device)).collect::<Result<_>>()?,
+            segments: segments.map(|parts| Segment::new(parts, device)).collect::<Result<_>>()?,
             outputs: parts.iter().map(|part| part.shape()[0]).sum(),
         })
     }
 
-    pub(crate) fn outputs(&self) -> usize {
+    pub(super) fn outputs(&self) -> usize {
         self.outputs
     }
 
-    /// Rows of a matrix of one part, in f32.
-    pub(crate) fn rows(&self, ids: &Tensor) -> Result<Tensor> {
-        match &self.runs[0] {
-            Run::Float(weights) => weights.take_rows(ids)?.cast(DType::F32),
-            Run::Quantized { blocks, .. } => Ok(blocks.embedding(ids)?),
+    /// Returns rows of a matrix of one part, in f32.
+    pub(super) fn rows(&self, ids: &Tensor) -> Result<Tensor> {
+        match &self.segments[0] {
+            Segment::Float(weights) => weights.take_rows(ids)?.cast(DType::F32),
+            Segment::Quantized { blocks, .. } => Ok(blocks.embedding(ids)?),
         }
     }
 
-    /// `x · selfᵀ`, in f32.
-    pub(crate) fn multiply(&self, backend: &Portable, x: &Tensor) -> Result<Tensor> {
+    /// Computes `x · selfᵀ`, in f32.
+    pub(super) fn multiply(&self, backend: &Portable, x: &Tensor) -> Result<Tensor> {
         check_size(&[x.dim(0)?, self.outputs])?;
-        let products = self.runs.iter().map(|run| run.multiply(backend, x));
+        let products = self.segments.iter().map(|segment| segment.multiply(backend, x));
         Ok(Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 1)?)
     }
 }
 
 impl Portable {
-    /// candle's quantized CUDA products are built for one generation of GPU, though its other
-    /// kernels may run on later ones. There it ignores the failed launch, and returns stale memory.
+    /// Checks one quantized product. candle builds those for one generation of CUDA GPU, though its
+    /// other kernels may run on later ones. There it ignores the failed launch, and returns stale
+    /// memory.
     pub(super) fn check_quantized(&self) -> Result<()> {
         const DEPTH: usize = 256;
         let ones = [1f32; DEPTH];
@@ -109,14 +110,14 @@ impl Portable {
         Ok(())
     }
 
-    /// `x · weightsᵀ`, with `x` rounded to the weights' type.
-    pub(crate) fn multiply_floats(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    /// Computes `x · weightsᵀ`, with `x` rounded to the weights' type.
+    pub(super) fn multiply_floats(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
         let x = x.cast(weights.dtype())?;
-        match &self.tuned {
-            Some(tuned) if tuned.products && weights.dtype() != DType::F32 => {
-                tuned.launcher.product(&x, weights)
+        match &self.cuda {
+            Some(cuda) if cuda.products && weights.dtype() != DType::F32 => {
+                cuda.launcher.product(&x, weights)
             }
-            _ => x.times(&weights.t()?)?.cast(DType::F32),
+            _ => x.checked_matmul(&weights.t()?)?.cast(DType::F32),
         }
     }
 }

@@ -1,12 +1,16 @@
-//! The backend made of candle operations, for any device. It is the reference for the tuned kernels.
+//! The backend made of candle's operations, for any device. It is the reference for the tuned
+//! kernels.
+//!
 //! Products run in the weights' type, and everything between them in f32. Its last bits depend on
-//! the batch. On CUDA, kernels of our own may stand in for its slowest steps.
+//! the batch. On CUDA, kernels of our own replace its slowest steps if they pass a self-test.
 
 mod attention;
 mod checked;
 mod head;
 mod matrix;
 mod plan;
+pub mod self_test;
+mod tables;
 mod tiles;
 
 use std::cell::RefCell;
@@ -15,30 +19,30 @@ use anyhow::Result;
 use candle_core::Tensor;
 
 use self::attention::Cache;
-pub use self::attention::stored_type;
-use self::checked::{Checked, Fold};
+use self::checked::{Checked, Reduction};
 use self::matrix::Matrix;
-use self::plan::Tables;
-pub use self::plan::{Plan, Section, Upload};
-use crate::cuda::{Kernel, Tuned, trial};
+use self::plan::Plan;
+use self::tables::Tables;
+use crate::cuda::{CudaKernels, Kernel};
 use crate::{
-    Activation, Attention, Backend, Batch, Device, Geometry, Heads, KvType, Linear, Lookup, Norm,
-    NormKind, Prediction, Query, Weights,
+    Activation, Attention, Backend, Batch, Device, Geometry, Heads, KvType, Linear, LogitsRequest,
+    Lookup, Norm, NormKind, Prediction, Weights,
 };
 
 pub struct Portable {
-    pub(crate) device: Device,
-    pub(crate) tuned: Option<Tuned>,
+    device: Device,
+    /// Our CUDA kernels, if they compiled.
+    pub(crate) cuda: Option<CudaKernels>,
     tables: RefCell<Tables>,
 }
 
 impl Portable {
     pub fn new(device: Device) -> Self {
-        Self { device, tuned: None, tables: RefCell::default() }
+        Self { device, cuda: None, tables: RefCell::default() }
     }
 
-    /// Compiles our CUDA kernels, and takes on those that agree with the portable steps and are
-    /// faster. Returns a line for each that it leaves out.
+    /// Compiles our CUDA kernels, and enables those that agree with the portable steps and are
+    /// faster. Returns a sentence for each kernel that it leaves out.
     pub fn try_cuda_kernels(&mut self, geometry: &Geometry, kv: KvType) -> Result<Vec<String>> {
         let (heads, device) = (geometry.heads, self.device.clone());
         let launcher = match device.compile(heads, kv) {
@@ -47,14 +51,20 @@ impl Portable {
                 return Ok(vec![format!("the kernels for {device} did not compile: {error:#}")]);
             }
         };
-        let tuned = Tuned { launcher, heads, kv, kernels: Vec::new(), products: false };
-        let verdicts = trial::hold(self, &Self::new(device.clone()), tuned, geometry.vocabulary)?;
-        let line = |(name, verdict)| format!("the {name} kernel on {device} {verdict}");
-        Ok(verdicts.into_iter().map(line).collect())
+        let cuda = CudaKernels { launcher, heads, kv, enabled: Vec::new(), products: false };
+        let rejections = self_test::enable_passing_kernels(
+            self,
+            &Self::new(device.clone()),
+            cuda,
+            geometry.vocabulary,
+        )?;
+        let line = |(name, rejection)| format!("the {name} kernel on {device} {rejection}");
+        Ok(rejections.into_iter().map(line).collect())
     }
 
-    fn tuned(&self, kernel: Kernel) -> Option<&Tuned> {
-        self.tuned.as_ref().filter(|tuned| tuned.kernels.contains(&kernel))
+    /// Returns our CUDA kernels if `kernel` has passed its self-test.
+    fn cuda_if_enabled(&self, kernel: Kernel) -> Option<&CudaKernels> {
+        self.cuda.as_ref().filter(|cuda| cuda.enabled.contains(&kernel))
     }
 }
 
@@ -66,7 +76,7 @@ impl Backend for Portable {
     type Plan = Plan;
 
     fn name(&self) -> String {
-        if self.tuned.is_some() { "cuda" } else { "portable" }.into()
+        if self.cuda.is_some() { "cuda" } else { "portable" }.into()
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
@@ -94,10 +104,10 @@ impl Backend for Portable {
 
     fn embed(&self, table: &Matrix, by: Lookup, scale: f32, plan: &Plan) -> Result<Tensor> {
         let ids = match by {
-            Lookup::Token => &plan.tokens,
-            Lookup::Position => &plan.positions,
+            Lookup::Token => &plan.batch.tokens,
+            Lookup::Position => &plan.batch.positions,
         };
-        Ok((table.rows(&plan.get(ids)?)? * f64::from(scale))?)
+        Ok((table.rows(&plan.batch.get(ids)?)? * f64::from(scale))?)
     }
 
     fn norm(&self, x: &Tensor, norm: &Norm<Tensor>) -> Result<Tensor> {
@@ -113,8 +123,8 @@ impl Backend for Portable {
     }
 
     fn activate(&self, x: &Tensor, activation: Activation, gated: bool) -> Result<Tensor> {
-        if gated && let Some(tuned) = self.tuned(Kernel::Gate) {
-            return tuned.gate(x, activation);
+        if gated && let Some(cuda) = self.cuda_if_enabled(Kernel::Gate) {
+            return cuda.gate(x, activation);
         }
         let halves = x.chunk(if gated { 2 } else { 1 }, 1)?;
         let activated = match activation {
@@ -122,7 +132,7 @@ impl Backend for Portable {
             Activation::GeluTanh => halves[0].gelu()?,
         };
         Ok(match halves.get(1) {
-            Some(gains) => (activated * gains)?,
+            Some(up) => (activated * up)?,
             None => activated,
         })
     }
@@ -134,13 +144,13 @@ impl Backend for Portable {
         cache: &mut Cache,
         plan: &Plan,
     ) -> Result<Tensor> {
-        let entries = cache.holding(plan.slots_needed, &self.device.candle)?;
+        let entries = cache.with_slots(plan.batch.slots_needed, &self.device.candle)?;
         let queries = self.rotate_and_store(&qkv, attention, &entries, plan)?;
         self.attend(&queries, attention, &entries, plan)
     }
 
     fn select(&self, x: &Tensor, plan: &Plan) -> Result<Tensor> {
-        x.take_rows(&plan.get(&plan.queried)?)
+        x.take_rows(&plan.batch.get(&plan.logits_rows)?)
     }
 
     fn head(
@@ -148,20 +158,20 @@ impl Backend for Portable {
         x: &Tensor,
         matrix: &Matrix,
         soft_cap: Option<f32>,
-        queries: &[Query],
+        requests: &[LogitsRequest],
         plan: &Plan,
     ) -> Result<Vec<Prediction>> {
-        self.predict(x, matrix, soft_cap, queries, plan)
+        self.predict(x, matrix, soft_cap, requests, &plan.chunks, &plan.batch)
     }
 
-    /// Metal fails a few dozen operations at a time, and goes on with the next. candle's download
-    /// looks only at the last of those, where its wait looks at all.
-    fn confirm(&self) -> Result<()> {
+    /// Metal fails one command buffer of a few dozen operations, and goes on with the next.
+    /// candle's download checks only the last buffer, while `synchronize` checks them all.
+    fn check_errors(&self) -> Result<()> {
         let device = &self.device.candle;
         if device.is_metal()
             && let Err(failure) = device.synchronize()
         {
-            // Only a wait that succeeds frees the idle buffers, whose room a smaller batch needs.
+            // Only a wait that succeeds frees the idle buffers, whose memory a smaller batch needs.
             device.synchronize()?;
             return Err(failure.into());
         }
@@ -174,8 +184,9 @@ impl Backend for Portable {
 
     fn download(&self, x: &Tensor) -> Result<Vec<f32>> {
         let values = x.flatten_all()?.to_vec1::<f32>();
-        // Even after a failure, which would otherwise be held against the next batch.
-        self.confirm()?;
+        // The check runs even after a failed download, or the next batch would get this one's
+        // error.
+        self.check_errors()?;
         Ok(values?)
     }
 }
@@ -183,7 +194,7 @@ impl Backend for Portable {
 fn normalize(x: &Tensor, norm: &Norm<Tensor>) -> Result<Tensor> {
     let mut x = x.contiguous()?;
     if norm.kind == NormKind::Layer {
-        x = x.broadcast_sub(&(x.fold(Fold::Sum)? / norm.weight.elem_count() as f64)?)?;
+        x = x.broadcast_sub(&(x.reduce(Reduction::Sum)? / norm.weight.elem_count() as f64)?)?;
     }
     add_bias(x.rms_norm(&norm.weight, norm.epsilon)?, norm.bias.as_ref())
 }

@@ -8,45 +8,49 @@
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 
-use super::checked::{Checked, Fold};
-use super::{Plan, Section, Upload, soft_cap};
-use crate::batch::Group;
+use super::checked::{Checked, Reduction};
+use super::soft_cap;
+use crate::batch::RowGroup;
+use crate::device_batch::{DeviceBatch, Section, Upload};
 use crate::{Attention, Device, Heads, OutOfMemory, Platform, Row};
 
 const HEIGHTS: [usize; 5] = [1, 4, 8, 16, 32];
 const WIDTHS: [usize; 6] = [16, 32, 64, 128, 256, 512];
 
-/// Added to the score of a hidden key. Metal's quick arithmetic has no infinity.
+/// This is added to the score of a hidden key, since Metal's fast math has no infinity.
 const HIDDEN: f64 = -1e30;
 
-/// The most keys and values to gather where an allocation that is too large swaps instead of failing.
+/// The most keys and values to gather on a device that swaps, instead of failing, when an
+/// allocation is too large.
 const MAX_GATHERED: usize = 1 << 28;
 
-/// Padding repeats the last row, key or tile.
+/// The index arrays of a batch's tiles. Padding repeats the last row, key or tile.
 pub struct Tiles {
     count: usize,
-    /// Rows and keys in a tile.
+    /// The number of rows and of keys in a tile.
     shape: [usize; 2],
     bands: usize,
-    /// `[tiles, rows]`.
+    /// The batch's row for each of `[tiles, rows]`.
     rows: Section,
-    /// `[tiles, keys]`.
+    /// The slot for each of `[tiles, keys]`.
     slots: Section,
-    /// `[tiles, rows, keys]`: 1 for the row itself, 2 for its parent, and 0 for no ancestor.
-    steps: Section,
-    /// `[tiles]`.
+    /// The distance plus one for each of `[tiles, rows, keys]`: 1 for the row itself, 2 for its
+    /// parent, and 0 for a key that is no ancestor.
+    distances: Section,
+    /// The band of each tile.
     band_of: Section,
-    /// `[bands, most tiles in one]`.
+    /// The tiles of each band, padded to the most that any band has.
     tiles_of: Section,
-    /// Where each row of the batch lies among the bands' rows.
-    places: Section,
+    /// The index of each of the batch's rows among the bands' rows.
+    output_rows: Section,
 }
 
-/// The shape at which the fewest values move, padding included.
-fn cheapest_shape(groups: &[Group], heads: Heads) -> [usize; 2] {
+/// Returns the tile shape at which the fewest values move, padding included.
+fn cheapest_shape(groups: &[RowGroup], heads: Heads) -> [usize; 2] {
     let cost = |&[height, width]: &[usize; 2]| {
-        let tiles =
-            |group: &Group| group.rows.len().div_ceil(height) * group.slots.len().div_ceil(width);
+        let tiles = |group: &RowGroup| {
+            group.rows.len().div_ceil(height) * group.slots.len().div_ceil(width)
+        };
         let per_tile = height * heads.query_width()
             + 2 * width * heads.kv_width()
             + 2 * height * width * heads.query;
@@ -62,14 +66,15 @@ fn padded<T: Copy>(items: &[T], count: usize) -> impl Iterator<Item = T> {
 
 impl Tiles {
     pub(super) fn new(
-        groups: &[Group],
-        batch: &[Row],
+        groups: &[RowGroup],
+        batch_rows: &[Row],
         heads: Heads,
         device: &Device,
         upload: &mut Upload,
     ) -> Result<Self> {
         let shape @ [height, width] = cheapest_shape(groups, heads);
-        let [mut rows, mut slots, mut steps, mut band_of, mut places] = [const { Vec::new() }; 5];
+        let [mut rows, mut slots, mut distances, mut band_of, mut output_rows] =
+            [const { Vec::new() }; 5];
         let mut bands = Vec::<Vec<u32>>::new();
         for group in groups {
             for band in Vec::from_iter(group.rows.clone()).chunks(height) {
@@ -83,21 +88,25 @@ impl Tiles {
                     slots.extend(padded(keys, width).map(|key| group.slots[key].0));
                     for row in padded(band, height) {
                         rows.push(row as u32);
-                        steps.extend((0..width).map(|index| match keys.get(index) {
+                        distances.extend((0..width).map(|index| match keys.get(index) {
                             Some(&key) if sees(row, key) => {
-                                1 + batch[row].position - group.positions[key]
+                                1 + batch_rows[row].position - group.positions[key]
                             }
                             _ => 0,
                         }));
                     }
                     band_of.push(bands.len() as u32);
                 }
-                places.extend((0..band.len()).map(|offset| (bands.len() * height + offset) as u32));
+                output_rows
+                    .extend((0..band.len()).map(|offset| (bands.len() * height + offset) as u32));
                 bands.push((first_tile..band_of.len() as u32).collect());
             }
         }
         let fits = slots.len() * 2 * heads.kv_width() <= MAX_GATHERED;
-        ensure!(fits || batch.len() == 1 || device.platform() == Some(Platform::Cuda), OutOfMemory);
+        ensure!(
+            fits || batch_rows.len() == 1 || device.platform() == Some(Platform::Cuda),
+            OutOfMemory
+        );
         let most_tiles = bands.iter().map(Vec::len).max().unwrap_or(0);
         Ok(Self {
             count: band_of.len(),
@@ -105,71 +114,78 @@ impl Tiles {
             bands: bands.len(),
             rows: upload.add(rows),
             slots: upload.add(slots),
-            steps: upload.add(steps),
+            distances: upload.add(distances),
             band_of: upload.add(band_of),
             tiles_of: upload.add(bands.iter().flat_map(|tiles| padded(tiles, most_tiles))),
-            places: upload.add(places),
+            output_rows: upload.add(output_rows),
         })
     }
 
     pub(super) fn attend(
         &self,
         queries: &Tensor,
-        spec: &Attention<Tensor>,
+        params: &Attention<Tensor>,
         entries: &Tensor,
-        plan: &Plan,
+        batch: &DeviceBatch,
     ) -> Result<Tensor> {
         let (tiles, bands, [rows, keys]) = (self.count, self.bands, self.shape);
-        let (kv, per_kv, size) = (spec.heads.kv, spec.heads.queries_per_kv(), spec.heads.size);
-        let queries = (queries.take_rows(&plan.get(&self.rows)?)?)
+        let (kv, per_kv, size) =
+            (params.heads.kv, params.heads.queries_per_kv(), params.heads.size);
+        let queries = (queries.take_rows(&batch.get(&self.rows)?)?)
             .reshape((tiles, rows, kv, per_kv, size))?
             .permute((0, 2, 3, 1, 4))?
             .reshape((tiles * kv, per_kv * rows, size))?;
-        let entries = (entries.take_rows(&plan.get(&self.slots)?)?)
+        let entries = (entries.take_rows(&batch.get(&self.slots)?)?)
             .reshape((tiles, keys, 2, kv, size))?
             .permute((2, 0, 3, 1, 4))?
             .reshape((2, tiles * kv, keys, size))?
             .cast(DType::F32)?;
 
-        let scores = (queries.times(&entries.get(0)?.t()?)? * f64::from(spec.scale))?;
-        let scores =
-            (soft_cap(scores, spec.soft_cap)?.reshape((tiles, spec.heads.query, rows, keys))?)
-                .broadcast_add(&self.bias(spec, plan)?)?;
-        let band_of = plan.get(&self.band_of)?;
-        let maxima = (scores.fold(Fold::Max)?.take_rows(&plan.get(&self.tiles_of)?)?)
-            .reshape((bands, (), spec.heads.query * rows))?
+        let scores = (queries.checked_matmul(&entries.get(0)?.t()?)? * f64::from(params.scale))?;
+        let scores = (soft_cap(scores, params.soft_cap)?.reshape((
+            tiles,
+            params.heads.query,
+            rows,
+            keys,
+        ))?)
+        .broadcast_add(&self.bias(params, batch)?)?;
+        let band_of = batch.get(&self.band_of)?;
+        let maxima = (scores.reduce(Reduction::Max)?.take_rows(&batch.get(&self.tiles_of)?)?)
+            .reshape((bands, (), params.heads.query * rows))?
             .t()?
             .contiguous()?
-            .fold(Fold::Max)?
+            .reduce(Reduction::Max)?
             .take_rows(&band_of)?;
         let weights = scores.broadcast_sub(&maxima.reshape((tiles, (), rows, 1))?)?.exp()?;
 
         let by_band = |x: Tensor| {
             let sums = x.reshape((tiles, ()))?.sum_rows(&band_of, bands)?;
-            anyhow::Ok(sums.reshape((bands, spec.heads.query, rows, ()))?)
+            anyhow::Ok(sums.reshape((bands, params.heads.query, rows, ()))?)
         };
-        let sums = weights.reshape((tiles * kv, per_kv * rows, keys))?.times(&entries.get(1)?)?;
-        (by_band(sums)?.broadcast_div(&by_band(weights.fold(Fold::Sum)?)?)?)
+        let sums =
+            weights.reshape((tiles * kv, per_kv * rows, keys))?.checked_matmul(&entries.get(1)?)?;
+        (by_band(sums)?.broadcast_div(&by_band(weights.reduce(Reduction::Sum)?)?)?)
             .transpose(1, 2)?
-            .reshape((bands * rows, spec.heads.query_width()))?
-            .take_rows(&plan.get(&self.places)?)
+            .reshape((bands * rows, params.heads.query_width()))?
+            .take_rows(&batch.get(&self.output_rows)?)
     }
 
-    /// The mask and ALiBi's penalties. Those are one slope too large for every key alike, which the
-    /// softmax takes out.
-    fn bias(&self, spec: &Attention<Tensor>, plan: &Plan) -> Result<Tensor> {
+    /// Returns the mask plus ALiBi's penalties. Every key's penalty is one slope too large, which
+    /// the softmax cancels.
+    fn bias(&self, params: &Attention<Tensor>, batch: &DeviceBatch) -> Result<Tensor> {
         let [rows, keys] = self.shape;
-        let steps =
-            plan.get(&self.steps)?.cast(DType::F32)?.reshape((self.count, 1, rows, keys))?;
-        // Whole numbers, so each of these is 0 for a key in sight and at least 1 for another.
-        let mut hidden = steps.affine(-1.0, 1.0)?.relu()?;
-        if let Some(window) = spec.window {
-            hidden = (hidden + steps.affine(1.0, -f64::from(window))?.relu()?)?;
+        let distances =
+            batch.get(&self.distances)?.cast(DType::F32)?.reshape((self.count, 1, rows, keys))?;
+        // The distances are whole numbers, so each term is 0 for a visible key and at least 1 for
+        // another.
+        let mut hidden = distances.affine(-1.0, 1.0)?.relu()?;
+        if let Some(window) = params.window {
+            hidden = (hidden + distances.affine(1.0, -f64::from(window))?.relu()?)?;
         }
         let mask = (hidden * HIDDEN)?;
-        Ok(match &spec.slopes {
+        Ok(match &params.slopes {
             Some(slopes) => {
-                mask.broadcast_sub(&steps.broadcast_mul(&slopes.reshape((1, (), 1, 1))?)?)?
+                mask.broadcast_sub(&distances.broadcast_mul(&slopes.reshape((1, (), 1, 1))?)?)?
             }
             None => mask,
         })

@@ -1,4 +1,4 @@
-//! Attention over a tree.
+//! Tests of attention over a tree.
 
 use super::*;
 
@@ -58,7 +58,7 @@ impl Forest {
             heads: self.heads,
             scale: Self::SCALE,
             rotary: Some(0),
-            head_norms: None,
+            qk_norm: None,
             window: self.window,
             soft_cap: self.soft_cap,
             slopes: self.slopes.clone().map(|slopes| backend.vector(slopes).unwrap()),
@@ -66,7 +66,7 @@ impl Forest {
         let mut cache = backend.cache(self.heads, kv);
         let batches = self.rows.chunks(batch_size).zip(self.qkv.chunks(batch_size * self.width()));
         Vec::from_iter(batches.flat_map(|(rows, qkv)| {
-            let batch = Batch { rows, queries: &[], parents: &self.parents };
+            let batch = Batch { rows, logits_requests: &[], parents: &self.parents };
             let rotaries = std::slice::from_ref(&self.rotary);
             let plan = backend
                 .plan(&batch, &Geometry { heads: self.heads, rotaries, vocabulary: 1 })

@@ -1,33 +1,42 @@
-//! The source of our CUDA kernels, run on the CPU with the launches that a GPU would get.
+//! Tests that run the source of our CUDA kernels on the CPU, with the launches that a GPU would
+//! get.
 
 use super::attention::Forest;
 use super::*;
 use crate::cuda::shim::Shim;
-use crate::cuda::trial::{self, Verdict};
-use crate::cuda::{Kernel, Tuned, source};
+use crate::cuda::{CudaKernels, Kernel, source};
+use crate::portable::self_test::{self, Rejection};
 
-fn tuned(source: &str, heads: Heads, kv: KvType) -> Tuned {
+fn compile(source: &str, heads: Heads, kv: KvType) -> CudaKernels {
     let launcher = Box::new(Shim::compile(source).unwrap());
-    Tuned { launcher, heads, kv, kernels: Kernel::ALL.into(), products: true }
+    CudaKernels { launcher, heads, kv, enabled: Kernel::ALL.into(), products: true }
 }
 
 fn with_every_kernel(heads: Heads, kv: KvType) -> Portable {
     let mut backend = Portable::new(Device::CPU);
-    backend.tuned = Some(tuned(&source(heads, kv).unwrap(), heads, kv));
+    backend.cuda = Some(compile(&source(heads, kv).unwrap(), heads, kv));
     backend
 }
 
-/// The verdicts other than that a kernel is slow, which on the shim says nothing.
-fn faults(source: &str, heads: Heads, kv: KvType) -> Vec<(&'static str, Verdict)> {
+/// Returns the self-test's rejections, except those for speed, which means nothing on the shim.
+fn faults(source: &str, heads: Heads, kv: KvType) -> Vec<(&'static str, Rejection)> {
     let [mut backend, reference] = [Device::CPU; 2].map(Portable::new);
-    let mut verdicts =
-        trial::hold(&mut backend, &reference, tuned(source, heads, kv), 3001).unwrap();
-    let used = backend.tuned.unwrap().kernels;
+    let mut rejections = self_test::enable_passing_kernels(
+        &mut backend,
+        &reference,
+        compile(source, heads, kv),
+        3001,
+    )
+    .unwrap();
+    let used = backend.cuda.unwrap().enabled;
     for kernel in Kernel::ALL {
-        assert_ne!(used.contains(&kernel), verdicts.iter().any(|(name, _)| *name == kernel.name()));
+        assert_ne!(
+            used.contains(&kernel),
+            rejections.iter().any(|(name, _)| *name == kernel.name())
+        );
     }
-    verdicts.retain(|(_, verdict)| !matches!(verdict, Verdict::Slower { .. }));
-    verdicts
+    rejections.retain(|(_, rejection)| !matches!(rejection, Rejection::Slower { .. }));
+    rejections
 }
 
 #[test]
@@ -53,7 +62,7 @@ fn the_head_and_the_gate_match_plain_arithmetic() {
 
 #[test]
 #[ignore = "needs g++ with AddressSanitizer"]
-fn the_trial_finds_no_fault_at_real_head_sizes() {
+fn the_self_test_finds_no_fault_at_real_head_sizes() {
     for (query, kv, size, stored) in [(4, 1, 128, KvType::F16), (1, 1, 256, KvType::F32)] {
         let heads = Heads { query, kv, size };
         let faults = faults(&source(heads, stored).unwrap(), heads, stored);
@@ -63,7 +72,7 @@ fn the_trial_finds_no_fault_at_real_head_sizes() {
 
 #[test]
 #[ignore = "needs g++ with AddressSanitizer"]
-fn the_trial_and_the_shim_catch_broken_kernels() {
+fn the_self_test_and_the_shim_catch_broken_kernels() {
     let breaks = [
         ("low ? -partner : partner", "partner"),
         ("key.slot;\n        __syncwarp();", "key.slot;"),
@@ -73,7 +82,7 @@ fn the_trial_and_the_shim_catch_broken_kernels() {
     let source = source(HEADS, KvType::F32).unwrap();
     let broken = breaks.iter().fold(source, |source, (right, wrong)| source.replace(right, wrong));
     let faults = faults(&broken, HEADS, KvType::F32);
-    use Verdict::{Differs, Fails};
+    use Rejection::{Differs, Fails};
     let [
         ("rotary", Differs(_)),
         ("attention", Differs(_)),

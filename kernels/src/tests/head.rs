@@ -1,17 +1,17 @@
-//! The fused output layer.
+//! Tests of the fused LM head.
 
 use super::*;
 
 fn predict<B: Backend>(backend: &B, x: &[f32], head: Weights, cap: Option<f32>) -> Vec<Prediction> {
     let [vocabulary, depth] = head.shape();
-    let queries = Vec::from_iter((0..x.len() / depth).map(|row| Query {
+    let requests = Vec::from_iter((0..x.len() / depth).map(|row| LogitsRequest {
         row,
         targets: (0..vocabulary as u32).collect(),
         draws: Vec::new(),
     }));
     let matrix = backend.matrix(vec![head]).unwrap();
-    let plan = plan(backend, &vec![0; queries.len()], &queries, vocabulary);
-    backend.head(&upload(backend, x, depth), &matrix, cap, &queries, &plan).unwrap()
+    let plan = plan(backend, &vec![0; requests.len()], &requests, vocabulary);
+    backend.head(&upload(backend, x, depth), &matrix, cap, &requests, &plan).unwrap()
 }
 
 pub fn matches_a_full_log_softmax<B: Backend>(backend: &B) {
@@ -51,7 +51,7 @@ fn the_head_breaks_ties_low_and_flags_what_is_not_finite() {
     on_every_backend!(breaks_ties_low_and_flags_what_is_not_finite);
 }
 
-/// Pearson's test, over seeds at one position and over positions at one seed.
+/// This is Pearson's test, over seeds at one position and over positions at one seed.
 #[test]
 fn draws_follow_the_softmax_at_their_temperature() {
     const VOCABULARY: usize = 150;
@@ -96,38 +96,51 @@ fn a_cold_draw_is_the_best_token() {
 
 fn draw<B: Backend>(backend: &B, logits: &[f32], draws: Vec<Draw>) -> Vec<u32> {
     let matrix = backend.matrix(vec![Weights::from_f32([logits.len(), 1], logits).unwrap()]);
-    let queries = [Query { draws, ..Query::default() }];
-    let (x, plan) = (upload(backend, &[1.0], 1), plan(backend, &[0], &queries, logits.len()));
-    backend.head(&x, &matrix.unwrap(), None, &queries, &plan).unwrap().remove(0).drawn
+    let requests = [LogitsRequest { draws, ..LogitsRequest::default() }];
+    let (x, plan) = (upload(backend, &[1.0], 1), plan(backend, &[0], &requests, logits.len()));
+    backend.head(&x, &matrix.unwrap(), None, &requests, &plan).unwrap().remove(0).drawn
 }
 
-/// The portable head takes these in two chunks, the second of which is a view.
+/// The portable head takes these rows in two chunks, the second of which is a view.
 #[test]
 fn many_rows_of_a_large_quantized_head_get_their_own_answers() {
-    const SHAPE: [usize; 2] = [(1 << 18) + 3, 32];
-    fn answers<B: Backend>(backend: &B, head: &Weights) -> Vec<Prediction> {
-        let queries = Vec::from_iter((0..66).map(|row| Query {
-            row,
-            targets: vec![SHAPE[0] as u32 - 1; row % 3],
-            draws: vec![Draw::new(1e-6, 0, 0); row % 2],
-        }));
-        // Both round these to 8 bits without loss.
-        let x = Vec::from_iter(random(3, 66 * 32, -1.0..1.0).into_iter().map(f32::signum));
-        let matrix =
-            backend.matrix(vec![Weights::new(head.dtype(), SHAPE, head.bytes().to_vec()).unwrap()]);
-        let plan = plan(backend, &[0; 66], &queries, SHAPE[0]);
-        backend.head(&upload(backend, &x, 32), &matrix.unwrap(), None, &queries, &plan).unwrap()
-    }
-    let Some(&isa) = Isa::available().first() else { return };
+    const ROWS: usize = 66;
+    const VOCABULARY: usize = (1 << 18) + 3;
+    const DEPTH: usize = 32;
+    const SHAPE: [usize; 2] = [VOCABULARY, DEPTH];
     let head = weights(WeightType::Q4_0, SHAPE);
-    let tuned = answers(&Cpu::new(isa, 2).unwrap(), &head);
-    for (ours, tuned) in answers(&Portable::new(Device::CPU), &head).iter().zip(tuned) {
-        assert_eq!((ours.best, &ours.drawn), (tuned.best, &tuned.drawn));
-        assert_close(
-            &ours.logprobs,
-            &Vec::from_iter(tuned.logprobs.into_iter().map(f64::from)),
-            0.02,
-            "",
-        );
+    // Every backend rounds these activations to 8 bits with almost no loss.
+    let x = Vec::from_iter(random(3, ROWS * DEPTH, -1.0..1.0).into_iter().map(f32::signum));
+    let requests = Vec::from_iter((0..ROWS).map(|row| LogitsRequest {
+        row,
+        targets: vec![VOCABULARY as u32 - 1; row % 3],
+        draws: vec![Draw::new(1e-6, 0, 0); row % 2],
+    }));
+    let dequantized = head.to_f32().unwrap();
+    let expected = Vec::from_iter(x.chunks(DEPTH).map(|x| {
+        let logits = plain_product(x, &dequantized, DEPTH);
+        let best = (0..VOCABULARY).max_by(|&a, &b| logits[a].total_cmp(&logits[b])).unwrap();
+        let log_total = logits.iter().map(|logit| logit.exp()).sum::<f64>().ln();
+        (best as u32, logits[VOCABULARY - 1] - log_total)
+    }));
+
+    fn check<B: Backend>(
+        backend: &B,
+        head: &Weights,
+        x: &[f32],
+        requests: &[LogitsRequest],
+        expected: &[(u32, f64)],
+    ) {
+        let copy = Weights::new(head.dtype(), SHAPE, head.bytes().to_vec()).unwrap();
+        let matrix = backend.matrix(vec![copy]).unwrap();
+        let plan = plan(backend, &[0; ROWS], requests, VOCABULARY);
+        let got = backend.head(&upload(backend, x, DEPTH), &matrix, None, requests, &plan).unwrap();
+        assert_eq!(got.len(), ROWS);
+        for (row, (got, &(best, logprob))) in got.iter().zip(expected).enumerate() {
+            let case = format!("{} row {row}", backend.name());
+            assert_eq!((got.best, &got.drawn), (best, &vec![best; row % 2]), "{case}");
+            assert_close(&got.logprobs, &vec![logprob; row % 3], 0.02, &case);
+        }
     }
+    on_every_backend!(check, &head, &x, &requests, &expected);
 }

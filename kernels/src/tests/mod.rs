@@ -1,4 +1,4 @@
-//! Every backend that this CPU can run, against slow plain arithmetic in f64.
+//! Tests of every backend that this CPU can run, against slow plain arithmetic in f64.
 
 use std::ops::Range;
 
@@ -9,11 +9,11 @@ use crate::*;
 
 /// Runs a generic check on each tuned instruction set, and on the portable backend.
 macro_rules! on_every_backend {
-    ($check:ident) => {
+    ($check:ident $(, $argument:expr)*) => {
         for isa in Isa::available() {
-            $check(&Cpu::new(isa, 3).unwrap());
+            $check(&Cpu::new(isa, 3).unwrap() $(, $argument)*);
         }
-        $check(&Portable::new(Device::CPU));
+        $check(&Portable::new(Device::CPU) $(, $argument)*);
     };
 }
 
@@ -52,14 +52,19 @@ fn upload<B: Backend>(backend: &B, values: &[f32], width: usize) -> B::Rows {
     backend.upload(values, width).unwrap()
 }
 
-/// The plan of a batch in which each token is a sequence of its own.
-fn plan<B: Backend>(backend: &B, tokens: &[u32], queries: &[Query], vocabulary: usize) -> B::Plan {
+/// Plans a batch in which each token is a sequence of its own.
+fn plan<B: Backend>(
+    backend: &B,
+    tokens: &[u32],
+    logits_requests: &[LogitsRequest],
+    vocabulary: usize,
+) -> B::Plan {
     let rows = Vec::from_iter((0..).zip(tokens).map(|(slot, &token)| Row {
         token,
         position: 0,
         slot: Slot(slot),
     }));
-    let batch = Batch { rows: &rows, queries, parents: &vec![None; rows.len()] };
+    let batch = Batch { rows: &rows, logits_requests, parents: &vec![None; rows.len()] };
     backend.plan(&batch, &Geometry { heads: HEADS, rotaries: &[], vocabulary }).unwrap()
 }
 

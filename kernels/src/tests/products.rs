@@ -1,8 +1,9 @@
-//! Float products, and the same bits in any batch for every type.
+//! Tests of float products, and of every type's giving the same bits in any batch.
 
 use super::*;
 
-/// Eighths survive rounding to 16 bits, so a tuned kernel has no excuse for an error.
+/// Returns multiples of an eighth, which survive rounding to 16 bits and so allow a tight
+/// tolerance.
 fn eighths(seed: usize, count: usize) -> Vec<f32> {
     random(seed, count, -16.0..16.0).iter().map(|x| x.round() / 8.0).collect()
 }
@@ -87,14 +88,17 @@ fn a_fused_product_has_the_bits_of_its_steps() {
             let product = cpu.linear(&cpu.norm(&x, &norm).unwrap(), &linear).unwrap();
             let activation = Activation::Silu;
             let activated = |gated| {
-                (After::Activate { activation, gated }, cpu.activate(&product, activation, gated))
+                (
+                    Epilogue::Activate { activation, gated },
+                    cpu.activate(&product, activation, gated),
+                )
             };
-            for (after, steps) in [
-                (After::AddTo(residual()), cpu.add(residual(), &product)),
+            for (epilogue, steps) in [
+                (Epilogue::AddTo(residual()), cpu.add(residual(), &product)),
                 activated(true),
                 activated(false),
             ] {
-                let fused = cpu.project(&x, Some(&norm), &linear, after);
+                let fused = cpu.project(&x, Some(&norm), &linear, epilogue);
                 let [fused, steps] =
                     [fused, steps].map(|rows| cpu.download(&rows.unwrap()).unwrap());
                 assert_eq!(fused, steps, "{} {types:?}", isa.name());

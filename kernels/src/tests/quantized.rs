@@ -1,9 +1,9 @@
-//! Quantizing, and products in integers.
+//! Tests of quantizing, and of products in integers.
 
 use super::*;
 
-/// Whole numbers that survive quantizing to 8 bits: each 32 start with 127 and 0, and no later pair
-/// sums to more.
+/// Returns whole numbers that survive quantizing to 8 bits: each 32 start with 127 and 0, and no
+/// later pair sums to more.
 fn bytes(seed: usize, count: usize) -> Vec<f32> {
     let values = random(seed, count, -63.0..63.0).into_iter().enumerate();
     values

@@ -1,4 +1,4 @@
-//! Embeddings, norms and activations.
+//! Tests of embeddings, norms and activations.
 
 use super::*;
 

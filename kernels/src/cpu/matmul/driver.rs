@@ -1,23 +1,25 @@
 //! The threaded loop around every format's inner product.
 //!
-//! Weights lie in *panels* of 16 outputs, each a run of blocks in order of depth. Four panels are a
-//! *strip*; memory serves those four streams twice as fast as one. Activations are first rewritten as
-//! *tiles* of up to 6 rows, each a run of 32-deep *steps* with the rows side by side. A job is some
-//! strips times a run of tiles; depth is never split between threads.
+//! *Depth* is the dimension that a product sums over. Weights lie in *panels* of 16 outputs, each a
+//! sequence of blocks in order of depth. Four panels are a *strip*; memory serves those four
+//! streams twice as fast as one. Activations are first packed into *tiles* of up to 6 rows, each a
+//! sequence of 32-deep *steps* with the rows side by side. A job multiplies a range of strips by a
+//! range of tiles, and hands out one *patch* of results for each strip. Depth is never split
+//! between threads.
 
 use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::ahead::Stream;
+use super::prefetch::WeightStream;
 use crate::cpu::memory::{Buffer, Disjoint};
-use crate::cpu::pool::{Pool, even_part};
 use crate::cpu::simd::Features;
+use crate::cpu::thread_pool::{ThreadPool, even_part};
 use crate::cpu::tile::{PANELS, STRIP, Sums, TILE_ROWS};
 
 pub const STEP: usize = 32;
 
-/// Bounds the activations that a job streams past each strip, and the sums that it keeps.
+/// This bounds the activations that a job streams past each strip, and the sums that it keeps.
 const MAX_TILES_PER_JOB: usize = 32;
 const JOBS_PER_THREAD: usize = 8;
 
@@ -30,13 +32,14 @@ pub trait Kernel: Sync {
 
     fn features(&self) -> Self::Features;
 
+    /// Packs one step of one row into the form that the kernel reads.
     fn input(&self, values: &[f32; STEP]) -> Self::Input;
 
     /// Leaves the product of the tiles and the strip in their sums.
     fn accumulate(
         &self,
         strip: [&[Self::Block]; PANELS],
-        stream: Stream,
+        stream: WeightStream,
         tiles: &mut [RowTile<Self::Input>],
     );
 }
@@ -48,7 +51,8 @@ pub struct RowTile<'a, I> {
 }
 
 impl<'a, I> RowTile<'a, I> {
-    /// The inputs for some steps, and the sums of those before. Zeroing these only now keeps them in L1.
+    /// Returns the inputs for `steps`, and the sums of the earlier steps. The sums are zeroed only
+    /// now, which keeps them in L1.
     #[inline(always)]
     pub fn over(&mut self, steps: Range<usize>) -> (&'a [I], &mut [Sums]) {
         if steps.start == 0 {
@@ -60,17 +64,18 @@ impl<'a, I> RowTile<'a, I> {
 
 /// A finished part of a product. No two patches overlap.
 pub struct Patch<'a> {
-    /// Which strip of the matrix this is.
+    /// The index of the strip in the matrix.
     pub strip: usize,
     pub rows: Range<usize>,
     pub outputs: Range<usize>,
-    /// One entry a row, of which the first `outputs.len()` count.
+    /// The results of each row, of which the first `outputs.len()` are valid.
     pub sums: &'a mut [[f32; STRIP]],
 }
 
+/// The callback that takes each finished patch, on the thread that computed it.
 pub type Sink<'a> = &'a (dyn Fn(Patch) + Sync);
 
-/// Where one strip's results belong.
+/// The place of one strip among the matrix's outputs.
 #[derive(Debug, Clone)]
 pub struct Strip {
     pub index: usize,
@@ -85,56 +90,66 @@ pub fn passes<B>(panel: &[B]) -> impl Iterator<Item = Range<usize>> {
     (0..count).map(move |pass| even_part(blocks, count, pass))
 }
 
-/// The left side of a product. A row is made when it is needed, and so stays in L1.
+/// The activations of a product. A row is written when it is needed, and so stays in L1.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct InputRows<'a> {
     pub count: usize,
     pub width: usize,
     pub write_row: &'a (dyn Fn(usize, &mut [f32]) + Sync),
-    /// The matrix has two equal parts. Each patch of the first must be done before that of the second.
+    /// Whether the matrix is a gate and an up projection. If so, each patch of the gate must be
+    /// done before the matching patch of the up projection.
     pub gated: bool,
 }
 
+/// Packs `x` into tiles, multiplies them by every strip, and hands each patch to `sink`.
 pub fn multiply<K: Kernel>(
     kernel: K,
     blocks: &[K::Block],
     strips: &[Strip],
-    pool: &Pool,
-    x: Source,
+    pool: &ThreadPool,
+    x: InputRows,
     sink: Sink,
 ) {
     let (steps, tile_count) = (x.width.div_ceil(STEP), x.count.div_ceil(TILE_ROWS));
     let inputs = &*tile_inputs(&kernel, pool, x);
 
-    let (length, wanted_jobs) =
+    let (panel_length, wanted_jobs) =
         (blocks.len() / (strips.len() * PANELS), JOBS_PER_THREAD * pool.threads());
-    // A gate's strip and its gains' go to one job.
-    let firsts = if x.gated { strips.len() / 2 } else { strips.len() };
-    let runs =
-        wanted_jobs.div_ceil(firsts).min(tile_count).max(tile_count.div_ceil(MAX_TILES_PER_JOB));
-    // Few rows wait for memory, which is quickest in long stretches.
-    let stretches = if runs > 1 { firsts } else { firsts.min(wanted_jobs) };
+    // A strip of the gate and the matching strip of the up projection go to one job.
+    let leading_strips = if x.gated { strips.len() / 2 } else { strips.len() };
+    let tile_ranges = wanted_jobs
+        .div_ceil(leading_strips)
+        .min(tile_count)
+        .max(tile_count.div_ceil(MAX_TILES_PER_JOB));
+    // With few rows the product waits for memory, which is fastest over long ranges.
+    let strip_ranges =
+        if tile_ranges > 1 { leading_strips } else { leading_strips.min(wanted_jobs) };
 
-    pool.run(stretches * runs, |job| {
-        let run = even_part(tile_count, runs, job / stretches);
+    pool.run(strip_ranges * tile_ranges, |job| {
+        let tile_range = even_part(tile_count, tile_ranges, job / strip_ranges);
         let first_row = |tile| even_part(x.count, tile_count, tile).start;
-        let rows = first_row(run.start)..first_row(run.end);
-        let stretch = even_part(firsts, stretches, job % stretches);
-        let mut sums = Buffer::<Sums>::stale(rows.len());
-        for strip in stretch.flat_map(|first| (first..strips.len()).step_by(firsts)) {
+        let rows = first_row(tile_range.start)..first_row(tile_range.end);
+        let strip_range = even_part(leading_strips, strip_ranges, job % strip_ranges);
+        let mut sums = Buffer::<Sums>::for_overwrite(rows.len());
+        for strip in strip_range.flat_map(|first| (first..strips.len()).step_by(leading_strips)) {
             let mut unassigned = &mut sums[..];
-            let mut tiles = Vec::from_iter(run.clone().map(|tile| {
+            let mut tiles = Vec::from_iter(tile_range.clone().map(|tile| {
                 let rows = even_part(x.count, tile_count, tile);
                 RowTile {
                     inputs: &inputs[rows.start * steps..rows.end * steps],
                     sums: unassigned.split_off_mut(..rows.len()).expect("tiles cover the rows"),
                 }
             }));
-            let panels =
-                std::array::from_fn(|panel| &blocks[(strip * PANELS + panel) * length..][..length]);
-            let next =
-                if strip + firsts < strips.len() { strip + firsts } else { strip % firsts + 1 };
-            let stream = Stream::new(panels[0], steps, next as isize - strip as isize, tiles.len());
+            let panels = std::array::from_fn(|panel| {
+                &blocks[(strip * PANELS + panel) * panel_length..][..panel_length]
+            });
+            let next = if strip + leading_strips < strips.len() {
+                strip + leading_strips
+            } else {
+                strip % leading_strips + 1
+            };
+            let stream =
+                WeightStream::new(panels[0], steps, next as isize - strip as isize, tiles.len());
             kernel.features().enable(
                 #[inline(always)]
                 || kernel.accumulate(panels, stream, &mut tiles),
@@ -150,15 +165,15 @@ pub fn multiply<K: Kernel>(
     });
 }
 
-fn tile_inputs<K: Kernel>(kernel: &K, pool: &Pool, x: Source) -> Buffer<K::Input> {
+fn tile_inputs<K: Kernel>(kernel: &K, pool: &ThreadPool, x: InputRows) -> Buffer<K::Input> {
     let (steps, tile_count) = (x.width.div_ceil(STEP), x.count.div_ceil(TILE_ROWS));
-    let mut inputs = Buffer::stale(x.count * steps);
+    let mut inputs = Buffer::for_overwrite(x.count * steps);
     let parts = Disjoint::new(&mut inputs);
     pool.run(tile_count, |tile| {
         let rows = even_part(x.count, tile_count, tile);
         // SAFETY: tiles do not share rows.
         let tile = unsafe { parts.part(rows.start * steps..rows.end * steps) };
-        let mut values = Buffer::<[f32; STEP]>::stale(steps);
+        let mut values = Buffer::<[f32; STEP]>::for_overwrite(steps);
         values[steps - 1] = [0.0; STEP];
         for (offset, row) in rows.clone().enumerate() {
             (x.write_row)(row, &mut values.as_flattened_mut()[..x.width]);

@@ -11,20 +11,20 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 
 use super::Block;
-use super::ahead::{Ahead, Stream};
 use super::driver::{Kernel, RowTile, STEP, passes};
+use super::prefetch::{Prefetcher, WeightStream};
 use crate::cpu::simd::{Features, LANES, Line, Simd, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
 pub trait FloatBlock: Block {
-    /// How many weights of an output lie together in a line.
+    /// The number of one output's weights that lie together in a line.
     const PER_LINE: usize;
 
-    /// The 16 weights at depth `PER_LINE * line + place`.
+    /// Returns the 16 weights at depth `PER_LINE * line + place`, in f32.
     fn widen<S: Simd>(&self, simd: S, line: usize, place: usize) -> S::F32;
 }
 
-/// `LINES` lines of `T`, which holds one or two weights of an output.
+/// A block of `LINES` lines of `T`, which holds one or two weights of an output.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub struct Lines<T, const LINES: usize>(pub [Line<T>; LINES]);
@@ -34,7 +34,7 @@ pub type F16Block = Lines<f16, STEP>;
 pub type Bf16Block = Lines<[bf16; 2], { STEP / 2 }>;
 
 /// What a line holds for one output. It goes into a lane and out again unchanged.
-pub trait Cell: Pod + Send + Sync {
+pub trait LaneValue: Pod + Send + Sync {
     #[inline(always)]
     fn to_lanes<S: Simd>(simd: S, line: &Line<Self>) -> S::F32 {
         simd.load(&bytemuck::cast(*line))
@@ -46,10 +46,10 @@ pub trait Cell: Pod + Send + Sync {
     }
 }
 
-impl Cell for f32 {}
-impl Cell for [bf16; 2] {}
+impl LaneValue for f32 {}
+impl LaneValue for [bf16; 2] {}
 
-impl Cell for f16 {
+impl LaneValue for f16 {
     #[inline(always)]
     fn to_lanes<S: Simd>(simd: S, line: &Line<f16>) -> S::F32 {
         simd.load_f16(line)
@@ -61,7 +61,7 @@ impl Cell for f16 {
     }
 }
 
-impl<T: Cell, const LINES: usize> Block for Lines<T, LINES> {
+impl<T: LaneValue, const LINES: usize> Block for Lines<T, LINES> {
     const SOURCE_BYTES: usize = LINES * size_of::<T>();
 
     #[inline(always)]
@@ -125,11 +125,11 @@ pub struct Operands<'a, K: Kernel> {
     pub kernel: &'a K,
     strip: [&'a [K::Block]; PANELS],
     inputs: &'a [K::Input],
-    pub ahead: Ahead,
+    pub prefetcher: Prefetcher,
 }
 
 impl<'a, K: Kernel> Operands<'a, K> {
-    /// Each step's inputs, and `WIDTH` panels of as many blocks.
+    /// Returns each step's inputs, and `WIDTH` panels with one block for each step.
     #[inline(always)]
     #[allow(clippy::type_complexity)]
     pub fn shaped<const ROWS: usize, const WIDTH: usize>(
@@ -145,12 +145,12 @@ impl<'a, K: Kernel> Operands<'a, K> {
     }
 }
 
-/// [`Kernel::accumulate`] for a kernel whose blocks are one step deep.
+/// Implements [`Kernel::accumulate`] for a kernel whose blocks are one step deep.
 #[inline(always)]
 pub fn accumulate<K: Kernel>(
     kernel: &K,
     strip: [&[K::Block]; PANELS],
-    stream: Stream,
+    stream: WeightStream,
     tiles: &mut [RowTile<K::Input>],
 ) where
     for<'a> Operands<'a, K>: Tile,
@@ -158,22 +158,23 @@ pub fn accumulate<K: Kernel>(
     for steps in passes(strip[0]) {
         let strip = strip.map(|panel| &panel[steps.clone()]);
         for (index, tile) in tiles.iter_mut().enumerate() {
-            let ((inputs, sums), ahead) = (tile.over(steps.clone()), stream.ahead(&steps, index));
-            add_tile(&Operands { kernel, strip, inputs, ahead }, sums);
+            let ((inputs, sums), prefetcher) =
+                (tile.over(steps.clone()), stream.prefetcher(&steps, index));
+            add_tile(&Operands { kernel, strip, inputs, prefetcher }, sums);
         }
     }
 }
 
-/// f32 activations times widened weights.
-pub struct Widening<S, B>(S, PhantomData<B>);
+/// The kernel that multiplies f32 activations by weights that it widens to f32.
+pub struct FloatKernel<S, B>(S, PhantomData<B>);
 
-impl<S, B> Widening<S, B> {
+impl<S, B> FloatKernel<S, B> {
     pub fn new(simd: S) -> Self {
         Self(simd, PhantomData)
     }
 }
 
-impl<S: Simd, B: FloatBlock> Kernel for Widening<S, B> {
+impl<S: Simd, B: FloatBlock> Kernel for FloatKernel<S, B> {
     type Features = S;
     type Block = B;
     type Input = [f32; STEP];
@@ -191,14 +192,14 @@ impl<S: Simd, B: FloatBlock> Kernel for Widening<S, B> {
     fn accumulate(
         &self,
         strip: [&[B]; PANELS],
-        stream: Stream,
+        stream: WeightStream,
         tiles: &mut [RowTile<Self::Input>],
     ) {
         accumulate(self, strip, stream, tiles);
     }
 }
 
-impl<S: Simd, B: FloatBlock> Tile for Operands<'_, Widening<S, B>> {
+impl<S: Simd, B: FloatBlock> Tile for Operands<'_, FloatKernel<S, B>> {
     const ACCUMULATORS: usize = S::ACCUMULATORS;
 
     fn features(&self) -> impl Features {
@@ -212,7 +213,7 @@ impl<S: Simd, B: FloatBlock> Tile for Operands<'_, Widening<S, B>> {
         let mut registers = Registers::<S, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in steps.iter().enumerate() {
             prefetch_all(inputs);
-            let fetch = self.ahead.at::<WIDTH>(step, first);
+            let fetch = self.prefetcher.at::<WIDTH>(step, first);
             for place in 0..B::PER_LINE {
                 for line in 0..STEP / B::PER_LINE {
                     if place == 0 {

@@ -9,22 +9,23 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::ahead::{Ahead, Stream};
 use super::driver::{Kernel, RowTile, STEP, passes};
+use super::prefetch::{Prefetcher, WeightStream};
 use super::quantized::Format;
 use crate::cpu::math::ROUNDER;
 use crate::cpu::memory::Buffer;
-use crate::cpu::pool::even_part;
 use crate::cpu::simd::dot::{IntegerDot, sum};
 use crate::cpu::simd::{Features, LANES, Line, Simd, lanes, prefetch_all};
+use crate::cpu::thread_pool::even_part;
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
+/// A quad is four neighbouring bytes of depth, which one dot-product instruction sums.
 const QUADS: usize = STEP / 4;
 
-/// As many as fit L1, unpacked.
+/// This many unpacked steps fit in L1.
 const STEPS_AT_ONCE: usize = 8;
 
-/// With more, it pays to unpack the weights once for all of them.
+/// With more tiles than this, it pays to unpack the weights once for all of them.
 const TILES_WITHOUT_UNPACKING: usize = 2;
 
 /// One step of one row of activations.
@@ -32,7 +33,7 @@ const TILES_WITHOUT_UNPACKING: usize = 2;
 #[repr(C)]
 pub struct Input {
     quads: [u32; QUADS],
-    /// What the dot product under each of the weights' scales starts from.
+    /// The initial value of the dot product under each of the weights' scales.
     starts: [u32; 2],
     scale: f32,
     sum: f32,
@@ -47,9 +48,9 @@ struct Unpacked {
     offset: Line,
 }
 
-pub struct Integers<D, F>(D, PhantomData<F>);
+pub struct IntegerKernel<D, F>(D, PhantomData<F>);
 
-impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
+impl<D: IntegerDot, F: Format> Kernel for IntegerKernel<D, F> {
     type Features = D;
     type Block = F;
     type Input = Input;
@@ -60,7 +61,8 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
 
     #[inline(always)]
     fn input(&self, values: &[f32; STEP]) -> Input {
-        // As integers, magnitudes order as they do as floats, and NaN is largest, so it is not lost.
+        // As integers, magnitudes order as they do as floats, and NaN is largest, so it is not
+        // lost.
         let magnitude = |value: f32| value.abs().to_bits();
         let mut largest = 0;
         for pair in 0..LANES {
@@ -88,8 +90,15 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
     }
 
     #[inline(always)]
-    fn accumulate(&self, strip: [&[F]; PANELS], stream: Stream, tiles: &mut [RowTile<Input>]) {
-        if const { F::IS_PLAIN && D::UNPACKS_FOR_FREE } || tiles.len() <= TILES_WITHOUT_UNPACKING {
+    fn accumulate(
+        &self,
+        strip: [&[F]; PANELS],
+        stream: WeightStream,
+        tiles: &mut [RowTile<Input>],
+    ) {
+        if const { F::UNPACKS_CHEAPLY && D::UNPACKS_FOR_FREE }
+            || tiles.len() <= TILES_WITHOUT_UNPACKING
+        {
             for blocks in passes(strip[0]) {
                 let steps = blocks.start * F::STEPS..blocks.end * F::STEPS;
                 self.add(strip.map(|panel| &panel[blocks.clone()]), steps, stream, tiles);
@@ -98,7 +107,7 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
         }
         let step_count = strip[0].len() * F::STEPS;
         let passes = step_count.div_ceil(STEPS_AT_ONCE);
-        let mut unpacked = Buffer::<Unpacked>::stale(PANELS * STEPS_AT_ONCE);
+        let mut unpacked = Buffer::<Unpacked>::for_overwrite(PANELS * STEPS_AT_ONCE);
         for pass in 0..passes {
             let steps = even_part(step_count, passes, pass);
             for (panel, out) in strip.iter().zip(unpacked.chunks_mut(STEPS_AT_ONCE)) {
@@ -108,7 +117,12 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
             }
             let panel = |index| &unpacked[index * STEPS_AT_ONCE..][..steps.len()];
             self.add(
-                [Ready(panel(0)), Ready(panel(1)), Ready(panel(2)), Ready(panel(3))],
+                [
+                    UnpackedPanel(panel(0)),
+                    UnpackedPanel(panel(1)),
+                    UnpackedPanel(panel(2)),
+                    UnpackedPanel(panel(3)),
+                ],
                 steps,
                 stream,
                 tiles,
@@ -117,7 +131,7 @@ impl<D: IntegerDot, F: Format> Kernel for Integers<D, F> {
     }
 }
 
-impl<D: IntegerDot, F: Format> Integers<D, F> {
+impl<D: IntegerDot, F: Format> IntegerKernel<D, F> {
     pub fn new(dot: D) -> Self {
         Self(dot, PhantomData)
     }
@@ -141,12 +155,13 @@ impl<D: IntegerDot, F: Format> Integers<D, F> {
         &self,
         strip: [P; PANELS],
         steps: Range<usize>,
-        stream: Stream,
+        stream: WeightStream,
         tiles: &mut [RowTile<Input>],
     ) {
         for (index, tile) in tiles.iter_mut().enumerate() {
-            let ((inputs, sums), ahead) = (tile.over(steps.clone()), stream.ahead(&steps, index));
-            add_tile(&Operands { kernel: self, strip, inputs, ahead }, sums);
+            let ((inputs, sums), prefetcher) =
+                (tile.over(steps.clone()), stream.prefetcher(&steps, index));
+            add_tile(&Operands { kernel: self, strip, inputs, prefetcher }, sums);
         }
     }
 }
@@ -176,9 +191,9 @@ impl<D: IntegerDot, F: Format> Panel<D> for &[F] {
 }
 
 #[derive(Clone, Copy)]
-struct Ready<'a>(&'a [Unpacked]);
+struct UnpackedPanel<'a>(&'a [Unpacked]);
 
-impl<D: IntegerDot> Panel<D> for Ready<'_> {
+impl<D: IntegerDot> Panel<D> for UnpackedPanel<'_> {
     #[inline(always)]
     fn levels(self, dot: D, step: usize, quad: usize) -> D::Vector {
         dot.load_levels(&self.0[step].quads[quad])
@@ -203,12 +218,12 @@ macro_rules! unrolled {
     )+};
 }
 
-/// Some steps of a tile.
+/// The operands of one tile over some steps of depth.
 struct Operands<'a, D, F, P> {
-    kernel: &'a Integers<D, F>,
+    kernel: &'a IntegerKernel<D, F>,
     strip: [P; PANELS],
     inputs: &'a [Input],
-    ahead: Ahead,
+    prefetcher: Prefetcher,
 }
 
 impl<D: IntegerDot, F: Format, P: Panel<D>> Tile for Operands<'_, D, F, P> {
@@ -225,7 +240,7 @@ impl<D: IntegerDot, F: Format, P: Panel<D>> Tile for Operands<'_, D, F, P> {
         let mut registers = Registers::<_, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in self.inputs.as_chunks::<ROWS>().0.iter().enumerate() {
             prefetch_all(inputs);
-            self.ahead.at::<WIDTH>(step, first).all();
+            self.prefetcher.at::<WIDTH>(step, first).all();
             for half in 0..F::SCALES {
                 let mut totals = [[dot.broadcast(0); WIDTH]; ROWS];
                 for row in 0..ROWS {

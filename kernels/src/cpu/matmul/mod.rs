@@ -1,24 +1,28 @@
 //! Weight matrices, packed at load for the products that use them.
+//!
+//! `driver.rs` defines the layout's words (panel, strip, tile, step) and runs the loops.
+//! `dispatch!` below gives each weight type its kernel, from `float.rs`, `pairs.rs` or
+//! `integer.rs`.
 
-mod ahead;
 mod driver;
 mod float;
 mod integer;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
+mod prefetch;
 mod quantized;
 
 use anyhow::Result;
 use candle_core::quantized::QTensor;
 use candle_core::{Device, Tensor};
 
-pub use self::driver::{Patch, Source};
+pub use self::driver::{InputRows, Patch};
 use self::driver::{Sink, Strip, multiply};
-use self::float::{Bf16Block, F16Block, F32Block, Widening};
-use self::integer::Integers;
+use self::float::{Bf16Block, F16Block, F32Block, FloatKernel};
+use self::integer::IntegerKernel;
 use self::quantized::{Q4_0, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use super::Cpu;
-use super::arena::Stored;
+use super::arena::ArenaSlice;
 use super::isa::{vectorized, with_dot, with_simd};
 use super::simd::{LANES, Simd};
 use super::tile::STRIP;
@@ -27,36 +31,40 @@ use crate::{WeightType, Weights};
 
 /// The weights of 16 outputs over some depth, interleaved so that each output is one lane.
 pub trait Block: Copy + Send + Sync {
-    /// The bytes that it takes from each row.
+    /// The number of bytes that a block takes from each row.
     const SOURCE_BYTES: usize;
 
-    /// What a row lacks is zero.
+    /// Interleaves 16 rows. A row that is too short is padded with zeros.
     fn pack<S: Simd>(simd: S, rows: [&[u8]; LANES]) -> Self;
 
-    /// Appends one row's bytes again.
+    /// Appends the original bytes of one row.
     fn unpack(&self, lane: usize, bytes: &mut Vec<u8>);
 }
 
-/// The only copy of a weight matrix: embeddings are read back out of it.
+/// A packed weight matrix. It is the only copy, so embeddings are unpacked from it.
 pub struct Matrix {
-    runs: Vec<(Box<dyn Run>, Vec<Strip>)>,
+    segments: Vec<(Box<dyn Segment>, Vec<Strip>)>,
     parts: usize,
     outputs: usize,
     depth: usize,
 }
 
-/// Neighbouring parts of one type.
-trait Run: Send + Sync {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) -> Result<()>;
+/// Neighbouring parts of a matrix that have one weight type, and so are one product.
+trait Segment: Send + Sync {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()>;
 
-    /// It may be padded with zeros.
+    /// Returns one row in f32, perhaps padded with zeros.
     fn row(&self, row: usize) -> Result<Vec<f32>>;
 }
 
 impl Matrix {
     pub(super) fn new(parts: &[Weights], cpu: &Cpu) -> Result<Self> {
-        let mut matrix =
-            Self { runs: Vec::new(), parts: parts.len(), outputs: 0, depth: parts[0].shape()[1] };
+        let mut matrix = Self {
+            segments: Vec::new(),
+            parts: parts.len(),
+            outputs: 0,
+            depth: parts[0].shape()[1],
+        };
         for parts in parts.chunk_by(|a, b| a.dtype() == b.dtype()) {
             let mut strips = Vec::new();
             for part in parts {
@@ -67,7 +75,7 @@ impl Matrix {
                 }
                 matrix.outputs = end;
             }
-            let run = match parts[0].dtype() {
+            let segment = match parts[0].dtype() {
                 WeightType::F32 => Panels::<F32Block>::pack(parts, cpu)?,
                 WeightType::F16 => Panels::<F16Block>::pack(parts, cpu)?,
                 WeightType::BF16 => Panels::<Bf16Block>::pack(parts, cpu)?,
@@ -80,7 +88,7 @@ impl Matrix {
                 WeightType::Q6K => Panels::<Q6K>::pack(parts, cpu)?,
                 _ => Box::new(Weights::stacked(parts, 1)?.to_qtensor(&Device::Cpu)?),
             };
-            matrix.runs.push((run, strips));
+            matrix.segments.push((segment, strips));
         }
         Ok(matrix)
     }
@@ -94,40 +102,43 @@ impl Matrix {
     }
 
     pub(super) fn strip_count(&self) -> usize {
-        self.runs.iter().map(|(_, strips)| strips.len()).sum()
+        self.segments.iter().map(|(_, strips)| strips.len()).sum()
     }
 
-    /// One row of a matrix of one part, perhaps padded with zeros.
+    /// Returns one row of a matrix of one part, perhaps padded with zeros.
     pub(super) fn row(&self, row: usize) -> Result<Vec<f32>> {
-        self.runs[0].0.row(row)
+        self.segments[0].0.row(row)
     }
 
     /// Hands `x · selfᵀ` to `sink` patch by patch, on the pool's threads.
-    pub(super) fn multiply(&self, cpu: &Cpu, x: Source, sink: Sink) -> Result<()> {
+    pub(super) fn multiply(&self, cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()> {
         assert_eq!(x.width, self.depth);
-        // Parts of two types are two products, and so in order already.
-        let x = Source { gated: x.gated && self.runs.len() == 1, ..x };
+        // Parts of two types are two products, so the gate already ends before the up projection
+        // starts.
+        let x = InputRows { gated: x.gated && self.segments.len() == 1, ..x };
         assert!(!x.gated || self.parts == 2);
-        self.runs.iter().try_for_each(|(run, strips)| run.multiply(strips, cpu, x, sink))
+        self.segments
+            .iter()
+            .try_for_each(|(segment, strips)| segment.multiply(strips, cpu, x, sink))
     }
 }
 
-/// Each part is padded to whole strips.
+/// A segment in the tuned kernels' layout. Each part is padded to whole strips.
 struct Panels<B> {
     dtype: WeightType,
     panel_length: usize,
-    blocks: Stored<B>,
+    blocks: ArenaSlice<B>,
 }
 
 /// A block that knows its fastest kernel on each instruction set.
 trait Dispatch: Block + 'static {
-    fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink);
+    fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink);
 }
 
 macro_rules! dispatch {
     ($($block:ty),+: |$isa:ident, $run:ident| $choice:expr) => {$(
         impl Dispatch for $block {
-            fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) {
+            fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) {
                 macro_rules! $run {
                     ($kernel:expr) => {
                         multiply($kernel, blocks, strips, &cpu.pool, x, sink)
@@ -140,23 +151,23 @@ macro_rules! dispatch {
     )+};
 }
 
-dispatch!(F32Block, F16Block: |isa, run| with_simd!(isa, simd => run!(Widening::new(simd))));
+dispatch!(F32Block, F16Block: |isa, run| with_simd!(isa, simd => run!(FloatKernel::new(simd))));
 dispatch!(Bf16Block: |isa, run| {
     #[cfg(target_arch = "x86_64")]
     if let Some(dot) = isa.pair_dot {
-        return run!(pairs::Pairs(dot));
+        return run!(pairs::Bf16Kernel(dot));
     }
-    with_simd!(isa, simd => run!(Widening::new(simd)))
+    with_simd!(isa, simd => run!(FloatKernel::new(simd)))
 });
 dispatch!(Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K: |isa, run| {
-    with_dot!(isa, dot => run!(Integers::new(dot)))
+    with_dot!(isa, dot => run!(IntegerKernel::new(dot)))
 });
 
 impl<B: Dispatch> Panels<B> {
-    fn pack(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Run>> {
+    fn pack(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
         let row_size = parts[0].row(0).len();
         let panel_length = row_size.div_ceil(B::SOURCE_BYTES);
-        // The bytes from each panel's first row on.
+        // Each entry holds the bytes from a panel's first row on.
         let panels = Vec::from_iter(parts.iter().flat_map(|part| {
             let first_rows = (0..part.shape()[0].next_multiple_of(STRIP)).step_by(LANES);
             first_rows.map(|row| part.bytes().get(row * row_size..).unwrap_or_default())
@@ -175,8 +186,8 @@ impl<B: Dispatch> Panels<B> {
     }
 }
 
-impl<B: Dispatch> Run for Panels<B> {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) -> Result<()> {
+impl<B: Dispatch> Segment for Panels<B> {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()> {
         B::multiply(&self.blocks, strips, cpu, x, sink);
         Ok(())
     }
@@ -190,10 +201,10 @@ impl<B: Dispatch> Run for Panels<B> {
     }
 }
 
-/// The rarer types go through candle.
-impl Run for QTensor {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: Source, sink: Sink) -> Result<()> {
-        /// Bounds the product, which for an output layer is wide.
+/// The weight types without a tuned kernel go through candle.
+impl Segment for QTensor {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()> {
+        /// This bounds the product's memory, since the LM head has many outputs.
         const ROWS_AT_ONCE: usize = 64;
         for first in (0..x.count).step_by(ROWS_AT_ONCE) {
             let count = ROWS_AT_ONCE.min(x.count - first);

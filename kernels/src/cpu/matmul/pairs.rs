@@ -3,15 +3,15 @@
 
 use half::bf16;
 
-use super::ahead::Stream;
 use super::driver::{Kernel, RowTile, STEP};
 use super::float::{Bf16Block, Operands, accumulate};
+use super::prefetch::WeightStream;
 use crate::cpu::simd::{Features, Line, PairDot, Simd, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile};
 
-pub struct Pairs<D>(pub D);
+pub struct Bf16Kernel<D>(pub D);
 
-impl<D: PairDot> Kernel for Pairs<D> {
+impl<D: PairDot> Kernel for Bf16Kernel<D> {
     type Features = D;
     type Block = Bf16Block;
     type Input = Line<[bf16; 2]>;
@@ -29,14 +29,14 @@ impl<D: PairDot> Kernel for Pairs<D> {
     fn accumulate(
         &self,
         strip: [&[Bf16Block]; PANELS],
-        stream: Stream,
+        stream: WeightStream,
         tiles: &mut [RowTile<Self::Input>],
     ) {
         accumulate(self, strip, stream, tiles);
     }
 }
 
-impl<D: PairDot> Tile for Operands<'_, Pairs<D>> {
+impl<D: PairDot> Tile for Operands<'_, Bf16Kernel<D>> {
     const ACCUMULATORS: usize = D::Simd::ACCUMULATORS;
 
     fn features(&self) -> impl Features {
@@ -50,7 +50,7 @@ impl<D: PairDot> Tile for Operands<'_, Pairs<D>> {
         let mut registers = Registers::<_, ROWS, WIDTH>::load(dot.simd(), sums, first);
         for (step, inputs) in steps.iter().enumerate() {
             prefetch_all(inputs);
-            let fetch = self.ahead.at::<WIDTH>(step, first);
+            let fetch = self.prefetcher.at::<WIDTH>(step, first);
             for pair in 0..STEP / 2 {
                 fetch.part(pair, STEP / 2);
                 let mut weights = [dot.splat_pair([bf16::ZERO; 2]); WIDTH];

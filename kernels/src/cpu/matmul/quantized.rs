@@ -10,19 +10,20 @@ use half::f16;
 use super::Block;
 use crate::cpu::simd::{LANES, Line, Simd, lanes};
 
-/// A weight is `scale · (level - ZERO) + offset`, with an unsigned level of `BITS` bits.
+/// A quantized format. A weight is `scale · (level - ZERO) + offset`, with an unsigned level of
+/// `BITS` bits.
 pub trait Format: Block {
     const BITS: u32;
     const ZERO: i32 = 0;
-    /// Its depth, in steps of 32.
+    /// The depth of a block, in steps of 32.
     const STEPS: usize = 1;
-    /// Scales in a step: one, or one for each half.
+    /// The number of scales in a step: one, or one for each half.
     const SCALES: usize = 1;
     const HAS_OFFSET: bool = false;
-    /// Its levels take an instruction or two to bring out.
-    const IS_PLAIN: bool = false;
+    /// Whether the levels unpack in an instruction or two.
+    const UNPACKS_CHEAPLY: bool = false;
 
-    /// The levels at depths `4 · quad ..` of a step, one a byte.
+    /// Returns the levels at depths `4 · quad ..` of a step, one in each byte.
     fn levels(&self, step: usize, quad: usize) -> Line<u32>;
 
     fn scale<S: Simd>(&self, simd: S, step: usize, half: usize) -> Line;
@@ -33,7 +34,8 @@ pub trait Format: Block {
     }
 }
 
-/// `HALVES` f16 fields that come after the first `BEFORE` of a GGML block's `WORDS` words.
+/// Sixteen GGML blocks, in each of which `HALVES` f16 fields follow the first `BEFORE` of its
+/// `WORDS` words.
 #[derive(Clone, Copy)]
 #[repr(C, align(32))]
 pub struct Packed<const HALVES: usize, const WORDS: usize, const BEFORE: usize = 0> {
@@ -74,7 +76,7 @@ impl<const HALVES: usize, const WORDS: usize, const BEFORE: usize> Packed<HALVES
         simd.store(simd.load_f16(&self.halves[index]))
     }
 
-    /// `width` bits from bit `shift` of each byte of a word.
+    /// Extracts `width` bits from bit `shift` of each byte of a word.
     #[inline(always)]
     fn bits(&self, word: usize, shift: usize, width: u32) -> Line<u32> {
         let mask = 0x0101_0101 * ((1 << width) - 1);
@@ -82,7 +84,8 @@ impl<const HALVES: usize, const WORDS: usize, const BEFORE: usize> Packed<HALVES
         lanes!(lane => line[lane] >> shift & mask)
     }
 
-    /// The 16 bytes from `first` hold depths 0 to 15 in their low nibbles, and the rest in their high.
+    /// The 16 bytes from `first` hold depths 0 to 15 in their low nibbles, and the rest in their
+    /// high.
     #[inline(always)]
     fn nibbles(&self, first: usize, quad: usize) -> Line<u32> {
         self.bits(first + quad % 4, quad / 4 * 4, 4)
@@ -97,8 +100,9 @@ impl<const HALVES: usize, const WORDS: usize, const BEFORE: usize> Packed<HALVES
         lanes!(lane => low[lane] | (spread[lane] & 0x0101_0101) << 4)
     }
 
-    /// A K-quant's 6-bit scale (`field` 0) or minimum (1) for a step, times the block's own. Steps
-    /// 0 to 3 have a byte of word `field`; the others have a nibble of word 2, and its top two bits.
+    /// Returns a K-quant's 6-bit scale (`field` 0) or minimum (1) for a step, times the block's
+    /// own. Steps 0 to 3 have a byte of word `field`. The others have a nibble of word 2 and that
+    /// byte's top two bits.
     #[inline(always)]
     fn six_bit_factor<S: Simd>(&self, simd: S, field: usize, step: usize) -> Line {
         let (factor, shift) = (self.half(simd, field), step % 4 * 8);
@@ -123,7 +127,7 @@ pub type Q6K = Packed<1, { 32 + 16 + 4 }, { 32 + 16 + 4 }>;
 impl Format for Q8_0 {
     const BITS: u32 = 8;
     const ZERO: i32 = 128;
-    const IS_PLAIN: bool = true;
+    const UNPACKS_CHEAPLY: bool = true;
 
     #[inline(always)]
     fn levels(&self, _: usize, quad: usize) -> Line<u32> {
@@ -139,7 +143,7 @@ impl Format for Q8_0 {
 impl Format for Q4_0 {
     const BITS: u32 = 4;
     const ZERO: i32 = 8;
-    const IS_PLAIN: bool = true;
+    const UNPACKS_CHEAPLY: bool = true;
 
     #[inline(always)]
     fn levels(&self, _: usize, quad: usize) -> Line<u32> {

@@ -66,7 +66,7 @@ impl Simd for Avx2 {
         }
 
         fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
-            let mut turned = square;
+            let mut transposed = square;
             for (down, across) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
                 let mut quarter = [_mm256_setzero_ps(); 8];
                 for row in 0..8 {
@@ -74,23 +74,24 @@ impl Simd for Avx2 {
                 }
                 let quarter = self.transpose_quarter(quarter);
                 for row in 0..8 {
-                    turned[8 * across + row][down] = quarter[row];
+                    transposed[8 * across + row][down] = quarter[row];
                 }
             }
-            turned
+            transposed
         }
     }
 }
 
 impl Avx2 {
     intrinsics! {
-        // Sums neighbouring 16-bit values into 32 bits.
+        // This sums neighbouring 16-bit values into 32 bits.
         fn widen(self, pairs: __m256i) -> __m256i {
             _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
         }
 
         fn transpose_quarter(self, rows: [__m256; 8]) -> [__m256; 8] {
-            // Two rounds turn each 4 x 4 corner within its half register; the third swaps corners.
+            // Two rounds transpose each 4 x 4 corner within its half register, and the third swaps
+            // corners.
             let mut rows = rows;
             for _ in 0..2 {
                 let before = rows;
@@ -109,8 +110,8 @@ impl Avx2 {
     }
 }
 
-/// `vpmaddubsw` sums pairs of products in 16 bits, and saturates. With a pair of activations at most
-/// 128 together, it cannot, and the sums of levels under 8 bits fit those 16 bits to their end.
+/// `vpmaddubsw` sums pairs of products in 16 bits, and saturates. It cannot saturate while a pair
+/// of activations sums to at most 128. Levels of under 8 bits then keep their whole sum in 16 bits.
 impl IntegerDot for Avx2 {
     type Simd = Self;
     type Vector = [__m256i; 2];

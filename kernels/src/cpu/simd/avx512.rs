@@ -110,8 +110,8 @@ impl PairDot for Avx512Bf16 {
     }
 }
 
-/// Stands in for the intrinsic. The compiler keeps assembly in the order written; left free, it finishes
-/// one total at a time, and spills the rest.
+/// Replaces the intrinsic with assembly, which the compiler keeps in the order written. With the
+/// intrinsic it finishes one total at a time, and spills the rest.
 #[cfg(not(feature = "emulate-avx512"))]
 #[inline]
 #[target_feature(enable = "avx512f,avx512vnni")]

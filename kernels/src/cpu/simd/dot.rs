@@ -4,15 +4,15 @@ use bytemuck::Pod;
 
 use super::{Features, Line, Simd};
 
-/// Operands are four bytes a lane. `bits` is the levels' width, always a constant. A sum runs over
-/// at most 32 of them, or 16 if they have six bits.
+/// An integer dot product of four bytes in each lane. `bits` is the levels' width, and is always a
+/// constant. A sum runs over at most 32 levels, or 16 if they have six bits.
 pub trait IntegerDot: Features {
     type Simd: Simd;
     type Vector: Pod;
 
-    /// How many vectors of integer totals a tile holds.
+    /// The number of vectors of integer totals that a tile holds.
     const TOTALS: usize = Self::Simd::ACCUMULATORS;
-    /// Its products leave the units for shifts and masks idle.
+    /// Whether the products leave the CPU's units for shifts and masks idle.
     const UNPACKS_FOR_FREE: bool = false;
 
     fn simd(self) -> Self::Simd;
@@ -23,13 +23,14 @@ pub trait IntegerDot: Features {
         false
     }
 
-    /// The form in which [`Self::add`] takes levels.
+    /// Converts levels to the form that [`Self::add`] takes.
     #[inline(always)]
     fn levels(bytes: Line<u32>) -> Line<u32> {
         bytes
     }
 
-    /// The word to start a sum from, so that it comes out as if `zero` were taken from each level.
+    /// Returns the word to start a sum from, so that it comes out as if `zero` were taken from each
+    /// level.
     #[inline(always)]
     fn start(activations: &[i8], zero: i32, _bits: u32) -> u32 {
         sum(activations).wrapping_mul(-zero) as u32
@@ -53,8 +54,8 @@ pub fn sum(values: &[i8]) -> i32 {
     first + second
 }
 
-/// Over all quads, the sum of their first two values and of their last two. It adds eight at a time,
-/// where the compiler would pull each out of its vector.
+/// Returns two sums over all quads: that of their first two values, and that of their last two. It
+/// adds eight bytes at a time, where the compiler would pull each out of its vector.
 #[inline(always)]
 pub fn pair_sums(values: &[i8]) -> [i32; 2] {
     const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;

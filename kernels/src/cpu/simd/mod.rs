@@ -23,7 +23,7 @@ pub const CACHE_LINE: usize = 64;
 /// One vector's worth of memory.
 pub type Line<T = f32> = [T; LANES];
 
-/// The line of `$value` for each `$lane`, as a loop that the compiler turns into vector code.
+/// Builds the line of `$value` for each `$lane`, as a loop that the compiler vectorizes.
 macro_rules! lanes {
     ($lane:ident => $value:expr) => {{
         let mut line = [Default::default(); $crate::cpu::simd::LANES];
@@ -37,14 +37,15 @@ pub(super) use lanes;
 
 /// A proof that the CPU has some instructions.
 pub trait Features: Copy + Send + Sync {
-    /// Compiles `body` with them enabled, as a function of its own. All that it calls must be inlined.
+    /// Compiles `body` with them enabled, as a function of its own. All that it calls must be
+    /// inlined.
     fn enable<R>(self, body: impl FnOnce() -> R) -> R;
 }
 
 pub trait Simd: Features {
     type F32: Copy;
 
-    /// How many vectors of sums fit in registers beside the operands.
+    /// The number of vectors of sums that fit in registers beside the operands.
     const ACCUMULATORS: usize;
 
     fn splat(self, value: f32) -> Self::F32;
@@ -52,11 +53,11 @@ pub trait Simd: Features {
     fn store(self, vector: Self::F32) -> Line;
     fn load_f16(self, line: &Line<f16>) -> Self::F32;
     fn store_f16(self, vector: Self::F32) -> Line<f16>;
-    /// Element `half` of each pair.
+    /// Widens element `half` of each pair.
     fn load_bf16(self, pairs: &Line<[bf16; 2]>, half: usize) -> Self::F32;
-    /// `a · b + c`, rounded once.
+    /// Computes `a · b + c`, rounded once.
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
-    /// The lowest byte of each lane's bits.
+    /// Returns the lowest byte of each lane's bits.
     fn low_bytes(self, vector: Self::F32) -> Line<i8>;
     fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES];
 }
@@ -79,13 +80,13 @@ pub trait PairDot: Features {
     ) -> <Self::Simd as Simd>::F32;
 }
 
-/// Asks for a line of weights. Only into L2, which can wait for more lines at once than L1 can.
+/// Prefetches a cache line of weights into L2, which can wait for more lines at once than L1 can.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
     prefetch_into::<2>(address);
 }
 
-/// For a loop that streams activations and is at `from`: asks for as much, further on, into L1.
+/// Prefetches activations into L1: as many bytes as `from` has, a fixed distance after it.
 #[inline(always)]
 pub fn prefetch_all<T>(from: &T) {
     const AHEAD: usize = 2048;

@@ -12,7 +12,7 @@ use super::{Features, LANES, Line, Simd, features, intrinsics, lanes};
 features!(Neon, is_aarch64_feature_detected, "neon");
 features!(NeonDot, is_aarch64_feature_detected, "neon", "dotprod");
 
-/// The array of `$value` for each of a vector's four registers.
+/// Builds the array of `$value` for each of a vector's four registers.
 macro_rules! quarters {
     ($index:ident => $value:expr) => {
         [
@@ -92,7 +92,7 @@ impl Simd for Neon {
         }
 
         fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
-            let mut turned = square;
+            let mut transposed = square;
             for down in 0..4 {
                 for across in 0..4 {
                     // Two perfect shuffles of 4 x 4 values are a transposition.
@@ -102,11 +102,11 @@ impl Simd for Neon {
                         rows = [vzip1q_f32(a, c), vzip2q_f32(a, c), vzip1q_f32(b, d), vzip2q_f32(b, d)];
                     }
                     for row in 0..4 {
-                        turned[4 * across + row][down] = rows[row];
+                        transposed[4 * across + row][down] = rows[row];
                     }
                 }
             }
-            turned
+            transposed
         }
     }
 }
@@ -124,7 +124,7 @@ impl SignedDot for NeonDot {
     }
 }
 
-/// The intrinsic is not stable yet.
+/// Runs `sdot` as assembly, since the intrinsic is not stable yet.
 #[inline]
 #[target_feature(enable = "dotprod")]
 fn sdot(mut totals: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
@@ -145,7 +145,7 @@ impl SignedDot for Neon {
     }
 }
 
-/// Both operands are signed, so levels are taken less 128.
+/// Both operands are signed, so 128 is subtracted from each level.
 impl<D: SignedDot> IntegerDot for D {
     type Simd = Neon;
     type Vector = [int32x4_t; 4];

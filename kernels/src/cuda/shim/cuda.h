@@ -41,14 +41,15 @@ inline void require(bool condition, const char *complaint) {
 
 enum class State { Ready, AtWarpBarrier, AtBlockBarrier, Done };
 
-// For the compiler's own setjmp, which is far quicker than swapcontext under AddressSanitizer.
+// A buffer for the compiler's own setjmp, which is far faster than swapcontext under
+// AddressSanitizer.
 using Place = void *[5];
 
 struct Fiber {
     Place place;
     bool started;
     State state;
-    // Two mailboxes in turn, so that one barrier is enough for an exchange.
+    // Exchanges alternate between two mailboxes, so that one barrier is enough for each.
     unsigned exchanges, mail[2];
 };
 

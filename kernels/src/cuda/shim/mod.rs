@@ -25,8 +25,8 @@ impl Shim {
 }
 
 impl Launcher for Shim {
-    /// NaNs, so that a value that is never written shows.
-    fn blank(&self, [rows, columns]: [usize; 2]) -> Result<Tensor> {
+    /// Fills the matrix with NaN, so that a value that is never written shows.
+    fn alloc_output(&self, [rows, columns]: [usize; 2]) -> Result<Tensor> {
         Ok(Tensor::from_vec(vec![f32::NAN; rows * columns], (rows, columns), &Device::Cpu)?)
     }
 

@@ -12,8 +12,8 @@ constexpr unsigned PER_KV = QUERY_HEADS / KV_HEADS;
 constexpr unsigned LANE_PAIRS = (HEAD_SIZE + 2 * WARP - 1) / (2 * WARP);
 
 struct Job {
-    unsigned first_row;    // of the group
-    unsigned first_query;  // within the group, PER_KV to a row
+    unsigned first_row;    // The group's first row in the batch.
+    unsigned first_query;  // The index within the group, which has PER_KV queries for each row.
     unsigned queries;
     unsigned first_key;
     unsigned keys;
@@ -22,11 +22,11 @@ struct Job {
 struct Key {
     unsigned slot;
     unsigned position;
-    unsigned seen_by;  // a bit for each row of the group
+    unsigned seen_by;  // The mask, with a bit for each row of the group.
 };
 
 struct Query {
-    size_t offset;  // in the inputs and the outputs
+    size_t offset;  // The query's place in the inputs and the outputs.
     unsigned row_bit;
     unsigned position;
     float slope;

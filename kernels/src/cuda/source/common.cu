@@ -4,7 +4,7 @@
 constexpr unsigned WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 
-// Below any score or logit, yet finite, so that a difference of two is never NaN.
+// This is below any score or logit, yet finite, so that a difference of two is never NaN.
 constexpr float LOWEST = -1e30f;
 
 // A slot holds its key heads and then its value heads.

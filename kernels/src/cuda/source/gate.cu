@@ -1,4 +1,5 @@
-// The activation of each row's first half, times its second half: SiLU, or else GELU's tanh form.
+// Activates each row's first half, with SiLU or GELU's tanh form, and multiplies by its second
+// half.
 
 extern "C" __global__ void gate(const float *__restrict__ inputs, unsigned width, unsigned silu,
                                 float *__restrict__ outputs) {
@@ -9,7 +10,7 @@ extern "C" __global__ void gate(const float *__restrict__ inputs, unsigned width
 #pragma unroll 4
     for (unsigned i = blockIdx.y * blockDim.x + threadIdx.x; i < width; i += stride) {
         const float x = input[i];
-        const float opening = silu ? x : SQRT_8_OVER_PI * x * (1 + 0.044715f * x * x);
-        outputs[row * width + i] = x / (1 + expf(-opening)) * input[width + i];
+        const float gate_input = silu ? x : SQRT_8_OVER_PI * x * (1 + 0.044715f * x * x);
+        outputs[row * width + i] = x / (1 + expf(-gate_input)) * input[width + i];
     }
 }

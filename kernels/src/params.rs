@@ -1,18 +1,14 @@
 //! The parameters of each operation.
 
-use crate::Backend;
+use candle_core::DType;
 
-/// `x · matrixᵀ + bias`.
-pub struct Linear<B: Backend + ?Sized> {
-    pub matrix: B::Matrix,
-    pub bias: Option<B::Vector>,
-}
-
-/// What becomes of a product.
-pub enum After<Rows> {
+/// The step that follows a matrix product, which a backend may fuse into it.
+pub enum Epilogue<Rows> {
     Nothing,
+    /// The product is added to these rows, as in a residual connection.
     AddTo(Rows),
-    /// If `gated`, the matrix has two equal parts: the first's is activated, and times the second's.
+    /// The product is activated. If `gated`, the matrix has two equal parts, and the activated gate
+    /// is multiplied by the up projection.
     Activate {
         activation: Activation,
         gated: bool,
@@ -21,9 +17,9 @@ pub enum After<Rows> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NormKind {
-    /// Divides by the root mean square.
+    /// RMSNorm, which divides by the root mean square.
     Rms,
-    /// Subtracts the mean first.
+    /// LayerNorm, which subtracts the mean first.
     Layer,
 }
 
@@ -41,11 +37,14 @@ pub enum Activation {
     GeluTanh,
 }
 
+/// The shape of a layer's attention heads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Heads {
+    /// The number of query heads.
     pub query: usize,
-    /// A divisor of `query`.
+    /// The number of KV heads, which divides `query`.
     pub kv: usize,
+    /// The dimension of one head.
     pub size: usize,
 }
 
@@ -63,7 +62,7 @@ impl Heads {
     }
 }
 
-/// How keys and values are stored.
+/// The type in which keys and values are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum KvType {
     F32,
@@ -77,19 +76,27 @@ impl KvType {
             Self::F16 => 2,
         }
     }
+
+    pub(crate) fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+        }
+    }
 }
 
-/// Rotary positions. With `n` frequencies, element `i` of a head turns with element `i + n`, and
-/// elements from `2n` on stay as they are.
+/// Rotary position embeddings (RoPE). With `n` frequencies, element `i` of a head is rotated with
+/// element `i + n`, and elements from `2n` on stay as they are.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rotary {
     pub frequencies: Vec<f32>,
-    /// Multiplies the cosines and sines.
+    /// The factor on the cosines and sines, which transformers calls the attention factor.
     pub gain: f32,
 }
 
 impl Rotary {
-    /// Cosines and sines, one row a position. The angle is an f32 product, as in transformers.
+    /// Returns the cosines and the sines, with one row for each position. The angle is an f32
+    /// product, as in transformers.
     pub(crate) fn table(&self, positions: impl Iterator<Item = u32>) -> (Vec<f32>, Vec<f32>) {
         positions
             .flat_map(|position| self.frequencies.iter().map(move |f| position as f32 * f))
@@ -98,33 +105,33 @@ impl Rotary {
     }
 }
 
-/// One layer's attention.
+/// The parameters of one layer's attention.
 pub struct Attention<V> {
     pub heads: Heads,
-    /// Multiplies the scores.
+    /// The factor on the scores.
     pub scale: f32,
-    /// Which of the plan's rotary tables applies, if any.
+    /// The index of this layer's table in [`Geometry::rotaries`], if it uses RoPE.
     pub rotary: Option<usize>,
-    /// Norms of each query head and key head, applied before the rotation.
-    pub head_norms: Option<[Norm<V>; 2]>,
-    /// How many positions a row sees, its own included.
+    /// The norms of each query head and each key head, which are applied before RoPE.
+    pub qk_norm: Option<[Norm<V>; 2]>,
+    /// The sliding window: how many positions a row sees, its own included.
     pub window: Option<u32>,
     /// Scores become `cap · tanh(score / cap)`.
     pub soft_cap: Option<f32>,
-    /// ALiBi: each query head's penalty per position of distance.
+    /// Each query head's ALiBi penalty per position of distance.
     pub slopes: Option<V>,
 }
 
-/// What a plan must know of the network.
+/// The dimensions of the network that a plan depends on.
 #[derive(Debug, Clone, Copy)]
 pub struct Geometry<'a> {
     pub heads: Heads,
-    /// [`Attention::rotary`] indexes these.
+    /// The RoPE tables, which [`Attention::rotary`] indexes.
     pub rotaries: &'a [Rotary],
     pub vocabulary: usize,
 }
 
-/// What picks each row's entry in a table of embeddings.
+/// The field of a row that indexes an embedding table.
 #[derive(Debug, Clone, Copy)]
 pub enum Lookup {
     Token,

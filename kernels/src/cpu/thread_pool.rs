@@ -1,11 +1,12 @@
-//! Persistent threads that take numbered jobs.
+//! A pool of persistent threads that take numbered jobs.
 //!
-//! Each thread has a run of neighbouring jobs, so that what one leaves in its cache or fetches ahead
-//! serves the next. When that is done, it helps with the others' runs.
+//! Each thread has a queue of neighbouring jobs, so that what one job leaves in the cache or
+//! prefetches serves the next. When its queue is empty, it steals from the others.
 //!
-//! A forward has hundreds of short parallel regions, too many to wake threads for each, so workers
-//! spin briefly, then yield, and only then park. The caller works too, and waits only for workers
-//! that have joined its region: one that the system has not scheduled holds nobody up.
+//! A forward pass has hundreds of short parallel regions, too many to wake threads for each, so
+//! workers spin briefly, then yield, and only then park. The caller works too, and waits only for
+//! workers that have joined its region. So a worker that the system has not scheduled holds nobody
+//! up.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,48 +16,50 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-/// Short, since a spinning thread may hold the core that the awaited one needs.
+/// The spin is short, since a spinning thread may hold the core that the awaited one needs.
 const SPIN_TIME: Duration = Duration::from_micros(30);
 const PARK_AFTER: Duration = Duration::from_micros(500);
 
-pub struct Pool {
+pub struct ThreadPool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    /// Locked for as long as a region runs.
+    /// One cursor for each thread. The lock is held for as long as a region runs.
     cursors: Mutex<Box<[Cursor]>>,
 }
 
-/// The next job of one thread's run. No two share a cache line.
+/// The next job in one thread's queue. No two cursors share a cache line.
 #[derive(Default)]
 #[repr(align(128))]
 struct Cursor(AtomicUsize);
 
 #[derive(Default)]
 struct Shared {
-    /// Null, or a region that lives until `visitors` is zero after this is set to null again.
+    /// The current region, or null. A region lives until this is null again and `active_workers` is
+    /// zero.
     region: AtomicPtr<Region<'static>>,
     regions_started: AtomicUsize,
-    visitors: AtomicUsize,
-    /// The caller, if it has gone to sleep until the visitors leave.
-    sleeper: Mutex<Option<Thread>>,
-    has_sleeper: AtomicBool,
+    active_workers: AtomicUsize,
+    /// The calling thread, if it has parked until the active workers leave.
+    parked_caller: Mutex<Option<Thread>>,
+    caller_is_parked: AtomicBool,
     closed: AtomicBool,
 }
 
 impl Shared {
-    /// A visitor that lost its core can then have the caller's.
-    fn sleep_unless_alone(&self) {
-        *self.sleeper.lock().unwrap_or_else(PoisonError::into_inner) = Some(thread::current());
-        self.has_sleeper.store(true, SeqCst);
-        if self.visitors.load(SeqCst) > 0 {
+    /// Parks the caller, so that an active worker that lost its core can have the caller's.
+    fn park_while_workers_are_active(&self) {
+        *self.parked_caller.lock().unwrap_or_else(PoisonError::into_inner) =
+            Some(thread::current());
+        self.caller_is_parked.store(true, SeqCst);
+        if self.active_workers.load(SeqCst) > 0 {
             thread::park();
         }
-        self.has_sleeper.store(false, SeqCst);
+        self.caller_is_parked.store(false, SeqCst);
     }
 
     fn leave(&self) {
-        if self.visitors.fetch_sub(1, SeqCst) == 1 && self.has_sleeper.load(SeqCst) {
-            self.sleeper
+        if self.active_workers.fetch_sub(1, SeqCst) == 1 && self.caller_is_parked.load(SeqCst) {
+            self.parked_caller
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
                 .iter()
@@ -65,6 +68,7 @@ impl Shared {
     }
 }
 
+/// One parallel loop: a call of [`ThreadPool::run`].
 struct Region<'a> {
     job: &'a (dyn Fn(usize) + Sync),
     count: usize,
@@ -73,13 +77,14 @@ struct Region<'a> {
 }
 
 impl Region<'_> {
-    /// Never unwinds, since the region must outlive its visitors.
+    /// Runs jobs until none is left. It never unwinds, since the region must outlive its active
+    /// workers.
     fn drain(&self, thread: usize) {
-        let runs = self.cursors.len();
+        let queues = self.cursors.len();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for run in (thread..thread + runs).map(|run| run % runs) {
+            for queue in (thread..thread + queues).map(|queue| queue % queues) {
                 let (Cursor(next), end) =
-                    (&self.cursors[run], even_part(self.count, runs, run).end);
+                    (&self.cursors[queue], even_part(self.count, queues, queue).end);
                 while next.load(Relaxed) < end
                     && let index = next.fetch_add(1, Relaxed)
                     && index < end
@@ -94,8 +99,8 @@ impl Region<'_> {
     }
 }
 
-impl Pool {
-    /// `threads` counts the caller's.
+impl ThreadPool {
+    /// Starts `threads - 1` workers, since the caller is a thread too.
     pub fn new(threads: usize) -> std::io::Result<Self> {
         let mut pool = Self {
             shared: Arc::default(),
@@ -121,8 +126,8 @@ impl Pool {
         }
         let cursors = self.cursors.lock().unwrap_or_else(PoisonError::into_inner);
         let cursors = &cursors[..count.min(self.threads())];
-        for (run, Cursor(next)) in cursors.iter().enumerate() {
-            next.store(even_part(count, cursors.len(), run).start, Relaxed);
+        for (queue, Cursor(next)) in cursors.iter().enumerate() {
+            next.store(even_part(count, cursors.len(), queue).start, Relaxed);
         }
         let region = Region { job: &job, count, cursors, panicked: AtomicBool::new(false) };
         let shared = &self.shared;
@@ -133,12 +138,15 @@ impl Pool {
         }
         region.drain(0);
         shared.region.store(std::ptr::null_mut(), SeqCst);
-        wait_until(|| shared.visitors.load(SeqCst) == 0, || shared.sleep_unless_alone());
+        wait_until(
+            || shared.active_workers.load(SeqCst) == 0,
+            || shared.park_while_workers_are_active(),
+        );
         assert!(!region.panicked.into_inner(), "a kernel panicked");
     }
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
         self.shared.closed.store(true, SeqCst);
         self.shared.regions_started.fetch_add(1, SeqCst);
@@ -155,9 +163,9 @@ fn work(shared: &Shared, thread: usize) {
     while !shared.closed.load(SeqCst) {
         wait_until(|| shared.regions_started.load(SeqCst) != seen, thread::park);
         seen = shared.regions_started.load(SeqCst);
-        shared.visitors.fetch_add(1, SeqCst);
-        // SAFETY: this thread counts as a visitor from before it reads the pointer, and `run`
-        // does not return between publishing a region and seeing no visitors after withdrawing it.
+        shared.active_workers.fetch_add(1, SeqCst);
+        // SAFETY: this thread counts as active from before it reads the pointer. After `run` has
+        // published a region, it returns only once it has withdrawn it and seen no active worker.
         if let Some(region) = unsafe { shared.region.load(SeqCst).as_ref() } {
             region.drain(thread);
         }
@@ -165,19 +173,19 @@ fn work(shared: &Shared, thread: usize) {
     }
 }
 
-/// Part `index` of `total` things cut into `parts` nearly equal ones.
+/// Splits `0..total` into `parts` nearly equal ranges, and returns the one at `index`.
 #[inline(always)]
 pub fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
     index * total / parts..(index + 1) * total / parts
 }
 
-fn wait_until(done: impl Fn() -> bool, rest: impl Fn()) {
+fn wait_until(done: impl Fn() -> bool, park: impl Fn()) {
     let start = Instant::now();
     while !done() {
         match start.elapsed() {
             waited if waited < SPIN_TIME => std::hint::spin_loop(),
             waited if waited < PARK_AFTER => thread::yield_now(),
-            _ => rest(),
+            _ => park(),
         }
     }
 }
@@ -188,7 +196,7 @@ mod tests {
 
     #[test]
     fn every_job_runs_once_even_with_more_threads_than_cores() {
-        let pool = Pool::new(7).unwrap();
+        let pool = ThreadPool::new(7).unwrap();
         for count in (0..40).cycle().take(400) {
             let calls: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
             pool.run(count, |index| _ = calls[index].fetch_add(1, Relaxed));
@@ -198,7 +206,7 @@ mod tests {
 
     #[test]
     fn the_caller_wakes_when_slow_jobs_end() {
-        let (pool, done) = (Pool::new(64).unwrap(), AtomicUsize::new(0));
+        let (pool, done) = (ThreadPool::new(64).unwrap(), AtomicUsize::new(0));
         for round in 1..=20 {
             pool.run(70, |index| {
                 thread::sleep(PARK_AFTER * (index % 7) as u32);
@@ -210,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
-        let pool = Pool::new(3).unwrap();
+        let pool = ThreadPool::new(3).unwrap();
         let failing = AssertUnwindSafe(|| pool.run(9, |index| assert_ne!(index, 5)));
         assert!(catch_unwind(failing).is_err());
         let sum = AtomicUsize::new(0);
