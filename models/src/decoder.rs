@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use corvid_kernels::{
-    After, Attention, Backend, Batch, KvType, Linear, Lookup, Norm, Prediction, Weights,
+    Attention, Backend, Batch, Epilogue, KvType, Linear, Lookup, Norm, Prediction, Weights,
 };
 
 use crate::architecture::{Architecture, Part, Positions, Role, Term};
@@ -103,23 +103,23 @@ impl<B: Backend> Decoder<B> {
                 x = backend.upload(&values, architecture.width)?;
             }
             let qkv =
-                backend.project(&x, Some(&layer.attention_norm), &layer.qkv, After::Nothing)?;
+                backend.project(&x, Some(&layer.attention_norm), &layer.qkv, Epilogue::Nothing)?;
             let mut mixed = backend.attention(qkv, &layer.attention, &mut layer.cache, &plan)?;
             if index == last {
                 // All keys and values are stored, so only the rows that need logits go on.
-                if batch.queries.is_empty() {
-                    return backend.confirm().map(|()| Vec::new());
+                if batch.logits_requests.is_empty() {
+                    return backend.check_errors().map(|()| Vec::new());
                 }
                 x = backend.select(&x, &plan)?;
                 mixed = backend.select(&mixed, &plan)?;
             }
             let add = |x, y: &_, linear, norm: &Option<_>| match norm {
                 Some(norm) => backend.add(x, &backend.norm(&backend.linear(y, linear)?, norm)?),
-                None => backend.project(y, None, linear, After::AddTo(x)),
+                None => backend.project(y, None, linear, Epilogue::AddTo(x)),
             };
             x = add(x, &mixed, &layer.attention_output, &layer.after_attention_norm)?;
             let Architecture { activation, gated, .. } = *architecture;
-            let activate = After::Activate { activation, gated };
+            let activate = Epilogue::Activate { activation, gated };
             let hidden = backend.project(&x, Some(&layer.mlp_norm), &layer.gate_up, activate)?;
             x = add(x, &hidden, &layer.down, &layer.after_mlp_norm)?;
         }
@@ -129,7 +129,7 @@ impl<B: Backend> Decoder<B> {
         if let Some(states) = states {
             *states = backend.download(&x)?;
         }
-        backend.head(&x, output, architecture.logit_cap, batch.queries, &plan)
+        backend.head(&x, output, architecture.logit_cap, batch.logits_requests, &plan)
     }
 
     /// Each backend takes its share of the layers, which is at least one.
@@ -192,7 +192,7 @@ impl<B: Backend> Loader<'_, '_, B> {
                 scale: architecture.attention_scale,
                 rotary: matches!(architecture.positions, Positions::Rotary(_))
                     .then_some(shape.rotary),
-                head_norms: query_norm.zip(key_norm).map(Into::into),
+                qk_norm: query_norm.zip(key_norm).map(Into::into),
                 window: shape.window,
                 soft_cap: architecture.attention_cap,
                 slopes: architecture

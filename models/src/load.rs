@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use corvid_kernels::{
-    Batch, KvType, OutOfMemory, Query, Row, Slot, WeightType, Weights, type_name,
+    Batch, KvType, LogitsRequest, OutOfMemory, Row, Slot, WeightType, Weights, type_name,
 };
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rayon::prelude::*;
@@ -58,14 +58,14 @@ impl Loaded {
                 position: 0,
                 slot: Slot(slot),
             }));
-            let queries = Vec::from_iter((0..count).map(|row| Query {
+            let queries = Vec::from_iter((0..count).map(|row| LogitsRequest {
                 row,
                 targets: vec![0],
                 draws: Vec::new(),
             }));
             self.decoder.forward(&Batch {
                 rows: &rows,
-                queries: &queries,
+                logits_requests: &queries,
                 parents: &vec![None; count],
             })?;
         }

@@ -1,7 +1,9 @@
 //! Tiny seeded networks that need no files, for holding one device against another.
 
 use anyhow::Result;
-use corvid_kernels::{Batch, Draw, KvType, Prediction, Query, Row, Slot, WeightType, Weights};
+use corvid_kernels::{
+    Batch, Draw, KvType, LogitsRequest, Prediction, Row, Slot, WeightType, Weights,
+};
 use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
 
@@ -104,14 +106,15 @@ impl Specimen {
         let (mut rest, mut predictions) = (&rows[..], Vec::new());
         for count in BATCHES {
             let rows = rest.split_off(..count).expect("the batches hold all rows");
-            let queries = Vec::from_iter(rows.iter().enumerate().map(|(index, row)| Query {
-                row: index,
-                targets: (0..VOCABULARY).collect(),
-                draws: vec![Draw::new(0.5, 0, row.slot.0)],
-            }));
+            let queries =
+                Vec::from_iter(rows.iter().enumerate().map(|(index, row)| LogitsRequest {
+                    row: index,
+                    targets: (0..VOCABULARY).collect(),
+                    draws: vec![Draw::new(0.5, 0, row.slot.0)],
+                }));
             predictions.extend(assembled.decoder.forward(&Batch {
                 rows,
-                queries: &queries,
+                logits_requests: &queries,
                 parents: &parents,
             })?);
         }

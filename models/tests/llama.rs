@@ -5,7 +5,7 @@ use std::path::Path;
 
 use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
-use corvid_kernels::{Batch, Isa, Query, Row, Slot};
+use corvid_kernels::{Batch, Isa, LogitsRequest, Row, Slot};
 use corvid_models::{Kernels, Model, Placement, Precision, fixtures};
 use rand::{Rng, SeedableRng};
 use serde_json::json;
@@ -48,12 +48,12 @@ fn ours(folder: &Path, kernels: Kernels, tokens: &[u32], batch_size: usize) -> V
     }));
     let parents = Vec::from_iter(rows.iter().map(|row| row.position.checked_sub(1).map(Slot)));
     let predictions = rows.chunks(batch_size).flat_map(|rows| {
-        let queries = Vec::from_iter((0..rows.len()).map(|row| Query {
+        let queries = Vec::from_iter((0..rows.len()).map(|row| LogitsRequest {
             row,
             targets: (0..VOCABULARY).collect(),
             draws: Vec::new(),
         }));
-        decoder.forward(&Batch { rows, queries: &queries, parents: &parents }).unwrap()
+        decoder.forward(&Batch { rows, logits_requests: &queries, parents: &parents }).unwrap()
     });
     predictions.map(|prediction| prediction.logprobs).collect()
 }

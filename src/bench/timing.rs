@@ -99,7 +99,10 @@ mod tests {
     struct Log(Vec<[usize; 3]>);
 
     impl Forward for Log {
-        fn forward(&mut self, Batch { rows, queries, .. }: &Batch) -> Result<Vec<Prediction>> {
+        fn forward(
+            &mut self,
+            Batch { rows, logits_requests: queries, .. }: &Batch,
+        ) -> Result<Vec<Prediction>> {
             self.0.push([rows[0].position as usize, rows.len(), queries.len()]);
             Ok(vec![Prediction::default(); queries.len()])
         }

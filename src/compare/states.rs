@@ -73,8 +73,11 @@ impl Forward for Witness<'_> {
             (before, row.token).hash(&mut hasher);
             self.keys[row.slot.index()] = hasher.finish();
         }
-        let states = states.chunks(states.len().checked_div(batch.queries.len()).unwrap_or(1));
-        for ((query, state), prediction) in batch.queries.iter().zip(states).zip(&predictions) {
+        let states =
+            states.chunks(states.len().checked_div(batch.logits_requests.len()).unwrap_or(1));
+        for ((query, state), prediction) in
+            batch.logits_requests.iter().zip(states).zip(&predictions)
+        {
             if prediction.finite {
                 self.states.0.insert(self.keys[batch.rows[query.row].slot.index()], state.into());
             }

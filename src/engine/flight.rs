@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Once};
 
 use anyhow::{Context, Result};
-use corvid_kernels::{Batch, OutOfMemory, Prediction, Query, Row, Slot};
+use corvid_kernels::{Batch, LogitsRequest, OutOfMemory, Prediction, Row, Slot};
 use corvid_models::{Forward, notice};
 
 const TOO_LARGE: &str =
@@ -14,7 +14,7 @@ pub struct Flight {
     /// A row that is not yet computed comes before its children.
     pub rows: Vec<Row>,
     /// In order of row.
-    pub queries: Vec<Query>,
+    pub queries: Vec<LogitsRequest>,
     pub parents: Arc<Vec<Option<Slot>>>,
 }
 
@@ -28,10 +28,13 @@ impl Flight {
         static TOLD: Once = Once::new();
         let queries = self.queries.iter().filter(|query| part.contains(&query.row));
         let queries = Vec::from_iter(
-            queries.map(|query| Query { row: query.row - part.start, ..query.clone() }),
+            queries.map(|query| LogitsRequest { row: query.row - part.start, ..query.clone() }),
         );
-        let batch =
-            Batch { rows: &self.rows[part.clone()], queries: &queries, parents: &self.parents };
+        let batch = Batch {
+            rows: &self.rows[part.clone()],
+            logits_requests: &queries,
+            parents: &self.parents,
+        };
         let error = match model.forward(&batch) {
             Err(error) if OutOfMemory::caused(&error) => error,
             other => return other,

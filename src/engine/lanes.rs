@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use corvid_kernels::{Prediction, Query, Row, Slot};
+use corvid_kernels::{LogitsRequest, Prediction, Row, Slot};
 use corvid_models::Forward;
 
 use super::flight::Flight;
@@ -40,7 +40,11 @@ impl Lanes {
         let mut predictions = Vec::new();
         for rows in rows.chunks(self.batch_tokens) {
             let queries = rows.iter().enumerate().filter_map(|(row, Row { position, .. })| {
-                Some(Query { row, targets: targets(*position as usize)?, draws: Vec::new() })
+                Some(LogitsRequest {
+                    row,
+                    targets: targets(*position as usize)?,
+                    draws: Vec::new(),
+                })
             });
             let (rows, queries) = (rows.to_vec(), queries.collect());
             predictions.extend(Flight { rows, queries, parents: self.parents.clone() }.run(model)?);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::ControlFlow;
 
-use corvid_kernels::{Draw, Prediction, Query, Row};
+use corvid_kernels::{Draw, LogitsRequest, Prediction, Row};
 use corvid_tasks::Sampling;
 
 use super::flight::Flight;
@@ -163,7 +163,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                     (index, Draw::new(temperature, seed, position))
                 })
                 .unzip();
-            queries.push(Query { row, targets, draws });
+            queries.push(LogitsRequest { row, targets, draws });
             self.askers.push(Asker { node, children, samplers });
         }
         self.tokens_computed += rows.len() as u64;

@@ -14,7 +14,7 @@ struct Reciter(Vec<u32>);
 
 impl Forward for Reciter {
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
-        Ok(Vec::from_iter(batch.queries.iter().map(|query| {
+        Ok(Vec::from_iter(batch.logits_requests.iter().map(|query| {
             let next = self.0.get(batch.rows[query.row].position as usize + 1);
             Prediction {
                 best: next.copied().unwrap_or(0),

@@ -51,7 +51,7 @@ impl Forward for HashModel {
             self.slots[row.slot.index()] = if fits { row.token } else { u32::MAX };
         }
         ensure!(fits, OutOfMemory);
-        let predict = |query: &Query| {
+        let predict = |query: &LogitsRequest| {
             let row = batch.rows[query.row];
             let path = std::iter::successors(Some(row.slot), |slot| batch.parents[slot.index()]);
             let mut history = Vec::from_iter(path.take(999).map(|slot| self.slots[slot.index()]));
@@ -64,7 +64,7 @@ impl Forward for HashModel {
                 finite: true,
             }
         };
-        Ok(batch.queries.iter().map(predict).collect())
+        Ok(batch.logits_requests.iter().map(predict).collect())
     }
 }
 
