@@ -7,15 +7,15 @@
 
 use anyhow::{Result, ensure};
 use corvid_kernels::{
-    After, Attention, Backend, Batch, KvType, Linear, Lookup, Norm, Prediction, Weights,
+    Attention, Backend, Batch, Epilogue, KvType, Linear, Lookup, Norm, Prediction, Weights,
 };
 
 use crate::architecture::{Architecture, Part, Positions, Role, TensorKind};
 
 /// A loaded model with its KV cache.
 pub trait Forward: Send {
-    /// Stores the keys and values of the batch's rows in their slots, and answers its queries in
-    /// order.
+    /// Stores the keys and values of the batch's rows in their slots, and answers its requests for
+    /// logits in order.
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>>;
 
     /// Reserves the KV cache for `slots` tokens at once, where the backend gains by that.
@@ -87,7 +87,8 @@ impl<B: Backend> Network for Decoder<B> {
 impl<B: Backend> Layer<B> {
     /// Returns the heads' outputs, before the output projection.
     fn attend(&mut self, backend: &B, hidden: &B::Rows, plan: &B::Plan) -> Result<B::Rows> {
-        let qkv = backend.project(hidden, Some(&self.attention_norm), &self.qkv, After::Nothing)?;
+        let qkv =
+            backend.project(hidden, Some(&self.attention_norm), &self.qkv, Epilogue::Nothing)?;
         backend.attention(qkv, &self.attention, &mut self.cache, plan)
     }
 
@@ -104,12 +105,14 @@ impl<B: Backend> Layer<B> {
             Some(norm) => {
                 backend.add(residual, &backend.norm(&backend.linear(input, linear)?, norm)?)
             }
-            None => backend.project(input, None, linear, After::AddTo(residual)),
+            None => backend.project(input, None, linear, Epilogue::AddTo(residual)),
         };
         let hidden =
             add_projection(hidden, attended, &self.attention_output, &self.after_attention_norm)?;
-        let activate =
-            After::Activate { activation: architecture.activation, gated: architecture.gated_mlp };
+        let activate = Epilogue::Activate {
+            activation: architecture.activation,
+            gated: architecture.gated_mlp,
+        };
         let intermediate =
             backend.project(&hidden, Some(&self.mlp_norm), &self.gate_up, activate)?;
         add_projection(hidden, &intermediate, &self.down, &self.after_mlp_norm)
@@ -143,9 +146,9 @@ impl<B: Backend> Decoder<B> {
             let mut attended = layer.attend(backend, &hidden, &plan)?;
             if index == last {
                 // All keys and values are stored now, so only the rows that need logits go on.
-                if batch.queries.is_empty() {
+                if batch.logits_requests.is_empty() {
                     // Nothing is read back, so the device must be asked whether its work failed.
-                    return backend.confirm().map(|()| Vec::new());
+                    return backend.check_errors().map(|()| Vec::new());
                 }
                 hidden = backend.select(&hidden, &plan)?;
                 attended = backend.select(&attended, &plan)?;
@@ -158,7 +161,7 @@ impl<B: Backend> Decoder<B> {
             *states = backend.download(&hidden)?;
         }
         let output = self.output.as_ref().unwrap_or(&self.embedding);
-        backend.head(&hidden, output, architecture.logit_soft_cap, batch.queries, &plan)
+        backend.head(&hidden, output, architecture.logit_soft_cap, batch.logits_requests, &plan)
     }
 
     /// Returns the hidden states that enter the first layer.
@@ -236,7 +239,7 @@ impl<B: Backend> Loader<'_, '_, B> {
                 scale: architecture.attention_scale,
                 rotary: matches!(architecture.positions, Positions::Rotary(_))
                     .then_some(config.rotary),
-                head_norms: query_norm.zip(key_norm).map(Into::into),
+                qk_norm: query_norm.zip(key_norm).map(Into::into),
                 window: config.sliding_window,
                 soft_cap: architecture.attention_soft_cap,
                 slopes: architecture

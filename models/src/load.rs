@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use corvid_diagnostics::{Unit, refuse};
-use corvid_kernels::{Batch, OutOfMemory, Query, Row, Slot, WeightType};
+use corvid_kernels::{Batch, LogitsRequest, OutOfMemory, Row, Slot, WeightType};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::architecture::{Architecture, Role, TensorKind};
@@ -46,14 +46,14 @@ impl Loaded {
                 position: 0,
                 slot: Slot(slot),
             }));
-            let queries = Vec::from_iter((0..count).map(|row| Query {
+            let requests = Vec::from_iter((0..count).map(|row| LogitsRequest {
                 row,
                 targets: vec![0],
                 draws: Vec::new(),
             }));
             self.decoder.forward(&Batch {
                 rows: &rows,
-                queries: &queries,
+                logits_requests: &requests,
                 parents: &vec![None; count],
             })?;
         }

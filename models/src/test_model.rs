@@ -1,7 +1,9 @@
 //! Tiny seeded models that need no files, for checking one device against another.
 
 use anyhow::Result;
-use corvid_kernels::{Batch, Draw, KvType, Prediction, Query, Row, Slot, WeightType, Weights};
+use corvid_kernels::{
+    Batch, Draw, KvType, LogitsRequest, Prediction, Row, Slot, WeightType, Weights,
+};
 use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
 
@@ -108,14 +110,15 @@ impl TestModel {
         let (mut rest, mut predictions) = (&rows[..], Vec::new());
         for count in BATCHES {
             let rows = rest.split_off(..count).expect("the batches hold all rows");
-            let queries = Vec::from_iter(rows.iter().enumerate().map(|(index, row)| Query {
-                row: index,
-                targets: (0..VOCABULARY).collect(),
-                draws: vec![Draw::new(0.5, 0, row.slot.0)],
-            }));
+            let requests =
+                Vec::from_iter(rows.iter().enumerate().map(|(index, row)| LogitsRequest {
+                    row: index,
+                    targets: (0..VOCABULARY).collect(),
+                    draws: vec![Draw::new(0.5, 0, row.slot.0)],
+                }));
             predictions.extend(built.decoder.forward(&Batch {
                 rows,
-                queries: &queries,
+                logits_requests: &requests,
                 parents: &parents,
             })?);
         }
