@@ -2,13 +2,13 @@
 //! allocation is a finding.
 
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::{env, fs, process};
 
 use corvid_models::{TextStream, Tokenizer};
 use corvid_tasks::fuzzing::{Files, pack, zip};
 use corvid_tasks::{
-    Ending, Evidence, Execution, Options, Published, Setup, Source, Task, TaskSummary, Trial,
+    Ending, AnalysisInput, Execution, Options, Published, Setup, Source, Task, TaskSummary, Trial,
 };
 
 /// Writes to a folder of this process's own.
@@ -55,13 +55,13 @@ pub fn setup(source: Source) -> Setup<'static> {
         })
     };
     let options = Options::default();
-    Setup { seed: 0, source, options, materials: None, published: &EMPTY, python }
+    Setup { seed: 0, source, options, materials: None, published: &EMPTY, python: Arc::new(python) }
 }
 
 pub fn sum_up(task: &dyn Task, setup: &Setup, trials: Vec<Trial>) {
     let run = [(task.info().name, trials.clone())].into();
-    let evidence = Evidence { source: setup.source, trials: &trials, run: &run };
-    TaskSummary::new(task, &setup.options, &evidence);
+    let input = AnalysisInput { source: setup.source, trials: &trials, run: &run };
+    TaskSummary::new(task, &setup.options, &input);
 }
 
 /// A vocabulary that loads must also be safe to use.

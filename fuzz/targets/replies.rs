@@ -44,9 +44,9 @@ fn forge(mut say: impl FnMut() -> Generation) {
     let plan = Plan { seed: 0, themes: 2, writers, judges, temperature: 0.0, max_tokens: 1 };
     let mut replies = Replies::new();
     for stage in Stage::ALL {
-        let jobs = plan.jobs(stage, &replies);
-        replies.extend(jobs.into_iter().map(|(job, _)| (job, say())));
+        let calls = plan.calls(stage, &replies);
+        replies.extend(calls.into_iter().map(|(call, _)| (call, say())));
     }
-    let harvest = plan.harvest(&replies);
-    assert_eq!(harvest.items.len() + harvest.losses.len(), plan.themes);
+    let output = plan.output(&replies);
+    assert_eq!(output.items.len() + output.losses.len(), plan.themes);
 }

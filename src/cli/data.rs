@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use corvid_models::{BadInput, http_agent, notice, printable, refuse};
-use corvid_tasks::{Mishap, Published, Repository};
+use corvid_tasks::{EnvironmentError, Published, Repository};
 
 #[derive(Subcommand)]
 pub enum Data {
@@ -57,5 +57,5 @@ fn download(Repository { name, commit, .. }: &Repository) -> Result<Box<dyn Read
 
 /// Takes an error from the tasks, which is the user's to mend unless it says otherwise.
 pub fn user_error(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<Mishap>() { error } else { BadInput(format!("{error:#}")).into() }
+    if error.is::<EnvironmentError>() { error } else { BadInput(format!("{error:#}")).into() }
 }

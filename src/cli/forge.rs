@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use corvid_models::{notice, printable};
-use corvid_tasks::forge::{self, Harvest, Plan, Replies, Stage};
+use corvid_tasks::forge::{self, Output, Plan, Replies, Stage};
 
 use self::panel::{Panel, PanelOptions};
 use crate::forge::{ForgeFolder, Settings, work};
@@ -60,7 +60,7 @@ impl Forge {
         for stage in Stage::ALL {
             failures.extend(run_stage(stage, &plan, &mut panel, &mut folder, &mut replies)?);
         }
-        let harvest = plan.harvest(&replies);
+        let harvest = plan.output(&replies);
         print(out, &harvest, &folder.save(&harvest)?)?;
         if let Some(first) = failures.first() {
             bail!(
@@ -87,7 +87,7 @@ fn run_stage(
     folder: &mut ForgeFolder,
     replies: &mut Replies,
 ) -> Result<Vec<String>> {
-    let jobs = plan.jobs(stage, replies);
+    let jobs = plan.calls(stage, replies);
     for model in panel.in_turn() {
         let own = jobs.iter().filter(|(job, _)| job.model == model);
         let open = own
@@ -118,7 +118,7 @@ fn run_stage(
     Ok(failures)
 }
 
-fn print(out: &mut impl Write, Harvest { items, losses }: &Harvest, path: &Path) -> Result<()> {
+fn print(out: &mut impl Write, Output { items, losses }: &Output, path: &Path) -> Result<()> {
     let mut counts = BTreeMap::<_, usize>::new();
     losses.values().for_each(|loss| *counts.entry(loss).or_default() += 1);
     let rows = counts.iter().map(|(loss, &count)| (format!("dropped: {}", loss.describe()), count));

@@ -7,10 +7,14 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use corvid_models::{Blame, refuse};
-use corvid_tasks::{Info, Options, OwnTask, Published, Setup, Source, Task, catalogue, select};
+use corvid_tasks::{
+    Info, Options, OwnTask, Published, Setup, Source, Task, catalogue, check_options_are_used,
+    option_labels, select,
+};
 use sha2::{Digest, Sha256};
 
 use super::data::{published, user_error};
+use super::task_options::TaskOptions;
 use crate::run::{Assignment, TaskRecord};
 
 #[derive(Args)]
@@ -27,15 +31,8 @@ pub struct ItemOptions {
     /// Send plain-text prompts as a user's message, in the model's chat template
     #[arg(long)]
     chat: bool,
-    /// N-back: how many turns back a match lies [default: 1,2,3]
-    #[arg(long, value_name = "N,..", value_delimiter = ',', value_parser = n)]
-    n: Vec<usize>,
-    /// N-back: choose between m and - by log-probability, in place of generating a reply
-    #[arg(long)]
-    forced_choice: bool,
-    /// N-back: sample the replies, each seeded from --seed and its item; 0 is greedy
-    #[arg(long, value_name = "T", default_value = "0", value_parser = temperature, conflicts_with = "forced_choice")]
-    temperature: f32,
+    #[command(flatten)]
+    task_options: TaskOptions,
 }
 
 #[derive(Args)]
@@ -48,16 +45,6 @@ pub struct Limit {
 
 fn source(name: String) -> serde_json::Result<Source> {
     serde_json::from_value(name.into())
-}
-
-fn n(text: &str) -> Result<usize, String> {
-    let n = text.trim().parse().ok().filter(|n| Options::POSSIBLE_N.contains(n));
-    n.ok_or(format!("pass whole numbers from 1 to {}", Options::POSSIBLE_N.end()))
-}
-
-fn temperature(text: &str) -> Result<f32, &'static str> {
-    let possible = |value: &f32| *value == 0.0 || (0.01..=100.0).contains(value);
-    text.parse().ok().filter(possible).ok_or("pass 0 (greedy), or a number from 0.01 to 100")
 }
 
 /// At least one task. A name that is not built in may be a file.
@@ -89,11 +76,12 @@ impl ItemOptions {
             let suite = catalogue().into_iter().filter(|task| task.info().suite_size > 0);
             tasks = self.offering_the_source(suite.collect())?;
         }
+        let infos = Vec::from_iter(tasks.iter().map(|task| task.info()));
         let (published, mut assignments) = (published(), Vec::<Assignment>::new());
         for task in tasks {
             let info = task.info();
             match assignments.iter().find(|earlier| earlier.task == info.name) {
-                Some(earlier) if earlier.record.own == task.outline() => continue,
+                Some(earlier) if earlier.record.own == task.own_record() => continue,
                 Some(_) => refuse!("two of the tasks are named '{}'; rename a file", info.name),
                 None => {}
             }
@@ -107,10 +95,7 @@ impl ItemOptions {
                 episodes: Box::new(episodes.all.take(limit)),
             });
         }
-        let for_n_back = Options { chat: false, ..self.options() } != Options::default();
-        if for_n_back && assignments.iter().all(|taken| taken.record.options.n.is_empty()) {
-            refuse!("--n, --forced-choice and --temperature are only for n-back; leave them out");
-        }
+        check_options_are_used(&self.task_options.0, &infos).map_err(user_error)?;
         Ok(assignments)
     }
 
@@ -129,16 +114,11 @@ impl ItemOptions {
         Ok(Setup {
             seed: self.seed,
             source: self.source(info)?,
-            options: self.options().for_task(info),
+            options: Options::resolve(info, self.chat, &self.task_options.0).map_err(user_error)?,
             materials: self.materials.as_deref(),
             published,
-            python: crate::python::run,
+            python: std::sync::Arc::new(crate::python::run),
         })
-    }
-
-    fn options(&self) -> Options {
-        let Self { chat, forced_choice, temperature, .. } = *self;
-        Options { chat, n: self.n.clone(), forced_choice, temperature }
     }
 
     fn source(&self, Info { name, sources, .. }: &Info) -> Result<Source> {
@@ -163,16 +143,14 @@ impl ItemOptions {
         let mut labels = Vec::from_iter(materials.map(|stem| stem.to_string_lossy().into_owned()));
         labels.extend(self.source.map(|source| source.name().into()));
         labels.extend(self.chat.then(|| "chat".into()));
-        labels.extend(self.n.iter().map(|n| format!("n{n}")));
-        labels.extend(self.forced_choice.then(|| "forced".into()));
-        labels.extend((self.temperature > 0.0).then(|| format!("t{}", self.temperature)));
+        labels.extend(option_labels(&self.task_options.0));
         labels.push(format!("seed{}", self.seed));
         labels
     }
 }
 
 pub fn record(task: &dyn Task, setup: &Setup, limit: usize) -> Result<TaskRecord> {
-    let own = task.outline();
+    let own = task.own_record();
     let materials_sha256 = match (&own, setup.materials) {
         (Some(own), _) => Some(own.sha256.clone()),
         (None, Some(path)) => {

@@ -20,6 +20,7 @@ mod results;
 mod run;
 mod score;
 mod submit;
+mod task_options;
 mod tasks;
 mod tokenize;
 mod worker;

@@ -72,7 +72,7 @@ impl Comparison {
             let gaps = Gaps::over_choices(&matched.trials);
             let mut left_out = matched.unmatched;
             for measure in &info.measures {
-                let Some((stake, paired)) = measure.stake().zip(matched.paired(measure)) else {
+                let Some((stake, paired)) = measure.criterion().zip(matched.paired(measure)) else {
                     continue;
                 };
                 left_out = left_out.max(matched.unmatched + paired.one_sided);
@@ -112,8 +112,11 @@ impl Comparison {
             let standard =
                 Standard::new(stake, rules.margin, count, rules.looks.get(&task).copied());
             let Paired { unit, base_value, n, clusters, falls, rises, change, .. } = paired;
-            let (lost, gained) =
-                if stake.higher_is_better { (falls, rises) } else { (rises, falls) };
+            let (lost, gained) = if stake.direction == corvid_tasks::Direction::HigherIsBetter {
+                (falls, rises)
+            } else {
+                (rises, falls)
+            };
             // One model that gives the same answers twice needs no statistics.
             let verdict =
                 if twins && lost + gained == 0 { Verdict::Same } else { standard.verdict(&change) };

@@ -79,7 +79,7 @@ impl<'a> Matched<'a> {
         }
         let (unit, scale) = match measure.estimator {
             Estimator::Share(_) => (Unit::Share, Scale::Marks),
-            _ => (Unit::Score, Scale::Scores { step: UNSEEN_STEP * measure.stake()?.point }),
+            _ => (Unit::Score, Scale::Scores { step: UNSEEN_STEP * measure.criterion()?.point }),
         };
         let pairs = || clusters.values().flatten();
         let n = Some(pairs().count()).filter(|&n| n > 0)?;

@@ -31,19 +31,21 @@ impl Transcripts {
     ) -> Result<BTreeMap<String, Self>> {
         let mut by_task =
             BTreeMap::from_iter(episodes.keys().map(|task| (task.clone(), Self::default())));
+        let infos = base.manifest.known_tasks().into_iter().map(|task| task.info());
+        let chats = Vec::from_iter(infos.filter(|info| info.trials_continue_a_chat));
         base.each_whole_trial(|trial| {
             if let Some(own) = by_task.get_mut(&trial.task)
                 && trial.episode < episodes[&trial.task]
                 && own.positions < positions
             {
-                own.add(trial);
+                let goes_on = chats.iter().any(|info| info.name == trial.task);
+                own.add(trial, goes_on);
             }
         })?;
         Ok(by_task)
     }
 
-    fn add(&mut self, trial: Trial) {
-        let goes_on = trial.continues_a_chat();
+    fn add(&mut self, trial: Trial, goes_on: bool) {
         let Trial { episode, mut context, choices, response, .. } = trial;
         if let (true, Context::Chat(messages)) = (goes_on, &mut context) {
             if self.chat.0 == episode {

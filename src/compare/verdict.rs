@@ -1,7 +1,7 @@
 //! From a change and its interval to a word.
 
-use corvid_tasks::Stake;
 use corvid_tasks::stats::Change;
+use corvid_tasks::{Criterion, Direction};
 
 use super::Verdict;
 
@@ -41,9 +41,13 @@ pub struct Standard {
 
 impl Standard {
     /// For one of so many `tests`, by Bonferroni's rule.
-    pub fn new(stake: Stake, points: f64, tests: usize, look: Option<Look>) -> Self {
+    pub fn new(stake: Criterion, points: f64, tests: usize, look: Option<Look>) -> Self {
         let alpha = ALPHA / tests as f64 * look.map_or(1.0, Look::share_of_alpha);
-        Self { higher_is_better: stake.higher_is_better, margin: points * stake.point, alpha }
+        Self {
+            higher_is_better: stake.direction == Direction::HigherIsBetter,
+            margin: points * stake.point,
+            alpha,
+        }
     }
 
     pub fn verdict(&self, change: &Change) -> Verdict {
@@ -72,7 +76,7 @@ mod tests {
 
     use super::*;
 
-    const ACCURACY: Stake = Stake { higher_is_better: true, point: 0.01 };
+    const ACCURACY: Criterion = Criterion { direction: Direction::HigherIsBetter, point: 0.01 };
 
     fn change(lost: usize, gained: usize, items: usize) -> Change {
         let differences =
@@ -88,7 +92,12 @@ mod tests {
             cases.map(|(lost, gained, items)| standard.verdict(&change(lost, gained, items)));
         use Verdict::*;
         assert_eq!(verdicts, [Worse, Better, Same, Inconclusive, Inconclusive]);
-        let rank = Standard::new(Stake { higher_is_better: false, ..ACCURACY }, 2.0, 1, None);
+        let rank = Standard::new(
+            Criterion { direction: Direction::LowerIsBetter, ..ACCURACY },
+            2.0,
+            1,
+            None,
+        );
         assert_eq!(rank.verdict(&change(60, 10, 500)), Better);
         // McNemar's z is 2.2, which passes as one test and not as one of five.
         assert_eq!(standard.verdict(&change(61, 39, 500)), Worse);

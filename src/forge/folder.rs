@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use corvid_models::{Blame, notice, refuse};
-use corvid_tasks::forge::{Harvest, Job};
+use corvid_tasks::forge::{Call, Output};
 use corvid_tasks::{Answer, Context, Finish, Generation, Reply, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -50,7 +50,7 @@ struct Manifest {
 #[derive(Serialize, Deserialize)]
 struct Exchange {
     #[serde(flatten)]
-    job: Job,
+    job: Call,
     #[serde(flatten)]
     context: Context,
     #[serde(flatten)]
@@ -70,7 +70,7 @@ pub struct ForgeFolder {
     manifest: Manifest,
     log: Journal,
     /// The latest for each job.
-    exchanges: HashMap<Job, Exchange>,
+    exchanges: HashMap<Call, Exchange>,
     _lock: File,
 }
 
@@ -129,7 +129,7 @@ impl ForgeFolder {
     }
 
     /// The saved reply to just this request, or the reason that it last failed.
-    pub fn answer(&self, job: &Job, request: &Request) -> Option<Result<Generation, &str>> {
+    pub fn answer(&self, job: &Call, request: &Request) -> Option<Result<Generation, &str>> {
         let exchange = self.exchanges.get(job).filter(|own| own.context == *request.context())?;
         Some(match &exchange.result {
             Logged::Reply { text, cut_off } => Ok(Generation {
@@ -140,7 +140,7 @@ impl ForgeFolder {
         })
     }
 
-    pub(super) fn log(&mut self, job: Job, request: &Request, answer: Answer) -> Result<()> {
+    pub(super) fn log(&mut self, job: Call, request: &Request, answer: Answer) -> Result<()> {
         let result = match answer {
             Ok(Reply::Text(Generation { text, finish })) => {
                 Logged::Reply { text, cut_off: finish == Finish::Length }
@@ -155,7 +155,7 @@ impl ForgeFolder {
     }
 
     /// Returns the path of the items.
-    pub fn save(&self, Harvest { items, losses }: &Harvest) -> Result<PathBuf> {
+    pub fn save(&self, Output { items, losses }: &Output) -> Result<PathBuf> {
         write_json(&self.path.join(LOSSES), losses)?;
         let path = self.path.join(ITEMS);
         replace(&path, |out| items.iter().try_for_each(|item| writeln!(out, "{}", json!(item))))?;

@@ -4,7 +4,7 @@ mod folder;
 
 use anyhow::Result;
 use corvid_tasks::Request;
-use corvid_tasks::forge::Job;
+use corvid_tasks::forge::Call;
 
 pub use self::folder::{ForgeFolder, Member, Settings};
 use crate::answerer::Answerer;
@@ -14,7 +14,7 @@ use crate::run::Progress;
 /// Logs each reply as it comes.
 pub fn work(
     answerer: &mut dyn Answerer,
-    jobs: &[(Job, Request)],
+    jobs: &[(Call, Request)],
     folder: &mut ForgeFolder,
 ) -> Result<()> {
     let mut progress = Progress::new(jobs.len(), 0, "requests")?;

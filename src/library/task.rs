@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use corvid_tasks::{Marker, Metric, Options, OwnTask, Source, Task as _};
-use serde_json::{Value, json};
+use corvid_tasks::{Grader, ItemDraft, Metric, Options, OwnTask, Source, Task as _};
 
 use super::Prompt;
 use super::request::strings;
@@ -14,32 +13,30 @@ use crate::run::{Assignment, Summary, TaskRecord};
 /// A question with its right answer. It means what a line of a task file does.
 #[derive(Debug, Clone)]
 #[must_use]
-pub struct Item(Value);
+pub struct Item(ItemDraft);
 
 impl Item {
     /// It asks for a free answer, which ends at a newline or after 64 tokens.
     pub fn new(prompt: impl Into<Prompt>, answer: impl Into<String>) -> Self {
-        Self(json!(prompt.into().0)).with("answer", answer.into())
+        let (choices, stop, max_tokens, condition) = Default::default();
+        let (context, answer) = (prompt.into().0, answer.into());
+        Self(ItemDraft { context, answer, choices, stop, max_tokens, condition })
     }
 
     /// It also asks which of these is likeliest. One of them is the answer.
     pub fn choices(self, choices: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.with("choices", strings(choices))
+        Self(ItemDraft { choices: strings(choices), ..self.0 })
     }
 
     /// Where the free answer ends. A limit of 0 asks for none.
     pub fn until(self, stop: &[&str], max_tokens: usize) -> Self {
-        self.with("stop", stop).with("max_tokens", max_tokens)
+        let stop = Some(strings(stop.iter().copied()));
+        Self(ItemDraft { stop, max_tokens: Some(max_tokens), ..self.0 })
     }
 
     /// Results are broken down by each factor's levels.
     pub fn condition(mut self, factor: &str, level: impl ToString) -> Self {
-        self.0["condition"][factor] = level.to_string().into();
-        self
-    }
-
-    fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
-        self.0[field] = value.into();
+        self.0.condition.insert(factor.into(), level.to_string().into());
         self
     }
 }
@@ -49,13 +46,13 @@ impl Item {
 pub struct Task {
     name: String,
     items: Vec<Item>,
-    marker: Option<(u32, Marker)>,
+    grader: Option<(u32, Grader)>,
 }
 
 impl Task {
     /// A free answer is right if it equals the item's, but for white space at the ends.
     pub fn new(name: &str, items: impl IntoIterator<Item = Item>) -> Self {
-        Self { name: name.into(), items: items.into_iter().collect(), marker: None }
+        Self { name: name.into(), items: items.into_iter().collect(), grader: None }
     }
 
     /// Marks free answers by `is_right(reply, answer)`, both trimmed. The usual rule is version 1: give
@@ -65,14 +62,14 @@ impl Task {
         version: u32,
         is_right: impl Fn(&str, &str) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { marker: Some((version, Arc::new(is_right))), ..self }
+        Self { grader: Some((version, Arc::new(is_right))), ..self }
     }
 
     pub(super) fn assignment(&self) -> Result<Assignment> {
-        let lines = String::from_iter(self.items.iter().map(|item| format!("{}\n", item.0)));
-        let (version, marker) = self.marker.clone().unzip();
-        let task = OwnTask::defined(&self.name, &lines, marker).map_err(user_error)?;
-        let own = task.outline();
+        let items = self.items.iter().map(|item| item.0.clone()).collect();
+        let (version, grader) = self.grader.clone().unzip();
+        let task = OwnTask::from_items(&self.name, items, grader).map_err(user_error)?;
+        let own = task.own_record();
         let record = TaskRecord {
             version: version.unwrap_or(task.info().version),
             source: Source::Supplied,

@@ -3,12 +3,13 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::charts::Figure;
-use super::cohort::Cohort;
-use super::entrant::Entrant;
-use super::plot::{Axis, Dot, Gauge, Panel, Reading, labelled_scatter};
+use super::plot::{DrawnPanel, Figure, IntervalPlot, icon, labelled_scatter};
+use super::reported_run::ReportedRun;
+use super::task_results::TaskResults;
 use super::units::{GIB, MIB, bytes, rate};
 use crate::compare::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
+use corvid_tasks::Direction;
+use corvid_tasks::chart::{Axis, Dot, Measurement};
 
 #[derive(Serialize)]
 pub struct Changes<'a> {
@@ -74,47 +75,55 @@ fn nats(kl: f64, over: Option<Support>) -> String {
 }
 
 /// A side, with its run.
-type Rival<'a> = (&'a Side, &'a Entrant<'a>);
+type SideRun<'a> = (&'a Side, &'a ReportedRun<'a>);
 
 impl<'a> Changes<'a> {
-    pub fn new(comparison: &'a Comparison, entrants: &'a [Entrant], cohorts: &[Cohort]) -> Self {
+    pub fn new(
+        comparison: &'a Comparison,
+        runs: &'a [ReportedRun],
+        results: &[TaskResults],
+    ) -> Self {
         let Comparison { sides, pairs, notes, .. } = comparison;
-        let rivals = Vec::from_iter(sides.iter().zip(entrants));
+        let side_runs = Vec::from_iter(sides.iter().zip(runs));
         let columns =
             COLUMNS.iter().filter(|(_, cell)| sides.iter().any(|own| cell(own).is_some()));
-        let side_rows = rivals.iter().map(|&(side, entrant)| SideRow {
-            icon: entrant.look.icon(),
-            name: &entrant.name,
+        let side_rows = side_runs.iter().map(|&(side, run)| SideRow {
+            icon: icon(run.series),
+            name: &run.name,
             cells: columns.clone().map(|(_, cell)| cell(side)).collect(),
             verdicts: verdicts(pairs.iter().filter(|pair| pair.other == side.label)),
         });
-        let differences = rivals.iter().flat_map(|(side, entrant)| {
+        let differences = side_runs.iter().flat_map(|(side, run)| {
             let unsaid =
                 side.differences.iter().filter(|own| !notes.iter().any(|note| note.contains(*own)));
-            unsaid.map(|difference| format!("{} also differs: {difference}", entrant.name))
+            unsaid.map(|difference| format!("{} also differs: {difference}", run.name))
         });
 
+        let measure_of = |pair: &Pair| {
+            let own = results.iter().find(|own| own.cohort.info().name == pair.task)?;
+            own.cohort.measure(&pair.metric)
+        };
         let (mut measures, mut figures) = (Vec::new(), Vec::new());
         for (task, metric) in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
             let own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == (task, metric));
             let own = Vec::from_iter(own);
-            let cohort = cohorts.iter().find(|cohort| cohort.info().name == *task);
-            let measure = cohort.and_then(|cohort| cohort.measure(metric));
-            let measure = measure.map_or(metric.as_str(), |measure| measure.label);
-            measures.push(MeasureRows::new(measure, &own, &rivals));
+            let measure = measure_of(own[0]).map_or(metric.as_str(), |measure| measure.label);
+            measures.push(MeasureRows::new(measure, &own, &side_runs));
             figures.extend(Figure::new(
-                trade_offs(&format!("{task}, {measure}"), measure, own[0].unit, &rivals, &own),
+                trade_offs(&format!("{task}, {measure}"), measure, own[0].unit, &side_runs, &own),
                 "An error bar is the 95% interval of the paired change from the base.",
             ));
         }
         let accuracies = Vec::from_iter(pairs.iter().filter(|pair| {
             pair.ci95.is_some()
                 && pair.unit == Unit::Share
-                && ["accuracy", "choice_accuracy"].contains(&&*pair.metric)
+                && measure_of(pair).and_then(|own| own.direction())
+                    == Some(Direction::HigherIsBetter)
         }));
         let count = accuracies.iter().unique_by(|pair| (&pair.task, &pair.metric)).count();
         if count > 1 {
-            let panels = trade_offs("Mean accuracy", "Accuracy", Unit::Share, &rivals, &accuracies);
+            let panels =
+                trade_offs("Mean accuracy", "Accuracy", Unit::Share, &side_runs, &accuracies);
             let caption = format!(
                 "The mean of the {count} accuracies above that have an interval, each weighed by \
                  its n. Error bars are a 95% interval of the change from the base, which errs on \
@@ -128,7 +137,7 @@ impl<'a> Changes<'a> {
             measures,
             notes: notes
                 .iter()
-                .map(|note| without_folders(note, &rivals))
+                .map(|note| without_folders(note, &side_runs))
                 .chain(differences)
                 .collect(),
             figures,
@@ -137,12 +146,10 @@ impl<'a> Changes<'a> {
 }
 
 /// A note opens with a side's label, which may hold a path that the page leaves out.
-fn without_folders(note: &str, rivals: &[Rival]) -> String {
-    let about = rivals.iter().filter(|(side, _)| note.starts_with(&side.label));
+fn without_folders(note: &str, side_runs: &[SideRun]) -> String {
+    let about = side_runs.iter().filter(|(side, _)| note.starts_with(&side.label));
     match about.max_by_key(|(side, _)| side.label.len()) {
-        Some((side, entrant)) if entrant.title != side.label => {
-            note.replacen(&side.label, &entrant.name, 1)
-        }
+        Some((side, run)) if run.title != side.label => note.replacen(&side.label, &run.name, 1),
         _ => note.into(),
     }
 }
@@ -155,33 +162,36 @@ fn verdicts<'a>(pairs: impl Iterator<Item = &'a Pair> + Clone) -> Vec<(Verdict, 
 
 impl<'a> MeasureRows<'a> {
     /// Takes the pairs of one measure, of which there is at least one.
-    fn new(measure: &'a str, own: &[&'a Pair], rivals: &[Rival<'a>]) -> Self {
+    fn new(measure: &'a str, own: &[&'a Pair], side_runs: &[SideRun<'a>]) -> Self {
         let unit = own[0].unit;
-        let reach = own.iter().flat_map(|pair| {
+        let extent = own.iter().flat_map(|pair| {
             let ends = [pair.ci95, pair.verdict_interval].into_iter().flatten().flatten();
             ends.chain([pair.delta, pair.margin])
         });
-        let reach = reach.map(f64::abs).fold(0.01, f64::max);
+        let extent = extent.map(f64::abs).fold(0.01, f64::max);
         let scale = if unit == Unit::Share { 100.0 } else { 1.0 };
-        let gauge =
-            Gauge { axis: Axis::spanning("", [-reach * scale, reach * scale]), guide: Some(0.0) };
+        let gauge = IntervalPlot {
+            axis: Axis::spanning("", [-extent * scale, extent * scale]),
+            guide: Some(0.0),
+        };
         let (places, sign) = if unit == Unit::Share { (1, "%") } else { (2, "") };
         let level = |value: f64| format!("{:.places$}{sign}", scale * value).replace('-', "−");
         let change = |value: f64| format!("{:+.places$}", scale * value).replace('-', "−");
         let scaled = |ends: Option<[f64; 2]>| ends.map(|ends| ends.map(|end| scale * end));
 
         let rows = own.iter().filter_map(|&pair| {
-            let (_, entrant) = rivals.iter().find(|(side, _)| side.label == pair.other)?;
-            let reading = Reading { value: scale * pair.delta, interval: scaled(pair.ci95) };
+            let (_, run) = side_runs.iter().find(|(side, _)| side.label == pair.other)?;
+            let measurement =
+                Measurement { value: scale * pair.delta, interval: scaled(pair.ci95) };
             let behind = [Some([-pair.margin, pair.margin]), pair.verdict_interval].map(scaled);
             Some(PairRow {
-                icon: entrant.look.icon(),
-                name: &entrant.name,
+                icon: icon(run.series),
+                name: &run.name,
                 base: level(pair.base_value),
                 other: level(pair.other_value),
                 delta: change(pair.delta),
                 interval: pair.ci95.map(|ends| ends.map(change).join(" to ")),
-                gauge: gauge.draw(entrant.look, reading, behind),
+                gauge: gauge.draw(run.series, measurement, behind),
                 kl: pair.kl.map(|kl| nats(kl, pair.kl_over)),
                 pair,
             })
@@ -195,27 +205,28 @@ fn trade_offs(
     title: &str,
     label: &str,
     unit: Unit,
-    rivals: &[Rival],
+    side_runs: &[SideRun],
     pairs: &[&Pair],
-) -> Vec<Panel> {
-    let readings = Vec::from_iter(rivals.iter().map(|(side, _)| score(side, pairs)));
+) -> Vec<DrawnPanel> {
+    let measurements = Vec::from_iter(side_runs.iter().map(|(side, _)| score(side, pairs)));
     // The margin keeps marks off the frame, and a small gap from filling the chart.
-    let reach = readings.iter().flatten().flat_map(|reading| reading.reach());
-    let reach = reach.flat_map(|value| [value - 0.005, value + 0.005]);
+    let extent = measurements.iter().flatten().flat_map(|measurement| measurement.extent());
+    let extent = extent.flat_map(|value| [value - 0.005, value + 0.005]);
     let up = match unit {
-        Unit::Share => Axis::spanning(label, reach.map(|end| end.clamp(0.0, 1.0))).in_percent(),
-        Unit::Score => Axis::spanning(label, reach),
+        Unit::Share => Axis::spanning(label, extent.map(|end| end.clamp(0.0, 1.0))).in_percent(),
+        Unit::Score => Axis::spanning(label, extent),
     };
-    let base = readings.first().copied().flatten().map(|reading| reading.value);
-    let is_large =
-        rivals.iter().any(|(side, _)| side.weight_bytes.is_some_and(|own| own as f64 > 2.0 * GIB));
+    let base = measurements.first().copied().flatten().map(|measurement| measurement.value);
+    let is_large = side_runs
+        .iter()
+        .any(|(side, _)| side.weight_bytes.is_some_and(|own| own as f64 > 2.0 * GIB));
     let (size_label, size_unit) =
         if is_large { ("Weights (GiB)", GIB) } else { ("Weights (MiB)", MIB) };
 
     let panel = |against: &str, label: &str, cost: &dyn Fn(&Side) -> Option<f64>| {
-        let dots = Vec::from_iter(rivals.iter().zip(&readings).filter_map(
-            |((side, entrant), reading)| {
-                Some(Dot { x: cost(side)?, name: String::new(), point: entrant.point((*reading)?) })
+        let dots = Vec::from_iter(side_runs.iter().zip(&measurements).filter_map(
+            |((side, run), measurement)| {
+                Some(Dot { x: cost(side)?, name: String::new(), point: run.point((*measurement)?) })
             },
         ));
         let across = Axis::spanning(label, dots.iter().map(|dot| 1.05 * dot.x).chain([0.0]));
@@ -230,17 +241,17 @@ fn trade_offs(
 /// The mean over the pairs' measures, each weighed by its `n`. The intervals' ends are averaged too,
 /// which errs on the wide side however the measures are correlated. `None` for a side that lacks
 /// one of them, whose mean would be of other things.
-fn score(side: &Side, pairs: &[&Pair]) -> Option<Reading> {
-    let (mut mean, mut total) = (Reading { value: 0.0, interval: Some([0.0; 2]) }, 0.0);
+fn score(side: &Side, pairs: &[&Pair]) -> Option<Measurement> {
+    let (mut mean, mut total) = (Measurement { value: 0.0, interval: Some([0.0; 2]) }, 0.0);
     for measure in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
         let mut own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == measure).peekable();
         let first = *own.peek()?;
-        let Reading { value, interval } = match own.find(|pair| pair.other == side.label) {
-            Some(Pair { base_value, other_value, ci95, .. }) => Reading {
+        let Measurement { value, interval } = match own.find(|pair| pair.other == side.label) {
+            Some(Pair { base_value, other_value, ci95, .. }) => Measurement {
                 value: *other_value,
                 interval: ci95.map(|ends| ends.map(|end| base_value + end)),
             },
-            None if first.base == side.label => Reading::exact(first.base_value),
+            None if first.base == side.label => Measurement::exact(first.base_value),
             None => return None,
         };
         total += first.n as f64;

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use corvid_tasks::Trial;
 use serde_json::{Value, json};
 
-use super::entrant::{self, is_random, local_model, model_name};
+use super::reported_run::{self, is_random, local_model, model_name};
 use crate::run::SavedRun;
 
 const RUN: [&str; 5] = ["run", "model", "precision", "random_weights", "seed"];
@@ -43,7 +43,7 @@ pub fn write_csv(out: impl Write, runs: &[SavedRun]) -> io::Result<()> {
         })
     };
     write(header(&conditions, &details, choices).into_iter().map(Value::from).collect())?;
-    for (run, name) in runs.iter().zip(entrant::names(runs, &[])) {
+    for (run, name) in runs.iter().zip(reported_run::names(runs, &[])) {
         let precision = local_model(run).map(|model| &model.precision);
         let lead =
             list(json!([name, model_name(run), precision, is_random(run), run.manifest.seed]));

@@ -1,14 +1,14 @@
 //! The report: one HTML page that opens offline, and the trials as CSV. It reads run folders only.
 
-mod board;
-mod charts;
-mod cohort;
 mod comparison;
-mod entrant;
 mod export;
-mod facts;
 mod page;
 mod plot;
+mod reported_run;
+mod run_details;
+mod scoreboard;
+mod sections;
+mod task_results;
 mod trials;
 mod units;
 
@@ -20,8 +20,8 @@ use std::slice::from_ref;
 use anyhow::{Context, Result};
 use corvid_models::Blame;
 
-use self::entrant::Entrant;
 pub use self::export::write_csv;
+use self::reported_run::ReportedRun;
 use crate::compare::Comparison;
 use crate::run::{SavedRun, Summary};
 use crate::storage::replace;
@@ -43,12 +43,12 @@ pub fn write_whole(path: &Path, runs: &[SavedRun], comparison: &Comparison) -> R
 /// With a comparison, `runs` are in the order of its sides. Flips are against the first.
 fn render(runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<String> {
     let summaries = Vec::from_iter(runs.iter().map(SavedRun::summary));
-    page::render(&Entrant::all(runs, &summaries, comparison), comparison)
+    page::render(&ReportedRun::all(runs, &summaries, comparison), comparison)
 }
 
 /// Writes a run's own page into its folder, from the summary that was just made of it.
 pub fn write_beside(run: &SavedRun, summary: &Summary) -> Result<()> {
-    let page = page::render(&Entrant::all(from_ref(run), from_ref(summary), None), None)?;
+    let page = page::render(&ReportedRun::all(from_ref(run), from_ref(summary), None), None)?;
     replace(&run.path.join(FILE), |out| out.write_all(page.as_bytes()))
 }
 

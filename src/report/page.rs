@@ -4,13 +4,13 @@ use anyhow::Result;
 use itertools::Itertools;
 use minijinja::{Environment, context};
 
-use super::board::Board;
-use super::charts::{self, Section};
-use super::cohort::Cohort;
 use super::comparison::Changes;
-use super::entrant::Entrant;
-use super::facts::Facts;
 use super::plot::escape;
+use super::reported_run::ReportedRun;
+use super::run_details::RunDetails;
+use super::scoreboard::Scoreboard;
+use super::sections::{FamilySection, Section};
+use super::task_results::TaskResults;
 use super::trials;
 use crate::compare::Comparison;
 
@@ -23,19 +23,19 @@ const TEMPLATES: [(&str, &str); 4] = [
 const STYLE: &str = include_str!("assets/page.css");
 const SCRIPTS: [&str; 2] = [include_str!("assets/trials.js"), include_str!("assets/figures.js")];
 
-pub fn render(entrants: &[Entrant], comparison: Option<&Comparison>) -> Result<String> {
-    let cohorts = Cohort::all(entrants);
-    let tasks = cohorts.iter().unique_by(|cohort| &cohort.info().name).count();
-    let credits = cohorts.iter().map(|cohort| cohort.info().credit);
+pub fn render(runs: &[ReportedRun], comparison: Option<&Comparison>) -> Result<String> {
+    let results = TaskResults::all(runs);
+    let tasks = results.iter().unique_by(|own| &own.cohort.info().name).count();
+    let credits = results.iter().map(|own| own.cohort.info().credit);
     let values = context! {
-        runs => Vec::from_iter(entrants.iter().map(Facts::new)),
-        changes => comparison.map(|comparison| Changes::new(comparison, entrants, &cohorts)),
-        boards => Vec::from_iter(cohorts.iter().map(Board::new)),
-        unlike_items => tasks < cohorts.len(),
-        sections => Vec::from_iter(cohorts.iter().map(Section::new)),
-        variants => charts::across_variants(entrants, &cohorts),
+        runs => Vec::from_iter(runs.iter().map(RunDetails::new)),
+        changes => comparison.map(|comparison| Changes::new(comparison, runs, &results)),
+        boards => Vec::from_iter(results.iter().map(|own| Scoreboard::new(own, runs))),
+        unlike_items => tasks < results.len(),
+        sections => Vec::from_iter(results.iter().map(Section::new)),
+        families => FamilySection::all(runs, &results),
         credits => Vec::from_iter(credits.filter(|credit| !credit.is_empty()).unique()),
-        trials => trials::pack(entrants)?,
+        trials => trials::pack(runs)?,
         style => STYLE,
         scripts => SCRIPTS,
         version => env!("CARGO_PKG_VERSION"),

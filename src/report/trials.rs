@@ -11,16 +11,18 @@ use corvid_tasks::{Context, Outcome, Trial};
 use serde::Serialize;
 use serde_json::json;
 
-use super::cohort::Materials;
-use super::entrant::Entrant;
+use super::reported_run::ReportedRun;
+use super::task_results::Materials;
 
 /// It is safe inside a `<script>`.
-pub fn pack(entrants: &[Entrant]) -> Result<String> {
+pub fn pack(runs: &[ReportedRun]) -> Result<String> {
     let (mut store, mut sheets) = (Store::default(), Vec::new());
-    for (index, Entrant { run, .. }) in entrants.iter().enumerate() {
+    for (index, ReportedRun { run, summary, .. }) in runs.iter().enumerate() {
         let mut tasks = Numbered::<String>::default();
         let mut rows = Vec::<Vec<Row>>::new();
         let mut chats = HashMap::new();
+        let infos = summary.tasks.0.iter().map(|(_, task)| &task.info);
+        let chat_tasks = infos.filter(|info| info.trials_continue_a_chat);
         run.each_whole_trial(|trial| {
             // The file may hold more than was read or compared.
             let last = run.trials.get(&trial.task).and_then(|trials| trials.last());
@@ -29,21 +31,21 @@ pub fn pack(entrants: &[Entrant]) -> Result<String> {
             }
             let task = tasks.number(trial.task.as_str());
             rows.resize_with(tasks.len(), Vec::new);
-            let goes_on = trial.continues_a_chat();
-            let before = chats.get(&(task, trial.episode)).copied().filter(|_| goes_on);
+            let continues_a_chat = chat_tasks.clone().any(|info| info.name == trial.task);
+            let before = chats.get(&(task, trial.episode)).copied().filter(|_| continues_a_chat);
             let row = store.row(&trial, before);
-            if let Some(prompt) = row.2.filter(|_| goes_on) {
+            if let Some(prompt) = row.2.filter(|_| continues_a_chat) {
                 chats.insert((task, trial.episode), prompt);
             }
             rows[task].push(row);
         })?;
         sheets.extend(tasks.into_list().into_iter().zip(rows).map(|(task, rows)| {
-            let like_the_base = Materials::of(run, &task) == Materials::of(entrants[0].run, &task);
-            Sheet { run: index, task, like_the_base, rows }
+            let like_the_base = Materials::of(run, &task) == Materials::of(runs[0].run, &task);
+            TrialTable { run: index, task, like_the_base, rows }
         }));
     }
     let packed = Packed {
-        runs: entrants.iter().map(|entrant| entrant.name.as_str()).collect(),
+        runs: runs.iter().map(|run| run.name.as_str()).collect(),
         texts: store.texts.into_list(),
         lines: store.lines.into_list(),
         sheets,
@@ -57,12 +59,12 @@ struct Packed<'a> {
     runs: Vec<&'a str>,
     texts: Vec<String>,
     lines: Vec<Line>,
-    sheets: Vec<Sheet>,
+    sheets: Vec<TrialTable>,
 }
 
 /// One run's trials of one task.
 #[derive(Serialize)]
-struct Sheet {
+struct TrialTable {
     run: usize,
     task: String,
     /// An id means the same item here as in the first run.

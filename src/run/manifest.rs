@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use corvid_models::Signature;
-use corvid_tasks::{Options, Outline, OwnTask, Source, Task};
+use corvid_tasks::{Options, OwnTask, OwnTaskRecord, Source, Task};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -78,7 +78,7 @@ pub struct TaskRecord {
     pub materials_sha256: Option<String>,
     /// Present for a user's own task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub own: Option<Outline>,
+    pub own: Option<OwnTaskRecord>,
     pub options: Options,
     pub limit: usize,
 }

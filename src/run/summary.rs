@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corvid_tasks::{Evidence, Named, TaskSummary, Trial};
+use corvid_tasks::{AnalysisInput, Named, TaskSummary, Trial};
 use serde::Serialize;
 
 use super::{Manifest, Subject};
@@ -20,8 +20,8 @@ impl Summary {
         let tasks = manifest.known_tasks().into_iter().filter_map(|task| {
             let name = task.info().name;
             let (record, trials) = manifest.tasks.get(&name).zip(run.get(&name))?;
-            let evidence = Evidence { source: record.source, trials, run };
-            Some((name, TaskSummary::new(&*task, &record.options, &evidence)))
+            let input = AnalysisInput { source: record.source, trials, run };
+            Some((name, TaskSummary::new(&*task, &record.options, &input)))
         });
         Self {
             format_version: Manifest::FORMAT_VERSION,

@@ -5,7 +5,7 @@ mod results;
 use comfy_table::{CellAlignment, Table, presets};
 use corvid_models::printable;
 
-pub use self::results::{remarks, results, value};
+pub use self::results::{prompt_format, remarks, results, value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Markup {

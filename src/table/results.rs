@@ -1,7 +1,8 @@
 //! Tasks' scores as tables for the terminal.
 
 use corvid_models::printable;
-use corvid_tasks::{Estimator, Measure, Metric, TaskSummary};
+use corvid_tasks::{Estimator, Measure, Metric, Source, TaskSummary};
+use itertools::Itertools;
 
 use super::plain;
 
@@ -26,8 +27,11 @@ pub fn results(tasks: &[&TaskSummary], details: bool) -> String {
 fn breakdown(task: &TaskSummary, details: bool) -> String {
     let TaskSummary { info, trials, source, prompting, .. } = task;
     let name = printable(&info.name);
-    let mut text =
-        format!("{name}: {trials} {} items, sent {}\n\n", source.name(), sent(prompting));
+    let mut text = format!(
+        "{name}: {trials} {} items, sent as {}\n\n",
+        source.name(),
+        prompt_format(prompting)
+    );
     let factors = task.by.0.iter().filter(|(_, levels)| details || levels.0.len() <= MAX_LEVELS);
     let factors = factors.take(if details { usize::MAX } else { 1 });
     let levels = factors.flat_map(|(factor, levels)| {
@@ -71,7 +75,7 @@ fn overview(tasks: &[&TaskSummary]) -> String {
             [task.info.name.clone(), format!("{}, {}", task.source.name(), task.prompting)];
         for measure in task.info.measures.iter().filter(|measure| measure.headline) {
             let Some(metric) = task.metrics.get(measure) else { continue };
-            let people = metric.references.iter().find(|reference| reference.who == "people");
+            let people = metric.references.iter().find(|reference| reference.is_people());
             let beside = [measure.chance, people.map(|people| people.value)];
             let mut row = Vec::from(std::mem::take(&mut lead));
             row.push(measure.label.into());
@@ -87,7 +91,7 @@ fn overview(tasks: &[&TaskSummary]) -> String {
         let name = printable(&task.info.name);
         text.extend(remarks(task).map(|remark| format!("{name}: {remark}\n")));
     }
-    text + "--details prints every breakdown, with the papers' models.\n"
+    text + &explain_items(tasks) + "--details prints every breakdown, with the papers' models.\n"
 }
 
 pub fn remarks(task: &TaskSummary) -> impl Iterator<Item = String> {
@@ -104,8 +108,24 @@ pub fn remarks(task: &TaskSummary) -> impl Iterator<Item = String> {
     counts.into_iter().chain(task.findings.notes.iter().map(|note| printable(note)))
 }
 
-fn sent(prompting: &str) -> &'static str {
-    if prompting == "raw" { "as raw text" } else { "as chat" }
+/// Puts a summary's `prompting` into words.
+pub fn prompt_format(prompting: &str) -> &'static str {
+    if prompting == "raw" { "raw text" } else { "chat" }
+}
+
+/// Explains the words of the overview's column of items.
+fn explain_items(tasks: &[&TaskSummary]) -> String {
+    let sources = tasks.iter().map(|task| match task.source {
+        Source::Generated => "Generated items are drawn afresh by the paper's rules.",
+        Source::Published => "Published items are the authors' own.",
+        Source::Bundled => "Bundled items were written for Corvid by a model.",
+        Source::Supplied => "Supplied items come from your file.",
+    });
+    let formats = tasks.iter().map(|task| match task.prompting {
+        "raw" => "Raw prompts are sent as plain text, without a chat template.",
+        _ => "Chat prompts are sent as messages, in the model's chat template.",
+    });
+    sources.chain(formats).unique().map(|sentence| format!("{sentence}\n")).collect()
 }
 
 const SCORE: [&str; 3] = ["n", "model", "95% interval"];

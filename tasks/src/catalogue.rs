@@ -61,6 +61,27 @@ mod tests {
     }
 
     #[test]
+    fn the_headline_measures_of_ability_are_judged() {
+        use crate::Direction::{HigherIsBetter, LowerIsBetter};
+
+        let judged = |name| {
+            let measures = select(name)[0].info().measures.into_iter();
+            Vec::from_iter(measures.filter_map(|measure| {
+                measure.criterion().map(|own| (measure.name, own.direction, own.point))
+            }))
+        };
+        let [free, choice] = ["accuracy", "choice_accuracy"].map(|own| (own, HigherIsBetter, 0.01));
+        assert_eq!(judged("digit-matrices"), [free, choice]);
+        assert_eq!(judged("verbal-analogies"), [choice]);
+        assert_eq!(
+            judged("n-back/lures"),
+            [("d_prime", HigherIsBetter, 0.05), ("auc", HigherIsBetter, 0.01)]
+        );
+        assert_eq!(judged("thematic/likelihood"), [("mean_rank", LowerIsBetter, 0.05)]);
+        assert_eq!(judged("problem-solving"), []);
+    }
+
+    #[test]
     fn patterns_select_main_tasks_families_or_everything() {
         let names = |pattern| Vec::from_iter(select(pattern).iter().map(|task| task.info().name));
         assert_eq!(names("digit-matrices"), ["digit-matrices"]);

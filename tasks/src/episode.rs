@@ -1,8 +1,6 @@
 //! Episodes: the units that a run is made of.
 
-use serde::Serialize;
-
-use crate::{Answer, Condition, Context, Recording, Request, Trial};
+use crate::{Answer, Item, Recording, Request, Trial};
 
 /// One item, or a run of items that share a context or a conversation.
 pub trait Episode: Send {
@@ -57,46 +55,4 @@ pub(crate) fn interleave<I: Iterator>(
             }
         }
     })
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Scoring {
-    Sum,
-    Mean,
-}
-
-/// One line of an export.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Item {
-    pub task: String,
-    pub id: String,
-    pub condition: Condition,
-    #[serde(flatten)]
-    pub context: Context,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub choices: Vec<String>,
-    /// Equals one of the choices, if there are any.
-    pub answer: String,
-    pub scoring: Scoring,
-    pub stop: Vec<String>,
-    /// 0 asks for no free answer.
-    pub max_tokens: usize,
-}
-
-impl Item {
-    /// The free answer, then the choices, each if it has them.
-    pub fn requests(&self) -> Vec<Request> {
-        let free = (self.max_tokens > 0).then(|| Request::Generate {
-            context: self.context.clone(),
-            stop: self.stop.clone(),
-            max_tokens: self.max_tokens,
-            sampling: None,
-        });
-        let choice = (!self.choices.is_empty()).then(|| Request::Score {
-            context: self.context.clone(),
-            choices: self.choices.clone(),
-        });
-        free.into_iter().chain(choice).collect()
-    }
 }

@@ -9,14 +9,14 @@ use crate::stats::Estimate;
 use crate::{Source, Trial};
 
 /// A task's trials, in the order of their episodes. Their prompts may have been left out.
-pub struct Evidence<'a> {
+pub struct AnalysisInput<'a> {
     pub source: Source,
     pub trials: &'a [Trial],
     /// The trials of every task in the run folder.
     pub run: &'a BTreeMap<String, Vec<Trial>>,
 }
 
-impl Evidence<'_> {
+impl AnalysisInput<'_> {
     /// Another task's trials, for an analysis that compares two.
     pub fn sibling(&self, task: &str) -> Estimate<&[Trial]> {
         let trials = self.run.get(task).filter(|trials| !trials.is_empty());

@@ -1,9 +1,10 @@
 //! What Corvid asks a model, and how it grades the replies. Nothing here knows about tensors,
 //! tokens or batching.
 //!
-//! An error from this crate means bad input, unless it is a [`Mishap`].
+//! An error from this crate means bad input, unless it is an [`EnvironmentError`].
 
 mod catalogue;
+pub mod chart;
 mod chat;
 mod counterfactual;
 mod digit_matrices;
@@ -12,20 +13,27 @@ mod files;
 mod findings;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod given_options;
+mod grading;
+mod info;
+mod item;
 mod letter_strings;
 mod measure;
 mod n_back;
+mod option;
+mod options;
 mod own;
 mod problem_solving;
 mod prose;
 mod published;
 mod python;
 mod question;
-mod recorded;
+mod recording;
 mod request;
 mod seed;
 pub mod stats;
 mod story_analogies;
+mod summarize;
 mod summary;
 mod task;
 #[cfg(test)]
@@ -35,18 +43,28 @@ mod trial;
 mod verbal_analogies;
 
 pub use catalogue::{catalogue, select};
-pub use episode::{Episode, Episodes, Item, Scoring, Step};
-pub use findings::{Evidence, Findings, Named};
-pub use measure::{Estimator, Factor, Level, Measure, Reference, Stake};
-pub use own::{Marker, Outline, OwnTask};
-pub use published::{Mishap, Published, Repository};
+pub use episode::{Episode, Episodes, Step};
+pub use findings::{AnalysisInput, Findings, Named};
+pub use given_options::{
+    DeclaredOption, check_options_are_used, declared_options, option_arguments, option_labels,
+};
+pub use grading::grade;
+pub use info::{Info, OwnTaskRecord, Source};
+pub use item::{Condition, Item, Scoring};
+pub use measure::{
+    Criterion, Direction, Estimator, Factor, Level, Measure, Range, Reference, Role,
+};
+pub use option::{OptionKind, ParseValue, TaskOption};
+pub use options::{GivenOptions, Options};
+pub use own::{Grader, ItemDraft, OwnTask};
+pub use published::{EnvironmentError, Published, Repository};
 pub use python::{Ending, Execution, Interpreter};
-pub use recorded::{Answers, Recorded, Recording, grade};
+pub use recording::{Answers, Recorded, Recording};
 pub use request::{
     Answer, ChoiceScore, Context, Failure, Finish, Generation, Message, Reply, Request, Sampling,
     best,
 };
 pub use summary::{Metric, Metrics, TaskSummary};
-pub use task::{Info, Options, Setup, Source, Task};
+pub use task::{Setup, Task};
 pub use thematic::forge;
-pub use trial::{Condition, Outcome, ScoredChoice, Trial};
+pub use trial::{Outcome, ScoredChoice, Trial};

@@ -1,12 +1,14 @@
 //! What a task sees of the Python interpreter.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
 
 /// Runs the cells in order, in one fresh session as a notebook would, and reports on the last.
 /// A `Failure` means that no interpreter could be run, which is no fault of the code.
-pub type Interpreter = fn(cells: &[String]) -> Result<Execution, Failure>;
+pub type Interpreter = Arc<dyn Fn(&[String]) -> Result<Execution, Failure> + Send + Sync>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Execution {

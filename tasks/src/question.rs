@@ -5,11 +5,11 @@ use crate::{
 };
 
 /// Marks a free answer, and may add flags and details to its trial.
-type Grader = Box<dyn Fn(&Generation, &mut Trial) -> Outcome + Send>;
+type GradeReply = Box<dyn Fn(&Generation, &mut Trial) -> Outcome + Send>;
 
 pub struct Question {
     pub item: Item,
-    grade: Grader,
+    grade: GradeReply,
     original: Option<Box<Question>>,
 }
 

@@ -1,14 +1,13 @@
 //! What a task is.
 
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use serde::{Deserialize, Serialize};
 
+use crate::chart::{Chart, Cohort, RunResults, breakdown};
 use crate::{
-    Answers, Episodes, Evidence, Factor, Findings, Level, Measure, Outline, Published, Reference,
-    n_back,
+    AnalysisInput, Answers, Episodes, Findings, Info, Level, Options, OwnTaskRecord, Published,
+    Reference, Source,
 };
 
 /// A task holds no items. It reads or draws them for each [`Setup`], and can sum up a run without
@@ -26,8 +25,8 @@ pub trait Task: Send + Sync {
     }
 
     /// Whether the published figures apply to these trials.
-    fn has_the_papers_items(&self, evidence: &Evidence) -> bool {
-        matches!(evidence.source, Source::Generated | Source::Published)
+    fn has_the_papers_items(&self, input: &AnalysisInput) -> bool {
+        matches!(input.source, Source::Generated | Source::Published)
     }
 
     /// The factor whose levels share their material, where that goes beyond an episode.
@@ -36,10 +35,22 @@ pub trait Task: Send + Sync {
     }
 
     /// The paper's analyses, and whatever else a reader of the scores should know.
-    fn analyse(&self, _evidence: &Evidence, _findings: &mut Findings) {}
+    fn analyse(&self, _input: &AnalysisInput, _findings: &mut Findings) {}
+
+    /// Describes the task's charts in the report. By default they show each headline score by every
+    /// factor.
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        vec![breakdown::by_every_factor(cohort, |_| {})]
+    }
+
+    /// Describes charts that set a family's tasks beside each other, from one run's results on each.
+    /// The report asks one task of each family.
+    fn charts_across_variants(&self, _results: &[RunResults]) -> Vec<Chart> {
+        Vec::new()
+    }
 
     /// Only a user's own task has one.
-    fn outline(&self) -> Option<Outline> {
+    fn own_record(&self) -> Option<OwnTaskRecord> {
         None
     }
 
@@ -51,90 +62,6 @@ pub trait Task: Send + Sync {
             path.display(),
             self.info().name
         )
-    }
-}
-
-#[derive(Debug, Clone)]
-pub struct Info {
-    pub name: String,
-    pub summary: &'static str,
-    pub credit: &'static str,
-    /// Raised whenever the items, the prompts or the grading change.
-    pub version: u32,
-    /// Not a variant, and so part of `all`.
-    pub main: bool,
-    /// The first is the default, and needs nothing fetched.
-    pub sources: Vec<Source>,
-    /// Its prompts are plain text, which `--chat` would wrap.
-    pub completion: bool,
-    /// In episodes from the default source.
-    pub default_size: usize,
-    /// Its episodes in the short suite, which any model must manage: plain text, and short prompts.
-    pub suite_size: usize,
-    pub measures: Vec<Measure>,
-    /// What results are broken down by, the coarsest first. With none, by every condition.
-    pub factors: Vec<Factor>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    /// Drawn afresh by the paper's rules.
-    Generated,
-    /// The authors' own items.
-    Published,
-    /// Written for this project, by a model.
-    Bundled,
-    /// From the user's file.
-    Supplied,
-}
-
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Generated => "generated",
-            Self::Published => "published",
-            Self::Bundled => "bundled",
-            Self::Supplied => "supplied",
-        }
-    }
-
-    /// Published items are marked in their ids, so that answers to them are never graded against
-    /// another source's keys.
-    pub(crate) fn id(self, own: impl std::fmt::Display) -> String {
-        match self {
-            Self::Published => format!("{}-{own}", self.name()),
-            _ => own.to_string(),
-        }
-    }
-}
-
-/// The choices that change a task's trials, beside its source and the seed. The manifest keeps them.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Options {
-    /// Plain-text prompts are sent as a user's message.
-    pub chat: bool,
-    /// N-back's values of n, in rising order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub n: Vec<usize>,
-    /// N-back's answers are chosen by log-probability, not generated.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub forced_choice: bool,
-    /// 0 is greedy. Only n-back takes another.
-    pub temperature: f32,
-}
-
-impl Options {
-    pub const POSSIBLE_N: RangeInclusive<usize> = n_back::POSSIBLE_N;
-
-    /// Without those that mean nothing to the task.
-    pub fn for_task(&self, info: &Info) -> Self {
-        let own = match info.name.split_once('/') {
-            Some((n_back::STUDY, _)) => Self { n: n_back::values_of_n(self), ..*self },
-            _ => Self::default(),
-        };
-        Self { chat: self.chat && info.completion, ..own }
     }
 }
 

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
 use crate::{
-    Answer, ChoiceScore, Context, Episode, Evidence, Finish, Generation, Item, Options, Published,
-    Reply, Request, Setup, Source, Step, Task, TaskSummary, Trial,
+    AnalysisInput, Answer, ChoiceScore, Context, Episode, Finish, Generation, GivenOptions, Item,
+    Options, Published, Reply, Request, Setup, Source, Step, Task, TaskSummary, Trial,
 };
 
 pub fn task(name: &str) -> Box<dyn Task> {
     crate::select(name).pop().unwrap_or_else(|| panic!("there is no task {name}"))
+}
+
+pub fn given(options: &[(&str, &str)]) -> GivenOptions {
+    options.iter().map(|&(name, text)| (name.into(), text.into())).collect()
 }
 
 /// Only the source `Published` needs `CORVID_PUBLISHED`.
@@ -28,7 +32,8 @@ pub fn setup(source: Source, seed: u64) -> Setup<'static> {
         published
     });
     let published = if source == Source::Published { &*FILLED } else { &*EMPTY };
-    let python = |_: &[String]| Err(crate::Failure::Other("these tests run no Python".into()));
+    let python =
+        Arc::new(|_: &[String]| Err(crate::Failure::Other("these tests run no Python".into())));
     Setup { seed, source, options: Options::default(), materials: None, published, python }
 }
 
@@ -100,8 +105,8 @@ pub fn graded(name: &str, path: &str) -> Vec<Trial> {
 pub fn summary(name: &str, source: Source, trials: &[Trial]) -> Value {
     let mut run = BTreeMap::<String, Vec<Trial>>::new();
     trials.iter().for_each(|trial| run.entry(trial.task.clone()).or_default().push(trial.clone()));
-    let evidence = Evidence { source, trials: &run[name], run: &run };
-    serde_json::json!(TaskSummary::new(&*task(name), &Options::default(), &evidence))
+    let input = AnalysisInput { source, trials: &run[name], run: &run };
+    serde_json::json!(TaskSummary::new(&*task(name), &Options::default(), &input))
 }
 
 /// Holds an analysis against the entry `id` of the analogies' reference statistics, to four

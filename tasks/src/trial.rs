@@ -1,16 +1,8 @@
 //! A graded item, with enough of the exchange to grade it again without the model.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{ChoiceScore, Context, Failure, Item, Scoring, best};
-
-pub type Condition = BTreeMap<String, serde_json::Value>;
-
-pub(crate) fn condition<const N: usize>(levels: [(&str, serde_json::Value); N]) -> Condition {
-    levels.map(|(factor, level)| (factor.into(), level)).into()
-}
+use crate::{ChoiceScore, Condition, Context, Failure, Item, Scoring, best};
 
 /// How a free answer fared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,11 +97,6 @@ impl Trial {
             original: None,
             error: None,
         }
-    }
-
-    /// Whether it holds only the messages that are new since the trial before it in its episode.
-    pub fn continues_a_chat(&self) -> bool {
-        self.task.split_once('/').is_some_and(|(study, _)| study == crate::n_back::STUDY)
     }
 
     /// The level of a factor, as text.

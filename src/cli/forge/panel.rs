@@ -206,7 +206,7 @@ impl Panel<'_> {
 
     /// Only the first stage's prompts can be known without replies.
     pub fn dry_run(&self, plan: &Plan, out: &mut impl Write) -> Result<()> {
-        let jobs = plan.jobs(Stage::Themes, &Replies::new());
+        let jobs = plan.calls(Stage::Themes, &Replies::new());
         for seat in self.seats.iter().filter(|seat| seat.url.is_none()) {
             let requests = jobs
                 .iter()

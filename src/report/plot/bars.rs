@@ -1,12 +1,14 @@
 //! Bars that lie on their side, so that their names can be read on a phone.
 
 use super::canvas::{Canvas, FOOT, text_width, tip};
-use super::{Axis, Group, LegendEntry, Panel, Point};
+use super::panel::{DrawnPanel, LegendEntry};
+use super::style::Style;
+use corvid_tasks::chart::{Axis, Group, Point};
 
 const LANE: f64 = 13.0;
 
 /// Each bar has its mark, its interval and its value.
-pub fn bars(title: &str, axis: &Axis, groups: &[Group], chance: Option<f64>) -> Panel {
+pub fn bars(title: &str, axis: &Axis, groups: &[Group], chance: Option<f64>) -> DrawnPanel {
     let gap = if groups.len() > 12 { 6.0 } else { 12.0 };
     let height = |group: &Group| group.points.len() as f64 * LANE + gap;
     let names = groups.iter().map(|group| &group.name);
@@ -29,20 +31,26 @@ pub fn bars(title: &str, axis: &Axis, groups: &[Group], chance: Option<f64>) -> 
 }
 
 fn bar(canvas: &mut Canvas, axis: &Axis, y: f64, point: &Point) {
-    let Point { who, look, reading } = point;
-    let [zero, x] = [0.0, reading.value].map(|value| canvas.x(axis, value));
-    let class = format!("tint {}", look.colour);
+    let (style, measurement) = (Style::of(point.series), point.measurement);
+    let [zero, x] = [0.0, measurement.value].map(|value| canvas.x(axis, value));
+    let class = format!("tint {}", style.colour);
     canvas.rectangle(&class, [zero.min(x), y - 5.5], [(x - zero).abs(), 11.0]);
-    if let Some([low, high]) = reading.interval.map(|ends| ends.map(|end| canvas.x(axis, end))) {
-        canvas.segment(&format!("whisker {}", look.colour), [low, y], [high, y]);
+    if let Some([low, high]) = measurement.interval.map(|ends| ends.map(|end| canvas.x(axis, end)))
+    {
+        canvas.segment(&format!("whisker {}", style.colour), [low, y], [high, y]);
     }
-    canvas.mark(*look, [x, y], &tip(axis, point));
-    canvas.text("small soft end", [canvas.width - 2.0, y], &axis.text(reading.value));
-    canvas.legend.push(LegendEntry::mark(who, *look));
+    canvas.mark(point.series, [x, y], &tip(axis, point));
+    canvas.text("small soft end", [canvas.width - 2.0, y], &axis.text(measurement.value));
+    canvas.legend.push(LegendEntry::mark(point));
 }
 
 /// Each row's three shares add up to one. They differ in lightness, which needs no colour vision.
-pub fn stacks(title: &str, label: &str, parts: [&str; 3], rows: &[(String, [f64; 3])]) -> Panel {
+pub fn stacked_bars(
+    title: &str,
+    label: &str,
+    parts: [&str; 3],
+    rows: &[(String, [f64; 3])],
+) -> DrawnPanel {
     const ROW: f64 = 42.0;
     let axis = Axis::percent(label);
     let mut canvas = Canvas::full_width(rows.len() as f64 * ROW);

@@ -2,7 +2,9 @@
 
 use corvid_models::printable;
 
-use super::{Axis, LegendEntry, Look, Panel, Point, Reading};
+use super::panel::{DrawnPanel, LegendEntry};
+use super::style::Style;
+use corvid_tasks::chart::{Axis, Measurement, Point, Series};
 
 /// Fits a phone, and three fit side by side on a desktop.
 pub const WIDE: f64 = 344.0;
@@ -114,17 +116,19 @@ impl Canvas {
         self.text("start halo", [self.left + 4.0, y], &shorten(name, self.right - self.left));
     }
 
-    pub fn mark(&mut self, look: Look, [x, y]: [f64; 2], tip: &str) {
-        self.push(look.mark(x, y, &escape(tip)));
+    pub fn mark(&mut self, series: Series, [x, y]: [f64; 2], tip: &str) {
+        self.push(Style::of(series).mark(x, y, &escape(tip)));
     }
 
     /// A point on a vertical axis, with its error bar.
     pub fn upright_point(&mut self, axis: &Axis, x: f64, point: &Point) {
-        let Point { look, reading, .. } = point;
-        if let Some([low, high]) = reading.interval.map(|ends| ends.map(|end| self.y(axis, end))) {
-            self.segment(&format!("whisker {}", look.colour), [x, low], [x, high]);
+        let (style, measurement) = (Style::of(point.series), point.measurement);
+        if let Some([low, high]) =
+            measurement.interval.map(|ends| ends.map(|end| self.y(axis, end)))
+        {
+            self.segment(&format!("whisker {}", style.colour), [x, low], [x, high]);
         }
-        self.mark(*look, [x, self.y(axis, reading.value)], &tip(axis, point));
+        self.mark(point.series, [x, self.y(axis, measurement.value)], &tip(axis, point));
     }
 
     pub fn x_axis(&mut self, axis: &Axis) {
@@ -161,18 +165,21 @@ impl Canvas {
         self.legend.push(LegendEntry::guide(name));
     }
 
-    pub fn finish(self, title: &str, foot: f64) -> Panel {
+    pub fn finish(self, title: &str, foot: f64) -> DrawnPanel {
         let Self { width, body, bottom, legend, .. } = self;
         let svg = format!(
             r#"<svg viewBox="0 0 {width} {:.0}" role="img" aria-label="{}">{body}</svg>"#,
             bottom + foot,
             escape(title)
         );
-        Panel { title: title.into(), width, svg, legend }
+        DrawnPanel { title: title.into(), width, svg, legend }
     }
 }
 
-pub fn tip(axis: &Axis, Point { who, reading: Reading { value, interval }, .. }: &Point) -> String {
+pub fn tip(
+    axis: &Axis,
+    Point { who, measurement: Measurement { value, interval }, .. }: &Point,
+) -> String {
     let ends = interval.map(|ends| format!(" ({})", ends.map(|end| axis.text(end)).join(" to ")));
     format!("{who}: {}{}", axis.text(*value), ends.unwrap_or_default())
 }

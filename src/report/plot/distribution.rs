@@ -1,36 +1,38 @@
 //! Charts of how values spread.
 
 use super::canvas::{Canvas, FOOT, WIDE, tip};
-use super::{Axis, Look, Panel, Point};
+use super::panel::DrawnPanel;
+use super::style::Style;
+use corvid_tasks::chart::{Axis, Point, Series};
 
-/// The bins share `range` evenly. Histograms with the same `tallest` have the same scale.
+/// The bins divide the axis evenly. Histograms with the same `tallest` have the same scale.
 pub fn histogram(
     title: &str,
-    [label, counted]: [&str; 2],
-    [low, high]: [f64; 2],
+    across: &Axis,
+    counted: &str,
     counts: &[f64],
     tallest: f64,
-    look: Look,
-) -> Panel {
-    let across = Axis::new(label, [low, high], 2.0);
+    chance: f64,
+    series: Series,
+) -> DrawnPanel {
     // From 3 up, the ticks are whole numbers.
     let up = Axis::spanning(counted, [0.0, tallest.max(3.0)]);
     let mut canvas = Canvas::upright(WIDE, 84.0);
     canvas.y_axis(&up);
-    canvas.x_axis(&across);
+    canvas.x_axis(across);
     let width = (canvas.right - canvas.left) / counts.len() as f64;
     for (bin, &count) in counts.iter().enumerate().filter(|(_, count)| **count > 0.0) {
         let corner = [canvas.left + bin as f64 * width, canvas.y(&up, count)];
         let size = [width, canvas.bottom - corner[1]];
-        canvas.rectangle(&format!("solid {}", look.colour), corner, size);
+        canvas.rectangle(&format!("solid {}", Style::of(series).colour), corner, size);
     }
-    let zero = canvas.x(&across, 0.0);
-    canvas.guide("chance", [zero, canvas.top], [zero, canvas.bottom]);
+    let x = canvas.x(across, chance);
+    canvas.guide("chance", [x, canvas.top], [x, canvas.bottom]);
     canvas.finish(title, FOOT)
 }
 
 /// Every value as a jittered dot, in one row for each point, which marks their mean.
-pub fn swarms(title: &str, axis: &Axis, rows: &[(Point, Vec<f64>)]) -> Panel {
+pub fn strips(title: &str, axis: &Axis, rows: &[(Point, Vec<f64>)]) -> DrawnPanel {
     const ROW: f64 = 72.0;
     /// More would only make a blot, and a large file.
     const MOST_DOTS: usize = 2000;
@@ -48,11 +50,11 @@ pub fn swarms(title: &str, axis: &Axis, rows: &[(Point, Vec<f64>)]) -> Panel {
             format!("M{:.1} {:.1}h0", canvas.x(axis, value) + 14.0 * dx, y + SPREAD * dy)
         }));
         let size = if values.len() > 300 { 1.6 } else { 3.2 };
-        let colour = mean.look.colour;
+        let colour = Style::of(mean.series).colour;
         canvas.push(format!(r#"<path class="dots {colour}" stroke-width="{size}" d="{dots}"/>"#));
-        let x = canvas.x(axis, mean.reading.value);
+        let x = canvas.x(axis, mean.measurement.value);
         canvas.segment("mean", [x, y - SPREAD / 2.0], [x, y + SPREAD / 2.0]);
-        canvas.mark(mean.look, [x, y], &tip(axis, mean));
+        canvas.mark(mean.series, [x, y], &tip(axis, mean));
     }
     canvas.finish(title, FOOT)
 }

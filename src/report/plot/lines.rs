@@ -3,7 +3,9 @@
 use itertools::Itertools;
 
 use super::canvas::{Canvas, FOOT};
-use super::{Axis, Group, LegendEntry, Panel};
+use super::panel::{DrawnPanel, LegendEntry};
+use super::style::Style;
+use corvid_tasks::chart::{Axis, Group};
 
 pub fn lines(
     title: &str,
@@ -12,7 +14,7 @@ pub fn lines(
     groups: &[Group],
     chance: Option<f64>,
     width: f64,
-) -> Panel {
+) -> DrawnPanel {
     let mut canvas = Canvas::upright(width, 0.67 * width);
     canvas.y_axis(axis);
     canvas.x_label(factor);
@@ -30,18 +32,21 @@ pub fn lines(
     if let Some(y) = chance.map(|chance| canvas.y(axis, chance)) {
         canvas.guide("chance", [canvas.left, y], [canvas.right, y]);
     }
-    let series = Vec::from_iter(points.clone().map(|(_, point)| (&point.who, point.look)).unique());
+    let series =
+        Vec::from_iter(points.clone().map(|(_, point)| (&point.who, point.series)).unique());
     // Side by side, so that no error bar hides another. The first is drawn last, on top.
     let stride = (0.5 * slot / series.len() as f64).min(6.0);
-    for (index, &(who, look)) in series.iter().enumerate().rev() {
+    for (index, &(who, own_series)) in series.iter().enumerate().rev() {
+        let style = Style::of(own_series);
         let shift = (index as f64 - (series.len() - 1) as f64 / 2.0) * stride;
-        let own = points.clone().filter(|(_, point)| point.who == *who && point.look == look);
+        let own =
+            points.clone().filter(|(_, point)| point.who == *who && point.series == own_series);
         let corners = String::from_iter(own.clone().map(|(x, point)| {
-            format!("{:.1},{:.1} ", x + shift, canvas.y(axis, point.reading.value))
+            format!("{:.1},{:.1} ", x + shift, canvas.y(axis, point.measurement.value))
         }));
         canvas.push(format!(
             r#"<polyline class="line {}" stroke-dasharray="{}" points="{corners}"/>"#,
-            look.colour, look.dashes
+            style.colour, style.dashes
         ));
         own.for_each(|(x, point)| canvas.upright_point(axis, x + shift, point));
     }

@@ -9,7 +9,7 @@ use super::tool_loop::RUNS;
 use super::variant::Variant;
 use crate::letter_strings::analyses::{Tally, add_slope};
 use crate::stats::{Proportion, against_people, contrast};
-use crate::{Ending, Evidence, Findings, Level, Trial};
+use crate::{AnalysisInput, Ending, Findings, Level, Trial};
 
 const INTERVAL: &str = "interval";
 
@@ -39,11 +39,11 @@ pub fn against_the_paper(variant: &Variant, trials: &[Trial], findings: &mut Fin
     }
 }
 
-pub fn against_other_variants(variant: &Variant, evidence: &Evidence, findings: &mut Findings) {
+pub fn against_other_variants(variant: &Variant, input: &AnalysisInput, findings: &mut Findings) {
     for baseline in variant.baselines {
-        let own = overall(evidence.trials);
+        let own = overall(input.trials);
         let fit =
-            evidence.sibling(baseline).and_then(|other| contrast("variant", overall(other), own));
+            input.sibling(baseline).and_then(|other| contrast("variant", overall(other), own));
         let name = baseline.split_once('/').map_or("answer-only", |(_, name)| name);
         let about = format!("This variant against {baseline}, with the intervals pooled");
         findings.add(&format!("accuracy_against_{}", name.replace('-', "_")), &about, fit);

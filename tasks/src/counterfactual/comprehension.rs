@@ -8,10 +8,10 @@ use rand::seq::SliceRandom;
 use super::{CREDIT, FIRST_ALPHABET};
 use crate::episode::interleave;
 use crate::files::Npz;
+use crate::item::condition;
 use crate::letter_strings::alphabet::Alphabet;
 use crate::question::Question;
 use crate::stats::Proportion;
-use crate::trial::condition;
 use crate::{
     Answers, Context, Episodes, Factor, Finish, Generation, Info, Item, Level, Measure, Message,
     Outcome, Reference, Reply, Scoring, Setup, Source, Task, seed,
@@ -41,6 +41,7 @@ impl Task for Comprehension {
             suite_size: 0,
             measures: vec![Measure::accuracy("free answer", None)],
             factors: vec![Factor { name: "offset", levels: OFFSETS.map(|(name, _)| name).into() }],
+            ..Info::default()
         }
     }
 

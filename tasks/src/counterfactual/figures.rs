@@ -2,7 +2,6 @@
 //! `gpt-4-0125-preview`, and a rerun is from their repository's state in 2025.
 
 use super::problem::Set;
-use super::variant::{self, Variant};
 use crate::stats::Proportion;
 use crate::{Level, Reference};
 
@@ -43,22 +42,20 @@ impl Scores {
     }
 }
 
-pub fn references(variant: &Variant, measure: &str, level: Option<Level>) -> Vec<Reference> {
-    match measure {
-        "accuracy" => {
-            let people = PEOPLE.at(level);
-            let people = Reference::share(PEOPLE.0, people, Some(peoples_error(people, level)));
-            let models =
-                variant.models.iter().map(|own| Reference::share(own.0, own.at(level), None));
-            [people].into_iter().chain(models).filter(|reference| reference.n > 0).collect()
-        }
-        // As the authors marked them.
-        _ if variant.name == variant::CODE.name && level.is_none() => vec![
-            Reference::share(CODE.0, Proportion::new(23, 50), None),
-            Reference::share(CODE_RERUN.0, Proportion::new(18, 47), None),
-        ],
-        _ => Vec::new(),
-    }
+/// Returns the accuracy of people, and of the published runs in `models`.
+pub fn accuracies(models: &[Scores], level: Option<Level>) -> Vec<Reference> {
+    let people = PEOPLE.at(level);
+    let people = Reference::share(PEOPLE.0, people, Some(peoples_error(people, level)));
+    let models = models.iter().map(|own| Reference::share(own.0, own.at(level), None));
+    [people].into_iter().chain(models).filter(|reference| reference.n > 0).collect()
+}
+
+/// Returns the share of errors with code that follow another rule, as the authors marked them.
+pub fn other_rules_with_code() -> Vec<Reference> {
+    vec![
+        Reference::share(CODE.0, Proportion::new(23, 50), None),
+        Reference::share(CODE_RERUN.0, Proportion::new(18, 47), None),
+    ]
 }
 
 /// The standard error over participants.

@@ -3,6 +3,7 @@
 
 mod analyses;
 mod authors;
+mod charts;
 mod comprehension;
 mod figures;
 mod problem;
@@ -20,17 +21,18 @@ use self::problem::Set;
 use self::puzzle::Puzzle;
 use self::tool_loop::ToolLoop;
 use self::variant::{VARIANTS, Variant};
+use crate::chart::{Chart, Cohort};
 use crate::episode::interleave;
 use crate::letter_strings::analogy::{self, Analogy, Transformation};
 use crate::letter_strings::key;
 use crate::{
-    Answers, Episodes, Evidence, Factor, Findings, Info, Level, Reference, Setup, Source, Task,
-    seed,
+    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Measure, Reference, Setup,
+    Source, Task, seed,
 };
 
 const NAME: &str = "counterfactual";
 
-const CREDIT: &str = "Webb, Holyoak and Lu (2024), Evidence from counterfactual tasks supports emergent \
+const CREDIT: &str = "Webb, Holyoak and Lu (2024), AnalysisInput from counterfactual tasks supports emergent \
                       analogical reasoning in large language models";
 
 /// Hodel and West's.
@@ -65,34 +67,48 @@ impl Task for Variant {
                 Factor { name: "transformation", levels: transformations },
                 Factor { name: "set", levels: Vec::new() },
             ],
+            ..Info::default()
         }
     }
 
     fn episodes(&self, setup: &Setup) -> Result<Episodes> {
-        let (variant, source, python) = (*self, setup.source, setup.python);
+        let (variant, source, python) = (*self, setup.source, setup.python.clone());
         let alphabet = self.letters.alphabet(setup.seed);
         let questions = problems(setup)?.map(move |(set, number, analogy)| {
             Puzzle { id: set.id(source, number), set, analogy }.question(&variant, &alphabet)
         });
         let size = self.default_size();
         Ok(if self.offers_python {
-            Episodes::new(size, questions.map(move |question| ToolLoop::new(question, python)))
+            Episodes::new(
+                size,
+                questions.map(move |question| ToolLoop::new(question, python.clone())),
+            )
         } else {
             Episodes::new(size, questions)
         })
     }
 
     fn references(&self, measure: &str, level: Option<Level>) -> Vec<Reference> {
-        figures::references(self, measure, level)
+        match measure {
+            Measure::ACCURACY => figures::accuracies(self.models, level),
+            _ if self.name == variant::CODE.name && level.is_none() => {
+                figures::other_rules_with_code()
+            }
+            _ => Vec::new(),
+        }
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        analyses::against_the_paper(self, evidence.trials, findings);
-        analyses::against_other_variants(self, evidence, findings);
-        key::note_other_rules(evidence.trials, findings);
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        analyses::against_the_paper(self, input.trials, findings);
+        analyses::against_other_variants(self, input, findings);
+        key::note_other_rules(input.trials, findings);
         if self.offers_python {
-            analyses::count_runs(evidence.trials, findings);
+            analyses::count_runs(input.trials, findings);
         }
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort)
     }
 
     fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {

@@ -1,8 +1,8 @@
 //! The twelve sets, and how a problem of each is drawn.
 
+use crate::item::condition;
 use crate::letter_strings::analogy::{self, Analogy, Transformation};
 use crate::seed::Random;
-use crate::trial::condition;
 use crate::{Condition, Source};
 
 const LETTERS: usize = 26;

@@ -36,7 +36,7 @@ impl ToolLoop {
         Self { question, python, cells: Vec::new(), endings: Vec::new() }
     }
 
-    fn run(&mut self, Call { message, code }: Call) -> Result<(), Failure> {
+    fn run(&mut self, ToolCall { message, code }: ToolCall) -> Result<(), Failure> {
         self.cells.push(code.into());
         let Execution { output, ending } = (self.python)(&self.cells)?;
         if ending == Ending::OverLimit {
@@ -75,7 +75,7 @@ impl Episode for ToolLoop {
     fn advance(&mut self, mut answers: Vec<Answer>) -> Step {
         let Some(answer) = answers.pop() else { return Step::Ask(self.question.requests()) };
         let call = match &answer {
-            Ok(Reply::Text(reply)) => Call::find(reply).map(|call| (reply, call)),
+            Ok(Reply::Text(reply)) => ToolCall::find(reply).map(|call| (reply, call)),
             _ => None,
         };
         Step::Done(vec![match call {
@@ -100,13 +100,13 @@ impl Episode for ToolLoop {
     }
 }
 
-struct Call<'a> {
+struct ToolCall<'a> {
     /// The reply up to the block's end. What follows was written without the output.
     message: &'a str,
     code: &'a str,
 }
 
-impl<'a> Call<'a> {
+impl<'a> ToolCall<'a> {
     /// The first block. Its closing fence starts or ends a line, since the code may quote the prompt's.
     /// It may lack one, unless the token limit is why.
     fn find(Generation { text, finish }: &'a Generation) -> Option<Self> {

@@ -2,18 +2,25 @@
 
 use super::figures::{self, Figures};
 use super::subtype::{LONG_SUBTYPES, SUBTYPES, Subtype};
-use crate::stats::{Proportion, against_people, logistic, pearson};
-use crate::{Evidence, Findings, Trial};
+use crate::stats::{Correlation, Estimate, Proportion, against_people, logistic, pearson};
+use crate::{AnalysisInput, Findings, Trial};
 
 type Tally = Vec<(&'static Subtype, Proportion)>;
 
 /// A predictor's value in a subtype, if the subtype is part of the analysis.
-type Predictor = fn(&Subtype) -> Option<usize>;
+pub type Predictor = fn(&Subtype) -> Option<usize>;
 
 const FREE: &str = "accuracy";
 
 /// One rule is 0, and logic comes after three.
 const PROBLEM_TYPE: Predictor = |subtype| Some(subtype.rule_count().map_or(3, |rules| rules - 1));
+
+pub const PROGRESSION: Predictor =
+    |subtype| (subtype.rule_count()? == 2).then(|| subtype.has_progression().into());
+pub const DISTINCT_RULES: Predictor =
+    |subtype| (subtype.rule_count()? == 3).then(|| subtype.distinct_rules() - 1);
+pub const PERMUTED: Predictor =
+    |subtype| subtype.rule_count().is_none().then(|| subtype.is_permuted().into());
 
 pub fn against_the_papers_people(figures: &Figures, trials: &[Trial], findings: &mut Findings) {
     for measure in [FREE, "choice_accuracy"] {
@@ -25,28 +32,27 @@ pub fn against_the_papers_people(figures: &Figures, trials: &[Trial], findings: 
         let about = "Without the product, `model` is the contrast over all problem types";
         findings.add(&format!("{measure}_against_people_additive"), about, additive);
     }
+    let about = "Free answers, the model's against people's, over the subtypes";
+    findings.add("subtype_correlation", about, subtype_correlation(figures, trials));
+}
+
+pub fn subtype_correlation(figures: &Figures, trials: &[Trial]) -> Estimate<Correlation> {
     let (people, model) = (figures.people(FREE), tally(trials, FREE));
-    let pairs = people.iter().filter_map(|(subtype, people)| {
+    pearson(people.iter().filter_map(|(subtype, people)| {
         let (_, model) = model.iter().find(|(own, _)| own.name == subtype.name)?;
         Some((people.value(), model.value()))
-    });
-    let about = "Free answers, the model's against people's, over the subtypes";
-    findings.add("subtype_correlation", about, pearson(pairs));
+    }))
 }
 
 pub fn within_groups(with_people: bool, trials: &[Trial], findings: &mut Findings) {
     let effects: [(&str, &str, Predictor); 3] = [
-        ("progression", "two-rule problems, on whether one rule is a progression", |subtype| {
-            (subtype.rule_count()? == 2).then(|| subtype.has_progression().into())
-        }),
+        ("progression", "two-rule problems, on whether one rule is a progression", PROGRESSION),
         (
             "distinct_rules",
             "three-rule problems, on the number of distinct rules less one",
-            |subtype| (subtype.rule_count()? == 3).then(|| subtype.distinct_rules() - 1),
+            DISTINCT_RULES,
         ),
-        ("permuted", "logic problems, on whether the digits are permuted", |subtype| {
-            subtype.rule_count().is_none().then(|| subtype.is_permuted().into())
-        }),
+        ("permuted", "logic problems, on whether the digits are permuted", PERMUTED),
     ];
     let people = with_people.then(|| ("people", figures::ZERO_SHOT.people(FREE)));
     for (who, tally) in [("model", tally(trials, FREE))].into_iter().chain(people) {
@@ -61,7 +67,7 @@ pub fn within_groups(with_people: bool, trials: &[Trial], findings: &mut Finding
 }
 
 /// Takes the easy-to-hard run.
-pub fn order_by_type(evidence: &Evidence, findings: &mut Findings) {
+pub fn order_by_type(input: &AnalysisInput, findings: &mut Findings) {
     let fit = |orders: [Tally; 2]| {
         let shared: Predictor =
             |subtype| Some(subtype.rule_count().filter(|&rules| rules <= 3)? - 1);
@@ -71,9 +77,9 @@ pub fn order_by_type(evidence: &Evidence, findings: &mut Findings) {
         logistic(["problem_type", "easy_to_hard", "problem_type:easy_to_hard"], cells)
     };
     let about = "Free answers to one- to three-rule problems, zero-shot against easy to hard";
-    let zero_shot = evidence.sibling(super::NAME);
-    let model = zero_shot
-        .and_then(|trials| fit([trials, evidence.trials].map(|trials| tally(trials, FREE))));
+    let zero_shot = input.sibling(super::NAME);
+    let model =
+        zero_shot.and_then(|trials| fit([trials, input.trials].map(|trials| tally(trials, FREE))));
     findings.add("order_by_type_model", about, model);
     let people = [figures::ZERO_SHOT, figures::EASY_TO_HARD].map(|figures| figures.people(FREE));
     findings.add("order_by_type_people", about, fit(people));

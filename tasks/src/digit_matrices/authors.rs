@@ -3,20 +3,18 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::problem::{Cell, LAST, Problem};
-use super::{NAME, easy_to_hard};
-use crate::files::{Mark, Npz};
-use crate::{
-    Answers, Context, Item, Outcome, Published, Recorded, Recording, Scoring, Source, Trial,
-};
+use super::{EASY_TO_HARD_NAME, NAME};
+use crate::files::Npz;
+use crate::{Answers, Published, Recorded, Recording, Source};
 
 pub const ZERO_SHOT: &str = "digit_mat/all_problems.npz";
 pub const EASY_TO_HARD: &str = "digit_mat/all_problems_1thru5.npz";
 
-type BySubtype<T> = HashMap<String, Vec<T>>;
+pub type BySubtype<T> = HashMap<String, Vec<T>>;
 
 pub fn problems(published: &Published, file: &str) -> Result<BySubtype<Problem>> {
     #[derive(Deserialize)]
@@ -46,7 +44,7 @@ pub fn zero_shot_answers(path: &Path, published: &Published) -> Result<Answers> 
         !is_easy_to_hard(&texts),
         "{} is from the easy-to-hard experiment; pass --task {}",
         path.display(),
-        easy_to_hard::NAME
+        EASY_TO_HARD_NAME
     );
     let (picks, problems) =
         (file.get::<BySubtype<usize>>("all_MC_pred")?, problems(published, ZERO_SHOT)?);
@@ -65,44 +63,6 @@ pub fn zero_shot_answers(path: &Path, published: &Published) -> Result<Answers> 
     Ok(Answers::Replies(recording))
 }
 
-/// Entry `i` of a subtype is from run `i`. Its problem was not saved, so the authors' marks stand.
-pub fn easy_to_hard_marks(path: &Path) -> Result<Answers> {
-    let (mut file, shown) = (Npz::open(path)?, path.display());
-    let texts: BySubtype<String> = file.get("all_gen_pred")?;
-    ensure!(
-        is_easy_to_hard(&texts),
-        "{shown} is from the zero-shot experiment; pass --task {NAME}"
-    );
-    let free: BySubtype<Mark> = file.get("all_gen_correct_pred")?;
-    let chosen: BySubtype<Mark> = file.get("all_MC_correct_pred")?;
-    let runs = (0..texts.values().map(Vec::len).min().unwrap_or(0)).map(|run| {
-        let trials = easy_to_hard::subtypes().map(|subtype| {
-            let mut trial = Trial::unanswered(&Item {
-                task: easy_to_hard::NAME.into(),
-                id: easy_to_hard::id(Source::Published, run, subtype),
-                condition: subtype.condition(),
-                context: Context::Text(String::new()),
-                choices: Vec::new(),
-                answer: String::new(),
-                scoring: Scoring::Mean,
-                stop: Vec::new(),
-                max_tokens: 0,
-            });
-            let mark = |marks: &BySubtype<Mark>| Some(marks.get(subtype.name)?.get(run)?.0);
-            trial.record_response(texts.get(subtype.name)?[run].clone(), Outcome::of(mark(&free)?));
-            trial.choice_correct = Some(mark(&chosen)?);
-            trial.flag("marked_by_the_authors");
-            Some(trial)
-        });
-        let trials = trials.collect::<Option<_>>();
-        Ok((
-            run,
-            trials.with_context(|| format!("{shown} lacks marks for run {run}; get it again"))?,
-        ))
-    });
-    Ok(Answers::Graded(runs.collect::<Result<_>>()?))
-}
-
-fn is_easy_to_hard(texts: &BySubtype<String>) -> bool {
+pub fn is_easy_to_hard(texts: &BySubtype<String>) -> bool {
     texts.contains_key("four_rule_prob0")
 }

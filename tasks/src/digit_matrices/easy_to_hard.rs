@@ -3,19 +3,22 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use rand::seq::IndexedRandom;
 
+use super::authors::{self, BySubtype, is_easy_to_hard};
 use super::puzzle::Puzzle;
 use super::subtype::{LONG_SUBTYPES, SUBTYPES, Subtype};
-use super::{analyses, authors, figures};
+use super::{analyses, charts, figures};
+use crate::chart::{Chart, Cohort};
+use crate::files::{Mark, Npz};
 use crate::question::Question;
 use crate::{
-    Answer, Answers, Episode, Episodes, Evidence, Failure, Findings, Info, Item, Level, Recording,
-    Reference, Setup, Source, Step, Task, Trial, seed,
+    AnalysisInput, Answer, Answers, Context, Episode, Episodes, Failure, Findings, Info, Item,
+    Level, Outcome, Recording, Reference, Scoring, Setup, Source, Step, Task, Trial, seed,
 };
 
-pub const NAME: &str = "digit-matrices/easy-to-hard";
+const NAME: &str = super::EASY_TO_HARD_NAME;
 
 const RUNS: usize = 20;
 
@@ -67,13 +70,17 @@ impl Task for EasyToHard {
         figures::EASY_TO_HARD.references(measure, level)
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        analyses::against_the_papers_people(&figures::EASY_TO_HARD, evidence.trials, findings);
-        analyses::order_by_type(evidence, findings);
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        analyses::against_the_papers_people(&figures::EASY_TO_HARD, input.trials, findings);
+        analyses::order_by_type(input, findings);
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort, &figures::EASY_TO_HARD)
     }
 
     fn authors_answers(&self, path: &Path, _: &Setup) -> Result<Answers> {
-        authors::easy_to_hard_marks(path)
+        authors_marks(path)
     }
 }
 
@@ -138,4 +145,43 @@ impl Episode for Run {
         let questions = self.puzzles.drain(..).map(|puzzle| puzzle.question(NAME, ""));
         questions.filter_map(|question| question.recorded_trial(recording)).collect()
     }
+}
+
+/// Entry `i` of a subtype is from run `i`. Its problem was not saved, so the authors' marks stand.
+fn authors_marks(path: &Path) -> Result<Answers> {
+    let (mut file, shown) = (Npz::open(path)?, path.display());
+    let texts: BySubtype<String> = file.get("all_gen_pred")?;
+    ensure!(
+        is_easy_to_hard(&texts),
+        "{shown} is from the zero-shot experiment; pass --task {}",
+        super::NAME
+    );
+    let free: BySubtype<Mark> = file.get("all_gen_correct_pred")?;
+    let chosen: BySubtype<Mark> = file.get("all_MC_correct_pred")?;
+    let runs = (0..texts.values().map(Vec::len).min().unwrap_or(0)).map(|run| {
+        let trials = subtypes().map(|subtype| {
+            let mut trial = Trial::unanswered(&Item {
+                task: NAME.into(),
+                id: id(Source::Published, run, subtype),
+                condition: subtype.condition(),
+                context: Context::Text(String::new()),
+                choices: Vec::new(),
+                answer: String::new(),
+                scoring: Scoring::Mean,
+                stop: Vec::new(),
+                max_tokens: 0,
+            });
+            let mark = |marks: &BySubtype<Mark>| Some(marks.get(subtype.name)?.get(run)?.0);
+            trial.record_response(texts.get(subtype.name)?[run].clone(), Outcome::of(mark(&free)?));
+            trial.choice_correct = Some(mark(&chosen)?);
+            trial.flag("marked_by_the_authors");
+            Some(trial)
+        });
+        let trials = trials.collect::<Option<_>>();
+        Ok((
+            run,
+            trials.with_context(|| format!("{shown} lacks marks for run {run}; get it again"))?,
+        ))
+    });
+    Ok(Answers::Graded(runs.collect::<Result<_>>()?))
 }

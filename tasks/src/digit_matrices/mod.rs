@@ -4,6 +4,7 @@
 mod analyses;
 mod authors;
 mod balanced;
+mod charts;
 mod distractors;
 mod easy_to_hard;
 mod figures;
@@ -22,14 +23,16 @@ use anyhow::Result;
 use self::problem::{CHOICES, Problem, SYMBOLS};
 use self::puzzle::Puzzle;
 use self::subtype::{SUBTYPES, Subtype};
+use crate::chart::{Chart, Cohort};
 use crate::episode::interleave;
 use crate::question::Question;
 use crate::{
-    Answers, Episodes, Evidence, Factor, Findings, Info, Level, Measure, Reference, Setup, Source,
-    Task, seed,
+    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Measure, Reference, Setup,
+    Source, Task, seed,
 };
 
 const NAME: &str = "digit-matrices";
+const EASY_TO_HARD_NAME: &str = "digit-matrices/easy-to-hard";
 
 /// The letter strings and the verbal analogies are from the same paper.
 pub const CREDIT: &str =
@@ -103,11 +106,15 @@ impl Task for ZeroShot {
         }
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
         if *self == Self::Paper {
-            analyses::against_the_papers_people(&figures::ZERO_SHOT, evidence.trials, findings);
+            analyses::against_the_papers_people(&figures::ZERO_SHOT, input.trials, findings);
         }
-        analyses::within_groups(*self == Self::Paper, evidence.trials, findings);
+        analyses::within_groups(*self == Self::Paper, input.trials, findings);
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort, &figures::ZERO_SHOT)
     }
 
     fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {
@@ -185,6 +192,7 @@ fn info(
             Factor { name: "problem_type", levels: problem_types },
             Factor { name: "subtype", levels: subtypes.map(|subtype| subtype.name).collect() },
         ],
+        ..Info::default()
     }
 }
 

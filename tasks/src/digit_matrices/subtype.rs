@@ -6,8 +6,8 @@ use super::logic::{self, Pattern};
 use super::problem::{Cell, LAST, Problem};
 use super::transformation::Rule::{self, *};
 use super::{distractors, transformation};
+use crate::item::{Condition, condition};
 use crate::seed::Random;
-use crate::trial::{Condition, condition};
 
 const RULE_COUNTS: [&str; 5] = ["one_rule", "two_rule", "three_rule", "four_rule", "five_rule"];
 

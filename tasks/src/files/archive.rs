@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use zip::ZipArchive;
 
-use super::limits::{MAX_BYTES, Room};
+use super::limits::{Budget, MAX_BYTES};
 use super::{read, read_bounded};
 
 /// What is passed over must still be decompressed.
@@ -56,14 +56,14 @@ fn check_name(name: &str) -> Result<()> {
 struct Search<'a> {
     keep: &'a dyn Fn(&str) -> bool,
     files: Files,
-    room: Room,
+    room: Budget,
     /// Links to a folder are followed once, since they may run in circles.
     followed: HashSet<PathBuf>,
 }
 
 impl<'a> Search<'a> {
     fn new(keep: &'a dyn Fn(&str) -> bool) -> Self {
-        Self { keep, files: Files::new(), room: Room::default(), followed: HashSet::new() }
+        Self { keep, files: Files::new(), room: Budget::default(), followed: HashSet::new() }
     }
 
     fn visit(&mut self, path: &Path, name: &str) -> Result<()> {

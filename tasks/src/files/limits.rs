@@ -12,18 +12,18 @@ pub const MAX_RECORD_BYTES: usize = 4 << 20;
 pub const MAX_VALUES: usize = 2_000_000;
 
 /// What is left of [`MAX_BYTES`] and [`MAX_VALUES`].
-pub struct Room {
+pub struct Budget {
     bytes: usize,
     values: usize,
 }
 
-impl Default for Room {
+impl Default for Budget {
     fn default() -> Self {
         Self { bytes: MAX_BYTES, values: MAX_VALUES }
     }
 }
 
-impl Room {
+impl Budget {
     pub fn spend(&mut self, values: usize, bytes: usize) -> Result<()> {
         ensure!(
             values <= self.values,
@@ -39,13 +39,18 @@ pub fn too_large(limit: usize) -> String {
     format!("it holds more than {} MiB, which is the limit", limit >> 20)
 }
 
+/// Refuses an item of so many bytes, if that is too large. `place` says which item it is.
+pub fn check_record_size(place: impl std::fmt::Display, bytes: usize) -> Result<()> {
+    ensure!(bytes <= MAX_RECORD_BYTES, "{place}: {}; shorten it", too_large(MAX_RECORD_BYTES));
+    Ok(())
+}
+
 /// The lines of JSON Lines that are not blank, with their numbers.
 pub fn json_lines<'a>(name: &str, text: &'a str) -> Result<Vec<(usize, &'a str)>> {
     check_json(name, text)?;
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
     let lines = lines.map(|(number, line)| {
-        let fits = line.len() <= MAX_RECORD_BYTES;
-        ensure!(fits, "line {number} of {name}: {}; shorten it", too_large(MAX_RECORD_BYTES));
+        check_record_size(format_args!("line {number} of {name}"), line.len())?;
         Ok((number, line))
     });
     lines.collect()
@@ -61,7 +66,7 @@ pub fn check_json(name: &str, text: &str) -> Result<()> {
         values += usize::from(starts_a_line || (!quoted && matches!(byte, b',' | b'[' | b'{')));
         previous = byte;
     }
-    if let Err(cause) = Room::default().spend(values, 0) {
+    if let Err(cause) = Budget::default().spend(values, 0) {
         bail!("{name} is too large: {cause}; split it");
     }
     Ok(())

@@ -1,6 +1,8 @@
 //! Readers of the formats that materials and answers come in.
 
 pub mod archive;
+mod array;
+mod grid;
 mod limits;
 pub mod npz;
 mod pickle;
@@ -17,7 +19,7 @@ use serde_json::Value;
 
 use self::limits::{MAX_BYTES, too_large};
 pub use archive::{Files, gather, pack, unpack};
-pub use limits::{check_json, json_lines};
+pub use limits::{check_json, check_record_size, json_lines};
 pub use npz::{Mark, Npz};
 pub use table::{Row, Table, heading_key};
 

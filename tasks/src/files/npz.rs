@@ -10,10 +10,8 @@ use serde_json::Value;
 use zip::ZipArchive;
 
 use super::archive::open_zip;
+use super::array::{elements, nest};
 use super::{MAX_BYTES, pickle, read, read_bounded};
-
-/// The most values and lists that one array may come to. The authors' largest has about 560,000.
-pub(super) const MAX_VALUES: usize = 1_000_000;
 
 pub struct Npz {
     name: String,
@@ -91,59 +89,12 @@ pub fn npy(bytes: &[u8]) -> Result<Value> {
     nest(&shape, elements(dtype, data)?)
 }
 
-/// `dtype` is a byte order, a kind and a size, as in `<i8`.
-pub(super) fn elements(dtype: &str, data: &[u8]) -> Result<Vec<Value>> {
-    fn each<const N: usize>(data: &[u8], value: fn([u8; N]) -> Value) -> Result<Vec<Value>> {
-        ensure!(data.len() / N <= MAX_VALUES, "it is too large");
-        Ok(data.as_chunks().0.iter().copied().map(value).collect())
-    }
-    match dtype {
-        "|b1" => each(data, |[byte]| (byte != 0).into()),
-        "<i4" => each(data, |bytes| i32::from_le_bytes(bytes).into()),
-        "<i8" => each(data, |bytes| i64::from_le_bytes(bytes).into()),
-        "<f4" => each(data, |bytes| f32::from_le_bytes(bytes).into()),
-        "<f8" => each(data, |bytes| f64::from_le_bytes(bytes).into()),
-        "<U0" => Ok(vec!["".into()]),
-        _ => {
-            let width = dtype.strip_prefix("<U").and_then(|width| width.parse::<usize>().ok());
-            let width = width.filter(|&width| width > 0);
-            let width = width.with_context(|| format!("its type {dtype} is not supported"))?;
-            ensure!(data.len() / 4 / width <= MAX_VALUES, "it is too large");
-            let texts = data.as_chunks().0.chunks_exact(width).map(|units| {
-                let text = units.iter().map(|&unit| char::from_u32(u32::from_le_bytes(unit)));
-                let text: String =
-                    text.collect::<Option<_>>().context("its text is not Unicode")?;
-                Ok(text.trim_end_matches('\0').into())
-            });
-            texts.collect()
-        }
-    }
-}
-
-/// Folds values in C order into lists of lists.
-pub(super) fn nest(shape: &[usize], values: Vec<Value>) -> Result<Value> {
-    fn take(shape: &[usize], values: &mut impl Iterator<Item = Value>) -> Value {
-        match shape {
-            [] => values.next().unwrap_or_default(),
-            [size, inner @ ..] => Value::from_iter((0..*size).map(|_| take(inner, values))),
-        }
-    }
-    let product = shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size));
-    ensure!(shape.len() <= 8 && product == Some(values.len()), "its shape does not fit its data");
-    ensure!(unfolded_size(shape) <= MAX_VALUES, "it is too large");
-    Ok(take(shape, &mut values.into_iter()))
-}
-
-/// The values and the lists that hold them. Even an empty array can have any number of rows.
-pub(super) fn unfolded_size(shape: &[usize]) -> usize {
-    shape.iter().rfold(1, |inner, &size| size.saturating_mul(inner).saturating_add(1))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::files::array::MAX_VALUES;
 
     fn array(dtype: &str, shape: &str, data: &[u8]) -> Result<Value> {
         let header =

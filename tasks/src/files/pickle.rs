@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::npz::{MAX_VALUES, elements, nest, unfolded_size};
+use super::array::{MAX_VALUES, elements, nest, unfolded_size};
 
 const MAX_DEPTH: usize = 32;
 const MAX_OPCODES: usize = 4 * MAX_VALUES;

@@ -8,19 +8,14 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::limits::{MAX_RECORD_BYTES, MAX_VALUES, Room, too_large};
+use super::grid::{Cell, Grid};
+use super::limits::{Budget, MAX_RECORD_BYTES, MAX_VALUES, too_large};
 use super::{decode, read, workbook};
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
 
 /// How far down the headings may be.
 const MAX_TITLE_ROWS: usize = 50;
-
-/// Text, or what a workbook holds in its place.
-pub(super) type Cell = Result<String, &'static str>;
-
-/// Rows with their numbers, which count from 1.
-pub(super) type Grid = Vec<(usize, Vec<Cell>)>;
 
 pub struct Table {
     name: String,
@@ -78,7 +73,7 @@ impl Table {
     /// Each row is read under every heading, however few cells it has.
     fn check_size(&self) -> Result<()> {
         let heading_bytes = self.headings.iter().map(String::len).sum();
-        let mut room = Room::default();
+        let mut room = Budget::default();
         for row in self.rows() {
             room.spend(self.columns.len(), heading_bytes)
                 .map_err(|cause| anyhow!("{} is too large: {cause}; split it", self.name))?;
@@ -185,7 +180,7 @@ fn records(text: &str, separator: u8) -> Option<(Grid, Option<usize>)> {
     if text.bytes().filter(|&byte| byte == separator).count() > 16 * MAX_VALUES {
         return None;
     }
-    let (mut grid, mut room, mut number) = (Grid::new(), Room::default(), 0);
+    let (mut grid, mut room, mut number) = (Grid::new(), Budget::default(), 0);
     for record in builder.from_reader(text.as_bytes()).into_records().flatten() {
         room.spend(record.len(), 0).ok()?;
         // A spreadsheet counts the empty lines that the parser skips, and not the breaks in a cell.

@@ -7,9 +7,9 @@ use calamine::{Data, DataRef, Reader, Xlsx, XlsxError};
 use quick_xml::events::Event;
 
 use super::archive::open_zip;
-use super::limits::{MAX_BYTES, Room, too_large};
+use super::grid::{Cell, Grid};
+use super::limits::{Budget, MAX_BYTES, too_large};
 use super::read_bounded;
-use super::table::{Cell, Grid};
 
 const MAX_UNPACKED_BYTES: usize = 64 << 20;
 
@@ -18,7 +18,7 @@ const STYLE_BYTES: usize = 512;
 
 pub fn sheets(bytes: &[u8]) -> Result<Vec<Grid>> {
     check_sizes(bytes)?;
-    let (mut workbook, mut room) = (Xlsx::new(Cursor::new(bytes))?, Room::default());
+    let (mut workbook, mut room) = (Xlsx::new(Cursor::new(bytes))?, Budget::default());
     let mut grids = Vec::new();
     for sheet in workbook.sheet_names() {
         let mut cells = match workbook.worksheet_cells_reader(&sheet) {

@@ -3,10 +3,15 @@
 use std::collections::HashMap;
 
 use super::figures::{self, Row};
-use crate::stats::{Proportion, against_people, contrast, logistic, pearson};
+use crate::stats::{
+    Correlation, Estimate, Proportion, against_people, contrast, logistic, pearson,
+};
 use crate::{Findings, Trial};
 
 const COUNT: &str = "generalizations";
+
+/// The paper's text correlates the subtypes that have at least so many trials.
+pub const MIN_TRIALS_IN_THE_TEXT: usize = 5;
 
 /// The model's marks at each level of a factor.
 pub struct Tally(HashMap<String, Proportion>);
@@ -63,23 +68,21 @@ pub fn analyse(with_people: bool, trials: &[Trial], findings: &mut Findings) {
         let fit = contrast("model", row.people(), tally.at(&row.level));
         findings.add(&format!("accuracy_against_people_at_{}", row.level), &about, fit);
     }
-    correlate_subtypes(&Tally::new(trials, "subtype"), findings);
-}
-
-fn correlate_subtypes(model: &Tally, findings: &mut Findings) {
     for (name, least, whose) in [
         ("subtype_correlation", 6, "the authors' code"),
-        ("subtype_correlation_min5", 5, "the paper's text"),
+        ("subtype_correlation_min5", MIN_TRIALS_IN_THE_TEXT, "the paper's text"),
     ] {
-        let pairs = figures::rows("subtype").map(|row| (row.people(), model.at(&row.level)));
-        let pairs = pairs.filter(|(people, model)| people.trials.min(model.trials) >= least);
         let about = format!(
             "The model against people, over subtypes with {least} or more trials on both sides, as in {whose}"
         );
-        findings.add(
-            name,
-            &about,
-            pearson(pairs.map(|(people, model)| (people.value(), model.value()))),
-        );
+        findings.add(name, &about, subtype_correlation(trials, least));
     }
+}
+
+/// Correlates the model with people, over the subtypes in which both have at least `least` trials.
+pub fn subtype_correlation(trials: &[Trial], least: usize) -> Estimate<Correlation> {
+    let model = Tally::new(trials, "subtype");
+    let pairs = figures::rows("subtype").map(|row| (row.people(), model.at(&row.level)));
+    let pairs = pairs.filter(|(people, model)| people.trials.min(model.trials) >= least);
+    pearson(pairs.map(|(people, model)| (people.value(), model.value())))
 }

@@ -2,7 +2,7 @@
 
 use super::analogy::{Analogy, Change, Places, Transformation};
 use crate::stats::Proportion;
-use crate::{Estimator, Findings, Measure, Outcome, Trial};
+use crate::{Findings, Measure, Outcome, Trial};
 
 /// On an error that follows a valid other rule, beside the flag that names the rule.
 const ALTERNATIVE_RULE: &str = "alternative_rule";
@@ -84,13 +84,11 @@ fn follows_another_rule(trial: &Trial) -> Option<bool> {
 
 /// Strict accuracy, and beside it the share of the errors that follow another rule.
 pub fn measures() -> Vec<Measure> {
-    let alternative_rule = Measure {
-        name: ALTERNATIVE_RULE,
-        label: "errors that follow another rule",
-        chance: None,
-        headline: false,
-        estimator: Estimator::Share(follows_another_rule),
-    };
+    let alternative_rule = Measure::descriptive_share(
+        ALTERNATIVE_RULE,
+        "errors that follow another rule",
+        follows_another_rule,
+    );
     vec![Measure::accuracy("free answer", None), alternative_rule]
 }
 

@@ -5,6 +5,7 @@ pub mod alphabet;
 pub mod analogy;
 pub mod analyses;
 pub mod authors;
+pub mod charts;
 mod figures;
 pub mod key;
 mod problem;
@@ -18,11 +19,12 @@ use anyhow::{Context, Result};
 
 use self::problem::{Problem, Set};
 use self::puzzle::Puzzle;
+use crate::chart::{Chart, Cohort};
 use crate::digit_matrices::CREDIT;
 use crate::episode::interleave;
 use crate::{
-    Answers, Episodes, Evidence, Factor, Findings, Info, Level, Reference, Setup, Source, Task,
-    seed,
+    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Reference, Setup, Source,
+    Task, seed,
 };
 
 const NAME: &str = "letter-strings";
@@ -80,6 +82,7 @@ impl Task for Variant {
                 factor("set"),
                 factor("subtype"),
             ],
+            ..Info::default()
         }
     }
 
@@ -105,12 +108,16 @@ impl Task for Variant {
         if measure == "accuracy" { figures::references(*self, level) } else { Vec::new() }
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        analyses::analyse(!self.is_respelled(), evidence.trials, findings);
-        key::note_other_rules(evidence.trials, findings);
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        analyses::analyse(!self.is_respelled(), input.trials, findings);
+        key::note_other_rules(input.trials, findings);
         if *self == Self::Sentence {
             findings.note("The prompt ends in a space, as in the authors' code, so the score depends on the tokenizer.");
         }
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort)
     }
 
     fn authors_answers(&self, path: &Path, _: &Setup) -> Result<Answers> {

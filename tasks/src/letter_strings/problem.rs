@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::alphabet::Alphabet;
 use super::analogy::{self, Analogy, Transformation};
 use crate::Condition;
+use crate::item::condition;
 use crate::seed::Random;
-use crate::trial::condition;
 
 pub const NUMBERS: &str = "1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26";
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::block::Kind;
 use super::scores::{self, DEMONSTRATIONS, INVALID, Key, LURES, Tally, WRONG_LABEL};
 use super::stimuli::Rule;
-use super::variant::{Twist, Variant};
+use super::variant::{Manipulation, Variant};
 use super::{PAPERS_N, figures};
 use crate::stats::{self, Estimate, KruskalWallis, MannWhitney, SignedRank};
 use crate::{Findings, Named, Trial};
@@ -20,10 +20,11 @@ const BLOCKS_FOR_CAPACITY: usize = 5;
 
 const HISTOGRAM_BINS: usize = 20;
 
-type Figure = fn(Tally) -> f64;
+/// A value that one block gives.
+pub type Statistic = fn(Tally) -> f64;
 
 /// The whole blocks' tallies, by n.
-struct Blocks(BTreeMap<u64, Vec<Tally>>);
+pub struct Blocks(pub BTreeMap<u64, Vec<Tally>>);
 
 pub fn the_papers_tests(trials: &[Trial], findings: &mut Findings) {
     let blocks = Blocks::new(trials, Key::AsAsked);
@@ -33,7 +34,7 @@ pub fn the_papers_tests(trials: &[Trial], findings: &mut Findings) {
         findings.note(format!("The capacity is {capacity}; the paper gives 3 for people."));
     }
     if let [Ok(signed), Ok(absolute)] =
-        [Tally::d_prime, Tally::d_prime_abs].map(|figure| blocks.kruskal_wallis(figure))
+        [Tally::d_prime, Tally::d_prime_abs].map(|statistic| blocks.kruskal_wallis(statistic))
     {
         findings.note(format!(
             "The effect of n is H = {:.4} (p = {:.2e}) on d', and H = {:.4} (p = {:.2e}) on the paper's |d'|.",
@@ -86,7 +87,7 @@ pub fn cautions(variant: &Variant, trials: &[Trial], findings: &mut Findings) {
     } else if broken > 0 {
         findings.note(format!("Blocks that lack an answer are left out: {broken} here."));
     }
-    if variant.twist == Twist::ChainOfThought {
+    if variant.manipulation == Manipulation::ChainOfThought {
         findings.note(
             "As in the paper, the answer comes before its reasons, and they are cut from the history, \
              so they cannot help.",
@@ -110,7 +111,7 @@ fn each_block(trials: &[Trial]) -> impl Iterator<Item = Vec<&Trial>> {
 }
 
 impl Blocks {
-    fn new(trials: &[Trial], key: Key) -> Self {
+    pub fn new(trials: &[Trial], key: Key) -> Self {
         let mut blocks = BTreeMap::<_, Vec<_>>::new();
         for block in each_block(trials) {
             let n = block[0].condition.get("n").and_then(Value::as_u64);
@@ -129,20 +130,20 @@ impl Blocks {
                      d' in 20 bins from the worst possible to the best";
         let tables = self.0.iter().map(|(n, tallies)| (n.to_string(), Ok(describe(tallies))));
         add("blocks", about, table(tables));
-        let figures: [(_, _, Figure); 2] = [
+        let statistics: [(_, _, Statistic); 2] = [
             ("d_prime", "signed d'", Tally::d_prime),
             ("d_prime_abs", "|d'|, as in the paper", Tally::d_prime_abs),
         ];
-        for (name, what, figure) in figures {
+        for (name, what, statistic) in statistics {
             let about =
                 format!("The effect of n (the paper calls eta_squared epsilon squared) on {what}");
-            let test = self.kruskal_wallis(figure).map(|test| json!(test));
+            let test = self.kruskal_wallis(statistic).map(|test| json!(test));
             add(&format!("{name}_kruskal_wallis"), &about, test);
             let about = format!("Each pair of n, with Bonferroni's p, on {what}");
-            add(&format!("{name}_mann_whitney"), &about, table(self.mann_whitney(figure)));
+            add(&format!("{name}_mann_whitney"), &about, table(self.mann_whitney(statistic)));
             let about = format!("By n, whether it lies above 1, for {what}");
             let tests = self
-                .values(figure)
+                .values(statistic)
                 .into_iter()
                 .map(|(n, values)| (n.to_string(), above_one(&values)));
             add(&format!("{name}_wilcoxon"), &about, table(tests));
@@ -151,8 +152,8 @@ impl Blocks {
         add("capacity", about, self.capacity().map(|value| json!({"value": value})));
     }
 
-    fn values(&self, figure: Figure) -> Vec<(u64, Vec<f64>)> {
-        let values = |tallies: &[Tally]| tallies.iter().copied().map(figure).collect();
+    fn values(&self, statistic: Statistic) -> Vec<(u64, Vec<f64>)> {
+        let values = |tallies: &[Tally]| tallies.iter().copied().map(statistic).collect();
         self.0.iter().map(|(&n, tallies)| (n, values(tallies))).collect()
     }
 
@@ -162,13 +163,13 @@ impl Blocks {
         Vec::from_iter(means).join(", ")
     }
 
-    fn kruskal_wallis(&self, figure: Figure) -> Estimate<KruskalWallis> {
-        let groups = self.values(figure);
+    fn kruskal_wallis(&self, statistic: Statistic) -> Estimate<KruskalWallis> {
+        let groups = self.values(statistic);
         stats::kruskal_wallis(&Vec::from_iter(groups.iter().map(|(_, values)| &values[..])))
     }
 
-    fn mann_whitney(&self, figure: Figure) -> Vec<(String, Estimate<MannWhitney>)> {
-        let groups = self.values(figure);
+    fn mann_whitney(&self, statistic: Statistic) -> Vec<(String, Estimate<MannWhitney>)> {
+        let groups = self.values(statistic);
         let pairs = (groups.len() * groups.len().saturating_sub(1) / 2) as f64;
         let mut tests = Vec::new();
         for (index, (lower, first)) in groups.iter().enumerate() {
@@ -215,18 +216,29 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-fn describe(tallies: &[Tally]) -> Value {
-    let summed_up = |figure: Figure| {
-        let values = Vec::from_iter(tallies.iter().copied().map(figure));
-        let mean = mean(&values);
-        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-        json!({"mean": mean, "sem": squares.sqrt() / values.len() as f64})
-    };
-    let (best, mut histogram) = (2.0 * scores::z(1.0), [0; HISTOGRAM_BINS]);
+/// Returns the mean over blocks with the paper's standard error, which is from the population's SD.
+pub fn mean_and_sem(tallies: &[Tally], statistic: Statistic) -> (f64, f64) {
+    let values = Vec::from_iter(tallies.iter().copied().map(statistic));
+    let mean = mean(&values);
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (mean, squares.sqrt() / values.len() as f64)
+}
+
+/// Counts the blocks in even bins of d', from the worst possible to the best.
+pub fn histogram(tallies: &[Tally]) -> [u32; HISTOGRAM_BINS] {
+    let (best, mut counts) = (2.0 * scores::z(1.0), [0; HISTOGRAM_BINS]);
     for tally in tallies {
         let bin = (tally.d_prime() / best + 1.0) / 2.0 * HISTOGRAM_BINS as f64;
-        histogram[(bin as usize).min(HISTOGRAM_BINS - 1)] += 1;
+        counts[(bin as usize).min(HISTOGRAM_BINS - 1)] += 1;
     }
+    counts
+}
+
+fn describe(tallies: &[Tally]) -> Value {
+    let summed_up = |statistic: Statistic| {
+        let (mean, sem) = mean_and_sem(tallies, statistic);
+        json!({"mean": mean, "sem": sem})
+    };
     json!({
         "blocks": tallies.len(),
         "counts": tallies.iter().copied().sum::<Tally>(),
@@ -236,6 +248,6 @@ fn describe(tallies: &[Tally]) -> Value {
         "d_prime": summed_up(Tally::d_prime),
         "d_prime_abs": summed_up(Tally::d_prime_abs),
         "negative_blocks": tallies.iter().filter(|tally| tally.d_prime() < 0.0).count(),
-        "histogram": histogram,
+        "histogram": histogram(tallies),
     })
 }

@@ -10,9 +10,10 @@ use serde::Deserialize;
 use super::block::{Block, Cue, Kind};
 use super::conversation::{Answering, Conversation};
 use super::figures::{self, RUNS, Run};
+use super::options::{is_forced_choice, values_of_n};
 use super::scores::{DEMONSTRATIONS, PARSED};
 use super::variant::Variant;
-use super::{MATCH, NON_MATCH, PAPERS_N, STUDY, label, values_of_n};
+use super::{MATCH, NON_MATCH, PAPERS_N, STUDY, label};
 use crate::{Answers, Failure, Message, Options, Outcome, Published, Source, Trial, files};
 
 #[derive(Deserialize)]
@@ -42,7 +43,7 @@ pub fn blocks(variant: Variant, published: &Published, values: &[usize]) -> Resu
 
 pub fn answers(variant: Variant, path: &Path, options: &Options) -> Result<Answers> {
     ensure!(
-        !options.forced_choice,
+        !is_forced_choice(options),
         "the authors' answers were generated; leave out --forced-choice"
     );
     let (name, bytes) = pick(variant, path)?;

@@ -3,7 +3,7 @@
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::stimuli::{Rule, Stimulus};
-use super::variant::{Twist, Variant};
+use super::variant::{Manipulation, Variant};
 use crate::seed::{self, Random};
 
 pub struct Block {
@@ -58,8 +58,8 @@ impl Block {
             }
         };
         let cues = kinds.into_iter().zip(stimuli).map(|(kind, stimulus)| {
-            let shown = match variant.twist {
-                Twist::Noise => variant.material.show_with_noise(stimulus, random),
+            let shown = match variant.manipulation {
+                Manipulation::Noise => variant.material.show_with_noise(stimulus, random),
                 _ => variant.material.show(stimulus),
             };
             Cue { shown, kind, wrong_label: false }
@@ -85,7 +85,7 @@ fn plan(variant: Variant, n: usize, random: &mut Random) -> Vec<Kind> {
 
 /// Draws each stimulus evenly from those that make its trial the planned kind.
 fn fill(variant: Variant, n: usize, kinds: &[Kind], random: &mut Random) -> Option<Vec<Stimulus>> {
-    let Variant { material, rule, twist, .. } = variant;
+    let Variant { material, rule, manipulation, .. } = variant;
     let mut stimuli = Vec::new();
     for &kind in kinds {
         let back = |turns: usize| stimuli.get(stimuli.len().checked_sub(turns)?).copied();
@@ -93,7 +93,7 @@ fn fill(variant: Variant, n: usize, kinds: &[Kind], random: &mut Random) -> Opti
             let repeats = |turns| back(turns) == Some(stimulus);
             if back(n).is_some_and(|earlier| material.matches(rule, earlier, stimulus)) {
                 kind == Kind::Match
-            } else if twist == Twist::Lures {
+            } else if manipulation == Manipulation::Lures {
                 match (repeats(n - 1), repeats(n + 1)) {
                     (false, false) => kind == Kind::NonMatch,
                     (true, false) => kind == Kind::EarlyLure,

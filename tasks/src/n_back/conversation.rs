@@ -6,11 +6,12 @@
 use rand::Rng;
 
 use super::block::{Block, Kind};
+use super::options::is_forced_choice;
 use super::prompts::{self, REMINDER};
 use super::scores::{self, BARE, INVALID, WRONG_LABEL};
-use super::variant::{SCORED_TRIALS, Twist};
+use super::variant::{Manipulation, SCORED_TRIALS};
 use super::{MATCH, NON_MATCH, label};
-use crate::trial::condition;
+use crate::item::condition;
 use crate::{
     Answer, ChoiceScore, Context, Episode, Failure, Finish, Generation, Item, Message, Outcome,
     Recording, Reply, Request, Sampling, Scoring, Setup, Step, Trial, seed,
@@ -33,7 +34,7 @@ pub enum Answering {
 impl Answering {
     pub fn new(Setup { options, seed, .. }: &Setup) -> Self {
         match options.temperature {
-            _ if options.forced_choice => Self::ForcedChoice,
+            _ if is_forced_choice(options) => Self::ForcedChoice,
             0.0 => Self::Greedy,
             temperature => Self::Sampled { temperature, seed: *seed },
         }
@@ -92,9 +93,9 @@ impl Conversation {
     fn item(&self, place: usize, messages: Vec<Message>) -> Item {
         let Block { variant, n, ref cues, .. } = self.block;
         let kind = cues[place].kind;
-        let (choices, max_tokens) = match (self.answering, variant.twist) {
+        let (choices, max_tokens) = match (self.answering, variant.manipulation) {
             (Answering::ForcedChoice, _) => (vec![MATCH.into(), NON_MATCH.into()], 0),
-            (_, Twist::ChainOfThought) => (Vec::new(), REASONED_REPLY_TOKENS),
+            (_, Manipulation::ChainOfThought) => (Vec::new(), REASONED_REPLY_TOKENS),
             _ => (Vec::new(), REPLY_TOKENS),
         };
         Item {
@@ -140,7 +141,7 @@ impl Conversation {
         Request::Generate { context, stop, max_tokens, sampling }
     }
 
-    fn hear(&mut self, reply: Reply) {
+    fn record_reply(&mut self, reply: Reply) {
         if let Reply::Text(Generation { text, .. }) = &reply
             && parse(text).is_none()
             && !self.reminded
@@ -170,7 +171,9 @@ impl Conversation {
         if answer.is_none() || self.reminded {
             trial.flag(INVALID);
         }
-        if self.block.variant.twist == Twist::ChainOfThought && answer == Some(text.trim()) {
+        if self.block.variant.manipulation == Manipulation::ChainOfThought
+            && answer == Some(text.trim())
+        {
             trial.flag(BARE);
         }
         let outcome = match answer {
@@ -204,7 +207,7 @@ impl Episode for Conversation {
     fn advance(&mut self, mut answers: Vec<Answer>) -> Step {
         match answers.pop() {
             None => self.turn = self.new_messages(self.place(), true),
-            Some(Ok(reply)) => self.hear(reply),
+            Some(Ok(reply)) => self.record_reply(reply),
             Some(Err(failure)) => self.abandon(&failure),
         }
         if self.trials.len() < SCORED_TRIALS {

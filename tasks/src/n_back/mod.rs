@@ -4,8 +4,10 @@
 mod analyses;
 mod authors;
 mod block;
+mod charts;
 mod conversation;
 mod figures;
+mod options;
 mod prompts;
 mod scores;
 mod stimuli;
@@ -13,37 +15,28 @@ mod stimuli;
 mod tests;
 mod variant;
 
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::Result;
 
 use self::block::Block;
 use self::conversation::{Answering, Conversation};
-use self::variant::{Twist, VARIANTS, Variant};
+use self::options::values_of_n;
+use self::variant::{Manipulation, VARIANTS, Variant};
+use crate::chart::{Chart, Cohort, RunResults};
 use crate::{
-    Answers, Episodes, Evidence, Factor, Findings, Info, Level, Options, Reference, Setup, Source,
-    Task,
+    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Reference, Setup, Source, Task,
 };
 
-pub const STUDY: &str = "n-back";
+const STUDY: &str = "n-back";
 
 const PAPERS_N: [usize; 3] = [1, 2, 3];
-
-/// Further back, a block has too few places left for its matches and lures.
-pub const POSSIBLE_N: RangeInclusive<usize> = 1..=10;
 
 const MATCH: &str = "m";
 const NON_MATCH: &str = "-";
 
 fn label(is_match: bool) -> &'static str {
     if is_match { MATCH } else { NON_MATCH }
-}
-
-/// Episodes take these in turn.
-pub fn values_of_n(options: &Options) -> Vec<usize> {
-    let asked = if options.n.is_empty() { &PAPERS_N[..] } else { &options.n };
-    POSSIBLE_N.filter(|n| asked.contains(n)).collect()
 }
 
 pub fn tasks() -> Vec<Box<dyn Task>> {
@@ -64,8 +57,10 @@ impl Task for Variant {
             completion: false,
             default_size: PAPERS_N.len() * self.design().blocks,
             suite_size: 0,
-            measures: scores::measures(self.twist),
+            measures: scores::measures(self.manipulation),
             factors: vec![Factor { name: "n", levels: Vec::new() }],
+            options: &options::ALL,
+            trials_continue_a_chat: true,
         }
     }
 
@@ -90,12 +85,20 @@ impl Task for Variant {
         figures::runs_of(self).filter_map(|run| run.reference(measure, level, blocks)).collect()
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        analyses::the_papers_tests(evidence.trials, findings);
-        if self.twist == Twist::Lures {
-            analyses::lure_effect(evidence.trials, findings);
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        analyses::the_papers_tests(input.trials, findings);
+        if self.manipulation == Manipulation::Lures {
+            analyses::lure_effect(input.trials, findings);
         }
-        analyses::cautions(self, evidence.trials, findings);
+        analyses::cautions(self, input.trials, findings);
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort, |measure, level| self.references(measure, level))
+    }
+
+    fn charts_across_variants(&self, results: &[RunResults]) -> Vec<Chart> {
+        charts::across_variants(results)
     }
 
     fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {

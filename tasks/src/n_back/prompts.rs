@@ -1,7 +1,7 @@
 //! What the model is told. The instructions are our own; the cues around feedback are the paper's.
 
 use super::stimuli::{self, Material, NOISE, Rule};
-use super::variant::{Twist, Variant};
+use super::variant::{Manipulation, Variant};
 use crate::Message;
 
 pub const REMINDER: &str = "That is not an answer. Start your reply with m or -.";
@@ -10,27 +10,27 @@ const NUMBERS: [&str; 10] =
     ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"];
 
 pub fn instruction(variant: Variant, n: usize) -> Message {
-    let Variant { material, rule, twist, .. } = variant;
+    let Variant { material, rule, manipulation, .. } = variant;
     let distance = format!("{} {} earlier", NUMBERS[n - 1], if n == 1 { "turn" } else { "turns" });
     let mut parts = vec![format!("This is a {n}-back task."), introduction(material)];
-    parts.extend((twist == Twist::Noise).then(|| noise(material)));
+    parts.extend((manipulation == Manipulation::Noise).then(|| noise(material)));
     parts.push(format!("Reply m if {}. Otherwise reply -.", condition(material, rule, &distance)));
     parts.extend((rule != Rule::Same).then(|| lines(material, rule, &distance)));
-    parts.extend((twist == Twist::Feedback).then(|| {
+    parts.extend((manipulation == Manipulation::Feedback).then(|| {
         "Each turn also tells you whether your last reply was right. Use that to do better.".into()
     }));
-    parts.push(match twist {
-        Twist::ChainOfThought => reasoning(material, &distance),
+    parts.push(match manipulation {
+        Manipulation::ChainOfThought => reasoning(material, &distance),
         _ => "Your whole reply must be m or -, with no quotes and no explanation.".into(),
     });
     parts.push("The task starts now.".into());
-    let role = if twist == Twist::Demonstrations { "user" } else { "system" };
+    let role = if manipulation == Manipulation::Demonstrations { "user" } else { "system" };
     Message { role: role.into(), content: parts.join(" ").replace("\n ", "\n") }
 }
 
 /// Takes whether the last answer was right, if there was one.
 pub fn cue(variant: Variant, shown: &str, last_was_right: Option<bool>) -> Message {
-    if variant.twist != Twist::Feedback {
+    if variant.manipulation != Manipulation::Feedback {
         return Message::user(shown);
     }
     let feedback = match last_was_right {

@@ -7,9 +7,18 @@ use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::MATCH;
 use super::block::Kind;
-use super::variant::{SCORED_TRIALS, Twist};
+use super::variant::{Manipulation, SCORED_TRIALS};
 use crate::stats::{self, Proportion};
-use crate::{Estimator, Measure, Trial};
+use crate::{Criterion, Direction, Estimator, Measure, Range, Role, Trial};
+
+pub const D_PRIME: &str = "d_prime";
+pub const HIT_RATE: &str = "hit_rate";
+pub const FALSE_ALARM_RATE: &str = "false_alarm_rate";
+pub const LURE_FALSE_ALARM_RATE: &str = "lure_false_alarm_rate";
+pub const OTHER_FALSE_ALARM_RATE: &str = "other_false_alarm_rate";
+
+/// The d' of a perfect block, since both rates are clipped to 0.01..0.99.
+pub const BEST_D_PRIME: f64 = 4.6527;
 
 /// The first reply began with neither answer.
 pub const INVALID: &str = "invalid_reply";
@@ -155,54 +164,67 @@ fn reply_is(flag: &str, trial: &Trial) -> Option<bool> {
     (trial.response.is_some() && !trial.has_flag(PARSED)).then(|| trial.has_flag(flag))
 }
 
-pub fn measures(twist: Twist) -> Vec<Measure> {
-    let measure =
-        |name, label, estimator| Measure { name, label, chance: None, headline: false, estimator };
-    let mean = |name, label, figure| measure(name, label, Estimator::EpisodeMean(figure));
-    let headline = |chance, measure| Measure { chance, headline: true, ..measure };
+pub fn measures(manipulation: Manipulation) -> Vec<Measure> {
+    let rate = |name, label, role, of_block| {
+        Measure::new(name, label, role, Range::Fraction, Estimator::EpisodeMean(of_block))
+    };
+    let sensitivity = |name, label, role, lowest, of_block| {
+        let range = Range::Score { limits: [lowest, BEST_D_PRIME], usual: [-1.0, 4.0] };
+        Measure::new(name, label, role, range, Estimator::EpisodeMean(of_block))
+    };
+    let accuracy = Role::Ability(Criterion::ACCURACY);
+    let ability = Role::Ability(Criterion { direction: Direction::HigherIsBetter, point: 0.05 });
+    // Either rate alone also moves with the model's bias, so neither gets a verdict.
+    let [higher, lower] = [Direction::HigherIsBetter, Direction::LowerIsBetter]
+        .map(|direction| Role::Descriptive(Some(direction)));
     let mut measures = vec![
-        headline(Some(0.0), mean("d_prime", "d'", |block| tally(block).map(Tally::d_prime))),
-        headline(Some(0.5), mean("auc", "AUC", auc)),
+        sensitivity(D_PRIME, "d'", ability, -BEST_D_PRIME, |block| {
+            tally(block).map(Tally::d_prime)
+        })
+        .headline(Some(0.0)),
+        rate("auc", "AUC", accuracy, auc).headline(Some(0.5)),
         Measure {
-            chance: (twist != Twist::Demonstrations).then_some(COIN_D_PRIME_ABS),
-            ..mean("d_prime_abs", "the paper's |d'|", |block| tally(block).map(Tally::d_prime_abs))
+            chance: (manipulation != Manipulation::Demonstrations).then_some(COIN_D_PRIME_ABS),
+            ..sensitivity("d_prime_abs", "the paper's |d'|", higher, 0.0, |block| {
+                tally(block).map(Tally::d_prime_abs)
+            })
         },
-        mean("hit_rate", "hit rate", |block| tally(block).map(Tally::hit_rate)),
-        mean("false_alarm_rate", "false alarms", |block| tally(block).map(Tally::false_alarm_rate)),
-        mean("accuracy", "accuracy", |block| {
+        rate(HIT_RATE, "hit rate", higher, |block| tally(block).map(Tally::hit_rate)),
+        rate(FALSE_ALARM_RATE, "false alarm rate", lower, |block| {
+            tally(block).map(Tally::false_alarm_rate)
+        }),
+        rate(Measure::ACCURACY, "accuracy", accuracy, |block| {
             block[0].correct.and(tally(block)).map(Tally::accuracy)
         }),
-        mean("choice_accuracy", "accuracy of the forced choice", |block| {
+        rate(Measure::CHOICE_ACCURACY, "accuracy of the forced choice", accuracy, |block| {
             block[0].choice_correct.and(tally(block)).map(Tally::accuracy)
         }),
-        measure(
-            "invalid_replies",
-            "invalid first replies",
-            Estimator::Count(|trial| reply_is(INVALID, trial)),
-        ),
+        Measure::count("invalid_replies", "invalid first replies", |trial| {
+            reply_is(INVALID, trial)
+        }),
     ];
-    match twist {
-        Twist::ChainOfThought => {
-            let bare = Estimator::Share(|trial| reply_is(BARE, trial));
-            measures.push(measure("bare_answers", "answers without reasons", bare));
+    match manipulation {
+        Manipulation::ChainOfThought => {
+            let is_bare = |trial: &Trial| reply_is(BARE, trial);
+            measures.push(Measure::descriptive_share(
+                "bare_answers",
+                "answers without reasons",
+                is_bare,
+            ));
         }
-        Twist::Lures => measures.extend([
-            headline(
-                None,
-                mean("lure_false_alarm_rate", "false alarms on lures", |block| {
-                    false_alarms_on(&LURES, block)
-                }),
-            ),
-            headline(
-                None,
-                mean("other_false_alarm_rate", "other false alarms", |block| {
-                    false_alarms_on(&[Kind::NonMatch], block)
-                }),
-            ),
-            mean("early_lure_false_alarm_rate", "false alarms on n - 1 lures", |block| {
+        Manipulation::Lures => measures.extend([
+            rate(LURE_FALSE_ALARM_RATE, "false alarms on lures", lower, |block| {
+                false_alarms_on(&LURES, block)
+            })
+            .headline(None),
+            rate(OTHER_FALSE_ALARM_RATE, "other false alarms", lower, |block| {
+                false_alarms_on(&[Kind::NonMatch], block)
+            })
+            .headline(None),
+            rate("early_lure_false_alarm_rate", "false alarms on n - 1 lures", lower, |block| {
                 false_alarms_on(&[Kind::EarlyLure], block)
             }),
-            mean("late_lure_false_alarm_rate", "false alarms on n + 1 lures", |block| {
+            rate("late_lure_false_alarm_rate", "false alarms on n + 1 lures", lower, |block| {
                 false_alarms_on(&[Kind::LateLure], block)
             }),
         ]),

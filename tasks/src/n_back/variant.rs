@@ -9,11 +9,11 @@ pub struct Variant {
     pub main: bool,
     pub material: Material,
     pub rule: Rule,
-    pub twist: Twist,
+    pub manipulation: Manipulation,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Twist {
+pub enum Manipulation {
     Plain,
     Noise,
     Feedback,
@@ -44,17 +44,21 @@ impl Design {
 impl Variant {
     pub fn design(&self) -> Design {
         let usual = Design { blocks: 50, demonstrations: 0, matches: 8, lures: 0 };
-        match self.twist {
-            Twist::Demonstrations => Design { blocks: 30, demonstrations: 6, matches: 10, ..usual },
-            Twist::Lures => Design { lures: 6, ..usual },
+        match self.manipulation {
+            Manipulation::Demonstrations => {
+                Design { blocks: 30, demonstrations: 6, matches: 10, ..usual }
+            }
+            Manipulation::Lures => Design { lures: 6, ..usual },
             _ => usual,
         }
     }
 
-    /// Whose sequences it shows: a twist on how they are shown leaves them as they are.
+    /// Whose sequences it shows: a manipulation on how they are shown leaves them as they are.
     pub fn sequences(&self) -> &'static str {
-        match (self.twist, self.material) {
-            (Twist::Plain | Twist::Demonstrations | Twist::Lures, _) => self.name,
+        match (self.manipulation, self.material) {
+            (Manipulation::Plain | Manipulation::Demonstrations | Manipulation::Lures, _) => {
+                self.name
+            }
             (_, Material::Letters) => VERBAL.name,
             (_, Material::Grid(_)) => SPATIAL.name,
         }
@@ -64,8 +68,13 @@ impl Variant {
         Self { name, summary, main: false, ..self }
     }
 
-    const fn twisted(self, twist: Twist, name: &'static str, summary: &'static str) -> Self {
-        Self { twist, ..self.varied(name, summary) }
+    const fn manipulated(
+        self,
+        manipulation: Manipulation,
+        name: &'static str,
+        summary: &'static str,
+    ) -> Self {
+        Self { manipulation, ..self.varied(name, summary) }
     }
 }
 
@@ -75,7 +84,7 @@ const VERBAL: Variant = Variant {
     main: true,
     material: Material::Letters,
     rule: Rule::Same,
-    twist: Twist::Plain,
+    manipulation: Manipulation::Plain,
 };
 
 const SPATIAL: Variant = Variant {
@@ -100,18 +109,18 @@ const REASONS: &str = "Asked for its reasoning, after each answer";
 #[rustfmt::skip]
 pub const VARIANTS: [Variant; 15] = [
     VERBAL,
-    VERBAL.twisted(Twist::Noise, "n-back/verbal/noise", NOISE),
-    VERBAL.twisted(Twist::Feedback, "n-back/verbal/feedback", FEEDBACK),
-    VERBAL.twisted(Twist::ChainOfThought, "n-back/verbal/chain-of-thought", REASONS),
-    VERBAL.twisted(Twist::Demonstrations, "n-back/verbal/demonstrations", "The paper's design for open models: six turns are answered for it"),
+    VERBAL.manipulated(Manipulation::Noise, "n-back/verbal/noise", NOISE),
+    VERBAL.manipulated(Manipulation::Feedback, "n-back/verbal/feedback", FEEDBACK),
+    VERBAL.manipulated(Manipulation::ChainOfThought, "n-back/verbal/chain-of-thought", REASONS),
+    VERBAL.manipulated(Manipulation::Demonstrations, "n-back/verbal/demonstrations", "The paper's design for open models: six turns are answered for it"),
     SPATIAL,
-    SPATIAL.twisted(Twist::Noise, "n-back/spatial/noise", NOISE),
-    SPATIAL.twisted(Twist::Feedback, "n-back/spatial/feedback", FEEDBACK),
-    SPATIAL.twisted(Twist::ChainOfThought, "n-back/spatial/chain-of-thought", REASONS),
+    SPATIAL.manipulated(Manipulation::Noise, "n-back/spatial/noise", NOISE),
+    SPATIAL.manipulated(Manipulation::Feedback, "n-back/spatial/feedback", FEEDBACK),
+    SPATIAL.manipulated(Manipulation::ChainOfThought, "n-back/spatial/chain-of-thought", REASONS),
     abstracted(Rule::InLine, "n-back/spatial/abstract-1", "The same row or column is a match"),
     abstracted(Rule::InLineElsewhere, "n-back/spatial/abstract-2", "The same row or column is a match, but not the same cell"),
     resized(4, "n-back/spatial/4x4", "In a 4 x 4 grid"),
     resized(5, "n-back/spatial/5x5", "In a 5 x 5 grid"),
     resized(7, "n-back/spatial/7x7", "In a 7 x 7 grid"),
-    VERBAL.twisted(Twist::Lures, "n-back/lures", "Letters, some of which repeat one turn too early or too late"),
+    VERBAL.manipulated(Manipulation::Lures, "n-back/lures", "Letters, some of which repeat one turn too early or too late"),
 ];

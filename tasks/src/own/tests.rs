@@ -77,3 +77,37 @@ fn a_limit_is_spread_over_the_conditions() {
         ["1", "4", "2"]
     );
 }
+
+#[test]
+fn a_programs_items_equal_those_of_a_file_and_get_its_checks() {
+    use super::{ItemDraft, OwnTask};
+    use crate::{Context, Message};
+
+    let lines = r#"{"context": "1 +", "answer": "2", "choices": [" 2", " 3"], "size": "small"}
+        {"messages": [{"role": "user", "content": "Hi"}], "answer": "a", "stop": [], "max_tokens": 3}"#;
+    let text = ItemDraft {
+        context: Context::Text("1 +".into()),
+        answer: "2".into(),
+        choices: vec![" 2".into(), " 3".into()],
+        stop: None,
+        max_tokens: None,
+        condition: [("size".into(), "small".into())].into(),
+    };
+    let chat = ItemDraft {
+        context: Context::Chat(vec![Message::user("Hi")]),
+        answer: "a".into(),
+        choices: Vec::new(),
+        stop: Some(Vec::new()),
+        max_tokens: Some(3),
+        condition: Default::default(),
+    };
+    let typed = OwnTask::from_items("t", vec![text.clone(), chat.clone()], None).unwrap();
+    let read = OwnTask::new("t", "t.jsonl", lines.as_bytes()).unwrap();
+    assert_eq!((typed.items, typed.record), (read.items, read.record));
+
+    for (answer, cause) in [("4".into(), "none of its choices"), ("4".repeat(5 << 20), "4 MiB")] {
+        let drafts = vec![chat.clone(), ItemDraft { answer, ..text.clone() }];
+        let message = OwnTask::from_items("t", drafts, None).err().unwrap().to_string();
+        assert!(message.starts_with("item 2 of t: ") && message.contains(cause), "{message}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::NAME;
 use super::script::{Script, Turn};
-use crate::trial::condition;
+use crate::item::condition;
 use crate::{
     Answer, Context, Episode, Failure, Finish, Generation, Item, Message, Recording, Reply,
     Scoring, Step, Trial,

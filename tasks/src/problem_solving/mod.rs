@@ -1,6 +1,7 @@
 //! Analogical problem solving (Webb, Holyoak and Lu, 2023): does a story help with a problem that
 //! has its structure? The result is nine transcripts to read, and no accuracy.
 
+mod charts;
 mod conversation;
 mod screening;
 mod script;
@@ -12,9 +13,9 @@ use serde_json::json;
 
 use self::conversation::Conversation;
 use self::script::{SCRIPTS, SOLUTION};
+use crate::chart::{Chart, Cohort};
 use crate::{
-    Episodes, Estimator, Evidence, Factor, Findings, Info, Measure, Named, Setup, Source, Task,
-    Trial,
+    AnalysisInput, Episodes, Factor, Findings, Info, Measure, Named, Setup, Source, Task, Trial,
 };
 
 const NAME: &str = "problem-solving";
@@ -37,14 +38,14 @@ impl Task for ProblemSolving {
             completion: true,
             default_size: SCRIPTS.len(),
             suite_size: 0,
-            measures: vec![Measure {
-                name: "replies",
-                label: "replies to read",
-                chance: None,
-                headline: true,
-                estimator: Estimator::Count(|trial| Some(trial.response.is_some())),
-            }],
+            measures: vec![
+                Measure::count("replies", "replies to read", |trial| {
+                    Some(trial.response.is_some())
+                })
+                .headline(None),
+            ],
             factors: vec![Factor { name: "target", levels: vec!["radiation", "gumball"] }],
+            ..Info::default()
         }
     }
 
@@ -54,11 +55,15 @@ impl Task for ProblemSolving {
         Ok(Episodes::new(SCRIPTS.len(), conversations))
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort)
+    }
+
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
         findings.note("The marks are a keyword screen of one reply each, and no score. Read the transcripts in trials.jsonl.");
         for script in &SCRIPTS {
             let at = |trial: &&Trial| trial.level("condition").as_deref() == Some(script.name);
-            let turns = evidence.trials.iter().filter(at);
+            let turns = input.trials.iter().filter(at);
             let turns =
                 Vec::from_iter(turns.filter_map(|trial| Some((trial.level("turn")?, trial))));
             if turns.is_empty() {

@@ -15,15 +15,15 @@ use crate::files::{self, Files, Npz};
 
 /// A failure that is not the fault of the call or its input, such as the network's.
 #[derive(Debug)]
-pub struct Mishap(pub String);
+pub struct EnvironmentError(pub String);
 
-impl fmt::Display for Mishap {
+impl fmt::Display for EnvironmentError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
     }
 }
 
-impl std::error::Error for Mishap {}
+impl std::error::Error for EnvironmentError {}
 
 /// Opens the `.tar.gz` of a repository at its commit, whose files are all in one top folder.
 type Download = Box<dyn Fn(&Repository) -> Result<Box<dyn Read>> + Send + Sync>;
@@ -60,7 +60,8 @@ impl Published {
     /// A pinned folder's files, by their paths in the repository. Fetched on first use.
     pub(crate) fn folder(&self, study: &str, path: &str) -> Result<Files> {
         let pin = PINS.iter().find(|pin| pin.study == study && pin.path == path);
-        let pin = pin.with_context(|| Mishap(format!("{study} has no published {path}")))?;
+        let pin =
+            pin.with_context(|| EnvironmentError(format!("{study} has no published {path}")))?;
         if let Some(files) = self.cached(pin) {
             return Ok(files);
         }
@@ -116,7 +117,7 @@ impl Published {
                         "{} {fault}; copy it again from {name} at {commit}",
                         copy.join(folder).join(pin.path).display()
                     ),
-                    None => bail!(Mishap(format!(
+                    None => bail!(EnvironmentError(format!(
                         "{} in the download of {name} {fault}; try again",
                         pin.path
                     ))),
@@ -134,7 +135,7 @@ impl Published {
         let files = (self.download)(repository)
             .and_then(|archive| files::unpack(archive, &|name| wanted(inner(name))));
         let files = files.map_err(|cause| {
-            Mishap(format!(
+            EnvironmentError(format!(
                 "cannot download {} ({cause:#}); check the network, or run `corvid data fetch --from DIR` on a copy",
                 repository.name
             ))
@@ -155,8 +156,11 @@ impl Published {
     }
 }
 
-fn unwritable(cache: &Path) -> Mishap {
-    Mishap(format!("cannot write to {} (free some space, or set CORVID_CACHE)", cache.display()))
+fn unwritable(cache: &Path) -> EnvironmentError {
+    EnvironmentError(format!(
+        "cannot write to {} (free some space, or set CORVID_CACHE)",
+        cache.display()
+    ))
 }
 
 impl Pin {

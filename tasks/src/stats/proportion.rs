@@ -15,6 +15,11 @@ pub struct Proportion {
 }
 
 impl Proportion {
+    /// Recovers the counts behind a share of so many trials.
+    pub fn nearest(share: f64, trials: usize) -> Self {
+        Self::new((share * trials as f64).round() as usize, trials)
+    }
+
     pub const fn new(successes: usize, trials: usize) -> Self {
         Self { successes, trials }
     }

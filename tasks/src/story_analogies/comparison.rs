@@ -3,8 +3,8 @@
 use super::NAME;
 use super::stories::StorySet;
 use super::verdict::Verdict;
+use crate::item::condition;
 use crate::question::Question;
-use crate::trial::condition;
 use crate::{Context, Finish, Item, Outcome, Scoring, Trial};
 
 const MAX_TOKENS: usize = 256;

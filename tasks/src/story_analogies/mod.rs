@@ -3,6 +3,7 @@
 
 mod analyses;
 mod authors;
+mod charts;
 mod comparison;
 mod figures;
 mod stories;
@@ -16,9 +17,10 @@ use anyhow::Result;
 
 use self::comparison::{CELLS, Comparison};
 use self::stories::Materials;
+use crate::chart::{Chart, Cohort};
 use crate::{
-    Answers, Episodes, Estimator, Evidence, Factor, Findings, Info, Level, Measure, Reference,
-    Setup, Source, Task, Trial,
+    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Measure, Reference, Setup,
+    Source, Task, Trial,
 };
 
 const NAME: &str = "story-analogies";
@@ -37,13 +39,7 @@ struct StoryAnalogies;
 
 impl Task for StoryAnalogies {
     fn info(&self) -> Info {
-        let share = |name, label, mark| Measure {
-            name,
-            label,
-            chance: None,
-            headline: false,
-            estimator: Estimator::Share(mark),
-        };
+        let share = Measure::descriptive_share;
         Info {
             name: NAME.into(),
             summary: "Pick the story that shares another's causal structure",
@@ -67,6 +63,7 @@ impl Task for StoryAnalogies {
                 Factor { name: "key", levels: vec!["A", "B"] },
                 Factor { name: "cell", levels: CELLS.map(|cell| cell.name).into() },
             ],
+            ..Info::default()
         }
     }
 
@@ -91,23 +88,27 @@ impl Task for StoryAnalogies {
         Some("set")
     }
 
-    fn has_the_papers_items(&self, evidence: &Evidence) -> bool {
-        evidence.trials.iter().all(comparison::has_the_papers_stories)
+    fn has_the_papers_items(&self, input: &AnalysisInput) -> bool {
+        input.trials.iter().all(comparison::has_the_papers_stories)
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        analyses::against_chance(evidence.trials, findings);
-        let comparable = self.has_the_papers_items(evidence);
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        analyses::against_chance(input.trials, findings);
+        let comparable = self.has_the_papers_items(input);
         if comparable {
-            analyses::against_people(evidence.trials, findings);
+            analyses::against_people(input.trials, findings);
         }
-        if evidence.source == Source::Supplied {
+        if input.source == Source::Supplied {
             findings.note(if comparable {
                 "The workbook has the layout of the paper's stories and the one that it prints. The published figures apply if the rest are the paper's too."
             } else {
                 "These stories are not the paper's, so no figure for people is set beside them."
             });
         }
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort)
     }
 
     fn authors_answers(&self, path: &Path, _: &Setup) -> Result<Answers> {

@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Method;
-use super::puzzle::{CANDIDATES, Puzzle};
+use super::puzzle::{CANDIDATES, Puzzle, TOP_SCORE};
 use crate::question::Question;
 use crate::{Answer, Episode, Finish, Generation, Item, Outcome, Recording, Step, Trial};
-
-pub const TOP_SCORE: u32 = 10;
 
 /// The keys of a trial's details.
 pub const RANK: &str = "rank";

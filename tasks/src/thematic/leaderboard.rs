@@ -8,7 +8,7 @@ use crate::{Findings, Reference};
 const ITEMS: usize = 810;
 
 /// Each model's name, mean rank and skipped items.
-const LEADERBOARD: [(&str, f64, usize); 25] = [
+pub const LEADERBOARD: [(&str, f64, usize); 25] = [
     ("o1", 1.80, 0),
     ("DeepSeek R1", 1.80, 0),
     ("Gemini 2.0 Flash Think Exp 01-21", 1.84, 0),

@@ -6,35 +6,45 @@ use serde_json::json;
 use super::Method;
 use super::grading::{DIFFERENCE, LENGTH_RANK, RANK, TOP, Top};
 use super::puzzle::CANDIDATES;
-use crate::Estimator::{Count, Mean, Share};
+use crate::Estimator::Mean;
 use crate::stats::t_test;
-use crate::{Findings, Measure, Outcome, Trial};
+use crate::{Criterion, Direction, Findings, Measure, Outcome, Range, Role, Trial};
 
 pub const MEAN_RANK: &str = "mean_rank";
 pub const SKIPPED: &str = "skipped";
+/// The names of the shares of items whose answer scored highest alone, in a tie, and not at all.
+pub const TOP_SHARES: [&str; 3] = ["strictly_top", "tied_top", "not_top"];
 const CHANCE_RANK: f64 = (CANDIDATES + 1) as f64 / 2.0;
 
 pub fn all(method: Method) -> Vec<Measure> {
-    let headline =
-        |name, label, chance, estimator| Measure { name, label, chance, headline: true, estimator };
-    let detail = |name, label, chance, estimator| Measure {
-        headline: false,
-        ..headline(name, label, chance, estimator)
+    let ranks = |name, label, role, value| Measure {
+        chance: Some(CHANCE_RANK),
+        ..Measure::new(name, label, role, Range::Rank(CANDIDATES), Mean(value))
     };
+    let ability = Role::Ability(Criterion { direction: Direction::LowerIsBetter, point: 0.05 });
+    let by_length = Role::Baseline { of: MEAN_RANK, who: "length alone" };
+    // A difference of log-probabilities has no bound.
+    let unbounded = Range::Score { limits: [f64::NEG_INFINITY, f64::INFINITY], usual: [0.0, 1.0] };
+    let higher = Role::Descriptive(Some(Direction::HigherIsBetter));
+    let [alone, tied, beaten] = TOP_SHARES;
     let mut measures = vec![
-        headline(MEAN_RANK, "mean rank", Some(CHANCE_RANK), Mean(rank)),
-        headline(SKIPPED, "skipped", None, Count(is_skipped)),
-        headline("length_only_rank", "rank by length alone", Some(CHANCE_RANK), Mean(length_rank)),
-        detail(
+        ranks(MEAN_RANK, "mean rank", ability, rank).headline(Some(CHANCE_RANK)),
+        Measure::count(SKIPPED, "skipped", is_skipped).headline(None),
+        ranks("length_only_rank", "rank by length alone", by_length, length_rank)
+            .headline(Some(CHANCE_RANK)),
+        ranks(
             "mean_rank_skips_at_chance",
             "mean rank, skips at chance",
-            Some(CHANCE_RANK),
-            Mean(rank_with_skips_at_chance),
+            ability,
+            rank_with_skips_at_chance,
         ),
-        detail(DIFFERENCE, "difference score", Some(0.0), Mean(|trial| number(trial, DIFFERENCE))),
-        detail("strictly_top", "alone at the top", None, Share(|trial| is(trial, Top::Alone))),
-        detail("tied_top", "tied at the top", None, Share(|trial| is(trial, Top::Tied))),
-        detail("not_top", "not at the top", None, Share(|trial| is(trial, Top::Beaten))),
+        Measure {
+            chance: Some(0.0),
+            ..Measure::new(DIFFERENCE, "difference score", higher, unbounded, Mean(difference))
+        },
+        Measure::descriptive_share(alone, "alone at the top", |trial| is(trial, Top::Alone)),
+        Measure::descriptive_share(tied, "tied at the top", |trial| is(trial, Top::Tied)),
+        Measure::descriptive_share(beaten, "not at the top", |trial| is(trial, Top::Beaten)),
     ];
     if method == Method::Likelihood {
         let choice = Measure::choice_accuracy("8-way choice", Some(1.0 / CANDIDATES as f64));
@@ -79,7 +89,11 @@ fn number(trial: &Trial, key: &str) -> Option<f64> {
     trial.details.get(key)?.as_f64()
 }
 
-fn rank(trial: &Trial) -> Option<f64> {
+pub fn difference(trial: &Trial) -> Option<f64> {
+    number(trial, DIFFERENCE)
+}
+
+pub fn rank(trial: &Trial) -> Option<f64> {
     number(trial, RANK)
 }
 

@@ -2,6 +2,7 @@
 //! misses, and find the one candidate in eight that shares it.
 
 mod authors;
+mod charts;
 pub mod forge;
 mod grading;
 mod leaderboard;
@@ -17,8 +18,9 @@ use anyhow::{Result, ensure};
 use rand::seq::SliceRandom;
 
 use self::grading::Ranking;
+use crate::chart::{Chart, Cohort};
 use crate::{
-    Answers, Episodes, Evidence, Findings, Info, Level, Reference, Setup, Source, Task, seed,
+    AnalysisInput, Answers, Episodes, Findings, Info, Level, Reference, Setup, Source, Task, seed,
 };
 
 const NAME: &str = "thematic";
@@ -37,6 +39,11 @@ enum Method {
 }
 
 impl Method {
+    /// Tells whether the method and the items are those of the author's leaderboard.
+    fn is_the_authors(self, source: Source) -> bool {
+        self == Self::Rating && source == Source::Published
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Rating => NAME,
@@ -62,6 +69,7 @@ impl Task for Method {
             suite_size: 0,
             measures: measures::all(*self),
             factors: Vec::new(),
+            ..Info::default()
         }
     }
 
@@ -88,15 +96,19 @@ impl Task for Method {
         leaderboard::references(measure)
     }
 
-    fn has_the_papers_items(&self, evidence: &Evidence) -> bool {
-        *self == Self::Rating && evidence.source == Source::Published
+    fn has_the_papers_items(&self, input: &AnalysisInput) -> bool {
+        self.is_the_authors(input.source)
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        measures::analyse(evidence.trials, findings);
-        if self.has_the_papers_items(evidence) {
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        measures::analyse(input.trials, findings);
+        if self.has_the_papers_items(input) {
             leaderboard::add(findings);
         }
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort, self.is_the_authors(cohort.runs[0].summary.source))
     }
 
     fn authors_answers(&self, path: &Path, _setup: &Setup) -> Result<Answers> {

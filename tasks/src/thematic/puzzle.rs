@@ -1,12 +1,12 @@
 //! An item as it is shown, and its two prompts.
 
 use super::Method;
-use super::grading::TOP_SCORE;
 use crate::{Condition, Context, Item, Message, Scoring};
 
 /// Of examples, and of anti-examples.
 pub const SHOWN: usize = 3;
 pub const CANDIDATES: usize = 8;
+pub const TOP_SCORE: u32 = 10;
 
 /// Eight tagged lines take about 130 tokens. The rest is room for a preamble.
 const MAX_TOKENS: usize = 512;

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::{Variant, ucla};
 use crate::stats::{Estimate, Paired, Proportion, against_people_overall, binomial_test, logistic};
-use crate::{Evidence, Findings, Source, Trial};
+use crate::{AnalysisInput, Findings, Source, Trial};
 
-pub fn analyse(variant: Variant, evidence: &Evidence, findings: &mut Findings) {
-    let trials = evidence.trials;
+pub fn analyse(variant: Variant, input: &AnalysisInput, findings: &mut Findings) {
+    let trials = input.trials;
     let overall = Proportion::of(trials.iter().filter_map(|trial| trial.choice_correct));
     let test = binomial_test(overall, variant.form.chance());
     findings.add("against_chance", "Exact two-sided binomial test of the choices", test);
@@ -23,7 +23,7 @@ pub fn analyse(variant: Variant, evidence: &Evidence, findings: &mut Findings) {
     };
     findings.add("distance", "The paper's regression of the choices on semantic distance", fit);
 
-    match evidence.source {
+    match input.source {
         Source::Published => {
             let about = "All choices, on whether the model or a person made them";
             findings.add("against_people", about, against_people_overall(ucla::people(), overall));
@@ -34,7 +34,7 @@ pub fn analyse(variant: Variant, evidence: &Evidence, findings: &mut Findings) {
         Source::Bundled | Source::Generated => {}
     }
     if !variant.growing {
-        let growing = evidence.sibling(Variant { growing: true, ..variant }.name());
+        let growing = input.sibling(Variant { growing: true, ..variant }.name());
         let about = "A fresh context (other) against a growing one (base), on the same items";
         findings.add("against_growing", about, growing.and_then(|base| paired(base, trials)));
     }

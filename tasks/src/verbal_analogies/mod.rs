@@ -19,7 +19,7 @@ use self::chain::Chain;
 use crate::digit_matrices::CREDIT;
 use crate::episode::interleave;
 use crate::{
-    Answers, Episodes, Estimator, Evidence, Factor, Findings, Info, Level, Measure, Reference,
+    AnalysisInput, Answers, Episodes, Estimator, Factor, Findings, Info, Level, Measure, Reference,
     Setup, Source, Task, Trial, files, seed,
 };
 
@@ -61,9 +61,9 @@ impl Task for Variant {
         let by_sum = Measure {
             name: "choice_accuracy_by_sum",
             label: "by summed log-probability",
-            chance,
             headline: false,
             estimator: Estimator::Share(is_right_by_sum),
+            ..Measure::choice_accuracy(label, chance)
         };
         Info {
             name: self.name().into(),
@@ -84,6 +84,7 @@ impl Task for Variant {
                 Factor { name: "relation", levels: RELATIONS.into() },
                 Factor { name: "distance", levels: DISTANCES.into() },
             ],
+            ..Info::default()
         }
     }
 
@@ -121,8 +122,8 @@ impl Task for Variant {
         }
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        analyses::analyse(*self, evidence, findings);
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        analyses::analyse(*self, input, findings);
     }
 
     fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {

@@ -29,7 +29,7 @@ fn block(code: &str) -> String {
 
 fn converse(replies: &[&str]) -> Trial {
     let mut replies = replies.iter();
-    let mut episode = ToolLoop::new(question(&CODE), echo);
+    let mut episode = ToolLoop::new(question(&CODE), std::sync::Arc::new(echo));
     play(&mut episode, |request| say(request, replies.next().unwrap())).remove(0)
 }
 
@@ -77,7 +77,9 @@ fn a_model_that_never_stops_coding_is_cut_off() {
 #[test]
 fn code_that_the_token_limit_ended_is_not_run() {
     let cut = Reply::Text(Generation { text: "```python\none".into(), finish: Finish::Length });
-    let trial = play(&mut ToolLoop::new(question(&CODE), echo), |_| Ok(cut.clone())).remove(0);
+    let trial =
+        play(&mut ToolLoop::new(question(&CODE), std::sync::Arc::new(echo)), |_| Ok(cut.clone()))
+            .remove(0);
     assert_eq!((trial.outcome, turns(&trial).len()), (Some(Outcome::CutOff), 0));
 }
 

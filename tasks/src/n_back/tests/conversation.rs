@@ -134,7 +134,7 @@ fn the_auc_is_blind_to_the_opening_turns() {
 fn each_sampled_request_has_its_own_repeatable_seed() {
     let seeds = || {
         let mut seeds = Vec::new();
-        run(VERBAL, Options { temperature: 0.7, ..Options::default() }, 3, |request| {
+        run(VERBAL, super::resolved(&[("temperature", "0.7")]), 3, |request| {
             let Request::Generate { sampling: Some(sampling), .. } = request else { panic!() };
             assert_eq!(sampling.temperature, 0.7);
             seeds.push(sampling.seed);
@@ -149,7 +149,8 @@ fn each_sampled_request_has_its_own_repeatable_seed() {
 #[test]
 fn capacity_needs_enough_blocks_from_one_back_up() {
     for (n, blocks) in [(vec![1, 2, 3], 12), (vec![2, 3], 20)] {
-        let summary = summed_up(&run(VERBAL, Options { n, ..Options::default() }, blocks, perfect));
+        let summary =
+            summed_up(&run(VERBAL, super::resolved(&[("n", &super::listed(n))]), blocks, perfect));
         assert!(summary["analyses"]["capacity"]["unavailable"].is_string());
     }
 }

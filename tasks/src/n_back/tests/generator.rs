@@ -44,8 +44,8 @@ fn every_stimulus_is_used_and_every_place_from_n_on_can_match() {
 #[test]
 fn noise_feedback_and_reasoning_reuse_the_base_sequences() {
     for base in [VERBAL, "n-back/spatial"] {
-        for twist in ["noise", "feedback", "chain-of-thought"] {
-            assert_eq!(sequences(&format!("{base}/{twist}"), 6), sequences(base, 6));
+        for manipulation in ["noise", "feedback", "chain-of-thought"] {
+            assert_eq!(sequences(&format!("{base}/{manipulation}"), 6), sequences(base, 6));
         }
     }
 }

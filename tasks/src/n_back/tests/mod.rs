@@ -6,13 +6,22 @@ mod published;
 
 use serde_json::Value;
 
-use crate::testing::{numbered, play, setup, summary, task};
+use crate::testing::{given, numbered, play, setup, summary, task};
 use crate::{Answer, Context, Message, Options, Request, Setup, Source, Trial};
 
 const VERBAL: &str = "n-back/verbal";
 
 fn forced() -> Options {
-    Options { forced_choice: true, ..Options::default() }
+    resolved(&[("forced-choice", "true")])
+}
+
+fn resolved(options: &[(&str, &str)]) -> Options {
+    Options::resolve(&task(VERBAL).info(), false, &given(options)).unwrap()
+}
+
+/// Writes values of n as the text of their option.
+fn listed(values: impl IntoIterator<Item = usize>) -> String {
+    Vec::from_iter(values.into_iter().map(|n| n.to_string())).join(",")
 }
 
 fn messages(context: &Context) -> &[Message] {

@@ -3,6 +3,7 @@
 use rand::Rng;
 
 use super::{forced, messages, metric, run, summed_up};
+use crate::n_back::options::POSSIBLE_N;
 use crate::n_back::scores::{COIN_D_PRIME_ABS, z};
 use crate::n_back::variant::VARIANTS;
 use crate::testing::say;
@@ -49,9 +50,9 @@ pub fn perfect(request: &Request) -> Answer {
 #[test]
 fn a_perfect_player_scores_the_best_d_prime_in_every_variant_and_at_every_n() {
     for variant in VARIANTS {
-        for options in [Options::default(), forced()] {
-            let is_forced = options.forced_choice;
-            let options = Options { n: Options::POSSIBLE_N.collect(), ..options };
+        for is_forced in [false, true] {
+            let (n, forced) = (super::listed(POSSIBLE_N), is_forced.to_string());
+            let options = super::resolved(&[("n", &n), ("forced-choice", &forced)]);
             let summary = summed_up(&run(variant.name, options, 50, perfect));
             assert_eq!(format!("{:.4}", metric(&summary, "d_prime")), "4.6527", "{}", variant.name);
             assert_eq!(summary["metrics"]["d_prime"]["n"], 50);

@@ -1,6 +1,6 @@
 //! Making new items: models write themes, then examples, then judge them all.
 //!
-//! Nothing here talks to a model. A [`Plan`] lists the jobs that the replies so far call for, and
+//! Nothing here talks to a model. A [`Plan`] lists the calls that the replies so far call for, and
 //! makes the items from those replies alone, so a run can stop and resume anywhere.
 
 mod assembly;
@@ -52,16 +52,16 @@ impl Stage {
 
 /// One request to one model.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Job {
+pub struct Call {
     pub stage: Stage,
     /// The number of the theme, from 1.
     pub set: usize,
     pub model: usize,
 }
 
-pub type Replies = HashMap<Job, Generation>;
+pub type Replies = HashMap<Call, Generation>;
 
-/// A set's jobs do not depend on how many sets there are.
+/// A set's calls do not depend on how many sets there are.
 pub struct Plan {
     pub seed: u64,
     pub themes: usize,
@@ -109,7 +109,7 @@ impl Loss {
 }
 
 /// Each set is in one or the other.
-pub struct Harvest {
+pub struct Output {
     pub items: Vec<Material>,
     pub losses: BTreeMap<usize, Loss>,
 }
@@ -127,44 +127,44 @@ type Survivors<T> = BTreeMap<usize, T>;
 type Losses = BTreeMap<usize, Loss>;
 
 impl Plan {
-    /// All of a stage's jobs, whether or not they have replies yet.
-    pub fn jobs(&self, stage: Stage, replies: &Replies) -> Vec<(Job, Request)> {
+    /// All of a stage's calls, whether or not they have replies yet.
+    pub fn calls(&self, stage: Stage, replies: &Replies) -> Vec<(Call, Request)> {
         let losses = &mut Losses::new();
-        let prompts: Vec<(Job, String)> = match stage {
+        let prompts: Vec<(Call, String)> = match stage {
             Stage::Themes => Vec::from_iter((1..=self.themes).map(|set| {
-                (self.theme_job(set), prompts::theme(&mut self.random("phrases", set)))
+                (self.theme_call(set), prompts::theme(&mut self.random("phrases", set)))
             })),
             Stage::Examples => (self.themes(replies, losses).iter())
-                .map(|(&set, theme)| (self.examples_job(set), prompts::examples(theme)))
+                .map(|(&set, theme)| (self.examples_call(set), prompts::examples(theme)))
                 .collect(),
             Stage::Judging => (self.sets(replies, losses).iter())
                 .flat_map(|(&number, set)| {
-                    self.judging_jobs(number).map(|job| (job, prompts::judging(set)))
+                    self.judging_calls(number).map(|call| (call, prompts::judging(set)))
                 })
                 .collect(),
         };
-        prompts.into_iter().map(|(job, prompt)| (job, self.request(job, prompt))).collect()
+        prompts.into_iter().map(|(call, prompt)| (call, self.request(call, prompt))).collect()
     }
 
-    /// A job with no reply counts as failed.
-    pub fn harvest(&self, replies: &Replies) -> Harvest {
+    /// A call with no reply counts as failed.
+    pub fn output(&self, replies: &Replies) -> Output {
         let mut losses = Losses::new();
         let sets = self.sets(replies, &mut losses);
         let scores = sets.keys().map(|&set| {
-            let scores = self.judging_jobs(set).map(|job| read(replies, job, replies::scores));
+            let scores = self.judging_calls(set).map(|call| read(replies, call, replies::scores));
             (set, scores.collect())
         });
         let scores = sift(scores, &mut losses);
         let rankings = sift(filter::apply(&scores), &mut losses);
         let ranked = rankings.iter().map(|(&number, order)| (number, sets[&number].ranked(order)));
         let items = sift(assembly::assemble(ranked, self.seed), &mut losses);
-        Harvest { items: items.into_values().collect(), losses }
+        Output { items: items.into_values().collect(), losses }
     }
 
     fn themes(&self, replies: &Replies, losses: &mut Losses) -> Survivors<String> {
         let mut seen = HashSet::new();
         let themes = (1..=self.themes).map(|set| {
-            let theme = read(replies, self.theme_job(set), replies::theme).and_then(|theme| {
+            let theme = read(replies, self.theme_call(set), replies::theme).and_then(|theme| {
                 seen.insert(identity(&theme)).then_some(theme).ok_or(Loss::RepeatedTheme)
             });
             (set, theme)
@@ -174,30 +174,30 @@ impl Plan {
 
     fn sets(&self, replies: &Replies, losses: &mut Losses) -> Survivors<Set> {
         let sets = self.themes(replies, losses).into_iter().map(|(set, theme)| {
-            (set, read(replies, self.examples_job(set), |text| replies::set(theme, text)))
+            (set, read(replies, self.examples_call(set), |text| replies::set(theme, text)))
         });
         sift(sets, losses)
     }
 
     /// The writers take turns.
-    fn theme_job(&self, set: usize) -> Job {
-        Job { stage: Stage::Themes, set, model: self.writers[(set - 1) % self.writers.len()] }
+    fn theme_call(&self, set: usize) -> Call {
+        Call { stage: Stage::Themes, set, model: self.writers[(set - 1) % self.writers.len()] }
     }
 
     /// Its writer is drawn without regard to the theme's.
-    fn examples_job(&self, set: usize) -> Job {
+    fn examples_call(&self, set: usize) -> Call {
         let drawn = self.random("writer", set).random_range(0..self.writers.len());
-        Job { stage: Stage::Examples, set, model: self.writers[drawn] }
+        Call { stage: Stage::Examples, set, model: self.writers[drawn] }
     }
 
-    fn judging_jobs(&self, set: usize) -> impl Iterator<Item = Job> {
-        self.judges.iter().map(move |&model| Job { stage: Stage::Judging, set, model })
+    fn judging_calls(&self, set: usize) -> impl Iterator<Item = Call> {
+        self.judges.iter().map(move |&model| Call { stage: Stage::Judging, set, model })
     }
 
-    fn request(&self, job: Job, prompt: String) -> Request {
-        let sampled = job.stage != Stage::Judging && self.temperature > 0.0;
+    fn request(&self, call: Call, prompt: String) -> Request {
+        let sampled = call.stage != Stage::Judging && self.temperature > 0.0;
         // Some servers keep a seed in 32 bits, with a sign.
-        let seed = self.random(job.stage.name(), job.set).random_range(0..1 << 31);
+        let seed = self.random(call.stage.name(), call.set).random_range(0..1 << 31);
         Request::Generate {
             context: Context::Chat(vec![Message::user(prompt)]),
             stop: Vec::new(),
@@ -224,10 +224,10 @@ impl Set {
 /// A reply that is incomplete because of the token limit is lost for that reason.
 fn read<T>(
     replies: &Replies,
-    job: Job,
+    call: Call,
     parse: impl FnOnce(&str) -> Result<T, Loss>,
 ) -> Result<T, Loss> {
-    let reply = replies.get(&job).ok_or(Loss::Failed)?;
+    let reply = replies.get(&call).ok_or(Loss::Failed)?;
     let cut_off = reply.finish == Finish::Length;
     parse(super::grading::settled(reply)).map_err(|loss| if cut_off { Loss::CutOff } else { loss })
 }

@@ -4,8 +4,7 @@ use rand::seq::IndexedRandom;
 
 use super::{ANTI_EXAMPLES, EXAMPLES, Set};
 use crate::seed::Random;
-use crate::thematic::grading::TOP_SCORE;
-use crate::thematic::puzzle::numbered;
+use crate::thematic::puzzle::{TOP_SCORE, numbered};
 
 /// Model-written. Three at a time keep the themes apart.
 const PHRASES: &str = include_str!("phrases.txt");

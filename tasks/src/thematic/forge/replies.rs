@@ -7,8 +7,9 @@ use regex::Regex;
 
 use super::{ANTI_EXAMPLES, EXAMPLES, Loss, Scores, Set, assembly};
 use crate::prose::one_line;
-use crate::thematic::grading::{TOP_SCORE, complete_scores};
+use crate::thematic::grading::complete_scores;
 use crate::thematic::materials::identity;
+use crate::thematic::puzzle::TOP_SCORE;
 
 pub fn theme(reply: &str) -> Result<String, Loss> {
     tagged(reply, "theme").pop().ok_or(Loss::NoTheme)

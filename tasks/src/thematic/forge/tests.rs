@@ -78,8 +78,8 @@ fn every_set_ends_as_an_item_or_a_loss() {
     };
     let mut replies = Replies::new();
     for stage in Stage::ALL {
-        for (job, _) in plan.jobs(stage, &replies) {
-            let (text, finish) = match (stage, job.set) {
+        for (call, _) in plan.calls(stage, &replies) {
+            let (text, finish) = match (stage, call.set) {
                 (Stage::Themes, 1) => continue,
                 (Stage::Themes, 3) => ("<theme>Theme 2.</theme>".into(), Finish::Eos),
                 (Stage::Themes, set) => (format!("<theme>theme {set}</theme>"), Finish::Eos),
@@ -87,18 +87,18 @@ fn every_set_ends_as_an_item_or_a_loss() {
                 (Stage::Examples, _) => {
                     (entries(&["decoy 01", "decoy 02", "decoy 03", "decoy 1"], 20), Finish::Eos)
                 }
-                (Stage::Judging, 5) if job.model == 2 => ("Fine.".into(), Finish::Eos),
+                (Stage::Judging, 5) if call.model == 2 => ("Fine.".into(), Finish::Eos),
                 // One judge tells nothing apart, and the other dislikes one example.
-                (Stage::Judging, _) if job.model == 1 => (ratings(|_| 5), Finish::Eos),
+                (Stage::Judging, _) if call.model == 1 => (ratings(|_| 5), Finish::Eos),
                 (Stage::Judging, 6) => (ratings(|n| if n == 1 { 0 } else { 9 }), Finish::Eos),
                 (Stage::Judging, set) => {
                     (ratings(|n| if n <= 4 { 9 } else { set as u32 }), Finish::Eos)
                 }
             };
-            replies.insert(job, Generation { text, finish });
+            replies.insert(call, Generation { text, finish });
         }
     }
-    let Harvest { items, losses } = plan.harvest(&replies);
+    let Output { items, losses } = plan.output(&replies);
     let expected = [
         (1, Loss::Failed),
         (2, Loss::WeakAntiExamples),

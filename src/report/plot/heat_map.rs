@@ -1,15 +1,10 @@
 //! A heat map, with every cell's value written in it.
 
-use super::Panel;
 use super::canvas::Canvas;
+use super::panel::DrawnPanel;
+use corvid_tasks::chart::Cell;
 
-pub struct Cell {
-    pub text: String,
-    /// From -1 to 1.
-    pub heat: f64,
-}
-
-pub fn grid(title: &str, columns: &[String], rows: &[(String, Vec<Cell>)]) -> Panel {
+pub fn heat_map(title: &str, columns: &[String], rows: &[(String, Vec<Cell>)]) -> DrawnPanel {
     const ROW: f64 = 28.0;
     /// Room for "−0.25". A grid of many columns grows wider than other panels instead.
     const NARROWEST: f64 = 32.0;

@@ -4,12 +4,13 @@ use indicatif::HumanCount;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::entrant::{Entrant, is_random, local_model};
+use super::plot::icon;
+use super::reported_run::{ReportedRun, is_random, local_model};
 use super::units::{bytes, duration, rate};
 use crate::run::{Launch, LaunchSettings, Subject};
 
 #[derive(Serialize)]
-pub struct Facts {
+pub struct RunDetails {
     icon: String,
     name: String,
     title: String,
@@ -26,9 +27,9 @@ pub struct Facts {
     record: Vec<(&'static str, String)>,
 }
 
-impl Facts {
-    pub fn new(entrant: &Entrant) -> Self {
-        let (run, launches) = (entrant.run, &entrant.run.manifest.launches);
+impl RunDetails {
+    pub fn new(reported: &ReportedRun) -> Self {
+        let (run, launches) = (reported.run, &reported.run.manifest.launches);
         let total =
             |count: fn(&Launch) -> u64| launches.iter().map(count).fold(0, u64::saturating_add);
         let computed = total(|launch| launch.usage.tokens_computed);
@@ -47,9 +48,9 @@ impl Facts {
         record.extend([("Machine", machine.clone()), ("Corvid", versions)]);
         record.retain(|(_, value)| !value.is_empty());
         Self {
-            icon: entrant.look.icon(),
-            name: entrant.name.clone(),
-            title: entrant.title.clone(),
+            icon: icon(reported.series),
+            name: reported.name.clone(),
+            title: reported.title.clone(),
             random_weights: is_random(run),
             unfinished: launches.last().is_some_and(|launch| launch.seconds.is_none()),
             trials: HumanCount(run.trials.values().map(Vec::len).sum::<usize>() as u64).to_string(),

@@ -1,42 +1,42 @@
 //! A run as the page knows it: its names, its mark and its scores.
 
 use corvid_models::last_part;
+use corvid_tasks::chart::{Measurement, Point, Series};
 use itertools::Itertools;
 
-use super::plot::{Look, Point, Reading};
 use crate::compare::{Comparison, Side};
 use crate::run::{LocalModel, SavedRun, Subject, Summary};
 
-pub struct Entrant<'a> {
+pub struct ReportedRun<'a> {
     pub run: &'a SavedRun,
     pub summary: &'a Summary,
     /// The model in full.
     pub title: String,
     /// Only what sets it apart from the others. No two have the same.
     pub name: String,
-    pub look: Look,
+    pub series: Series,
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> ReportedRun<'a> {
     pub fn all(
         runs: &'a [SavedRun],
         summaries: &'a [Summary],
         comparison: Option<&Comparison>,
     ) -> Vec<Self> {
         let sides = comparison.map_or(&[][..], |comparison| &comparison.sides);
-        let entrants =
+        let reported =
             runs.iter().zip(names(runs, sides)).enumerate().map(|(index, (run, name))| {
                 let title =
                     sides.get(index).map_or_else(|| title(run), |side| side_title(run, side));
                 // Wherever its scores go, the warning goes with them.
                 let name = if is_random(run) { format!("{name} (random weights)") } else { name };
-                Self { run, summary: &summaries[index], title, name, look: Look::run(index) }
+                Self { run, summary: &summaries[index], title, name, series: Series::Run(index) }
             });
-        entrants.collect()
+        reported.collect()
     }
 
-    pub fn point(&self, reading: Reading) -> Point {
-        Point { who: self.name.clone(), look: self.look, reading }
+    pub fn point(&self, measurement: Measurement) -> Point {
+        Point { who: self.name.clone(), series: self.series, measurement }
     }
 }
 

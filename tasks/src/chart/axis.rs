@@ -1,5 +1,7 @@
 //! A linear axis with round ticks.
 
+use crate::{Estimator, Measure, Range};
+
 #[derive(Clone)]
 pub struct Axis {
     pub label: String,
@@ -35,6 +37,23 @@ impl Axis {
         let step = steps.into_iter().find(|&step| step >= least * 0.999).unwrap_or(10.0 * power);
         let ends = [(low / step + 1e-9).floor(), (high / step - 1e-9).ceil()];
         Self::new(label, ends.map(|steps| steps * step), step)
+    }
+
+    /// Makes an axis that holds the values, as far as the measure can go, and its usual range.
+    pub fn for_measure(measure: &Measure, values: impl IntoIterator<Item = f64>) -> Self {
+        let [low, high] = measure.range.limits();
+        let values = values.into_iter().map(|value| value.clamp(low, high));
+        match (measure.range, measure.estimator) {
+            (Range::Fraction, Estimator::Share(_)) => Self::percent("Accuracy"),
+            (Range::Fraction, _) => Self::new(measure.label, [low, high], 0.25),
+            (Range::Count, _) => Self::spanning(measure.label, values.chain([0.0, 1.0])),
+            (Range::Rank(_), _) => {
+                // The axis always reaches chance, which is the middle rank.
+                let worst = values.fold((low + high) / 2.0, f64::max).ceil();
+                Self::new("Rank of the answer (1 is best)", [low, worst], 1.0)
+            }
+            (Range::Score { usual, .. }, _) => Self::spanning(measure.label, values.chain(usual)),
+        }
     }
 
     pub fn in_percent(self) -> Self {

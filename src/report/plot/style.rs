@@ -1,6 +1,6 @@
 //! How a series is told apart: by its shape and its dashes, with colour only as a help.
 
-use super::{LegendEntry, Point, Symbol};
+use corvid_tasks::chart::Series;
 
 const CIRCLE: &str = "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0";
 const SQUARE: &str = "M-3.5-3.5h7v7h-7z";
@@ -16,7 +16,7 @@ const COLOURS: [&str; 6] = ["c0", "c1", "c2", "c3", "c4", "c5"];
 const DASHES: [&str; 5] = ["none", "7 3", "2 2", "8 3 2 3", "4 4"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Look {
+pub struct Style {
     /// A class of the style sheet.
     pub colour: &'static str,
     pub dashes: &'static str,
@@ -24,13 +24,20 @@ pub struct Look {
     hollow: bool,
 }
 
-impl Look {
-    pub const PEOPLE: Self = Self { colour: "ink", dashes: "none", shape: DIAMOND, hollow: false };
-    /// A rule that needs no model.
-    pub const BASELINE: Self = Self { colour: "grey", hollow: true, ..Self::PEOPLE };
+impl Style {
+    const PEOPLE: Self = Self { colour: "ink", dashes: "none", shape: DIAMOND, hollow: false };
+
+    pub fn of(series: Series) -> Self {
+        match series {
+            Series::Run(index) => Self::run(index),
+            Series::Published(index) => Self::published(index),
+            Series::People => Self::PEOPLE,
+            Series::Baseline => Self { colour: "grey", hollow: true, ..Self::PEOPLE },
+        }
+    }
 
     /// A run's marks are solid and coloured.
-    pub fn run(index: usize) -> Self {
+    fn run(index: usize) -> Self {
         Self {
             colour: COLOURS[index % COLOURS.len()],
             dashes: DASHES[index % DASHES.len()],
@@ -40,13 +47,13 @@ impl Look {
     }
 
     /// Those of a paper's model are hollow and grey.
-    pub fn published(index: usize) -> Self {
+    fn published(index: usize) -> Self {
         let dashes = DASHES[DASHES.len() - 1 - index % (DASHES.len() - 1)];
         Self { colour: "grey", dashes, shape: SHAPES[index % SHAPES.len()], hollow: true }
     }
 
     /// With `tip`, which must be escaped already, as its tooltip.
-    pub(super) fn mark(self, x: f64, y: f64, tip: &str) -> String {
+    pub fn mark(self, x: f64, y: f64, tip: &str) -> String {
         let Self { colour, shape, hollow, .. } = self;
         let fill = if hollow { "hollow" } else { "solid" };
         let tip = if tip.is_empty() { String::new() } else { format!("<title>{tip}</title>") };
@@ -55,31 +62,16 @@ impl Look {
         )
     }
 
-    /// The mark by itself, to stand in a line of text.
     pub fn icon(self) -> String {
         swatch(12, &self.mark(6.0, 6.0, ""))
     }
 }
 
-impl LegendEntry {
-    pub(super) fn mark(name: &str, look: Look) -> Self {
-        Self { name: name.into(), svg: look.icon(), kind: Symbol::Mark, look: Some(look) }
-    }
-
-    pub(super) fn line(Point { who, look, .. }: &Point) -> Self {
-        let Look { colour, dashes, .. } = look;
-        let line =
-            format!(r#"<path class="line {colour}" stroke-dasharray="{dashes}" d="M0 6h38"/>"#);
-        let svg = swatch(38, &(line + &look.mark(19.0, 6.0, "")));
-        Self { name: who.clone(), svg, kind: Symbol::Line, look: Some(*look) }
-    }
-
-    pub(super) fn guide(name: &str) -> Self {
-        let svg = swatch(20, r#"<path class="chance" d="M0 6h20"/>"#);
-        Self { name: name.into(), svg, kind: Symbol::Guide, look: None }
-    }
+/// Draws a series' mark by itself, to stand in a line of text.
+pub fn icon(series: Series) -> String {
+    Style::of(series).icon()
 }
 
-fn swatch(width: usize, body: &str) -> String {
+pub fn swatch(width: usize, body: &str) -> String {
     format!(r#"<svg class="icon" width="{width}" height="12" aria-hidden="true">{body}</svg>"#)
 }

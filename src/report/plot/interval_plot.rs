@@ -1,23 +1,25 @@
-//! One reading in a table's cell. It is placed in percent, so it stretches with its column.
+//! One measurement in a table's cell. It is placed in percent, so it stretches with its column.
 
-use super::{Axis, Look, Reading};
+use super::style::Style;
+use corvid_tasks::chart::{Axis, Measurement, Series};
 
-pub struct Gauge {
+pub struct IntervalPlot {
     pub axis: Axis,
     /// Drawn as a dashed line: chance, or no change.
     pub guide: Option<f64>,
 }
 
-impl Gauge {
+impl IntervalPlot {
     /// `band` is shaded, and `outer` is a second, wider interval.
     pub fn draw(
         &self,
-        look: Look,
-        reading: Reading,
+        series: Series,
+        measurement: Measurement,
         [band, outer]: [Option<[f64; 2]>; 2],
     ) -> String {
+        let style = Style::of(series);
         let level = |class: &str, ends: [f64; 2]| {
-            let ([from, to], colour) = (ends.map(|end| self.x(end)), look.colour);
+            let ([from, to], colour) = (ends.map(|end| self.x(end)), style.colour);
             format!(r#"<line class="{class} {colour}" x1="{from}" x2="{to}" y1="50%" y2="50%"/>"#)
         };
         let mut body = self.rules();
@@ -29,8 +31,8 @@ impl Gauge {
             )
         }));
         body.extend(outer.map(|ends| level("whisker", ends)));
-        body.extend(reading.interval.map(|ends| level("whisker bold", ends)));
-        let (x, mark) = (self.x(reading.value), look.mark(0.0, 0.0, ""));
+        body.extend(measurement.interval.map(|ends| level("whisker bold", ends)));
+        let (x, mark) = (self.x(measurement.value), style.mark(0.0, 0.0, ""));
         wrap(&format!(r#"{body}<svg x="{x}" y="50%">{mark}</svg>"#))
     }
 

@@ -1,40 +1,17 @@
 //! Grading answers that were recorded elsewhere.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::{Failure, Finish, Generation, Setup, Source, Task, Trial, files};
+use crate::{
+    Answers, Failure, Finish, Generation, Recorded, Recording, Setup, Source, Task, Trial, files,
+};
 
 /// A generator never ends, so the search for an id does, after this many episodes without any.
 const PATIENCE: usize = 20_000;
-
-/// By item id.
-pub type Recording = HashMap<String, Recorded>;
-
-#[derive(Debug, Clone)]
-pub struct Recorded {
-    /// The free answer, uncut; or the choice's text, where an item has only choices.
-    pub reply: Result<Generation, Failure>,
-    /// The choice's text, where an item has both.
-    pub choice: Option<String>,
-}
-
-impl Recorded {
-    pub(crate) fn text(text: impl Into<String>) -> Self {
-        Self { reply: Ok(Generation { text: text.into(), finish: Finish::Eos }), choice: None }
-    }
-}
-
-pub enum Answers {
-    /// To be graded against the task's items.
-    Replies(Recording),
-    /// Each episode's trials, by its index, where the file holds its own items or only marks.
-    Graded(Vec<(usize, Vec<Trial>)>),
-}
 
 /// Grades JSON Lines, or one of the authors' files. Returns each answered episode's index and
 /// trials, and sets the source to the one that the answers belong to.

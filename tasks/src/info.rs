@@ -1,0 +1,82 @@
+//! What is known of a task without its items.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Factor, Measure, TaskOption};
+
+#[derive(Debug, Clone, Default)]
+pub struct Info {
+    pub name: String,
+    pub summary: &'static str,
+    pub credit: &'static str,
+    /// Raised whenever the items, the prompts or the grading change.
+    pub version: u32,
+    /// Not a variant, and so part of `all`.
+    pub main: bool,
+    /// The first is the default, and needs nothing fetched.
+    pub sources: Vec<Source>,
+    /// Its prompts are plain text, which `--chat` would wrap.
+    pub completion: bool,
+    /// In episodes from the default source.
+    pub default_size: usize,
+    /// Its episodes in the short suite, which any model must manage: plain text, and short prompts.
+    pub suite_size: usize,
+    pub measures: Vec<Measure>,
+    /// What results are broken down by, the coarsest first. With none, by every condition.
+    pub factors: Vec<Factor>,
+    /// The options that the task takes, beside those that every task does.
+    pub options: &'static [TaskOption],
+    /// An episode is one chat, and each saved trial holds only the messages that are new since the
+    /// trial before it.
+    pub trials_continue_a_chat: bool,
+}
+
+impl Info {
+    /// Returns the name that a task shares with its variants.
+    pub fn family(&self) -> &str {
+        self.name.split_once('/').map_or(&self.name, |(family, _)| family)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// Drawn afresh by the paper's rules.
+    Generated,
+    /// The authors' own items.
+    Published,
+    /// Written for this project, by a model.
+    Bundled,
+    /// From the user's file.
+    Supplied,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Generated => "generated",
+            Self::Published => "published",
+            Self::Bundled => "bundled",
+            Self::Supplied => "supplied",
+        }
+    }
+
+    /// Published items are marked in their ids, so that answers to them are never graded against
+    /// another source's keys.
+    pub(crate) fn id(self, own: impl std::fmt::Display) -> String {
+        match self {
+            Self::Published => format!("{}-{own}", self.name()),
+            _ => own.to_string(),
+        }
+    }
+}
+
+/// What a run folder keeps of a user's task, to sum it up without its file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OwnTaskRecord {
+    pub name: String,
+    /// Of the items, so that it does not depend on how the file was saved.
+    pub sha256: String,
+    pub(crate) completion: bool,
+    pub(crate) chance: Option<f64>,
+}
