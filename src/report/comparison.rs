@@ -13,12 +13,12 @@ use corvid_tasks::chart::{Axis, Dot, Measurement};
 
 #[derive(Serialize)]
 pub struct Changes<'a> {
-    /// Only those that some side has a value for.
+    /// The headings of the columns that some side has a value for.
     headings: Vec<&'static str>,
     sides: Vec<SideRow<'a>>,
     measures: Vec<MeasureRows<'a>>,
     notes: Vec<String>,
-    /// The first sums up.
+    /// The first figure sums up the others.
     figures: Vec<Figure>,
 }
 
@@ -74,7 +74,7 @@ fn nats(kl: f64, over: Option<Support>) -> String {
     format!("{kl:.4}{}", if over == Some(Support::Choices) { " (choices)" } else { "" })
 }
 
-/// A side, with its run.
+/// A side of the comparison, with its run.
 type SideRun<'a> = (&'a Side, &'a ReportedRun<'a>);
 
 impl<'a> Changes<'a> {
@@ -200,7 +200,7 @@ impl<'a> MeasureRows<'a> {
     }
 }
 
-/// Each side's mean score over the pairs, against its speed and against its size.
+/// Plots each side's mean score over the pairs, against its speed and against its size.
 fn trade_offs(
     title: &str,
     label: &str,
@@ -238,9 +238,9 @@ fn trade_offs(
     speed.into_iter().chain(size).collect()
 }
 
-/// The mean over the pairs' measures, each weighed by its `n`. The intervals' ends are averaged too,
-/// which errs on the wide side however the measures are correlated. `None` for a side that lacks
-/// one of them, whose mean would be of other things.
+/// Returns the mean over the pairs' measures, each weighed by its `n`. The intervals' ends are
+/// averaged too, which errs on the wide side however the measures are correlated. It returns `None`
+/// for a side that lacks one of them, whose mean would be of other things.
 fn score(side: &Side, pairs: &[&Pair]) -> Option<Measurement> {
     let (mut mean, mut total) = (Measurement { value: 0.0, interval: Some([0.0; 2]) }, 0.0);
     for measure in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {

@@ -26,7 +26,8 @@ const RESULT: [&str; 10] = [
 ];
 const CHOICE: [&str; 3] = ["choice", "logprob", "tokens"];
 
-/// One row for each trial, and one column for each condition and each detail that any trial has.
+/// Writes one row for each trial, and one column for each condition and each detail that any trial
+/// has.
 pub fn write_csv(out: impl Write, runs: &[SavedRun]) -> io::Result<()> {
     let all = || runs.iter().flat_map(|run| run.trials.values().flatten());
     let conditions = BTreeSet::from_iter(all().flat_map(|trial| trial.condition.keys()));
@@ -121,7 +122,8 @@ fn cell(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// Whether a spreadsheet would run it. A number or a lone sign, such as n-back's `-`, is harmless.
+/// Tells whether a spreadsheet would run the text. A number or a lone sign, such as n-back's `-`,
+/// is harmless.
 fn is_formula(text: &str) -> bool {
     let text = text.trim();
     text.starts_with(['=', '+', '-', '@']) && text.len() > 1 && text.parse::<f64>().is_err()

@@ -28,13 +28,13 @@ use crate::storage::replace;
 
 pub const FILE: &str = "report.html";
 
-/// To a path of the user's choice, which need not be a plain file.
+/// Writes the page to a path of the user's choice, which need not be a plain file.
 pub fn write(path: &Path, runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<()> {
     let page = render(runs, comparison)?;
     create(path)?.write_all(page.as_bytes()).with_context(|| unfinished(path))
 }
 
-/// Into a comparison's folder, where a kill must not leave half a page.
+/// Writes the page into a comparison's folder, where a kill must not leave half a page.
 pub fn write_whole(path: &Path, runs: &[SavedRun], comparison: &Comparison) -> Result<()> {
     let page = render(runs, Some(comparison))?;
     replace(path, |out| out.write_all(page.as_bytes()))

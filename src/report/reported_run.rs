@@ -10,9 +10,9 @@ use crate::run::{LocalModel, SavedRun, Subject, Summary};
 pub struct ReportedRun<'a> {
     pub run: &'a SavedRun,
     pub summary: &'a Summary,
-    /// The model in full.
+    /// The model's full name.
     pub title: String,
-    /// Only what sets it apart from the others. No two have the same.
+    /// The short name, which says only what sets the run apart. No two runs have the same.
     pub name: String,
     pub series: Series,
 }
@@ -28,7 +28,7 @@ impl<'a> ReportedRun<'a> {
             runs.iter().zip(names(runs, sides)).enumerate().map(|(index, (run, name))| {
                 let title =
                     sides.get(index).map_or_else(|| title(run), |side| side_title(run, side));
-                // Wherever its scores go, the warning goes with them.
+                // The warning is part of the name, so that it stands beside every score.
                 let name = if is_random(run) { format!("{name} (random weights)") } else { name };
                 Self { run, summary: &summaries[index], title, name, series: Series::Run(index) }
             });
@@ -48,7 +48,8 @@ pub fn is_random(run: &SavedRun) -> bool {
     local_model(run).is_some_and(|model| model.random_weights)
 }
 
-/// Without the folders above a local one, which are nobody else's business.
+/// Returns the model's name without the folders above a local one, since the page is made to be
+/// shared.
 pub fn model_name(run: &SavedRun) -> &str {
     match &run.manifest.model {
         Subject::Local(model) if model.revision.is_none() => last_part(&model.name),
@@ -71,8 +72,8 @@ fn side_title(run: &SavedRun, side: &Side) -> String {
     rest.map_or_else(|| side.label.clone(), |rest| format!("{}{rest}", model_name(run)))
 }
 
-/// The model, the precision or both. Twins also get what their side's label adds to the earlier one's,
-/// or else their folder, or else a number.
+/// Names each run by its model, its precision or both. Runs with equal names also get what their
+/// side's label adds to the earlier one's, or else their folder, or else a number.
 pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let precision = |run: &SavedRun| local_model(run).map(|model| model.precision.clone());
     let one_model = runs.iter().map(model_name).all_equal();

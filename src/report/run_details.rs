@@ -15,15 +15,15 @@ pub struct RunDetails {
     name: String,
     title: String,
     random_weights: bool,
-    /// Its last launch did not reach its end.
+    /// The run's last launch did not reach its end.
     unfinished: bool,
     trials: String,
-    /// Tokens computed a second. A server does not say what it computed.
+    /// The tokens computed in a second. A server does not say what it computed.
     speed: Option<String>,
     time: Option<String>,
     weights: Option<String>,
     machine: Option<String>,
-    /// Enough to repeat it.
+    /// The settings that are needed to repeat the run.
     record: Vec<(&'static str, String)>,
 }
 

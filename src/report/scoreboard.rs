@@ -16,7 +16,7 @@ pub struct Scoreboard {
     items: String,
     model_written: bool,
     rankings: Vec<Ranking>,
-    /// What the scores leave out, such as skipped items.
+    /// The counts of what the scores leave out, such as skipped items.
     counts: Vec<String>,
 }
 
@@ -33,7 +33,7 @@ struct Ranking {
 #[derive(Serialize)]
 struct Row {
     is_run: bool,
-    /// Only among several runs, and never for random weights.
+    /// A run has a rank only among several, and never with random weights.
     rank: Option<usize>,
     icon: String,
     name: String,

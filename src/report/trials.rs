@@ -14,7 +14,7 @@ use serde_json::json;
 use super::reported_run::ReportedRun;
 use super::task_results::Materials;
 
-/// It is safe inside a `<script>`.
+/// Returns JSON that is safe inside a `<script>`.
 pub fn pack(runs: &[ReportedRun]) -> Result<String> {
     let (mut store, mut sheets) = (Store::default(), Vec::new());
     for (index, ReportedRun { run, summary, .. }) in runs.iter().enumerate() {
@@ -75,10 +75,11 @@ struct TrialTable {
 /// A place in the list of texts.
 type Text = usize;
 
-/// The line before it, its text, and 1 if that is the role that opens a message.
+/// A line of a prompt: the line before it, its text, and 1 if that is the role that opens a
+/// message.
 type Line = (Option<usize>, Text, u8);
 
-/// A list, as names would be most of the file.
+/// One trial. It is a list, since field names would be most of the file.
 #[derive(Serialize)]
 struct Row(
     /// The id.
@@ -94,9 +95,9 @@ struct Row(
     Option<Outcome>,
     /// Each choice's text, log-probability and number of tokens.
     Vec<(Text, f64, usize)>,
-    /// The one chosen.
+    /// The index of the choice that was chosen.
     Option<usize>,
-    /// 1 if that is right.
+    /// The mark of the choice, which is 1 if it is right.
     Option<u8>,
     /// The flags, details and error, in JSON.
     Option<Text>,

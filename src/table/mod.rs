@@ -26,7 +26,7 @@ impl Markup {
         Vec::from_iter(top.into_iter().chain(rows.iter().map(escaped))).join("\n")
     }
 
-    /// So that it stays text.
+    /// Escapes the text, so that none of it is read as markup.
     pub fn text(self, text: &str) -> String {
         let is_mark = |c: char| self == Self::Markdown && "\\|<[*`&".contains(c);
         let text = printable(&text.replace('\n', " "));
@@ -34,7 +34,7 @@ impl Markup {
     }
 }
 
-/// A table without rules, whose columns after the first `left` are set to the right.
+/// Lays out a table without rules, whose columns after the first `left` are set to the right.
 pub fn plain(header: Vec<String>, rows: Vec<Vec<String>>, left: usize) -> String {
     let mut table = Table::new();
     let escaped = |row: Vec<String>| row.into_iter().map(|cell| printable(&cell));

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::plain;
 
-/// A user's column of notes is a condition too, but no breakdown worth printing.
+/// A user's column of notes is a condition too, but it has too many levels to print.
 const MAX_LEVELS: usize = 20;
 
 /// One task is broken down by its coarsest factor, and several get a row for each headline measure.

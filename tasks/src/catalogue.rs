@@ -5,7 +5,7 @@ use crate::{
     thematic, verbal_analogies,
 };
 
-/// Each study's tasks, in the order that results are shown.
+/// Returns each study's tasks, in the order that results are shown.
 pub fn catalogue() -> Vec<Box<dyn Task>> {
     let studies = [
         digit_matrices::tasks,
@@ -41,7 +41,7 @@ mod tests {
     use super::*;
     use crate::testing::items;
 
-    /// What the driver, `--limit`, `corvid grade` and the summary take for granted.
+    /// Checks what the driver, `--limit`, `corvid grade` and the summary take for granted.
     #[test]
     fn every_task_keeps_the_common_rules() {
         for task in catalogue() {

@@ -4,13 +4,15 @@ use crate::{Answer, Item, Recording, Request, Trial};
 
 /// One item, or a run of items that share a context or a conversation.
 pub trait Episode: Send {
-    /// What it asks, for export. A later item's context assumes right answers to the earlier ones.
+    /// Returns what the episode asks, for export. A later item's context assumes right answers to
+    /// the earlier ones.
     fn items(&self) -> Vec<Item>;
 
     /// Takes the answers to its last requests, in order; the first call has none.
     fn advance(&mut self, answers: Vec<Answer>) -> Step;
 
-    /// For a conversation, a request about as long as its last, so that room can be kept for it.
+    /// Returns, for a conversation, a request about as long as its last, so that room can be kept
+    /// for it.
     fn longest_request(&self) -> Option<Request> {
         None
     }
@@ -27,7 +29,7 @@ pub enum Step {
 /// A task's episodes, in an order that spreads every prefix evenly over the conditions. Each depends
 /// on the setup and its index alone.
 pub struct Episodes {
-    /// How many are run without `--limit`. A generated task goes on past that.
+    /// The number of episodes that are run without `--limit`. A generated task goes on past that.
     pub default_size: usize,
     pub all: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
 }
@@ -41,7 +43,7 @@ impl Episodes {
     }
 }
 
-/// One from each stream in turn. A stream drops out when it ends.
+/// Takes one item from each stream in turn. A stream drops out when it ends.
 pub(crate) fn interleave<I: Iterator>(
     streams: impl IntoIterator<Item = I>,
 ) -> impl Iterator<Item = I::Item> {

@@ -17,7 +17,7 @@ pub struct AnalysisInput<'a> {
 }
 
 impl AnalysisInput<'_> {
-    /// Another task's trials, for an analysis that compares two.
+    /// Returns another task's trials, for an analysis that compares two.
     pub fn sibling(&self, task: &str) -> Estimate<&[Trial]> {
         let trials = self.run.get(task).filter(|trials| !trials.is_empty());
         trials.map(Vec::as_slice).ok_or_else(|| format!("it needs {task} in the same run folder"))
@@ -32,7 +32,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Saved as `about` and the result's fields, or `about` and `unavailable`.
+    /// Saves an analysis as `about` and the result's fields, or as `about` and `unavailable`.
     pub(crate) fn add(&mut self, name: &str, about: &str, result: Estimate<impl Serialize>) {
         #[derive(Serialize)]
         struct Analysis<'a, T> {

@@ -10,7 +10,7 @@ use crate::{
     Answers, Failure, Finish, Generation, Recorded, Recording, Setup, Source, Task, Trial, files,
 };
 
-/// A generator never ends, so the search for an id does, after this many episodes without any.
+/// A generator never ends, so the search for an id stops after this many episodes without any.
 const PATIENCE: usize = 20_000;
 
 /// Grades JSON Lines, or one of the authors' files. Returns each answered episode's index and
@@ -72,7 +72,7 @@ fn replay(
     Ok(graded)
 }
 
-/// `None` if the path is something else, such as one of the authors' files.
+/// Returns `None` if the path is something else, such as one of the authors' files.
 fn json_lines(path: &Path) -> Result<Option<Recording>> {
     if path.is_dir() {
         return Ok(None);

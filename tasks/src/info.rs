@@ -9,20 +9,22 @@ pub struct Info {
     pub name: String,
     pub summary: &'static str,
     pub credit: &'static str,
-    /// Raised whenever the items, the prompts or the grading change.
+    /// The version is raised whenever the items, the prompts or the grading change.
     pub version: u32,
-    /// Not a variant, and so part of `all`.
+    /// The task is not a variant, and so is part of `all`.
     pub main: bool,
-    /// The first is the default, and needs nothing fetched.
+    /// The first source is the default, and needs nothing fetched.
     pub sources: Vec<Source>,
-    /// Its prompts are plain text, which `--chat` would wrap.
+    /// The task's prompts are plain text, which `--chat` would wrap.
     pub completion: bool,
-    /// In episodes from the default source.
+    /// The number of episodes from the default source.
     pub default_size: usize,
-    /// Its episodes in the short suite, which any model must manage: plain text, and short prompts.
+    /// The number of episodes in the short suite. Any model must manage that suite, so it has only
+    /// short plain-text prompts.
     pub suite_size: usize,
     pub measures: Vec<Measure>,
-    /// What results are broken down by, the coarsest first. With none, by every condition.
+    /// The factors that results are broken down by, the coarsest first. With none, every condition
+    /// is used.
     pub factors: Vec<Factor>,
     /// The options that the task takes, beside those that every task does.
     pub options: &'static [TaskOption],
@@ -41,13 +43,13 @@ impl Info {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Source {
-    /// Drawn afresh by the paper's rules.
+    /// The items are drawn afresh by the paper's rules.
     Generated,
-    /// The authors' own items.
+    /// The items are the authors' own items.
     Published,
-    /// Written for this project, by a model.
+    /// The items were written for this project, by a model.
     Bundled,
-    /// From the user's file.
+    /// The items come from the user's file.
     Supplied,
 }
 
@@ -71,11 +73,11 @@ impl Source {
     }
 }
 
-/// What a run folder keeps of a user's task, to sum it up without its file.
+/// The record that a run folder keeps of a user's task, to sum it up without its file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OwnTaskRecord {
     pub name: String,
-    /// Of the items, so that it does not depend on how the file was saved.
+    /// The hash is of the items, so that it does not depend on how the file was saved.
     pub sha256: String,
     pub(crate) completion: bool,
     pub(crate) chance: Option<f64>,

@@ -30,16 +30,17 @@ pub struct Item {
     pub context: Context,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub choices: Vec<String>,
-    /// Equals one of the choices, if there are any.
+    /// The right text, which equals one of the choices, if there are any.
     pub answer: String,
     pub scoring: Scoring,
     pub stop: Vec<String>,
-    /// 0 asks for no free answer.
+    /// A limit of 0 asks for no free answer.
     pub max_tokens: usize,
 }
 
 impl Item {
-    /// The free answer, then the choices, each if it has them.
+    /// Returns the request for the free answer and then that for the choices, each if the item has
+    /// one.
     pub fn requests(&self) -> Vec<Request> {
         let free = (self.max_tokens > 0).then(|| Request::Generate {
             context: self.context.clone(),

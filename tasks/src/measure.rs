@@ -5,14 +5,14 @@ use crate::stats::Proportion;
 
 #[derive(Debug, Clone)]
 pub struct Measure {
-    /// Its key in `summary.json`.
+    /// The measure's key in `summary.json`.
     pub name: &'static str,
     /// The measure's one name in every table and in the report.
     pub label: &'static str,
     pub role: Role,
     pub range: Range,
     pub chance: Option<f64>,
-    /// Printed even without `--details`.
+    /// A headline is printed even without `--details`.
     pub headline: bool,
     pub estimator: Estimator,
 }
@@ -156,7 +156,7 @@ impl Measure {
 #[derive(Debug, Clone)]
 pub struct Factor {
     pub name: &'static str,
-    /// The order to show them in. Any others follow, as they come.
+    /// The levels, in the order to show them in. Any others follow, as they come.
     pub levels: Vec<&'static str>,
 }
 
@@ -172,7 +172,7 @@ pub struct Reference {
     pub who: &'static str,
     pub value: f64,
     pub n: usize,
-    /// For people, the standard error over participants.
+    /// The standard error over participants, which only people have.
     pub sem: Option<f64>,
 }
 

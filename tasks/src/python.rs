@@ -12,7 +12,7 @@ pub type Interpreter = Arc<dyn Fn(&[String]) -> Result<Execution, Failure> + Sen
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Execution {
-    /// What it printed, then its last expression's value or its error.
+    /// The text that the cell printed, then its last expression's value or its error.
     pub output: String,
     pub ending: Ending,
 }
@@ -21,10 +21,10 @@ pub struct Execution {
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Finished,
-    /// The code's own mistake.
+    /// The code raised an error through its own mistake.
     Raised,
-    /// It needs something that Python has and this interpreter lacks.
+    /// The code needs something that Python has and this interpreter lacks.
     Unsupported,
-    /// It was stopped for its time, memory or output.
+    /// The code was stopped for its time, memory or output.
     OverLimit,
 }

@@ -49,7 +49,7 @@ impl Question {
         trial
     }
 
-    /// Its trial, if the recording answers it.
+    /// Returns the question's trial, if the recording answers it.
     pub fn recorded_trial(&self, recording: &Recording) -> Option<Trial> {
         let Recorded { reply, choice } = recording.get(&self.item.id)?;
         let mut trial = Trial::unanswered(&self.item);

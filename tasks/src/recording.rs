@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{Failure, Finish, Generation, Trial};
 
-/// By item id.
+/// Recorded answers, by item id.
 pub type Recording = HashMap<String, Recorded>;
 
 #[derive(Debug, Clone)]
@@ -22,7 +22,7 @@ impl Recorded {
 }
 
 pub enum Answers {
-    /// To be graded against the task's items.
+    /// Replies that are to be graded against the task's items.
     Replies(Recording),
     /// Each episode's trials, by its index, where the file holds its own items or only marks.
     Graded(Vec<(usize, Vec<Trial>)>),

@@ -20,29 +20,30 @@ impl Message {
     }
 }
 
-/// Flattened into a record, it is the field `context` or `messages`.
+/// Flattened into a record, a context is the field `context` or `messages`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Context {
-    /// Sent as it is.
+    /// Plain text, which is sent as it is.
     #[serde(rename = "context")]
     Text(String),
-    /// Sent in the model's chat format, with the assistant's turn opened.
+    /// Messages, which are sent in the model's chat format, with the assistant's turn opened.
     #[serde(rename = "messages")]
     Chat(Vec<Message>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Request {
-    /// The log-probability of each choice as the continuation of the context.
+    /// Asks for the log-probability of each choice as the continuation of the context.
     Score { context: Context, choices: Vec<String> },
-    /// The continuation, up to the first of the stop strings. Greedy, unless it has `sampling`.
+    /// Asks for the continuation, up to the first of the stop strings. It is greedy, unless it has
+    /// `sampling`.
     Generate { context: Context, stop: Vec<String>, max_tokens: usize, sampling: Option<Sampling> },
 }
 
 /// Draws each token from the whole vocabulary.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Sampling {
-    /// Above 0.
+    /// The temperature is above 0.
     pub temperature: f32,
     pub seed: u64,
 }
@@ -91,7 +92,8 @@ pub enum Reply {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ChoiceScore {
-    /// In nats, for each token that covers a character of the choice. Never empty.
+    /// The log-probability, in nats, of each token that covers a character of the choice. There is
+    /// at least one.
     pub token_logprobs: Vec<f32>,
 }
 
@@ -105,7 +107,7 @@ impl ChoiceScore {
     }
 }
 
-/// The index of the largest score; the first wins a tie.
+/// Returns the index of the largest score; the first wins a tie.
 pub fn best(scores: impl IntoIterator<Item = f64>) -> Option<usize> {
     let scores = scores.into_iter().enumerate();
     let top = scores.reduce(|top, next| if next.1 > top.1 { next } else { top });
@@ -114,13 +116,13 @@ pub fn best(scores: impl IntoIterator<Item = f64>) -> Option<usize> {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Generation {
-    /// Without the stop string.
+    /// The text, without the stop string.
     pub text: String,
     pub finish: Finish,
 }
 
 impl Generation {
-    /// Ends it at the first of the stop strings, for a reply that was made without them.
+    /// Ends the text at the first of the stop strings, for a reply that was made without them.
     pub fn cut(mut self, stops: &[String]) -> Self {
         let found = stops.iter().filter_map(|stop| Some((self.text.find(stop)?, stop)));
         if let Some((start, stop)) = found.min_by_key(|&(start, _)| start) {
@@ -137,7 +139,7 @@ pub enum Finish {
     Stop(String),
     /// The model ended its text.
     Eos,
-    /// The token limit cut it off.
+    /// The token limit cut the text off.
     Length,
 }
 

@@ -65,7 +65,7 @@ impl TaskSummary {
     }
 }
 
-/// Each factor's name, with the order of its levels.
+/// Returns each factor's name, with the order of its levels.
 fn factors<'a>(listed: &'a [Factor], trials: &'a [Trial]) -> Vec<(&'a str, &'a [&'static str])> {
     if listed.is_empty() {
         let keys = BTreeSet::from_iter(trials.iter().flat_map(|trial| trial.condition.keys()));

@@ -13,30 +13,30 @@ pub struct TaskSummary {
     #[serde(skip)]
     pub info: Info,
     pub source: Source,
-    /// `raw` text, or `chat` in the model's template.
+    /// The prompts' format: `raw` text, or `chat` in the model's template.
     pub prompting: &'static str,
     pub trials: usize,
     pub metrics: Metrics,
     pub outcomes: Outcomes,
-    /// How many trials carry each flag.
+    /// The number of trials that carry each flag.
     pub flags: BTreeMap<String, usize>,
-    /// By factor, then by level.
+    /// The scores by factor, then by level.
     pub by: Named<Named<Metrics>>,
     #[serde(flatten)]
     pub findings: Findings,
-    /// The trials with a request that failed, and the first one's cause.
+    /// The number of trials with a request that failed, and the first one's cause.
     #[serde(skip)]
     pub failures: Option<(usize, String)>,
 }
 
-/// Those of the task's measures that some trial counts towards.
+/// The scores on those of the task's measures that some trial counts towards.
 pub type Metrics = Named<Metric>;
 
 #[derive(Serialize)]
 pub struct Metric {
     pub value: f64,
     pub n: usize,
-    /// A count has none, nor has the mean of one value.
+    /// A count has no interval, nor has the mean of one value.
     pub ci95: Option<[f64; 2]>,
     #[serde(flatten)]
     basis: Basis,
@@ -69,7 +69,7 @@ impl TaskSummary {
         self.by.0.iter().find(|(own, _)| own == factor).map_or(&[], |(_, levels)| &levels.0)
     }
 
-    /// How many of the trials had a request fail, and the first one's id and cause.
+    /// Returns how many of the trials had a request fail, and the first one's id and cause.
     pub fn count_failures<'a>(
         trials: impl IntoIterator<Item = &'a Trial>,
     ) -> Option<(usize, String)> {

@@ -15,26 +15,26 @@ use crate::{
 pub trait Task: Send + Sync {
     fn info(&self) -> Info;
 
-    /// The source is one of those that [`Info`] lists.
+    /// Returns the task's episodes. The setup's source is one of those that [`Info`] lists.
     fn episodes(&self, setup: &Setup) -> Result<Episodes>;
 
-    /// What people and the papers' models scored: over the whole task, or at one level of a factor.
-    /// It is asked only where the run [has the paper's items](Self::has_the_papers_items).
+    /// Returns what people and the papers' models scored: over the whole task, or at one level of a
+    /// factor. It is asked only where the run [has the paper's items](Self::has_the_papers_items).
     fn references(&self, _measure: &str, _level: Option<Level>) -> Vec<Reference> {
         Vec::new()
     }
 
-    /// Whether the published figures apply to these trials.
+    /// Tells whether the published figures apply to these trials.
     fn has_the_papers_items(&self, input: &AnalysisInput) -> bool {
         matches!(input.source, Source::Generated | Source::Published)
     }
 
-    /// The factor whose levels share their material, where that goes beyond an episode.
+    /// Returns the factor whose levels share their material, where that goes beyond an episode.
     fn cluster_factor(&self) -> Option<&'static str> {
         None
     }
 
-    /// The paper's analyses, and whatever else a reader of the scores should know.
+    /// Adds the paper's analyses, and whatever else a reader of the scores should know.
     fn analyse(&self, _input: &AnalysisInput, _findings: &mut Findings) {}
 
     /// Describes the task's charts in the report. By default they show each headline score by every
@@ -49,7 +49,7 @@ pub trait Task: Send + Sync {
         Vec::new()
     }
 
-    /// Only a user's own task has one.
+    /// Returns what a run folder keeps of the task. Only a user's own task has such a record.
     fn own_record(&self) -> Option<OwnTaskRecord> {
         None
     }
@@ -78,7 +78,7 @@ pub struct Setup<'a> {
 }
 
 impl Setup<'_> {
-    /// The task's episodes, as they are sent.
+    /// Returns the task's episodes, as they are sent.
     pub fn episodes(&self, task: &dyn Task) -> Result<Episodes> {
         let episodes = task.episodes(self)?;
         Ok(if self.options.chat { crate::chat::wrap(episodes) } else { episodes })

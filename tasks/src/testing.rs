@@ -37,25 +37,25 @@ pub fn setup(source: Source, seed: u64) -> Setup<'static> {
     Setup { seed, source, options: Options::default(), materials: None, published, python }
 }
 
-/// A path in the copy of the authors' repositories.
+/// Returns a path in the copy of the authors' repositories.
 pub fn published_path(path: &str) -> PathBuf {
     let folder = std::env::var_os("CORVID_PUBLISHED");
     PathBuf::from(folder.expect("set CORVID_PUBLISHED; see docs/testing.md")).join(path)
 }
 
-/// Figures recomputed from the authors' data with SciPy and statsmodels.
+/// Returns figures recomputed from the authors' data with SciPy and statsmodels.
 pub fn reference_figures(file: &str) -> Value {
     let path = published_path("../protocols").join(file);
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
-/// The items of the first episodes, from the default source.
+/// Returns the items of the first episodes, from the default source.
 pub fn items(task: &dyn Task, seed: u64, episodes: usize) -> Vec<Item> {
     let all = task.episodes(&setup(task.info().sources[0], seed)).unwrap().all;
     all.take(episodes).flat_map(|episode| episode.items()).collect()
 }
 
-/// A plain prompt, or a chat's last message.
+/// Returns a plain prompt, or a chat's last message.
 pub fn prompt(context: &Context) -> &str {
     match context {
         Context::Text(text) => text,
@@ -95,13 +95,13 @@ pub fn numbered(episodes: impl IntoIterator<Item = (usize, Vec<Trial>)>) -> Vec<
     episodes.into_iter().flat_map(number).collect()
 }
 
-/// The trials of one of the authors' answer files.
+/// Returns the trials of one of the authors' answer files.
 pub fn graded(name: &str, path: &str) -> Vec<Trial> {
     let mut setup = setup(Source::Published, 0);
     numbered(crate::grade(&*task(name), &published_path(path), &mut setup).unwrap())
 }
 
-/// The task's part of `summary.json`, in a run folder that holds `trials`, of any tasks.
+/// Returns the task's part of `summary.json`, in a run folder that holds `trials`, of any tasks.
 pub fn summary(name: &str, source: Source, trials: &[Trial]) -> Value {
     let mut run = BTreeMap::<String, Vec<Trial>>::new();
     trials.iter().for_each(|trial| run.entry(trial.task.clone()).or_default().push(trial.clone()));

@@ -27,7 +27,7 @@ impl Outcome {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ScoredChoice {
     pub text: String,
-    /// Summed over its tokens.
+    /// The log-probability, summed over the choice's tokens.
     pub logprob: f64,
     pub tokens: usize,
 }
@@ -38,7 +38,8 @@ pub struct Trial {
     pub id: String,
     /// The index of its episode in the task, which is set when the trial is saved.
     pub episode: usize,
-    /// The trials in its episode, set likewise. It tells a whole episode from one that was cut short.
+    /// The number of trials in its episode, set likewise. It tells a whole episode from one that
+    /// was cut short.
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub episode_size: usize,
     pub condition: Condition,
@@ -46,22 +47,22 @@ pub struct Trial {
     pub context: Context,
     pub answer: String,
     pub response: Option<String>,
-    /// `None` where no free answer was asked for.
+    /// This is `None` where no free answer was asked for.
     pub outcome: Option<Outcome>,
     pub correct: Option<bool>,
     pub choices: Vec<ScoredChoice>,
     pub chosen: Option<usize>,
     pub choice_correct: Option<bool>,
-    /// What a task noticed about the reply, such as `unclosed`.
+    /// The things that a task noticed about the reply, such as `unclosed`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
-    /// What a task worked out from the reply, such as a rank.
+    /// The values that a task worked out from the reply, such as a rank.
     #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
     pub details: serde_json::Map<String, serde_json::Value>,
     /// In a test of robustness, the trial of the item that this one was made from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Box<Trial>>,
-    /// Why a request failed.
+    /// The reason that a request failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -99,7 +100,7 @@ impl Trial {
         }
     }
 
-    /// The level of a factor, as text.
+    /// Returns the level of a factor, as text.
     pub fn level(&self, factor: &str) -> Option<String> {
         let level = self.condition.get(factor).filter(|level| !level.is_null())?;
         Some(level.as_str().map_or_else(|| level.to_string(), String::from))
@@ -120,7 +121,7 @@ impl Trial {
         }
     }
 
-    /// A choice that was recorded elsewhere, without scores.
+    /// Records a choice that was recorded elsewhere, without scores.
     pub(crate) fn record_pick(&mut self, item: &Item, pick: &str) {
         self.chosen = item.choices.iter().position(|choice| choice.trim() == pick.trim());
         self.choice_correct = Some(pick.trim() == item.answer.trim());

@@ -6,9 +6,9 @@ use super::panel::{DrawnPanel, LegendEntry};
 use super::style::Style;
 use corvid_tasks::chart::{Axis, Measurement, Point, Series};
 
-/// Fits a phone, and three fit side by side on a desktop.
+/// A wide panel fits a phone, and three fit side by side on a desktop.
 pub const WIDE: f64 = 344.0;
-/// Four fit side by side.
+/// Four narrow panels fit side by side.
 pub const NARROW: f64 = 254.0;
 
 /// The room under a plot for its ticks and label.
@@ -20,7 +20,7 @@ pub fn escape(text: &str) -> String {
     entities.iter().fold(printable(text), |text, (mark, entity)| text.replace(*mark, entity))
 }
 
-/// A generous guess, since the font is the reader's.
+/// Estimates the width generously, since the font is the reader's.
 pub fn text_width(text: &str) -> f64 {
     let width = |letter: char| match letter {
         'i' | 'j' | 'l' | 'f' | 't' | 'r' | ' ' | '.' | ',' | '-' | '\'' => 3.9,
@@ -58,14 +58,14 @@ pub struct Canvas {
 }
 
 impl Canvas {
-    /// With room on the left for a vertical axis.
+    /// Makes a canvas with room on the left for a vertical axis.
     pub fn upright(width: f64, plot_height: f64) -> Self {
         let (body, legend) = Default::default();
         let (left, right, top) = (54.0, width - 16.0, 10.0);
         Self { left, right, top, bottom: top + plot_height, width, body, legend }
     }
 
-    /// With room on the left for the names of rows.
+    /// Makes a canvas with room on the left for the names of rows.
     pub fn sideways<'a>(names: impl Iterator<Item = &'a String>, plot_height: f64) -> Self {
         let left = names.map(|name| text_width(name)).fold(10.0, f64::max).min(205.0) + 11.0;
         // Long names widen the panel, which then shrinks a little on a phone.
@@ -73,7 +73,7 @@ impl Canvas {
         Self { left, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(width, 0.0) }
     }
 
-    /// For rows that have their names above them.
+    /// Makes a canvas for rows that have their names above them.
     pub fn full_width(plot_height: f64) -> Self {
         Self { left: 10.0, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(WIDE, 0.0) }
     }
@@ -100,7 +100,8 @@ impl Canvas {
         ));
     }
 
-    /// Centred on `y`. The class holds its alignment: `start`, `middle` or `end`.
+    /// Writes text that is centred on `y`. The class holds its alignment: `start`, `middle` or
+    /// `end`.
     pub fn text(&mut self, class: &str, [x, y]: [f64; 2], text: &str) {
         let (y, text) = (y + 3.8, escape(text));
         self.push(format!(r#"<text class="{class}" x="{x:.1}" y="{y:.1}">{text}</text>"#));
@@ -120,7 +121,7 @@ impl Canvas {
         self.push(Style::of(series).mark(x, y, &escape(tip)));
     }
 
-    /// A point on a vertical axis, with its error bar.
+    /// Draws a point on a vertical axis, with its error bar.
     pub fn upright_point(&mut self, axis: &Axis, x: f64, point: &Point) {
         let (style, measurement) = (Style::of(point.series), point.measurement);
         if let Some([low, high]) =
@@ -159,7 +160,7 @@ impl Canvas {
         self.push("</g>".into());
     }
 
-    /// A dashed line to read the data against.
+    /// Draws a dashed line to read the data against.
     pub fn guide(&mut self, name: &str, from: [f64; 2], to: [f64; 2]) {
         self.segment("chance", from, to);
         self.legend.push(LegendEntry::guide(name));

@@ -31,10 +31,10 @@ pub fn histogram(
     canvas.finish(title, FOOT)
 }
 
-/// Every value as a jittered dot, in one row for each point, which marks their mean.
+/// Draws every value as a jittered dot, in one row for each point, which marks their mean.
 pub fn strips(title: &str, axis: &Axis, rows: &[(Point, Vec<f64>)]) -> DrawnPanel {
     const ROW: f64 = 72.0;
-    /// More would only make a blot, and a large file.
+    /// More dots would only make a blot, and a large file.
     const MOST_DOTS: usize = 2000;
     const SPREAD: f64 = 44.0;
     let mut canvas = Canvas::full_width(rows.len() as f64 * ROW);

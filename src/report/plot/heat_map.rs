@@ -6,7 +6,8 @@ use corvid_tasks::chart::Cell;
 
 pub fn heat_map(title: &str, columns: &[String], rows: &[(String, Vec<Cell>)]) -> DrawnPanel {
     const ROW: f64 = 28.0;
-    /// Room for "−0.25". A grid of many columns grows wider than other panels instead.
+    /// The narrowest cell has room for "−0.25". A grid of many columns grows wider than other
+    /// panels instead.
     const NARROWEST: f64 = 32.0;
     let mut canvas = Canvas::sideways(rows.iter().map(|(name, _)| name), rows.len() as f64 * ROW);
     let width = ((canvas.width - canvas.left) / columns.len() as f64).clamp(NARROWEST, 90.0);
@@ -20,7 +21,7 @@ pub fn heat_map(title: &str, columns: &[String], rows: &[(String, Vec<Cell>)]) -
         let y = canvas.top + (row as f64 + 0.5) * ROW;
         canvas.row_name(y, name);
         for (column, Cell { text, heat }) in cells.iter().enumerate() {
-            // Pale enough for the text to be read on it.
+            // The shade is pale enough for the text to be read on it.
             let (colour, strength) = (usize::from(*heat < 0.0), 0.05 + 0.5 * heat.abs());
             canvas.push(format!(r#"<g class="c{colour}" fill-opacity="{strength:.2}">"#));
             canvas.rectangle("solid", [centre(column) - width / 2.0, y - ROW / 2.0], [width, ROW]);

@@ -5,7 +5,7 @@ use corvid_tasks::chart::{Axis, Measurement, Series};
 
 pub struct IntervalPlot {
     pub axis: Axis,
-    /// Drawn as a dashed line: chance, or no change.
+    /// The value that is drawn as a dashed line: chance, or no change.
     pub guide: Option<f64>,
 }
 
@@ -40,7 +40,8 @@ impl IntervalPlot {
         wrap(&self.rules())
     }
 
-    /// For the column's heading. It may be narrow, so only the two ends and zero are written.
+    /// Draws the scale for the column's heading. It may be narrow, so only the two ends and zero
+    /// are written.
     pub fn scale(&self) -> String {
         let ticks = self.axis.ticks();
         let written = ticks

@@ -34,7 +34,8 @@ pub fn lines(
     }
     let series =
         Vec::from_iter(points.clone().map(|(_, point)| (&point.who, point.series)).unique());
-    // Side by side, so that no error bar hides another. The first is drawn last, on top.
+    // The series stand side by side, so that no error bar hides another. The first is drawn last,
+    // on top.
     let stride = (0.5 * slot / series.len() as f64).min(6.0);
     for (index, &(who, own_series)) in series.iter().enumerate().rev() {
         let style = Style::of(own_series);

@@ -4,7 +4,7 @@ use super::canvas::{Canvas, FOOT, WIDE, shorten, text_width};
 use super::panel::{DrawnPanel, LegendEntry};
 use corvid_tasks::chart::{Axis, Dot, Point};
 
-/// Two shares, with the line on which they are equal.
+/// Plots two shares, with the line on which they are equal.
 pub fn share_scatter(title: &str, across: &str, up: &str, dots: &[Dot]) -> DrawnPanel {
     let [across, up] = [across, up].map(Axis::percent);
     let mut canvas = Canvas::upright(WIDE, 230.0);
@@ -21,7 +21,7 @@ pub fn share_scatter(title: &str, across: &str, up: &str, dots: &[Dot]) -> Drawn
     canvas.finish(title, FOOT)
 }
 
-/// A few points, each named where there is room beside it.
+/// Plots a few points, each named where there is room beside it.
 pub fn labelled_scatter(
     title: &str,
     across: &Axis,

@@ -46,13 +46,13 @@ impl Style {
         }
     }
 
-    /// Those of a paper's model are hollow and grey.
+    /// The marks of a paper's model are hollow and grey.
     fn published(index: usize) -> Self {
         let dashes = DASHES[DASHES.len() - 1 - index % (DASHES.len() - 1)];
         Self { colour: "grey", dashes, shape: SHAPES[index % SHAPES.len()], hollow: true }
     }
 
-    /// With `tip`, which must be escaped already, as its tooltip.
+    /// Draws the mark with `tip`, which must be escaped already, as its tooltip.
     pub fn mark(self, x: f64, y: f64, tip: &str) -> String {
         let Self { colour, shape, hollow, .. } = self;
         let fill = if hollow { "hollow" } else { "solid" };

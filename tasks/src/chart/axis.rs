@@ -8,7 +8,7 @@ pub struct Axis {
     low: f64,
     high: f64,
     step: f64,
-    /// Its values are fractions, shown in percent.
+    /// The axis's values are fractions, shown in percent.
     percent: bool,
 }
 
@@ -21,7 +21,7 @@ impl Axis {
         Self::new(label, [0.0, 1.0], 0.25).in_percent()
     }
 
-    /// The shortest one that holds the values in about four steps.
+    /// Makes the shortest axis that holds the values in about four steps.
     pub fn spanning(label: &str, values: impl IntoIterator<Item = f64>) -> Self {
         let finite = values.into_iter().filter(|value| value.abs() < 1e15);
         let ends = finite.map(|value| [value; 2]).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
@@ -60,7 +60,8 @@ impl Axis {
         Self { percent: true, ..self }
     }
 
-    /// From 0 at the low end to 1 at the high one, where whatever lies beyond stops.
+    /// Returns the value's position, from 0 at the low end to 1 at the high one. Values beyond an
+    /// end stop there.
     pub fn share(&self, value: f64) -> f64 {
         let share = (value - self.low) / (self.high - self.low);
         if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) }

@@ -46,8 +46,8 @@ pub fn problems(published: &Published) -> Result<Vec<(Set, Vec<Analogy>)>> {
     sets.collect()
 }
 
-/// What the authors kept of one trial.
-struct Kept {
+/// The record that the authors kept of one trial.
+struct StoredTrial {
     reply: Option<String>,
     mark: Option<Mark>,
 }
@@ -81,7 +81,7 @@ pub fn answers(variant: &Variant, path: &Path, setup: &Setup) -> Result<Answers>
     Ok(Answers::Graded(graded))
 }
 
-impl Kept {
+impl StoredTrial {
     /// Where the authors marked a reply by hand, their mark stands over our reading.
     fn trial(self, episode: &mut dyn Episode) -> Option<Trial> {
         let item = episode.items().pop()?;
@@ -113,14 +113,15 @@ fn files(variant: &Variant, path: &Path) -> Result<Vec<PathBuf>> {
         file.ends_with(MARKS_FILE) || file.to_string_lossy().ends_with("_results.npz")
     });
     files.sort();
-    // With none of its own, reading another variant's file tells the user which task that is.
+    // If no file is this variant's, reading another's tells the user which task that file is for.
     if files.iter().any(|file| belongs_to(&label(file), variant).is_ok()) {
         files.retain(|file| belongs_to(&label(file), variant).is_ok());
     }
     Ok(files)
 }
 
-/// The part of a path that names the run: a file's own name, with its folder's where that is needed.
+/// Returns the part of a path that names the run: a file's own name, with its folder's where that
+/// is needed.
 fn label(file: &Path) -> String {
     let file = std::path::absolute(file).unwrap_or(file.into());
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -132,7 +133,8 @@ fn label(file: &Path) -> String {
     }
 }
 
-/// If not, gives the task that it is for. A name that the authors did not give fits any variant.
+/// Checks that a file is the variant's, or else returns the task that it is for. A name that the
+/// authors did not give fits any variant.
 fn belongs_to(label: &str, variant: &Variant) -> Result<(), &'static str> {
     let owners: [(&str, &[&str]); 6] = [
         ("comprehension_check", &[comprehension::NAME]),
@@ -149,8 +151,8 @@ fn belongs_to(label: &str, variant: &Variant) -> Result<(), &'static str> {
     }
 }
 
-/// Each set's trials, from its first problem on.
-fn read(variant: &Variant, path: &Path) -> Result<Vec<(Set, Vec<Kept>)>> {
+/// Returns each set's trials, from its first problem on.
+fn read(variant: &Variant, path: &Path) -> Result<Vec<(Set, Vec<StoredTrial>)>> {
     let (mut file, label, shown) = (Npz::open(path)?, label(path), path.display());
     if let Err(task) = belongs_to(&label, variant) {
         bail!("{shown} is from another condition; pass --task {task}");
@@ -162,10 +164,10 @@ fn read(variant: &Variant, path: &Path) -> Result<Vec<(Set, Vec<Kept>)>> {
         let set = Set::all().find(|set| label.contains(&set.name()));
         return Ok(vec![(set.with_context(|| unnamed("set"))?, marked_replies(&mut file, path)?)]);
     } else if file.has("ind_trial_results") {
-        let marks = |mark| Kept { reply: None, mark: Some(mark) };
+        let marks = |mark| StoredTrial { reply: None, mark: Some(mark) };
         table(file.get("ind_trial_results")?, PLOT_ORDER, marks)
     } else {
-        let replies = |reply| Kept { reply: Some(reply), mark: None };
+        let replies = |reply| StoredTrial { reply: Some(reply), mark: None };
         table(file.get("all_prob_type_responses")?, Transformation::ALL, replies)
     };
     let rows = rows.with_context(|| {
@@ -182,13 +184,13 @@ fn read(variant: &Variant, path: &Path) -> Result<Vec<(Set, Vec<Kept>)>> {
 fn table<T>(
     rows: Vec<Vec<T>>,
     order: [Transformation; 6],
-    keep: impl Fn(T) -> Kept,
-) -> Option<Vec<(Transformation, Vec<Kept>)>> {
+    keep: impl Fn(T) -> StoredTrial,
+) -> Option<Vec<(Transformation, Vec<StoredTrial>)>> {
     let rows = rows.into_iter().map(|row| row.into_iter().map(&keep).collect());
     (rows.len() == order.len()).then(|| order.into_iter().zip(rows).collect())
 }
 
-fn marked_replies(file: &mut Npz, path: &Path) -> Result<Vec<Kept>> {
+fn marked_replies(file: &mut Npz, path: &Path) -> Result<Vec<StoredTrial>> {
     let replies: Vec<String> = file.get("prob_type_responses")?;
     let marks: Vec<Option<Mark>> = match file.has("prob_type_correct") {
         true => file.get("prob_type_correct")?,
@@ -202,6 +204,6 @@ fn marked_replies(file: &mut Npz, path: &Path) -> Result<Vec<Kept>> {
     Ok(replies
         .into_iter()
         .zip(marks)
-        .map(|(reply, mark)| Kept { reply: Some(reply), mark })
+        .map(|(reply, mark)| StoredTrial { reply: Some(reply), mark })
         .collect())
 }

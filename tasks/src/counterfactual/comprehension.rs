@@ -19,10 +19,10 @@ use crate::{
 
 pub const NAME: &str = "counterfactual/comprehension";
 
-/// Each with GPT-4's right answers in 100.
+/// The offsets, each with GPT-4's right answers in 100.
 const OFFSETS: [(&str, usize); 4] = [("+1", 6), ("+2", 13), ("-1", 5), ("-2", 19)];
 
-/// Every pair of letters at one of the offsets, without wrapping.
+/// The number of pairs of letters at one of the offsets, without wrapping.
 const PAIRS: usize = 98;
 
 pub struct Comprehension;

@@ -5,10 +5,12 @@ use super::problem::Set;
 use crate::stats::Proportion;
 use crate::{Level, Reference};
 
-/// Who; the trials in a set, at each interval; the right answers, by interval and transformation.
+/// A published result: whose it is, the trials in a set at each interval, and the right answers by
+/// interval and transformation.
 pub struct Scores(pub &'static str, [usize; 2], [[usize; 6]; 2]);
 
-/// 99 at interval 1 and 97 others at interval 2, each with one problem of each transformation.
+/// The results of 99 people at interval 1 and 97 others at interval 2. Each had one problem of each
+/// transformation.
 pub const PEOPLE: Scores =
     Scores("people", [99, 97], [[86, 88, 84, 84, 42, 37], [63, 60, 65, 70, 22, 20]]);
 
@@ -58,7 +60,7 @@ pub fn other_rules_with_code() -> Vec<Reference> {
     ]
 }
 
-/// The standard error over participants.
+/// Returns the standard error over participants.
 fn peoples_error(share: Proportion, level: Option<Level>) -> f64 {
     match level {
         None => 0.01953,

@@ -35,7 +35,7 @@ const NAME: &str = "counterfactual";
 const CREDIT: &str = "Webb, Holyoak and Lu (2024), AnalysisInput from counterfactual tasks supports emergent \
                       analogical reasoning in large language models";
 
-/// Hodel and West's.
+/// The shuffled alphabet of Hodel and West.
 const FIRST_ALPHABET: &str = "x y l k w b f z t n j r q a h v g m u o p d i c s e";
 const SECOND_ALPHABET: &str = "n h v b o p y z t m r w x f i q d j l c a s k g e u";
 
@@ -116,7 +116,7 @@ impl Task for Variant {
     }
 }
 
-/// The same for every variant, so that any two can be compared item by item.
+/// Returns the same problems for every variant, so that any two can be compared item by item.
 fn problems(setup: &Setup) -> Result<Problems> {
     if setup.source == Source::Published {
         let sets = authors::problems(setup.published)?.into_iter().map(|(set, analogies)| {

@@ -10,12 +10,13 @@ const LETTERS: usize = 26;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Set {
     pub transformation: Transformation,
-    /// 1 or 2.
+    /// The step between letters, which is 1 or 2.
     pub interval: usize,
 }
 
 impl Set {
-    /// Any two in a row have both intervals, and any six from the start every transformation.
+    /// Lists the sets so that any two in a row have both intervals, and any six from the start have
+    /// every transformation.
     pub fn all() -> impl Iterator<Item = Self> {
         (0..12).map(|turn| Self {
             transformation: Transformation::ALL[(turn + turn / 6) % 6],
@@ -55,7 +56,7 @@ impl Set {
     }
 }
 
-/// It goes round the alphabet's end, as only some published problems do.
+/// Tells whether the analogy goes round the alphabet's end, as only some published problems do.
 pub fn wraps(analogy: &Analogy) -> bool {
     !(analogy.source.after.is_sorted() && analogy.target.after.is_sorted())
 }

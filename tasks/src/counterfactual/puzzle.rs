@@ -85,14 +85,16 @@ impl Puzzle {
     }
 }
 
-/// After the last `Answer:` and the last `[`, up to the next `]`. A missing marker removes nothing.
+/// Returns the text after the last `Answer:` and the last `[`, up to the next `]`. A missing marker
+/// removes nothing.
 fn answer_span(reply: &str) -> &str {
     let answer = reply.rsplit_once("Answer:").map_or(reply, |(_, rest)| rest);
     let opened = answer.rsplit_once('[').map_or(answer, |(_, rest)| rest);
     opened.split_once(']').map_or(opened, |(inside, _)| inside)
 }
 
-/// The last bracketed list of single letters, as prose, Python or LaTeX writes it; or nothing.
+/// Returns the last bracketed list of single letters, as prose, Python or LaTeX writes it, or else
+/// nothing.
 fn last_list(reply: &str) -> &str {
     static LIST: LazyLock<Regex> = LazyLock::new(|| {
         let letter = r#"['"]?[a-z]['"]?"#;
@@ -102,7 +104,7 @@ fn last_list(reply: &str) -> &str {
     LIST.find_iter(reply).last().map_or("", |list| list.as_str())
 }
 
-/// Words, and more letters than any answer has.
+/// Tells whether the span holds words, and more letters than any answer has.
 fn is_prose(span: &str) -> bool {
     const LONGEST_STRING: usize = 6;
     let words = span.split(|c: char| !c.is_alphabetic()).map(|word| word.chars().count());

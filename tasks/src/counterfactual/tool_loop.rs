@@ -12,18 +12,18 @@ use crate::{
     Message, Recording, Reply, Step, Trial,
 };
 
-/// Stands in for the tool that the authors' model was given through its API.
+/// This offer stands in for the tool that the authors' model was given through its API.
 pub const OFFER: &str = "You have a code interpreter. To use it, end your message with Python in a \
     block that opens with ```python and closes with ```. The output will be sent to you, and \
     variables are kept between blocks. A message without such a block is your final answer.\n\n";
 
 const MAX_RUNS: usize = 5;
 
-/// In a trial's details: how each run of its code ended.
+/// The key, in a trial's details, of how each run of its code ended.
 pub const RUNS: &str = "code_runs";
 
 pub struct ToolLoop {
-    /// Its item's context grows into the whole conversation.
+    /// The question's context grows into the whole conversation.
     question: Question,
     python: Interpreter,
     /// The code whose variables the next block may use.
@@ -81,7 +81,7 @@ impl Episode for ToolLoop {
         Step::Done(vec![match call {
             None => self.finish(answer),
             Some((reply, _)) if self.endings.len() == MAX_RUNS => {
-                // It is still at work, as one that meets the token limit is.
+                // The model is still at work, as one that meets the token limit is.
                 let unfinished = Generation { text: reply.text.clone(), finish: Finish::Length };
                 let mut trial = self.finish(Ok(Reply::Text(unfinished)));
                 trial.flag("out_of_runs");
@@ -107,8 +107,8 @@ struct ToolCall<'a> {
 }
 
 impl<'a> ToolCall<'a> {
-    /// The first block. Its closing fence starts or ends a line, since the code may quote the prompt's.
-    /// It may lack one, unless the token limit is why.
+    /// Finds the first block. Its closing fence starts or ends a line, since the code may quote the
+    /// prompt's. It may lack one, unless the token limit is why.
     fn find(Generation { text, finish }: &'a Generation) -> Option<Self> {
         static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(

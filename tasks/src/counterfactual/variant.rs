@@ -13,7 +13,7 @@ pub struct Variant {
     pub letters: Letters,
     pub wording: Wording,
     pub offers_python: bool,
-    /// The published runs in this condition, the one to test against first.
+    /// The published runs in this condition. The first is the one to test against.
     pub models: &'static [Scores],
     /// The variants that the authors set this one against.
     pub baselines: &'static [&'static str],
@@ -23,19 +23,19 @@ pub struct Variant {
 pub enum Letters {
     First,
     Second,
-    /// One shuffle for each seed.
+    /// Each seed gives its own shuffle.
     Fresh,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wording {
-    /// The paper's: complete the pattern, and give only the answer.
+    /// The paper's prompt asks to complete the pattern, and to give only the answer.
     Pattern,
-    /// The later rerun's: solve a puzzle, and give only the answer.
+    /// The later rerun's prompt asks to solve a puzzle, and to give only the answer.
     Puzzle,
-    /// Solve a puzzle, at any length.
+    /// The prompt asks to solve a puzzle, at any length.
     Open,
-    /// As `Puzzle`, and without the interpreter.
+    /// The prompt is that of `Puzzle`, and forbids the interpreter.
     ForbiddingCode,
 }
 
@@ -122,7 +122,7 @@ pub const VARIANTS: [Variant; 8] = [
 ];
 
 impl Variant {
-    /// As many as GPT-4 was given.
+    /// Returns the number of problems that GPT-4 was given.
     pub fn default_size(&self) -> usize {
         Set::all().count() * if self.wording == Wording::Open { 10 } else { 50 }
     }

@@ -12,7 +12,7 @@ use crate::seed::Random;
 
 pub fn choices(subtype: &Subtype, problem: &Problem, random: &mut Random) -> Vec<Cell> {
     let answer = problem.answer();
-    // How many digits each place has. Their product is eight.
+    // These count the digits that each place has. Their product is eight.
     let mut counts = match answer.len() {
         1 => vec![8],
         2 => vec![2, 4],
@@ -43,7 +43,8 @@ pub fn choices(subtype: &Subtype, problem: &Problem, random: &mut Random) -> Vec
     choices
 }
 
-/// The digits that are not `taken`, in random order but for those in `shown` coming first.
+/// Returns the digits that are not `taken` in random order, except that those in `shown` come
+/// first.
 fn plausible_first(shown: &[u8], taken: &[u8], random: &mut Random) -> Cell {
     let mut digits = Cell::from_iter((0..10).filter(|digit| !taken.contains(digit)));
     digits.shuffle(random);

@@ -39,10 +39,10 @@ const METHODS: [Method; 10] = [
     Method::Mix(Origin::Earlier),
 ];
 
-/// The first so many methods make sense for a single digit.
+/// The number of methods, from the first on, that make sense for a single digit.
 const ONE_RULE_METHODS: usize = 5;
 
-/// The answer among seven distractors.
+/// Returns the answer among seven distractors.
 pub fn choices(grid: &[Cell], answer: &Cell, random: &mut Random) -> Vec<Cell> {
     let methods = if answer.len() == 1 { &METHODS[..ONE_RULE_METHODS] } else { &METHODS };
     let grid = Vec::from_iter(grid.iter().filter(|&cell| cell != answer).cloned());

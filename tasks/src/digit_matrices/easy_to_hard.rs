@@ -22,7 +22,7 @@ const NAME: &str = super::EASY_TO_HARD_NAME;
 
 const RUNS: usize = 20;
 
-/// Solved, as in the authors' code.
+/// The solved grid that opens the context, as in the authors' code.
 const OPENING: &str = "[1] [1] [1]\n[2] [2] [2]\n[3] [3] [3]\n\n";
 
 pub struct EasyToHard;
@@ -89,7 +89,7 @@ struct Run {
     puzzles: Vec<Puzzle>,
     /// The solved grids in the context, the oldest first.
     blocks: VecDeque<String>,
-    /// How many have been dropped from its front.
+    /// The number of grids that have been dropped from the front of the context.
     dropped: usize,
     trials: Vec<Trial>,
 }

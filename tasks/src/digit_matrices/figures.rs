@@ -7,11 +7,11 @@ use crate::{Level, Reference};
 
 pub struct Figures(&'static [Row]);
 
-/// A level; people's trials, right answers and standard errors; GPT-3's trials and right answers.
-/// Each pair is the free answer, then the choice.
+/// One level's results: its name; people's trials, right answers and standard errors; GPT-3's
+/// trials and right answers. Each pair is the free answer, then the choice.
 struct Row(&'static str, usize, [usize; 2], [f64; 2], usize, [usize; 2]);
 
-/// The 40 participants that the paper keeps.
+/// The results of the 40 participants that the paper keeps.
 #[rustfmt::skip]
 pub const ZERO_SHOT: Figures = Figures(&[
     Row("overall", 1280, [757, 868], [0.0342, 0.0349], 1216, [978, 1108]),
@@ -53,7 +53,7 @@ pub const ZERO_SHOT: Figures = Figures(&[
     Row("AND_permuted", 40, [2, 17], [0.0349, 0.0792], 40, [1, 8]),
 ]);
 
-/// 47 other participants.
+/// The results of 47 other participants.
 #[rustfmt::skip]
 pub const EASY_TO_HARD: Figures = Figures(&[
     Row("overall", 1974, [1510, 1689], [0.0397, 0.0299], 840, [629, 800]),

@@ -7,9 +7,9 @@ use rand::seq::SliceRandom;
 use super::problem::{CHOICES, Cell, LAST, Problem};
 use crate::seed::Random;
 
-/// Letters stand for different digits.
+/// A grid in which different letters stand for different digits.
 pub struct Pattern {
-    /// The answer is last.
+    /// The nine cells, of which the last is the answer.
     grid: [&'static str; 9],
     /// The letters that a choice may hold, in the order it shows them.
     letters: &'static str,
@@ -116,7 +116,8 @@ impl Pattern {
     }
 }
 
-/// The choices for a cell other than the last. All are in one order, so that none stands out.
+/// Returns the choices for a cell other than the last. All are in one order, so that none stands
+/// out.
 pub fn choices_for_hidden(problem: &Problem, random: &mut Random) -> Vec<Cell> {
     let mut digits = sorted(&problem.grid.concat());
     digits.dedup();
@@ -131,7 +132,7 @@ pub fn choices_for_hidden(problem: &Problem, random: &mut Random) -> Vec<Cell> {
     choices
 }
 
-/// Seven subsets of `digits`, each in their order.
+/// Returns seven subsets of `digits`, each in their order.
 fn other_subsets(digits: &[u8], answer: &Cell, random: &mut Random) -> Vec<Cell> {
     let subset = |mask: u32| {
         Cell::from_iter((0..digits.len()).filter(|i| mask >> i & 1 == 1).map(|i| digits[i]))

@@ -38,7 +38,7 @@ const EASY_TO_HARD_NAME: &str = "digit-matrices/easy-to-hard";
 pub const CREDIT: &str =
     "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models";
 
-/// The paper's number, where a subtype has so many.
+/// The paper's number of problems, where a subtype has so many.
 const PER_SUBTYPE: usize = 40;
 
 pub fn tasks() -> Vec<Box<dyn Task>> {
@@ -51,7 +51,7 @@ pub fn tasks() -> Vec<Box<dyn Task>> {
     ]
 }
 
-/// Each problem in an empty context.
+/// The variants that ask each problem in an empty context.
 #[derive(Clone, Copy, PartialEq)]
 enum ZeroShot {
     Paper,
@@ -166,7 +166,7 @@ impl ZeroShot {
     }
 }
 
-/// What the variants have in common.
+/// Returns what the variants have in common.
 fn info(
     name: &str,
     summary: &'static str,
@@ -196,10 +196,10 @@ fn info(
     }
 }
 
-/// An order of the subtypes whose first few hold every problem type.
+/// Returns an order of the subtypes whose first few hold every problem type.
 fn mixed<T>(subtypes: Vec<T>) -> Vec<T> {
     let count = subtypes.len();
-    // It must share no factor with the count, which is 32 or 21.
+    // The stride must share no factor with the count, which is 32 or 21.
     let stride = if count.is_multiple_of(3) { 5 } else { 9 };
     let mut left = Vec::from_iter(subtypes.into_iter().map(Some));
     (0..count).filter_map(|turn| left[turn * stride % count].take()).collect()

@@ -15,7 +15,7 @@ pub type Cell = Vec<u8>;
 
 #[derive(Debug, Clone)]
 pub struct Problem {
-    /// Nine cells, row by row.
+    /// The nine cells, row by row.
     pub grid: Vec<Cell>,
     pub hidden: usize,
     /// The answer and seven distractors, shuffled.
@@ -32,7 +32,7 @@ impl Problem {
         &self.grid[self.hidden]
     }
 
-    /// Ends with the bracket that opens the answer.
+    /// Returns the prompt, which ends with the bracket that opens the answer.
     pub fn prompt(&self) -> String {
         let mut prompt = String::new();
         for (index, cell) in self.grid.iter().enumerate() {

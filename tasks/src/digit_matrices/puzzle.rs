@@ -5,7 +5,7 @@ use super::subtype::Subtype;
 use crate::question::Question;
 use crate::{Context, Finish, Generation, Item, Outcome, Scoring, Trial};
 
-/// The paper allows 10, which a long answer fills when spaces are tokens of their own.
+/// The paper allows 10 tokens, which a long answer fills when spaces are tokens of their own.
 const MAX_TOKENS: usize = 16;
 
 #[derive(Clone)]

@@ -18,7 +18,7 @@ pub struct Subtype {
 
 enum Kind {
     Transformation(&'static [Rule]),
-    /// So many rules, in any combination.
+    /// The subtype has this many rules, in any combination.
     Mixed(usize),
     Logic {
         pattern: &'static Pattern,
@@ -38,7 +38,7 @@ const fn sets(name: &'static str, pattern: &'static Pattern, permuted: bool) -> 
     Subtype { name, kind: Kind::Logic { pattern, permuted } }
 }
 
-/// Those of the zero-shot experiment.
+/// The subtypes of the zero-shot experiment.
 #[rustfmt::skip]
 pub static SUBTYPES: [Subtype; 32] = [
     rules("row_constant", &[RowConstant]),
@@ -104,7 +104,7 @@ impl Subtype {
         condition([("subtype", self.name.into()), ("problem_type", self.problem_type().into())])
     }
 
-    /// `None` for a logic problem.
+    /// Returns `None` for a logic problem.
     pub fn rule_count(&self) -> Option<usize> {
         match self.kind {
             Kind::Transformation(rules) => Some(rules.len()),
@@ -144,7 +144,8 @@ impl Subtype {
         }
     }
 
-    /// Its problems in a seeded order, none twice. A mixed subtype keeps to one combination.
+    /// Returns the subtype's problems in a seeded order, none twice. A mixed subtype keeps to one
+    /// combination.
     pub fn problems(&self, mut random: Random) -> Box<dyn Iterator<Item = Problem> + Send> {
         match self.kind {
             Kind::Transformation(rules) => Box::new(transformation::problems(rules, random)),
@@ -177,7 +178,7 @@ impl Subtype {
         if self.pattern().is_some() { logic::sorted(a) == logic::sorted(b) } else { a == b }
     }
 
-    /// A second answer that every row allows, and that only the columns rule out.
+    /// Returns a second answer that every row allows, and that only the columns rule out.
     pub fn other_answer_by_rows<'a>(&self, problem: &'a Problem) -> Option<&'a Cell> {
         let place = self.pattern()?.other_answer_by_rows.filter(|_| problem.hidden == LAST)?;
         Some(&problem.grid[place])

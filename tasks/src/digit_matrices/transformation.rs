@@ -14,21 +14,21 @@ type Layer = [u8; 9];
 pub enum Rule {
     RowConstant,
     ColumnConstant,
-    /// Either of the two above.
+    /// Either of the two constant rules.
     Constant,
     /// Each row holds the same three digits, moved one place to the left.
     DistributionLeft,
     DistributionRight,
-    /// Either of the two above.
+    /// Either of the two distribution rules.
     Distribution,
     ProgressionByOne,
     ProgressionByTwo,
-    /// Either of the two above.
+    /// Either of the two progression rules.
     Progression,
 }
 
 impl Rule {
-    /// Every layer that follows the rule.
+    /// Returns every layer that follows the rule.
     fn pool(self) -> Vec<Layer> {
         let either = |a: Self, b: Self| [a.pool(), b.pool()].concat();
         match self {
@@ -45,7 +45,7 @@ impl Rule {
     }
 }
 
-/// Every way to put three different digits in the places marked 0, 1 and 2.
+/// Returns every way to put three different digits in the places marked 0, 1 and 2.
 fn arrangements(places: [usize; 9]) -> Vec<Layer> {
     let triples = (0..1000u16).map(|n| [n / 100, n / 10 % 10, n % 10].map(|digit| digit as u8));
     let distinct = triples.filter(|[a, b, c]| a != b && a != c && b != c);
@@ -59,7 +59,7 @@ fn progressions(step: u8) -> Vec<Layer> {
     rising.flat_map(|layer| [layer, layer.map(|digit| 9 - digit)]).collect()
 }
 
-/// Any combination of so many rules, each as likely as the others.
+/// Draws any combination of `count` rules, each as likely as the others.
 pub fn random_rules(count: usize, random: &mut Random) -> Vec<Rule> {
     let splits = (0..=count).flat_map(|a| (0..=count - a).map(move |b| [a, b, count - a - b]));
     let split = *Vec::from_iter(splits).choose(random).unwrap_or(&[count, 0, 0]);
@@ -72,7 +72,7 @@ pub fn problems(
     mut random: Random,
 ) -> impl Iterator<Item = Problem> + Send + use<> {
     let mut pools = Vec::from_iter(rules.iter().map(|rule| rule.pool()));
-    // The sets of layers, counted rule by rule, times their orderings.
+    // This is the number of the sets of layers, counted rule by rule, times their orderings.
     let count = (0..rules.len()).fold(1, |count, index| {
         let earlier = rules[..index].iter().filter(|&&rule| rule == rules[index]).count();
         count * (pools[index].len() - earlier) as u64 / (earlier as u64 + 1) * (index as u64 + 1)

@@ -13,19 +13,19 @@ use zip::ZipArchive;
 use super::limits::{Budget, MAX_BYTES};
 use super::{read, read_bounded};
 
-/// What is passed over must still be decompressed.
+/// This bounds the whole stream, since what is passed over must still be decompressed.
 const MAX_STREAM_BYTES: u64 = 2 << 30;
 
-/// An entry's name and attributes, which `tar` reads into memory whatever their size.
+/// The limit on an entry's name and attributes, which `tar` reads into memory whatever their size.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 const MAX_ZIP_ENTRIES: usize = 10_000;
 
-/// By path, with `/` between its parts.
+/// Files' contents by path, with `/` between the path's parts.
 pub type Files = BTreeMap<String, Vec<u8>>;
 
-/// The files that `keep` wants, out of one file, an archive, or a folder of both. A file in a folder
-/// has its path from there, and one in an archive its path inside.
+/// Returns the files that `keep` wants, out of one file, an archive, or a folder of both. A file in
+/// a folder has its path from there, and one in an archive its path inside.
 pub fn gather(path: &Path, keep: &dyn Fn(&str) -> bool) -> Result<Files> {
     let mut search = Search::new(keep);
     let own_name = path.file_name().filter(|_| !path.is_dir()).unwrap_or_default();
@@ -46,7 +46,8 @@ pub(super) fn open_zip<R: Read + Seek>(source: R) -> Result<ZipArchive<R>> {
     Ok(archive)
 }
 
-/// Such an entry could do no harm here, but no honest archive has one.
+/// Refuses a name that leads out of its folder. Such an entry could do no harm here, but no honest
+/// archive has one.
 fn check_name(name: &str) -> Result<()> {
     let escapes = name.starts_with('/') || name.split(['/', '\\']).any(|part| part == "..");
     ensure!(!escapes, "its entry '{name:.80}' points outside it");
@@ -98,7 +99,7 @@ impl<'a> Search<'a> {
 
     fn unpack(&mut self, compressed: impl Read) -> Result<()> {
         let end = Cell::new(MAX_HEADER_BYTES);
-        let stream = Fenced { source: GzDecoder::new(compressed), position: 0, end: &end };
+        let stream = LimitedReader { source: GzDecoder::new(compressed), position: 0, end: &end };
         let mut archive = tar::Archive::new(stream);
         for entry in archive.entries()? {
             let entry = entry?;
@@ -129,14 +130,14 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Fails past an end that moves on with each entry.
-struct Fenced<'a, R> {
+/// A reader that fails past a limit, which moves on with each entry.
+struct LimitedReader<'a, R> {
     source: R,
     position: u64,
     end: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Fenced<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.position > self.end.get() {
             return Err(io::Error::other("it holds more than 1 MiB between two entries"));

@@ -49,7 +49,7 @@ pub fn nest(shape: &[usize], values: Vec<Value>) -> Result<Value> {
     Ok(take(shape, &mut values.into_iter()))
 }
 
-/// The values and the lists that hold them. Even an empty array can have any number of rows.
+/// Counts the values and the lists that hold them. Even an empty array can have any number of rows.
 pub fn unfolded_size(shape: &[usize]) -> usize {
     shape.iter().rfold(1, |inner, &size| size.saturating_mul(inner).saturating_add(1))
 }

@@ -2,16 +2,17 @@
 
 use anyhow::{Result, bail, ensure};
 
-/// Of one file, or of all that is kept from a folder or an archive.
+/// The size limit of one file, or of all that is kept from a folder or an archive.
 pub const MAX_BYTES: usize = 256 << 20;
 
-/// Of a line of JSON or a row of a table: about a million tokens.
+/// The size limit of a line of JSON or a row of a table, which is about a million tokens.
 pub const MAX_RECORD_BYTES: usize = 4 << 20;
 
-/// In a file of JSON, or the cells of a table. Each takes far more room in memory than in the file.
+/// The most values in a file of JSON, or cells in a table. Each takes far more room in memory than
+/// in the file.
 pub const MAX_VALUES: usize = 2_000_000;
 
-/// What is left of [`MAX_BYTES`] and [`MAX_VALUES`].
+/// The part that is left of [`MAX_BYTES`] and [`MAX_VALUES`].
 pub struct Budget {
     bytes: usize,
     values: usize,
@@ -45,7 +46,7 @@ pub fn check_record_size(place: impl std::fmt::Display, bytes: usize) -> Result<
     Ok(())
 }
 
-/// The lines of JSON Lines that are not blank, with their numbers.
+/// Returns the lines of JSON Lines that are not blank, with their numbers.
 pub fn json_lines<'a>(name: &str, text: &'a str) -> Result<Vec<(usize, &'a str)>> {
     check_json(name, text)?;
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());

@@ -52,7 +52,7 @@ impl Npz {
     }
 }
 
-/// Right or wrong, stored as a boolean or as 0 and 1.
+/// A mark of right or wrong, stored as a boolean or as 0 and 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Mark(pub bool);
 

@@ -20,7 +20,7 @@ enum Object<'a> {
     Bytes(&'a [u8]),
     /// A list or a tuple.
     List(Vec<Handle>),
-    /// Keys and values in turn.
+    /// A dictionary's keys and values in turn.
     Dict(Vec<Handle>),
     Global(Constructor),
     Built {
@@ -38,13 +38,13 @@ enum Constructor {
 }
 
 pub fn load(bytes: &[u8]) -> Result<Value> {
-    let mut machine = Machine { rest: bytes, ..Machine::default() };
+    let mut machine = Unpickler { rest: bytes, ..Unpickler::default() };
     let root = machine.run()?;
     Heap { objects: &machine.heap, budget: MAX_VALUES }.value(root, MAX_DEPTH)
 }
 
 #[derive(Default)]
-struct Machine<'a> {
+struct Unpickler<'a> {
     rest: &'a [u8],
     heap: Vec<Object<'a>>,
     stack: Vec<Handle>,
@@ -52,7 +52,7 @@ struct Machine<'a> {
     memo: HashMap<usize, Handle>,
 }
 
-impl<'a> Machine<'a> {
+impl<'a> Unpickler<'a> {
     /// The opcodes are those of Python's `pickletools`, protocols 2 to 4.
     fn run(&mut self) -> Result<Handle> {
         for _ in 0..MAX_OPCODES {
@@ -118,7 +118,7 @@ impl<'a> Machine<'a> {
         self.rest.split_off(..count).context("its pickle is cut short")
     }
 
-    /// Unsigned and little-endian.
+    /// Reads an unsigned little-endian number.
     fn number(&mut self, width: usize) -> Result<usize> {
         Ok(self.take(width)?.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
     }
@@ -174,7 +174,7 @@ fn global(module: &str, name: &str) -> Result<Object<'static>> {
         (_, "_reconstruct") if multiarray => Object::Global(Constructor::Array),
         (_, "scalar") if multiarray => Object::Global(Constructor::Scalar),
         ("numpy", "dtype") => Object::Global(Constructor::Dtype),
-        // Only ever an argument.
+        // This class is only ever an argument.
         ("numpy", "ndarray") => Object::Plain(Value::Null),
         _ => bail!("its pickle would run {module:.60}.{name:.60}, and only plain data are read"),
     })

@@ -14,14 +14,14 @@ use super::{decode, read, workbook};
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
 
-/// How far down the headings may be.
+/// The most rows that may stand above the headings.
 const MAX_TITLE_ROWS: usize = 50;
 
 pub struct Table {
     name: String,
-    /// As written, but trimmed. A column with no heading has an empty one.
+    /// The headings as written, but trimmed. A column with no heading has an empty one.
     pub headings: Vec<String>,
-    /// By the key of their heading.
+    /// The index of each column, by the key of its heading.
     columns: HashMap<String, usize>,
     rows: Grid,
 }
@@ -137,7 +137,7 @@ impl Table {
 }
 
 impl<'a> Row<'a> {
-    /// The cell as it is. One that is missing, or in no column, is empty.
+    /// Returns the cell as it is. One that is missing, or in no column, is empty.
     pub fn get(&self, heading: &str) -> Result<&'a str> {
         let column = self.table.columns.get(&heading_key(heading));
         match column.and_then(|&column| self.cells.get(column)) {
@@ -155,7 +155,7 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The same for every way of writing a heading.
+/// Returns a key that is the same for every way of writing a heading.
 pub fn heading_key(heading: &str) -> String {
     key_characters(heading).collect()
 }
@@ -169,8 +169,8 @@ fn is_filled(cell: &Cell) -> bool {
     !cell.as_ref().is_ok_and(|text| text.trim().is_empty())
 }
 
-/// Also the row in which a quotation is left open, which the parser would let swallow the rest.
-/// `None` for too many cells.
+/// Returns the rows, and any row in which a quotation is left open, which the parser would let
+/// swallow the rest. It returns `None` for too many cells.
 fn records(text: &str, separator: u8) -> Option<(Grid, Option<usize>)> {
     const END: &str = "\0";
     let mut builder = csv::ReaderBuilder::new();

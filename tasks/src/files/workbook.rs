@@ -13,7 +13,7 @@ use super::read_bounded;
 
 const MAX_UNPACKED_BYTES: usize = 64 << 20;
 
-/// Each takes about this much, besides what it copies.
+/// Each style takes about this much, besides what it copies.
 const STYLE_BYTES: usize = 512;
 
 pub fn sheets(bytes: &[u8]) -> Result<Vec<Grid>> {

@@ -46,7 +46,7 @@ impl Alphabet {
         symbols.into_iter().map(place).collect()
     }
 
-    /// The sentence that gives a model an order that it cannot know.
+    /// Returns the sentence that gives a model an order that it cannot know.
     pub fn introduction(&self) -> String {
         format!("Use this fictional alphabet: {self}. ")
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::seed::Random;
 
-/// Counted from 0.
+/// Places in an alphabet, counted from 0.
 pub type Places = Vec<usize>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
@@ -32,12 +32,12 @@ pub struct Change {
 pub struct Analogy {
     pub transformation: Transformation,
     pub source: Change,
-    /// Its `after` is the key.
+    /// The target's `after` is the key.
     pub target: Change,
 }
 
 impl Transformation {
-    /// In the order of the authors' problem files.
+    /// The transformations, in the order of the authors' problem files.
     pub const ALL: [Self; 6] = [
         Self::Succ,
         Self::Pred,
@@ -94,7 +94,8 @@ impl Change {
     }
 }
 
-/// A run at these rising offsets from a start that keeps it within `size` and is not `taken`.
+/// Returns a run at these rising offsets from a start that keeps it within `size` and is not
+/// `taken`.
 pub fn run(offsets: &[usize], size: usize, taken: Option<usize>, random: &mut Random) -> Places {
     let start = other_than(taken.as_slice(), size - offsets[offsets.len() - 1], random);
     offsets.iter().map(|offset| start + offset).collect()
@@ -105,13 +106,14 @@ fn other_than(taken: &[usize], bound: usize, random: &mut Random) -> usize {
     free[random.random_range(0..free.len())]
 }
 
-/// A new problem from each set in turn, with its number in the set. A set drops out when it has
-/// nothing new left.
+/// Takes a new problem from each set in turn, with its number in the set. A set drops out when it
+/// has nothing new left.
 pub fn distinct<S: Copy, P: Clone + Eq + Hash>(
     sets: Vec<(S, Random)>,
     draw: impl Fn(S, &mut Random) -> P,
 ) -> impl Iterator<Item = (S, usize, P)> {
-    /// Draws in a row that were all repeats. The sets that can run out hold some hundreds.
+    /// A set has run out after this many repeats in a row. The sets that can run out hold some
+    /// hundreds.
     const PATIENCE: usize = 5000;
     let mut sets = VecDeque::from_iter(sets.into_iter().map(|(set, random)| (set, random, 0)));
     let mut seen = HashSet::new();

@@ -13,7 +13,7 @@ use super::{NAME, Variant};
 use crate::files::{Npz, Text};
 use crate::{Answers, Published, Recorded, Recording, Source};
 
-/// A before and an after.
+/// A string before and after its change.
 pub type StoredChange = [Vec<Text>; 2];
 
 #[derive(Deserialize)]
@@ -57,7 +57,7 @@ impl StoredSet {
     }
 }
 
-/// A row for each set, whose entry `i` answers its problem `i`.
+/// The file has a row for each set, whose entry `i` answers its problem `i`.
 pub(super) fn answers(variant: Variant, path: &Path) -> Result<Answers> {
     let (shown, name) = (path.display(), path.file_stem().unwrap_or_default().to_string_lossy());
     if variant.is_respelled() {

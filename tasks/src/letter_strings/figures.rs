@@ -27,7 +27,7 @@ static ROWS: LazyLock<Vec<Row>> = LazyLock::new(|| {
     rows.collect::<Result<_, _>>().expect("the table is part of the program")
 });
 
-/// A factor's levels, in the paper's order.
+/// Returns a factor's levels, in the paper's order.
 pub fn rows(factor: &str) -> impl Iterator<Item = &'static Row> {
     ROWS.iter().filter(move |row| row.factor == factor)
 }

@@ -4,10 +4,11 @@ use super::analogy::{Analogy, Change, Places, Transformation};
 use crate::stats::Proportion;
 use crate::{Findings, Measure, Outcome, Trial};
 
-/// On an error that follows a valid other rule, beside the flag that names the rule.
+/// The flag of an error that follows another valid rule. A second flag names the rule.
 const ALTERNATIVE_RULE: &str = "alternative_rule";
 
-/// The authors accept it once and reject it once, so it is labelled but not counted as valid.
+/// The authors accept this reading once and reject it once, so it is labelled but not counted as
+/// valid.
 const SAME_LETTER: &str = "same_letter";
 
 pub struct Key {
@@ -40,7 +41,7 @@ impl Key {
     }
 }
 
-/// Each applies the source's literal edit to the target.
+/// Each reading applies the source's literal edit to the target.
 fn other_readings(analogy: &Analogy, size: usize) -> Vec<(&'static str, Places)> {
     let (Change { before: a, after: b }, c) = (&analogy.source, &analogy.target.before);
     let edited = |edit: &dyn Fn(&mut Places)| {
@@ -76,13 +77,13 @@ fn other_readings(analogy: &Analogy, size: usize) -> Vec<(&'static str, Places)>
     }
 }
 
-/// Of a wrong reply that is on record, whether it follows a valid other rule.
+/// Tells whether a wrong reply that is on record follows another valid rule.
 fn follows_another_rule(trial: &Trial) -> Option<bool> {
     let is_an_error = trial.correct == Some(false) && trial.response.is_some();
     is_an_error.then(|| trial.has_flag(ALTERNATIVE_RULE))
 }
 
-/// Strict accuracy, and beside it the share of the errors that follow another rule.
+/// Returns strict accuracy, and beside it the share of the errors that follow another rule.
 pub fn measures() -> Vec<Measure> {
     let alternative_rule = Measure::descriptive_share(
         ALTERNATIVE_RULE,

@@ -31,7 +31,7 @@ const NAME: &str = "letter-strings";
 
 pub const CUE: &str = "Let's try to complete the pattern:\n\n";
 
-/// As many as GPT-3 was given.
+/// The number of problems in a set, which is as many as GPT-3 was given.
 const PER_SET: usize = 50;
 
 pub fn tasks() -> Vec<Box<dyn Task>> {
@@ -156,7 +156,8 @@ impl Variant {
         Box::new(analogy::distinct(sets.collect(), move |set, random| set.draw(size, random)))
     }
 
-    /// Those that the alphabet can spell: Greek has nothing for `y` and `z`.
+    /// Returns the published problems that the alphabet can spell: Greek has nothing for `y` and
+    /// `z`.
     fn published(self, setup: &Setup) -> Result<Problems> {
         let (mut stored, size) = (authors::stored(setup.published)?, self.alphabet().size());
         let streams = self.sets().map(|set| {

@@ -36,7 +36,7 @@ pub enum Generalization {
     Interleaved,
     Letter2num,
     Reverse,
-    /// Never joined with another.
+    /// This generalization is never joined with another.
     Realworld,
 }
 
@@ -63,7 +63,7 @@ impl Generalization {
 pub enum Set {
     Plain(Transformation),
     One(Generalization),
-    /// So many generalizations, in one of six arbitrary blocks.
+    /// A set with so many generalizations, in one of six arbitrary blocks.
     Several {
         count: usize,
         split: usize,
@@ -72,7 +72,7 @@ pub enum Set {
 }
 
 impl Set {
-    /// In the order of the authors' files.
+    /// Lists the sets in the order of the authors' files.
     pub fn all() -> Vec<Self> {
         use Transformation::{AddLetter, Pred, Sort, Succ};
         let splits = |count| (1..=6).map(move |split| Self::Several { count, split });
@@ -83,7 +83,7 @@ impl Set {
         sets
     }
 
-    /// An order whose first few hold every number of generalizations.
+    /// Returns an order whose first few hold every number of generalizations.
     pub fn mixed() -> Vec<Self> {
         let sets = Self::all();
         (0..sets.len()).map(|turn| sets[turn * 11 % sets.len()]).collect()
@@ -98,7 +98,7 @@ impl Set {
         }
     }
 
-    /// Over the first `size` letters.
+    /// Draws a problem over the first `size` letters.
     pub fn draw(self, size: usize, random: &mut Random) -> Problem {
         let any = *Transformation::ALL.choose(random).expect("there are six");
         let (transformation, generalizations) = match self {
@@ -123,9 +123,9 @@ impl Set {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Problem {
-    /// Without fillers or doubling, which [`Self::spell_target`] adds.
+    /// The analogy without fillers or doubling, which [`Self::spell_target`] adds.
     pub analogy: Analogy,
-    /// In their own order.
+    /// The generalizations, in the order that they are declared.
     pub generalizations: Vec<Generalization>,
     /// The numbers or the concept that the target is spelled in, if not in the source's letters.
     pub target_symbols: Option<Alphabet>,
@@ -171,8 +171,8 @@ impl Problem {
             && self.analogy.target.places().any(|place| place == FILLER_PLACE)
     }
 
-    /// A falling run that is one swap from rising too: the same prompt has the opposite key in
-    /// another set.
+    /// Tells whether a falling run is one swap from rising too, so that the same prompt has the
+    /// opposite key in another set.
     fn hides_its_direction(&self) -> bool {
         let target = &self.analogy.target;
         let misplaced = target.before.iter().zip(target.after.iter().rev()).filter(|(a, b)| a != b);

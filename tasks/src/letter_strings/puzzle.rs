@@ -9,7 +9,7 @@ use crate::{Context, Finish, Generation, Item, Outcome, Scoring, Trial};
 
 const GREEK: &str = "α β γ δ ε ζ η θ ι κ λ μ ν ξ ο π ρ σ τ υ φ χ ψ ω";
 
-/// None is a bracket, a digit or the filler, and the order is not that of any character set.
+/// No symbol is a bracket, a digit or the filler, and the order is not that of any character set.
 const SYMBOLS: &str = "* @ % ! ^ # ~ $ = + & ? < / : § > £ | ; ¥ - ± _ € ¶";
 
 pub struct Puzzle {

@@ -15,7 +15,7 @@ use crate::{Findings, Named, Trial};
 
 const ALPHA: f64 = 0.05;
 
-/// With fewer, not even perfect blocks give a p below `ALPHA`.
+/// With fewer blocks, not even perfect blocks give a p below `ALPHA`.
 const BLOCKS_FOR_CAPACITY: usize = 5;
 
 const HISTOGRAM_BINS: usize = 20;
@@ -182,7 +182,8 @@ impl Blocks {
         tests
     }
 
-    /// A number, or a text such as ">3". It is read from n = 1 up to the first n that was not run.
+    /// Returns a number, or a text such as ">3". It is read from n = 1 up to the first n that was
+    /// not run.
     fn capacity(&self) -> Estimate<Value> {
         let mut highest = None;
         for (expected, (n, values)) in (1..).zip(self.values(Tally::d_prime)) {

@@ -20,7 +20,7 @@ use crate::{Answers, Failure, Message, Options, Outcome, Published, Source, Tria
 struct Entry {
     stimulus: String,
     target: String,
-    /// Empty where the trial was never run.
+    /// The response is empty where the trial was never run.
     response: String,
 }
 
@@ -30,7 +30,7 @@ struct Stored {
     responses: Vec<String>,
 }
 
-/// The sequences of the variant's first run, with their stored labels.
+/// Returns the sequences of the variant's first run, with their stored labels.
 pub fn blocks(variant: Variant, published: &Published, values: &[usize]) -> Result<Vec<Block>> {
     if let Some(n) = values.iter().find(|n| !PAPERS_N.contains(n)) {
         bail!("the authors made no {n}-back blocks; pass --source generated");
@@ -65,14 +65,15 @@ fn first_run(variant: Variant) -> Result<&'static Run> {
     run.with_context(|| format!("the authors did not run {}; pass another --task", variant.name))
 }
 
-/// The run that a file is named after. Its `*`, which Windows forbids, may have been replaced.
+/// Returns the run that a file is named after. Its `*`, which Windows forbids, may have been
+/// replaced.
 fn run_of(path: &str) -> Option<&'static Run> {
     let plain = |name: &str| name.to_lowercase().replace(['*', 'x', '_', '-'], "");
     let own = plain(path.rsplit('/').next()?);
     RUNS.iter().find(|run| plain(&run.file()) == own)
 }
 
-/// The one file that answers the variant, with a name to call it by.
+/// Returns the one file that answers the variant, with a name to call it by.
 fn pick(variant: Variant, path: &Path) -> Result<(String, Vec<u8>)> {
     let (shown, usual) = (path.display(), first_run(variant)?.file());
     let own_name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -104,7 +105,7 @@ fn pick(variant: Variant, path: &Path) -> Result<(String, Vec<u8>)> {
     Ok((format!("{shown}/{name}"), bytes))
 }
 
-/// In the order of a run's episodes.
+/// Reads the blocks in the order of a run's episodes.
 fn read(variant: Variant, name: &str, bytes: &[u8]) -> Result<Vec<Stored>> {
     // Python writes the time of a demonstration as a bare word, which JSON does not have.
     let text = files::decode(name, bytes)?;
@@ -124,7 +125,7 @@ fn read(variant: Variant, name: &str, bytes: &[u8]) -> Result<Vec<Stored>> {
                 variant.name
             )
         })?;
-        // Its sequences are not those of the other models, and must not be paired with them.
+        // This run's sequences are not those of the other models, and must not be paired with them.
         if run_of(name).is_some_and(|run| run.who == "GPT-4") {
             own.block.id += "-gpt-4";
         }

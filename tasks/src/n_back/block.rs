@@ -17,7 +17,7 @@ pub struct Block {
 pub struct Cue {
     pub shown: String,
     pub kind: Kind,
-    /// The authors' files give it this kind against their own rule.
+    /// The authors' files give the cue this kind against their own rule.
     pub wrong_label: bool,
 }
 
@@ -27,7 +27,7 @@ pub enum Kind {
     NonMatch,
     /// A non-match that repeats the stimulus n - 1 turns back.
     EarlyLure,
-    /// One that repeats the stimulus n + 1 turns back.
+    /// A non-match that repeats the stimulus n + 1 turns back.
     LateLure,
 }
 

@@ -46,7 +46,7 @@ pub struct Conversation {
     answering: Answering,
     /// The messages of the finished trials.
     history: Vec<Message>,
-    /// Those of the trial under way.
+    /// The messages of the trial under way.
     turn: Vec<Message>,
     reminded: bool,
     trials: Vec<Trial>,
@@ -58,7 +58,7 @@ impl Conversation {
         Self { block, answering, history, turn, reminded: false, trials }
     }
 
-    /// The places of the cues that the model answers.
+    /// Returns the places of the cues that the model answers.
     pub fn places(&self) -> std::ops::Range<usize> {
         self.block.cues.len() - SCORED_TRIALS..self.block.cues.len()
     }
@@ -67,7 +67,8 @@ impl Conversation {
         self.places().start + self.trials.len()
     }
 
-    /// What a turn adds to the chat: the answer to the last one and its own cue, or all the opening.
+    /// Returns what a turn adds to the chat: the answer to the last one and its own cue, or all the
+    /// opening.
     fn new_messages(&self, place: usize, last_was_right: bool) -> Vec<Message> {
         let Block { variant, n, ref cues, .. } = self.block;
         let first = if place == self.places().start { 0 } else { place };
@@ -241,7 +242,7 @@ fn parse(reply: &str) -> Option<&'static str> {
     [MATCH, NON_MATCH].into_iter().find(|answer| reply.trim_start().starts_with(answer))
 }
 
-/// The log-probability of an answer in any of its spellings.
+/// Returns the log-probability of an answer in any of its spellings.
 fn pooled(spellings: &[ChoiceScore]) -> ChoiceScore {
     let top = spellings.iter().map(ChoiceScore::sum).fold(f64::MIN, f64::max);
     let share: f64 = spellings.iter().map(|score| (score.sum() - top).exp()).sum();

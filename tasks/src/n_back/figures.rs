@@ -13,7 +13,7 @@ type Means = [[f64; MEASURES.len()]; PAPERS_N.len()];
 
 pub struct Run {
     pub task: &'static str,
-    /// The authors' own.
+    /// The authors' own name for the run.
     pub name: &'static str,
     pub who: &'static str,
     means: Means,

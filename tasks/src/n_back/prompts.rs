@@ -79,7 +79,7 @@ fn condition(material: Material, rule: Rule, distance: &str) -> String {
     }
 }
 
-/// The row mates and column mates of the sample, in a 3 x 3 grid.
+/// Returns the row mates and column mates of the sample, in a 3 x 3 grid.
 fn lines(material: Material, rule: Rule, distance: &str) -> String {
     let [second, third, fourth, seventh] = [1, 2, 3, 6].map(|cell| material.show(cell));
     let verdict =

@@ -20,14 +20,15 @@ pub const OTHER_FALSE_ALARM_RATE: &str = "other_false_alarm_rate";
 /// The d' of a perfect block, since both rates are clipped to 0.01..0.99.
 pub const BEST_D_PRIME: f64 = 4.6527;
 
-/// The first reply began with neither answer.
+/// The flag of a trial whose first reply began with neither answer.
 pub const INVALID: &str = "invalid_reply";
-/// Reasons were asked for, and none came.
+/// The flag of a reply that gave no reasons, although they were asked for.
 pub const BARE: &str = "bare_answer";
 pub const WRONG_LABEL: &str = "wrong_label";
-/// Only the answer was kept, so nothing is known of the reply.
+/// The flag of a trial of which the authors kept only the answer, and not the reply.
 pub const PARSED: &str = "parsed_by_the_authors";
-/// In the details of a block's first trial: the labels of the demonstrations that the paper scored.
+/// The key, in the details of a block's first trial, of the labels of the demonstrations that the
+/// paper scored.
 pub const DEMONSTRATIONS: &str = "demonstrations";
 
 /// The mean |d'| of a coin, over 8 matches and 16 non-matches.
@@ -37,9 +38,9 @@ pub const COIN_D_PRIME_ABS: f64 = 0.472_643_8;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Key {
     AsAsked,
-    /// With the authors' wrong labels put right.
+    /// The authors' wrong labels are put right.
     Relabelled,
-    /// As in the paper, which counts them as the model's own right answers.
+    /// The demonstrations count as the model's own right answers, as in the paper.
     WithDemonstrations,
 }
 
@@ -52,7 +53,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// `None` for a block that was not answered to its end. An invalid reply is the wrong answer.
+    /// Returns `None` for a block that was not answered to its end. An invalid reply is the wrong
+    /// answer.
     pub fn of(block: &[&Trial], key: Key) -> Option<Self> {
         let mut tally = Self::default();
         for trial in block {
@@ -91,7 +93,7 @@ impl Tally {
         right as f64 / (self.matches + self.non_matches) as f64
     }
 
-    /// Rounded, so that equal values tie whatever arithmetic led to them.
+    /// The value is rounded, so that equal values tie whatever arithmetic led to them.
     pub fn d_prime(self) -> f64 {
         ((z(self.hit_rate()) - z(self.false_alarm_rate())) * 1e9).round() / 1e9
     }
@@ -135,7 +137,8 @@ fn could_match(trial: &Trial) -> bool {
     level("place") >= level("n")
 }
 
-/// How well the log-odds of `m` tell matches from the rest, wherever the model draws its line.
+/// Measures how well the log-odds of `m` tell matches from the rest, wherever the model draws its
+/// line.
 fn auc(block: &[&Trial]) -> Option<f64> {
     tally(block)?;
     let (mut matches, mut others) = (Vec::new(), Vec::new());
@@ -159,7 +162,7 @@ pub fn false_alarms_on(kinds: &[Kind], block: &[&Trial]) -> Option<f64> {
     (share.trials > 0).then(|| share.value())
 }
 
-/// Whether a trial has the flag, if its reply is known.
+/// Tells whether a trial has the flag, if its reply is known.
 fn reply_is(flag: &str, trial: &Trial) -> Option<bool> {
     (trial.response.is_some() && !trial.has_flag(PARSED)).then(|| trial.has_flag(flag))
 }

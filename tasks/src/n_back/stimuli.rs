@@ -16,16 +16,16 @@ pub type Stimulus = usize;
 #[derive(Clone, Copy)]
 pub enum Material {
     Letters,
-    /// With so many cells to a side.
+    /// A grid with so many cells to a side.
     Grid(usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rule {
     Same,
-    /// In the same row or column.
+    /// A match is in the same row or column.
     InLine,
-    /// Likewise, but not in the same cell.
+    /// A match is in the same row or column, but not in the same cell.
     InLineElsewhere,
 }
 
@@ -73,7 +73,7 @@ impl Material {
         }
     }
 
-    /// The stimulus that a text shows, with or without noise.
+    /// Returns the stimulus that a text shows, with or without noise.
     pub fn read(self, text: &str) -> Option<Stimulus> {
         match self {
             Self::Letters => {

@@ -23,11 +23,11 @@ pub enum Manipulation {
     Lures,
 }
 
-/// The trials of a block that the model answers, in every design.
+/// The number of trials of a block that the model answers, in every design.
 pub const SCORED_TRIALS: usize = 24;
 
 pub struct Design {
-    /// For each n.
+    /// The number of blocks for each n.
     pub blocks: usize,
     /// The first trials of a block, whose right answers are filled in.
     pub demonstrations: usize,
@@ -53,7 +53,8 @@ impl Variant {
         }
     }
 
-    /// Whose sequences it shows: a manipulation on how they are shown leaves them as they are.
+    /// Returns the task whose sequences this one shows. A change in how they are shown leaves them
+    /// as they are.
     pub fn sequences(&self) -> &'static str {
         match (self.manipulation, self.material) {
             (Manipulation::Plain | Manipulation::Demonstrations | Manipulation::Lures, _) => {

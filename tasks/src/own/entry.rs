@@ -57,7 +57,7 @@ impl Field {
 
 #[derive(Default)]
 pub struct Entry {
-    /// Its row or line, and its file.
+    /// The entry's row or line, and its file.
     pub place: String,
     pub task: Option<String>,
     pub id: Option<String>,

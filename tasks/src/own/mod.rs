@@ -28,7 +28,7 @@ pub struct OwnTask {
     grader: Option<Grader>,
 }
 
-/// Whether a reply matches an answer, in place of their being equal.
+/// A rule that tells whether a reply matches an answer, in place of their being equal.
 pub type Grader = Arc<dyn Fn(&str, &str) -> bool + Send + Sync>;
 
 /// One of a program's items, before it is checked. It means what a line of a task file does.
@@ -125,7 +125,7 @@ impl OwnTask {
     }
 }
 
-/// It has no items, and can only sum up.
+/// Such a task has no items, and can only sum up.
 impl From<OwnTaskRecord> for OwnTask {
     fn from(record: OwnTaskRecord) -> Self {
         Self { record, items: Vec::new(), grader: None }

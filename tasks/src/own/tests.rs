@@ -22,7 +22,8 @@ fn every_format_gives_the_same_items() {
     );
     assert_eq!(read("t.csv", csv).unwrap(), json);
     assert_eq!(read("t.tsv", &csv.replace(';', "\t")).unwrap(), json);
-    // The same two items, as openpyxl writes them, with numbers as numbers and a first sheet of notes.
+    // The sample has the same two items, as openpyxl writes them, with numbers as numbers and a
+    // first sheet of notes.
     assert_eq!(OwnTask::new("mine", "t.xlsx", include_bytes!("sample.xlsx")).unwrap().items, json);
 }
 

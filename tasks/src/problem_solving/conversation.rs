@@ -17,7 +17,7 @@ pub struct Conversation {
     script: &'static Script,
     turns: Vec<Turn>,
     chat: bool,
-    /// One for each turn that is over; `None` where there was no reply.
+    /// The reply of each finished turn, or `None` where there was none.
     replies: Vec<Option<String>>,
     trials: Vec<Trial>,
 }
@@ -27,7 +27,7 @@ impl Conversation {
         Self { script, turns: script.turns(), chat, replies: Vec::new(), trials: Vec::new() }
     }
 
-    /// The turn that follows these replies.
+    /// Returns the turn that follows these replies.
     fn item(&self, replies: &[Option<String>]) -> Option<Item> {
         let Turn { name, question, screens } = self.turns.get(replies.len())?;
         let earlier = self.turns.iter().zip(replies);

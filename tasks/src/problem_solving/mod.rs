@@ -95,7 +95,7 @@ fn mark(trial: &Trial) -> Option<bool> {
     trial.details.get("marked")?.as_bool()
 }
 
-/// `None` for a reply that is only kept.
+/// Returns `None` for a reply that is only kept.
 fn describe(trial: &Trial) -> Option<&'static str> {
     if trial.response.is_none() {
         return Some("failed");

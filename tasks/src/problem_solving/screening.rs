@@ -36,7 +36,7 @@ pub const CONVERGENCE: Screen = solution(
             "meeting",
             r"\b(?:converg|intersect|overlap|combin|simultaneous|focus|concentrat)|\b(?:meets?|meeting|adds? up|together|at once|at the same (?:time|moment)|cross(?:es|ing)? (?:at|in))\b",
         ),
-        // Otherwise a retelling of the story would be marked.
+        // Without this part, a retelling of the story would be marked.
         ("tumor", TUMOR_WORDS),
     ],
 );

@@ -38,13 +38,13 @@ enum Before {
     ThreeStories { hint: bool },
 }
 
-/// The turn's name; the words for it in the question; its counterpart.
+/// A part of a story: the turn's name, the words for the part in the question, and its counterpart.
 struct Element(&'static str, &'static str, Screen);
 
 pub struct Turn {
     pub name: &'static str,
     pub question: String,
-    /// A reply is marked if it passes any. With none, it is only kept.
+    /// A reply is marked if it passes any screen. With none, it is only kept.
     pub screens: &'static [Screen],
 }
 

@@ -38,7 +38,7 @@ impl Published {
         Self { cache, download }
     }
 
-    /// The studies that have published files.
+    /// Returns the studies that have published files.
     pub fn studies() -> Vec<&'static str> {
         let mut studies = Vec::from_iter(PINS.iter().map(|pin| pin.study));
         studies.dedup();
@@ -57,7 +57,8 @@ impl Published {
         Ok(wanted.iter().map(|pin| self.place(pin)).collect())
     }
 
-    /// A pinned folder's files, by their paths in the repository. Fetched on first use.
+    /// Returns a pinned folder's files, by their paths in the repository. They are fetched on first
+    /// use.
     pub(crate) fn folder(&self, study: &str, path: &str) -> Result<Files> {
         let pin = PINS.iter().find(|pin| pin.study == study && pin.path == path);
         let pin =
@@ -69,7 +70,7 @@ impl Published {
         self.cached(pin).with_context(|| unwritable(&self.cache))
     }
 
-    /// A pinned file, by its path in the repository. Fetched on first use.
+    /// Returns a pinned file, by its path in the repository. It is fetched on first use.
     pub(crate) fn file(&self, study: &str, path: &str) -> Result<Vec<u8>> {
         Ok(self.folder(study, path)?.into_values().next().unwrap_or_default())
     }
@@ -94,7 +95,7 @@ impl Published {
         self.cache.join(pin.repository.folder).join(name)
     }
 
-    /// The pins are of one repository.
+    /// All the pins must be of one repository.
     fn obtain(&self, pins: &[&Pin], from: Option<&Path>) -> Result<()> {
         let repository = pins[0].repository;
         let wanted = |name: &str| pins.iter().any(|pin| pin.covers(name));
@@ -168,7 +169,8 @@ impl Pin {
         self.path.ends_with('/')
     }
 
-    /// Kept as an archive: a folder, or a file whose name Windows forbids.
+    /// Tells whether the pin is kept as an archive, as a folder is, and a file whose name Windows
+    /// forbids.
     fn is_packed(&self) -> bool {
         self.is_folder() || self.path.contains('*')
     }

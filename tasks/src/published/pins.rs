@@ -2,10 +2,10 @@
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Repository {
-    /// On GitHub.
+    /// The repository's name on GitHub.
     pub name: &'static str,
     pub commit: &'static str,
-    /// Where its files are in the cache, and in a copy.
+    /// The folder that holds the repository's files, in the cache and in a copy.
     pub(super) folder: &'static str,
 }
 

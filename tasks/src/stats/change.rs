@@ -17,7 +17,7 @@ pub struct Change {
     scale: Scale,
     pairs: f64,
     clusters: f64,
-    /// Pairs that went down, and that went up.
+    /// The numbers of pairs that went down, and that went up.
     falls: f64,
     rises: f64,
     /// The variance of the differences' sum: by cluster, and as if all were independent.
@@ -45,7 +45,7 @@ impl Change {
         }
     }
 
-    /// The same findings, from `factor` times the sample.
+    /// Returns the same findings, from `factor` times the sample.
     pub fn grown(self, factor: f64) -> Self {
         Self {
             pairs: self.pairs * factor,
@@ -58,7 +58,8 @@ impl Change {
         }
     }
 
-    /// It misses the true change with probability `alpha`. A single cluster gives none.
+    /// Returns an interval that misses the true change with probability `alpha`. A single cluster
+    /// gives none.
     pub fn interval(&self, alpha: f64) -> Option<[f64; 2]> {
         let level = 1.0 - alpha / 2.0;
         let student =
@@ -67,7 +68,8 @@ impl Change {
             Scale::Marks if self.clusters == self.pairs => {
                 self.tango(1.0, Normal::standard().inverse_cdf(level))
             }
-            // Rao and Scott's design effect. One unseen flip keeps it sane where there are few.
+            // This is Rao and Scott's design effect. One unseen flip keeps it sane where there are
+            // few.
             Scale::Marks => {
                 self.tango((self.variance + 1.0) / (self.naive_variance + 1.0), student()?)
             }
@@ -78,12 +80,12 @@ impl Change {
         })
     }
 
-    /// Tango's (1998) score interval, on counts that are shrunk by the design effect.
+    /// Returns Tango's (1998) score interval, on counts that are shrunk by the design effect.
     fn tango(&self, design_effect: f64, critical: f64) -> [f64; 2] {
         let [n, falls, rises] =
             [self.pairs, self.falls, self.rises].map(|count| count / design_effect);
         let fits = |delta: f64| {
-            // The likeliest chance of a fall, given this delta.
+            // This solves for the likeliest chance of a fall, given this delta.
             let b = (2.0 * n - rises + falls) * delta - falls - rises;
             let root = (b * b + 8.0 * n * falls * delta * (1.0 - delta)).max(0.0).sqrt();
             let variance = n * ((root - b) / (2.0 * n) + delta * (1.0 - delta));
@@ -120,7 +122,8 @@ mod tests {
         assert_close([low, high], [-wilson, wilson]);
     }
 
-    /// From `scipy.stats.ttest_1samp([1, 2, 4, 4.5, 7, 3], 0).confidence_interval()`.
+    /// The expected values are from `scipy.stats.ttest_1samp([1, 2, 4, 4.5, 7, 3],
+    /// 0).confidence_interval()`.
     #[test]
     fn scores_get_students_interval() {
         let change =

@@ -9,7 +9,7 @@ use statrs::function::erf::erfc;
 use super::{Estimate, Proportion, Z};
 use crate::Named;
 
-/// The usual rule of thumb.
+/// This is the usual rule of thumb.
 const TRIALS_PER_COEFFICIENT: usize = 10;
 
 /// Newton's steps end well within this many, unless a coefficient is on its way to infinity.
@@ -19,7 +19,7 @@ const MAX_STEPS: usize = 25;
 pub struct Regression {
     pub n: usize,
     pub deviance: f64,
-    /// The intercept first.
+    /// The terms, with the intercept first.
     pub terms: Named<Term>,
 }
 
@@ -30,14 +30,14 @@ pub struct Term {
     pub z: f64,
     pub p: f64,
     pub odds_ratio: f64,
-    /// Of the odds ratio.
+    /// The 95% interval of the odds ratio.
     pub ci95: [f64; 2],
 }
 
 /// The predictors, with a 1 for the intercept first, and the trials that had them.
 type Cell = (Vec<f64>, Proportion);
 
-/// An intercept is added.
+/// Fits a logistic regression, to which an intercept is added.
 pub fn logistic<const N: usize>(
     names: [&str; N],
     cells: impl IntoIterator<Item = ([f64; N], Proportion)>,
@@ -64,8 +64,8 @@ pub fn logistic<const N: usize>(
     })
 }
 
-/// The papers' comparison: on one numeric factor and on `model`, which is 0 for people. The first
-/// fit has their product too, so its `model` is the contrast where the factor is 0.
+/// Fits the papers' comparison: on one numeric factor and on `model`, which is 0 for people. The
+/// first fit has their product too, so its `model` is the contrast where the factor is 0.
 pub fn against_people(
     factor: &str,
     people: &[(f64, Proportion)],
@@ -85,13 +85,14 @@ pub fn against_people(
     ]
 }
 
-/// The comparison on `model` alone.
+/// Fits the comparison on `model` alone.
 pub fn against_people_overall(people: Proportion, model: Proportion) -> Estimate<Regression> {
     enough(model.trials, 2)?;
     logistic(["model"], [([0.0], people), ([1.0], model)])
 }
 
-/// Two groups' odds, on one predictor that is 0 for `base`. Each group needs trials of its own.
+/// Compares two groups' odds, on one predictor that is 0 for `base`. Each group needs trials of its
+/// own.
 pub fn contrast(name: &str, base: Proportion, other: Proportion) -> Estimate<Regression> {
     enough(base.trials.min(other.trials), 1)?;
     logistic([name], [([0.0], base), ([1.0], other)])
@@ -106,7 +107,7 @@ fn enough(trials: usize, coefficients: usize) -> Estimate<()> {
     }
 }
 
-/// The coefficients and their covariance.
+/// Returns the coefficients and their covariance.
 fn fit(cells: &[Cell], size: usize) -> Estimate<(Vec<f64>, Vec<Vec<f64>>)> {
     let mut coefs = vec![0.0; size];
     for step in 0..MAX_STEPS {
@@ -132,7 +133,7 @@ fn fit(cells: &[Cell], size: usize) -> Estimate<(Vec<f64>, Vec<Vec<f64>>)> {
     Err("separation: some condition is always right or always wrong, so an odds ratio has no finite estimate".into())
 }
 
-/// Gauss-Jordan elimination, which needs no pivoting in a positive definite matrix.
+/// Inverts by Gauss-Jordan elimination, which needs no pivoting in a positive definite matrix.
 fn invert(mut matrix: Vec<Vec<f64>>) -> Option<Vec<Vec<f64>>> {
     let scale = (0..matrix.len()).map(|i| matrix[i][i]).fold(0.0, f64::max);
     for index in 0..matrix.len() {
@@ -167,7 +168,8 @@ mod tests {
         logistic(["b"], [([0.0], Proportion::new(a.0, a.1)), ([1.0], Proportion::new(b.0, b.1))])
     }
 
-    /// statsmodels' fit of people and GPT-3 on the story analogies, trial by trial.
+    /// The expected values are statsmodels' fit of people and GPT-3 on the story analogies, trial
+    /// by trial.
     #[test]
     fn counts_give_the_fit_of_their_trials() {
         let fit = two_groups((845, 972), (51, 72)).unwrap();

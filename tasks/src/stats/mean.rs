@@ -9,7 +9,7 @@ use super::Estimate;
 pub struct Mean {
     pub value: f64,
     pub n: usize,
-    /// From the sample's standard deviation, which takes two values.
+    /// The standard error, from the sample's standard deviation. It needs two values.
     pub sem: Option<f64>,
     /// Student's interval.
     pub ci95: Option<[f64; 2]>,
@@ -30,7 +30,7 @@ impl Mean {
     }
 }
 
-/// Between the two nearest values, as in NumPy and R. Needs a value.
+/// Interpolates between the two nearest values, as NumPy and R do. It needs at least one value.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -46,7 +46,7 @@ pub struct TTest {
     pub p: f64,
 }
 
-/// One sample, two-sided.
+/// Runs a two-sided one-sample t-test.
 pub fn t_test(values: &[f64], expected: f64) -> Estimate<TTest> {
     let Some(Mean { value, n, sem: Some(sem @ f64::EPSILON..), .. }) = Mean::of(values) else {
         return Err("it needs two values that differ".into());
@@ -97,7 +97,7 @@ mod tests {
     const XS: [f64; 6] = [1.0, 2.0, 4.0, 4.5, 7.0, 3.0];
     const YS: [f64; 6] = [0.5, 0.1, 0.9, 0.7, 0.8, 0.2];
 
-    /// From `scipy.stats.ttest_1samp(XS, 2)` and `pearsonr(XS, YS)`.
+    /// The expected values are from `scipy.stats.ttest_1samp(XS, 2)` and `pearsonr(XS, YS)`.
     #[test]
     fn tests_and_intervals_match_scipy() {
         assert_close(Mean::of(&XS).unwrap().ci95.unwrap(), [1.3716202, 5.7950464]);

@@ -32,7 +32,8 @@ impl Proportion {
         self.successes as f64 / self.trials as f64
     }
 
-    /// Wilson's 95% interval, which stays honest with few trials and at 0 and 1. Needs a trial.
+    /// Returns Wilson's 95% interval, which stays honest with few trials and at 0 and 1. It needs a
+    /// trial.
     pub fn wilson(self) -> [f64; 2] {
         let (p, n) = (self.value(), self.trials as f64);
         let reach = Z * (p * (1.0 - p) / n + (Z / (2.0 * n)).powi(2)).sqrt();
@@ -42,7 +43,7 @@ impl Proportion {
         [low.clamp(0.0, p), high.clamp(p, 1.0)]
     }
 
-    /// Wald's 95% interval, which the papers print.
+    /// Returns Wald's 95% interval, which the papers print.
     pub fn wald(self) -> [f64; 2] {
         let p = self.value();
         let reach = Z * (p * (1.0 - p) / self.trials as f64).sqrt();
@@ -78,7 +79,7 @@ pub struct BinomialTest {
     pub p: f64,
 }
 
-/// Exact and two-sided: the probability of a count that is no likelier than this one.
+/// Runs the exact two-sided test: the probability of a count that is no likelier than this one.
 pub fn binomial_test(share: Proportion, chance: f64) -> Estimate<BinomialTest> {
     let Proportion { successes: k, trials: n } = share;
     let counts = Binomial::new(chance, n as u64).ok().filter(|_| n > 0);
@@ -100,7 +101,7 @@ pub struct Paired {
     pub ci95: [f64; 2],
     pub lost: usize,
     pub gained: usize,
-    /// McNemar's exact test.
+    /// The p value of McNemar's exact test.
     pub p: f64,
 }
 
@@ -128,7 +129,7 @@ mod tests {
     use super::*;
     use crate::stats::assert_close;
 
-    /// From `scipy.stats.binomtest(k, n).proportion_ci(method="wilson")`.
+    /// The expected values are from `scipy.stats.binomtest(k, n).proportion_ci(method="wilson")`.
     #[test]
     fn wilson_matches_scipy() {
         assert_close(Proportion::new(978, 1216).wilson(), [0.7810326, 0.82560361]);
@@ -136,7 +137,7 @@ mod tests {
         assert_close(Proportion::new(12, 12).wilson(), [0.75750599, 1.0]);
     }
 
-    /// GPT-3's free answers in the data of Webb, Holyoak and Lu (2023).
+    /// The counts are GPT-3's free answers in the data of Webb, Holyoak and Lu (2023).
     #[test]
     fn wald_matches_the_paper() {
         assert_close(Proportion::new(978, 1216).wald(), [0.7819763, 0.8265764]);

@@ -11,7 +11,7 @@ const EXACT_RANKS: usize = 300;
 const ALL_EQUAL: &str = "all the values are equal";
 
 struct Ranking {
-    /// In the order of the values, from 1.
+    /// The ranks, from 1, in the order of the values.
     ranks: Vec<f64>,
     /// The share of the ranks' variance that ties leave.
     untied: f64,
@@ -32,7 +32,8 @@ impl Ranking {
         Self { ranks, untied: 1.0 - tied / excess(values.len().max(2)) }
     }
 
-    /// The pairs in which one of the first `count` values exceeds one of the rest; a tie is half.
+    /// Counts the pairs in which one of the first `count` values exceeds one of the rest; a tie is
+    /// half.
     fn wins_of_first(&self, count: usize) -> f64 {
         self.ranks[..count].iter().sum::<f64>() - (count * (count + 1)) as f64 / 2.0
     }
@@ -43,11 +44,11 @@ pub struct KruskalWallis {
     pub h: f64,
     pub df: usize,
     pub p: f64,
-    /// (H - df) / (N - df - 1), which can be negative.
+    /// The effect size (H - df) / (N - df - 1), which can be negative.
     pub eta_squared: f64,
 }
 
-/// Whether any group tends to lie above another. Corrected for ties.
+/// Tests whether any group tends to lie above another, with a correction for ties.
 pub fn kruskal_wallis(groups: &[&[f64]]) -> Estimate<KruskalWallis> {
     if groups.len() < 2 || groups.iter().any(|group| group.len() < 2) {
         return Err("it needs two groups, and two values in each".into());
@@ -68,14 +69,14 @@ pub fn kruskal_wallis(groups: &[&[f64]]) -> Estimate<KruskalWallis> {
 
 #[derive(Debug, Serialize)]
 pub struct MannWhitney {
-    /// Of the first group.
+    /// The U statistic of the first group.
     pub u: f64,
     pub p: f64,
     /// The rank-biserial correlation, negative where the first group lies above the second.
     pub r: f64,
 }
 
-/// Two-sided, by the normal approximation with corrections for ties and continuity.
+/// Runs the test two-sided, by the normal approximation with corrections for ties and continuity.
 pub fn mann_whitney(first: &[f64], second: &[f64]) -> Estimate<MannWhitney> {
     let ranking = Ranking::of(&[first, second].concat());
     let pairs = (first.len() * second.len()) as f64;
@@ -90,7 +91,8 @@ pub fn mann_whitney(first: &[f64], second: &[f64]) -> Estimate<MannWhitney> {
     Ok(MannWhitney { u, p: p.min(1.0), r: 1.0 - 2.0 * u / pairs })
 }
 
-/// The area under the ROC curve: the chance that a positive case scores above a negative one.
+/// Returns the area under the ROC curve: the chance that a positive case scores above a negative
+/// one.
 pub fn auc(positive: &[f64], negative: &[f64]) -> Option<f64> {
     let pairs = positive.len() * negative.len();
     let wins = Ranking::of(&[positive, negative].concat()).wins_of_first(positive.len());
@@ -106,8 +108,8 @@ pub struct SignedRank {
     pub r: f64,
 }
 
-/// Wilcoxon's test of whether differences lie above zero. Zeros are left out, and the p value is that
-/// of untied ranks.
+/// Runs Wilcoxon's test of whether differences lie above zero. Zeros are left out, and the p value
+/// is that of untied ranks.
 pub fn signed_rank(differences: impl IntoIterator<Item = f64>) -> Estimate<SignedRank> {
     let differences = Vec::from_iter(differences.into_iter().filter(|&value| value != 0.0));
     let count = differences.len();
@@ -126,7 +128,8 @@ pub fn signed_rank(differences: impl IntoIterator<Item = f64>) -> Estimate<Signe
     Ok(SignedRank { t, p: p.min(1.0), r: 2.0 * t / all as f64 - 1.0 })
 }
 
-/// The chance of each sum, where a coin decides whether each of the ranks 1 to `count` is in it.
+/// Returns the chance of each sum, where a coin decides whether each of the ranks 1 to `count` is
+/// in it.
 fn rank_sum_chances(count: usize) -> Vec<f64> {
     let mut chances = vec![1.0];
     for rank in 1..=count {
@@ -148,7 +151,8 @@ mod tests {
     const YS: [f64; 5] = [0.5, 2.0, -1.0, 4.0, 0.5];
     const ZS: [f64; 4] = [9.0, 7.0, 3.5, 8.0];
 
-    /// From `scipy.stats.kruskal`, `mannwhitneyu` (asymptotic) and `wilcoxon` (greater).
+    /// The expected values are from `scipy.stats.kruskal`, `mannwhitneyu` (asymptotic) and
+    /// `wilcoxon` (greater).
     #[test]
     fn the_tests_match_scipy() {
         let KruskalWallis { h, p, .. } = kruskal_wallis(&[&XS, &YS, &ZS]).unwrap();

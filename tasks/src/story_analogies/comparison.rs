@@ -9,7 +9,7 @@ use crate::{Context, Finish, Item, Outcome, Scoring, Trial};
 
 const MAX_TOKENS: usize = 256;
 
-/// The condition `stories` of trials that the published figures apply to.
+/// The level of the condition `stories` in trials that the published figures apply to.
 const THE_PAPERS: &str = "rattermann";
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub struct Cell {
     key: Verdict,
 }
 
-/// In the authors' order.
+/// The cells, in the authors' order.
 pub const CELLS: [Cell; 4] = [
     Cell { name: "far_a", near: false, key: Verdict::A },
     Cell { name: "far_b", near: false, key: Verdict::B },
@@ -28,7 +28,7 @@ pub const CELLS: [Cell; 4] = [
 ];
 
 pub struct Comparison {
-    /// From 1.
+    /// The number of the set, from 1.
     pub set: usize,
     pub cell: Cell,
     pub are_the_papers: bool,

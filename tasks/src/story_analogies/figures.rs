@@ -4,7 +4,7 @@
 use crate::Reference;
 use crate::stats::{Mean, Proportion};
 
-/// A level; its trials; the right answers of GPT-3 and of GPT-4.
+/// Each level's name, its trials, and the right answers of GPT-3 and of GPT-4.
 const MODELS: [(&str, usize, usize, usize); 9] = [
     ("overall", 72, 51, 62),
     ("near", 36, 27, 35),
@@ -20,7 +20,7 @@ const MODELS: [(&str, usize, usize, usize); 9] = [
 /// How the 54 participants scored.
 pub struct People {
     pub level: &'static str,
-    /// How many of them made no error, one error, and so on.
+    /// The numbers of participants who made no error, one error, and so on.
     by_errors: &'static [usize],
     trials_each: usize,
 }

@@ -25,7 +25,7 @@ use crate::{
 
 const NAME: &str = "story-analogies";
 
-/// In the paper, and bundled.
+/// The number of sets, both in the paper and among the bundled stories.
 const SETS: usize = 18;
 
 /// The paper's figure, although a reply has three options.
@@ -116,7 +116,7 @@ impl Task for StoryAnalogies {
     }
 }
 
-/// `None` without a reply, and `Some(None)` for a reply that has no verdict.
+/// Returns `None` without a reply, and `Some(None)` for a reply that has no verdict.
 fn verdict(trial: &Trial) -> Option<Option<&str>> {
     trial.details.get("verdict").map(|verdict| verdict.as_str())
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::SETS;
 use crate::files::{Row, Table};
 
-/// As the authors' script has them: the source, then right and wrong, near and far.
+/// The headings as the authors' script has them: the source, then right and wrong, near and far.
 const HEADINGS: [&str; 5] = [
     "Base",
     "Literally similar story",
@@ -19,18 +19,18 @@ const HEADINGS: [&str; 5] = [
     "False Analogy Story",
 ];
 
-/// Where the paper's workbook has its sets.
+/// The rows in which the paper's workbook has its sets.
 const PAPERS_ROWS: RangeInclusive<usize> = 3..=20;
 
 #[derive(Debug, Deserialize)]
 pub struct StorySet {
     pub source: String,
-    /// With characters and objects like the source's.
+    /// The targets with characters and objects like the source's.
     pub near: Targets,
     pub far: Targets,
 }
 
-/// Both share the source's events, and the right one its causal structure too.
+/// Both targets share the source's events, and the right one its causal structure too.
 #[derive(Debug, Deserialize)]
 pub struct Targets {
     pub right: String,
@@ -44,7 +44,7 @@ pub struct Materials {
 }
 
 impl Materials {
-    /// Model-written.
+    /// Returns the bundled stories, which a model wrote.
     pub fn bundled() -> Self {
         let sets = serde_json::from_str(include_str!("stories.json"));
         Self { sets: sets.expect("the bundled stories are well formed"), are_the_papers: false }
@@ -73,7 +73,7 @@ fn is_the_printed_set(row: &Row) -> bool {
     ["hawk", "hunter", "feathers"].iter().all(|word| source.contains(word))
 }
 
-/// A second row of headings does not, nor does a remark.
+/// Tells whether the row holds stories. A second row of headings does not, nor does a remark.
 fn holds_prose(row: &Row) -> bool {
     let cells = HEADINGS.iter().filter_map(|heading| row.get(heading).ok());
     HashSet::<_>::from_iter(cells.filter(|text| text.contains(['.', '!', '?', '。']))).len() > 1

@@ -22,7 +22,7 @@ fn words(story: &str) -> Vec<String> {
     words.map(str::to_lowercase).collect()
 }
 
-/// Jaccard's index, over what `terms` makes of each story's words.
+/// Returns Jaccard's index, over what `terms` makes of each story's words.
 fn overlap(source: &str, target: &str, terms: fn(Vec<String>) -> HashSet<String>) -> f64 {
     let [source, target] = [source, target].map(|story| terms(words(story)));
     source.intersection(&target).count() as f64 / source.union(&target).count() as f64

@@ -58,7 +58,8 @@ impl Verdict {
         }
     }
 
-    /// The first explicit verdict. Failing that, what the first sentence likens to the source.
+    /// Finds the first explicit verdict or, failing that, the story that the first sentence likens
+    /// to the source.
     pub fn of(reply: &str) -> Option<Self> {
         let plain = reply.replace(['*', '_', '#', '"', '“', '”', '`'], "").replace(":\n", ": ");
         let statements = sentences(&plain).filter(|sentence| !sentence.ends_with('?'));
@@ -87,7 +88,7 @@ impl Verdict {
         }
     }
 
-    /// The story that each match names.
+    /// Returns the story that each match names.
     fn all(regex: &Regex, sentence: &str) -> impl Iterator<Item = Self> {
         regex.captures_iter(sentence).filter_map(|found| {
             let letter = found.name("letter").or(found.name("capital"))?.as_str();

@@ -9,12 +9,12 @@ use super::NAME;
 use super::puzzle::{CANDIDATES, Puzzle};
 use crate::{Published, Recorded, Recording, Source, files};
 
-/// Ends the line of the answer.
+/// This mark ends the line of the answer.
 const MARK: &str = " <<LEFTOVER>>";
 
 const RESPONSE: &str = "pick_response_";
 
-/// Only the entries are taken from each prompt. In the order of their numbers.
+/// Reads the puzzles in the order of their numbers. Only the entries are taken from each prompt.
 pub fn puzzles(published: &Published) -> Result<Vec<Puzzle>> {
     let mut puzzles = BTreeMap::new();
     for (name, bytes) in published.folder(NAME, "v1/pick/")? {
@@ -39,7 +39,7 @@ fn puzzle(number: usize, prompt: &str) -> Option<Puzzle> {
     })
 }
 
-/// One model's replies, from a folder, an archive or a single file.
+/// Reads one model's replies, from a folder, an archive or a single file.
 pub fn answers(path: &Path) -> Result<Recording> {
     let found = files::gather(path, &|name| file_number(name, RESPONSE).is_some())?;
     ensure!(
@@ -64,7 +64,7 @@ pub fn answers(path: &Path) -> Result<Recording> {
     Ok(recording)
 }
 
-/// The number in a path that ends in `<prefix><number>.txt`.
+/// Returns the number in a path that ends in `<prefix><number>.txt`.
 pub fn file_number(path: &str, prefix: &str) -> Option<usize> {
     path.rsplit('/').next()?.strip_prefix(prefix)?.strip_suffix(".txt")?.parse().ok()
 }

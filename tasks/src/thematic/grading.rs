@@ -32,7 +32,7 @@ pub struct Standing {
     /// Tied candidates share their places evenly.
     pub rank: f64,
     pub top: Top,
-    /// Its score, less the mean of the others.
+    /// The answer's score, less the mean of the others.
     pub difference: f64,
 }
 
@@ -52,7 +52,7 @@ impl Standing {
         }
     }
 
-    /// When the longest candidate is put first.
+    /// Returns where the answer stands when the longest candidate is put first.
     pub fn by_length(candidates: &[String], key: usize) -> Self {
         Self::new(&Vec::from_iter(candidates.iter().map(|text| text.chars().count() as f64)), key)
     }
@@ -128,14 +128,14 @@ fn grade(reply: &Generation, key: usize, trial: &mut Trial) -> Outcome {
         trial.flag("cut_off_after_scoring");
     }
     if scores.iter().any(|&score| score > TOP_SCORE) {
-        // They still give an order, but no difference on the common scale.
+        // Such scores still give an order, but no difference on the common scale.
         trial.flag("off_the_scale");
         trial.details.shift_remove(DIFFERENCE);
     }
     Outcome::of(standing.top == Top::Alone)
 }
 
-/// The text, without a last number that the token limit may have split.
+/// Returns the text, without a last number that the token limit may have split.
 pub fn settled(reply: &Generation) -> &str {
     match reply.finish {
         Finish::Length => reply.text.trim_end_matches(|c: char| c.is_ascii_digit()),
@@ -152,7 +152,8 @@ fn parse_scores(text: &str) -> Option<[u32; CANDIDATES]> {
     complete_scores(Vec::from_iter(values).chunks_exact(2).map(|pair| (pair[0], pair[1])))
 }
 
-/// The scores of the entries numbered 1 to `N`, if each has one. A later score overrides an earlier.
+/// Returns the scores of the entries numbered 1 to `N`, if each has one. A later score overrides an
+/// earlier.
 pub fn complete_scores<const N: usize>(
     pairs: impl Iterator<Item = (u32, u32)>,
 ) -> Option<[u32; N]> {

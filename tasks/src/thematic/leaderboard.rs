@@ -36,7 +36,8 @@ pub const LEADERBOARD: [(&str, f64, usize); 25] = [
     ("Gemma 2 27B", 2.60, 0),
 ];
 
-/// Those whose replies `corvid data fetch` gets. They span the leaderboard, and fit in a table.
+/// The models whose replies `corvid data fetch` gets. They span the leaderboard, and fit in a
+/// table.
 const BESIDE_THE_SCORES: [&str; 4] = ["o1", "GPT-4o", "Qwen QwQ", "Gemma 2 27B"];
 
 pub fn references(measure: &str) -> Vec<Reference> {

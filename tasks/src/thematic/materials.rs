@@ -19,7 +19,7 @@ pub const BUNDLED: &str = include_str!("items.jsonl");
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Material {
     pub id: String,
-    /// Never shown to the model.
+    /// The theme is never shown to the model.
     pub theme: String,
     pub examples: Vec<String>,
     pub anti_examples: Vec<String>,

@@ -32,9 +32,9 @@ pub fn tasks() -> Vec<Box<dyn Task>> {
 /// How the model ranks the candidates.
 #[derive(Clone, Copy, PartialEq)]
 enum Method {
-    /// It writes a score for each.
+    /// The model writes a score for each.
     Rating,
-    /// By each one's mean log-probability as the next example.
+    /// Candidates are ranked by their mean log-probability as the next example.
     Likelihood,
 }
 

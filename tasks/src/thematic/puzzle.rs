@@ -3,7 +3,7 @@
 use super::Method;
 use crate::{Condition, Context, Item, Message, Scoring};
 
-/// Of examples, and of anti-examples.
+/// The number of examples that are shown, and of anti-examples.
 pub const SHOWN: usize = 3;
 pub const CANDIDATES: usize = 8;
 pub const TOP_SCORE: u32 = 10;
@@ -46,7 +46,7 @@ impl Puzzle {
         }
     }
 
-    /// As in the original, it does not say that only one candidate fits.
+    /// As in the original, the prompt does not say that only one candidate fits.
     fn request_for_scores(&self) -> String {
         format!(
             "These three things share one narrow theme, which may be a category or a rule:\n\
@@ -71,7 +71,7 @@ impl Puzzle {
         )
     }
 
-    /// Ends where a fourth example would begin.
+    /// Returns a list that ends where a fourth example would begin.
     fn open_list(&self) -> String {
         format!(
             "The things in the second list share one narrow theme. Those in the first only come \

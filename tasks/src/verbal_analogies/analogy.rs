@@ -14,11 +14,11 @@ pub const DISTANCES: [&str; 2] = ["near", "far"];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Analogy {
-    /// Its place in its table, from 0.
+    /// The analogy's place in its table, from 0.
     pub number: usize,
     pub relation: Option<String>,
     pub distance: Option<&'static str>,
-    /// Ends in a space, which belongs to a candidate's first token in most vocabularies.
+    /// The stem ends in a space, which belongs to a candidate's first token in most vocabularies.
     pub stem: String,
     pub key: String,
     pub foils: Vec<String>,
@@ -35,7 +35,7 @@ impl Form {
         1.0 / self.candidates().len() as f64
     }
 
-    /// Model-written.
+    /// Returns the bundled analogies, which a model wrote.
     pub fn bundled(self) -> Vec<Analogy> {
         let table = match self {
             Self::TwoChoice => include_str!("two_choice.csv"),
@@ -85,7 +85,7 @@ impl Form {
         }
     }
 
-    /// The columns of each, the key first.
+    /// Returns the columns of each candidate, with the key first.
     fn candidates(self) -> &'static [&'static [&'static str]] {
         match self {
             Self::TwoChoice => &[&["D"], &["D'"]],
@@ -116,7 +116,8 @@ fn terms(row: Row, columns: &[&str]) -> Result<Vec<String>> {
     columns.iter().map(term).collect()
 }
 
-/// With single spaces, since a stray one would change a candidate's tokens.
+/// Returns the cell's words with single spaces, since a stray one would change a candidate's
+/// tokens.
 fn words(row: Row, column: &str) -> Result<String> {
     Ok(one_line(row.get(column)?))
 }
@@ -126,7 +127,7 @@ fn relation_of(row: Row) -> Result<Option<String>> {
         "" => None,
         "antonym" => Some("opposite".into()),
         "category_members" => Some("category".into()),
-        // The rows below take a copy.
+        // The name is bounded, since each row below takes a copy of it.
         name if name.len() > 200 => return Err(row.error("its Relation is too long; shorten it")),
         name => Some(name.into()),
     })

@@ -15,7 +15,7 @@ pub struct Chain {
     task: &'static str,
     source: Source,
     seed: u64,
-    /// Those still to come, the next one last.
+    /// The analogies that are still to come, the next one last.
     waiting: Vec<Analogy>,
     /// The completed analogies, each followed by an empty line.
     earlier: String,
@@ -51,7 +51,7 @@ impl Chain {
         Some(Question::new(item, |_, _| Outcome::Unparsed))
     }
 
-    /// Moves on. An analogy that got no choice stays out of the context.
+    /// Moves on to the next analogy. An analogy that got no choice stays out of the context.
     fn complete(&mut self, item: &Item, trial: Option<Trial>) {
         let chosen = trial.as_ref().and_then(|trial| trial.chosen);
         if let Some((analogy, chosen)) = self.waiting.pop().zip(chosen) {

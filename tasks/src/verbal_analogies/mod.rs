@@ -25,8 +25,8 @@ use crate::{
 
 const NAME: &str = "verbal-analogies";
 
-/// Bundled items in one context: five of each relation and distance, and about as many as the 80
-/// of the paper.
+/// The number of bundled items in one context: five of each relation and distance, and about as
+/// many as the 80 of the paper.
 const BUNDLED_CHAIN: usize = 70;
 
 const PAPER: Variant = Variant { form: Form::TwoChoice, growing: true };
@@ -147,7 +147,7 @@ impl Variant {
         }
     }
 
-    /// The items that share each context, with the conditions taking turns.
+    /// Returns the items that share each context, with the conditions taking turns.
     fn groups(self, analogies: Vec<Analogy>, source: Source) -> Vec<Vec<Analogy>> {
         let size = match (self.growing, source) {
             (false, _) => 1,

@@ -32,7 +32,7 @@ fn scored(chain: &mut Chain, tokens: impl Fn(&str) -> Vec<f32>) -> Vec<Trial> {
     })
 }
 
-/// A : B and C : D, each in alphabetical order.
+/// Returns A : B and C : D, each in alphabetical order.
 fn pairs(analogy: &Analogy) -> [Vec<String>; 2] {
     let whole = format!("{}{}", analogy.stem, analogy.key);
     <[&str; 2]>::from(whole.split_once(" :: ").unwrap()).map(|pair| {

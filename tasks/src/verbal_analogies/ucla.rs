@@ -17,7 +17,8 @@ const RESULTS: &str = "UCLA_VAT/UCLA_VAT_results.npz";
 
 const PARTICIPANTS: usize = 57;
 
-/// A level; its items; people's right answers and standard error; GPT-3's right answers.
+/// Each level's name, its items, people's right answers and standard error, and GPT-3's right
+/// answers.
 const FIGURES: [(&str, usize, usize, f64, usize); 5] = [
     ("overall", 80, 3848, 0.023163, 74),
     ("synonym", 20, 960, 0.026953, 19),
@@ -46,7 +47,7 @@ pub fn analogies(published: &Published) -> Result<Vec<Analogy>> {
     Form::TwoChoice.read(ITEMS, &published.file(NAME, ITEMS)?)
 }
 
-/// As GPT-3 was given them.
+/// Orders the analogies as GPT-3 was given them.
 pub fn in_stored_order(analogies: &[Analogy], published: &Published) -> Result<Vec<Analogy>> {
     in_order(analogies, &mut published.npz(NAME, RESULTS)?, RESULTS)
 }

@@ -4,7 +4,7 @@ use super::items;
 use crate::Item;
 use crate::testing::{prompt, task};
 
-/// The letters in each pair of brackets: the alphabet, then any strings.
+/// Returns the letters in each pair of brackets: the alphabet, then any strings.
 fn lists(item: &Item) -> Vec<Vec<&str>> {
     let lists = prompt(&item.context).split('[').filter_map(|part| part.split_once(']'));
     lists.map(|(list, _)| list.split(' ').collect()).collect()

@@ -33,7 +33,7 @@ fn converse(replies: &[&str]) -> Trial {
     play(&mut episode, |request| say(request, replies.next().unwrap())).remove(0)
 }
 
-/// After the problem.
+/// Returns the turns that follow the problem.
 fn turns(trial: &Trial) -> Vec<String> {
     let Context::Chat(messages) = &trial.context else { panic!("it is a chat") };
     messages[1..].iter().map(|own| format!("{}: {}", own.role, own.content)).collect()

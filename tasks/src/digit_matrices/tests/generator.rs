@@ -75,8 +75,8 @@ fn items_are_pinned_by_their_seed() {
     assert_ne!(items("digit-matrices", 0, 5), items("digit-matrices", 1, 5));
 }
 
-/// The best accuracy among guessers that see only the choices. Each picks the most or the least of
-/// some feature, and splits its pick among ties.
+/// Returns the best accuracy among guessers that see only the choices. Each picks the most or the
+/// least of some feature, and splits its pick among ties.
 fn best_guesser(items: &[Item]) -> f64 {
     type Feature = fn(&[u8], &[u8]) -> usize;
     let features: [Feature; 10] = [

@@ -95,7 +95,7 @@ fn a_run_keeps_the_models_choices_and_drops_whole_grids_to_fit() {
 fn a_variant_is_reported_beside_the_same_items_in_their_original_form() {
     let originals = super::items("digit-matrices", 0, 64);
     let played = episodes("digit-matrices/moved-blank").take(64).map(|mut episode| {
-        // Knows the originals by heart, and nothing else.
+        // This player knows the originals by heart, and nothing else.
         play(&mut *episode, |request| {
             let known = originals.iter().find(|item| item.context == *request.context());
             say(request, known.map_or("x", |item| &item.answer))

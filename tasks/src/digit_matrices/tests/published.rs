@@ -78,8 +78,8 @@ fn a_summary_of_gpt3s_answers_holds_the_papers_statistics() {
     }
 }
 
-/// No summary holds these: the fit with the three people that the paper drops, and its correlation
-/// over columns that are not subtypes.
+/// Checks two results that no summary holds: the fit with the three people that the paper drops,
+/// and its correlation over columns that are not subtypes.
 #[test]
 #[ignore = "needs the published data"]
 fn the_authors_scripts_are_reproduced_with_their_flaws() {

@@ -16,7 +16,7 @@ fn reader(prompt: &str) -> impl Fn(&str) -> Cell {
     }
 }
 
-/// Every answer that fits the rules.
+/// Returns every answer that fits the rules.
 fn solve(prompt: &str, logic: bool) -> BTreeSet<Cell> {
     let read = reader(prompt);
     let texts = Vec::from_iter(prompt.split(']').take(9));
@@ -24,7 +24,7 @@ fn solve(prompt: &str, logic: bool) -> BTreeSet<Cell> {
     let cells = Vec::from_iter(texts.into_iter().map(read));
     let mut marks = BTreeSet::from_iter(cells.concat());
     if logic {
-        // One that the grid lacks stands for all such.
+        // One digit that the grid lacks stands for all such digits.
         marks.insert(-1);
         return solve_sets(&cells, hidden, &Vec::from_iter(marks));
     }

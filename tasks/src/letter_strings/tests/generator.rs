@@ -40,7 +40,7 @@ fn a_long_run_has_all_of_the_papers_subtypes_and_every_real_world_problem() {
     let mut subtypes = HashSet::<String>::from_iter(counts(&items, "subtype").into_keys());
     assert!(subtypes.remove("null"), "real-world problems have no subtype");
     assert_eq!(subtypes, figures::rows("subtype").map(|row| row.level.clone()).collect());
-    // 23 sources and 5 concepts.
+    // The set has 23 sources and 5 concepts.
     assert_eq!(counts(&items, "set")["realworld_succ"], 115);
 }
 

@@ -8,7 +8,7 @@ use crate::letter_strings::puzzle::Puzzle;
 use crate::testing::{play, prompt, say, summary};
 use crate::{Failure, Finish, Generation, Outcome, Reply, Source};
 
-/// A, B, C and D, without fillers or doubles.
+/// Makes a puzzle from A, B, C and D, without fillers or doubles.
 fn puzzle(
     transformation: Transformation,
     generalizations: &[Generalization],

@@ -10,7 +10,7 @@ use crate::files::{Files, pack};
 use crate::testing::{items, numbered, prompt, setup, task};
 use crate::{Source, Trial};
 
-/// A 1-back block that is always answered with `response`, or else rightly.
+/// Returns a 1-back block that is always answered with `response`, or else rightly.
 fn results(name: &str, response: Option<&str>) -> Value {
     let entries = items(&*task(name), 0, 1).into_iter().map(|item| {
         let response = response.unwrap_or(&item.answer);

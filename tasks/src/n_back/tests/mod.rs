@@ -29,7 +29,7 @@ fn messages(context: &Context) -> &[Message] {
     messages
 }
 
-/// The trials of the first generated blocks.
+/// Returns the trials of the first generated blocks.
 fn run(
     name: &str,
     options: Options,

@@ -9,7 +9,7 @@ use crate::n_back::variant::VARIANTS;
 use crate::testing::say;
 use crate::{Answer, Context, Options, Request, seed};
 
-/// Each stimulus so far: a cell's row and column, or a letter's code twice.
+/// Returns each stimulus so far: a cell's row and column, or a letter's code twice.
 pub fn seen(context: &Context) -> Vec<(usize, usize)> {
     let turns = messages(context)[1..].iter().filter(|message| message.role == "user");
     let stimuli = turns.filter(|turn| !turn.content.starts_with("That is not")).map(|turn| {

@@ -18,7 +18,7 @@ fn summed_up(trials: &[Trial]) -> Value {
     summary(&trials[0].task, Source::Published, trials)
 }
 
-/// The analyses under one way of scoring, laid out as in the reference file.
+/// Returns the analyses under one way of scoring, laid out as in the reference file.
 fn as_in_the_reference(summary: &Value, suffix: &str) -> Value {
     let analysis = |name: &str| &summary["analyses"][format!("{name}{suffix}")];
     let list = |object: &Value, keys: &[&str]| {

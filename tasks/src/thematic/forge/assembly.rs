@@ -13,7 +13,7 @@ use crate::thematic::puzzle::{CANDIDATES, SHOWN};
 
 const DISTRACTORS: usize = CANDIDATES - 1;
 
-/// The distinct anti-examples that an item takes.
+/// The number of distinct anti-examples that an item takes.
 pub const NEEDED: usize = SHOWN + DISTRACTORS;
 
 /// The anti-examples past this place are never used: they are the likeliest to fit the theme.
@@ -24,7 +24,7 @@ const DEEPEST: usize = 2 * DISTRACTORS;
 const MIDDLE: usize = DISTRACTORS;
 
 /// A set's number, and the item that it can give at each depth.
-type Cuts = (usize, [Option<Material>; DEEPEST + 1]);
+type ItemsByDepth = (usize, [Option<Material>; DEEPEST + 1]);
 
 /// Takes sets whose anti-examples are distinct, the best first.
 pub fn assemble(
@@ -49,7 +49,7 @@ pub fn assemble(
 }
 
 /// Makes an item at each of the depths, each from a set of its own, or else none.
-fn take(left: &mut Vec<Cuts>, depths: &[usize], items: &mut Survivors<Material>) -> bool {
+fn take(left: &mut Vec<ItemsByDepth>, depths: &[usize], items: &mut Survivors<Material>) -> bool {
     let mut taken = Survivors::new();
     for &depth in depths {
         let mut free = left.iter().filter(|(number, _)| !taken.contains_key(number));
@@ -62,14 +62,14 @@ fn take(left: &mut Vec<Cuts>, depths: &[usize], items: &mut Survivors<Material>)
     true
 }
 
-fn cuts(number: usize, mut set: Set, seed: u64) -> Cuts {
+fn cuts(number: usize, mut set: Set, seed: u64) -> ItemsByDepth {
     set.examples.shuffle(&mut seed::stream(NAME, &format!("assembly {number}"), seed));
     set.anti_examples.truncate(USABLE);
     let (shown, rest) = set.anti_examples.split_at(SHOWN);
     let cut = |depth| {
         let options = (0..EXAMPLES)
             .filter_map(|hidden| Some((hidden, distractors(&set.examples[hidden], rest, depth)?)));
-        // The answer that takes the best distractors.
+        // This finds the answer that takes the best distractors.
         let (hidden, places) = options.min_by_key(|(_, places)| places.iter().sum::<usize>())?;
         let mut examples = set.examples.clone();
         Some(Material {
@@ -84,7 +84,7 @@ fn cuts(number: usize, mut set: Set, seed: u64) -> Cuts {
     (number, std::array::from_fn(cut))
 }
 
-/// The places of the best seven that put the answer at that depth.
+/// Returns the places of the best seven that put the answer at that depth.
 fn distractors(answer: &str, ranked: &[String], depth: usize) -> Option<Vec<usize>> {
     let length = |text: &str| text.chars().count();
     let [longer, level, shorter] =

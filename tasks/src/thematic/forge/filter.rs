@@ -14,16 +14,16 @@ pub const OF_EXAMPLES: Range<usize> = 0..EXAMPLES;
 pub const OF_ANTI_EXAMPLES: Range<usize> = EXAMPLES..EXAMPLES + ANTI_EXAMPLES;
 
 /// Each set's scores, from the same judges in the same order.
-pub type Pool = Survivors<Vec<Scores>>;
+pub type ScoresBySet = Survivors<Vec<Scores>>;
 
-/// How one judge scores one kind of entry, over the whole pool.
-pub struct Habit {
+/// The distribution of one judge's scores for one kind of entry, over all the sets.
+pub struct JudgeNorms {
     pub mean: f64,
     pub deviation: f64,
 }
 
-impl Habit {
-    pub fn of_each_judge(pool: &Pool, entries: Range<usize>) -> Vec<Self> {
+impl JudgeNorms {
+    pub fn of_each_judge(pool: &ScoresBySet, entries: Range<usize>) -> Vec<Self> {
         let judges = pool.values().next().map_or(0, Vec::len);
         Vec::from_iter((0..judges).map(|judge| {
             let scores = pool.values().flat_map(|set| &set[judge][entries.clone()]);
@@ -39,30 +39,30 @@ impl Habit {
     }
 }
 
-/// For each set that stays, the indices of its anti-examples from best to worst.
-pub fn apply(pool: &Pool) -> Survivors<Result<Vec<usize>, Loss>> {
+/// Returns, for each set that stays, the indices of its anti-examples from best to worst.
+pub fn apply(pool: &ScoresBySet) -> Survivors<Result<Vec<usize>, Loss>> {
     let mut sound = sound_sets(pool);
     let mut verdicts = Survivors::from_iter(pool.keys().map(|&set| (set, Err(Loss::WeakExample))));
     // Halving by place, not at the median, keeps half even where the judges tell no sets apart.
     sound.sort_by(|a, b| b.merit.total_cmp(&a.merit));
     let kept = sound.len().div_ceil(2);
-    for (place, Sound { set, order, .. }) in sound.into_iter().enumerate() {
+    for (place, AcceptedSet { set, order, .. }) in sound.into_iter().enumerate() {
         verdicts.insert(set, if place < kept { Ok(order) } else { Err(Loss::WeakAntiExamples) });
     }
     verdicts
 }
 
 /// A set whose examples every judge accepts.
-pub struct Sound {
+pub struct AcceptedSet {
     set: usize,
     order: Vec<usize>,
     pub merit: f64,
 }
 
-pub fn sound_sets(pool: &Pool) -> Vec<Sound> {
+pub fn sound_sets(pool: &ScoresBySet) -> Vec<AcceptedSet> {
     let [on_examples, on_anti_examples] =
-        [OF_EXAMPLES, OF_ANTI_EXAMPLES].map(|entries| Habit::of_each_judge(pool, entries));
-    let accepts = |(scores, habit): (&Scores, &Habit)| {
+        [OF_EXAMPLES, OF_ANTI_EXAMPLES].map(|entries| JudgeNorms::of_each_judge(pool, entries));
+    let accepts = |(scores, habit): (&Scores, &JudgeNorms)| {
         scores[OF_EXAMPLES].iter().all(|&score| habit.z(score) >= LOWEST_Z)
     };
     let accepted = pool.iter().filter(|(_, judges)| judges.iter().zip(&on_examples).all(accepts));
@@ -74,6 +74,6 @@ pub fn sound_sets(pool: &Pool) -> Vec<Sound> {
         }));
         let mut order = Vec::from_iter(0..ANTI_EXAMPLES);
         order.sort_by(|&a, &b| merits[b].total_cmp(&merits[a]));
-        Sound { set, merit: merits[order[DECIDING_PLACE - 1]], order }
+        AcceptedSet { set, merit: merits[order[DECIDING_PLACE - 1]], order }
     }))
 }

@@ -19,7 +19,7 @@ pub use super::materials::Material;
 use super::materials::identity;
 use crate::{Context, Finish, Generation, Message, Request, Sampling, seed};
 
-/// Raised whenever the requests change.
+/// The version is raised whenever the requests change.
 pub const VERSION: u32 = 1;
 
 const NAME: &str = "forge";
@@ -38,7 +38,7 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// In order. Each needs the replies to those before it.
+    /// The stages, in order. Each needs the replies to those before it.
     pub const ALL: [Self; 3] = [Self::Themes, Self::Examples, Self::Judging];
 
     pub fn name(self) -> &'static str {
@@ -68,7 +68,7 @@ pub struct Plan {
     /// The caller's numbers for the models. There is at least one of each.
     pub writers: Vec<usize>,
     pub judges: Vec<usize>,
-    /// For the writers; the judges are greedy.
+    /// The writers' temperature. The judges are greedy.
     pub temperature: f32,
     pub max_tokens: usize,
 }
@@ -108,7 +108,7 @@ impl Loss {
     }
 }
 
-/// Each set is in one or the other.
+/// The forged items, and why each other set gave none.
 pub struct Output {
     pub items: Vec<Material>,
     pub losses: BTreeMap<usize, Loss>,
@@ -122,12 +122,12 @@ struct Set {
     anti_examples: Vec<String>,
 }
 
-/// By the number of the set.
+/// The sets that are left after a stage, by their numbers.
 type Survivors<T> = BTreeMap<usize, T>;
 type Losses = BTreeMap<usize, Loss>;
 
 impl Plan {
-    /// All of a stage's calls, whether or not they have replies yet.
+    /// Returns all of a stage's calls, whether or not they have replies yet.
     pub fn calls(&self, stage: Stage, replies: &Replies) -> Vec<(Call, Request)> {
         let losses = &mut Losses::new();
         let prompts: Vec<(Call, String)> = match stage {
@@ -184,7 +184,7 @@ impl Plan {
         Call { stage: Stage::Themes, set, model: self.writers[(set - 1) % self.writers.len()] }
     }
 
-    /// Its writer is drawn without regard to the theme's.
+    /// The examples' writer is drawn without regard to the theme's.
     fn examples_call(&self, set: usize) -> Call {
         let drawn = self.random("writer", set).random_range(0..self.writers.len());
         Call { stage: Stage::Examples, set, model: self.writers[drawn] }
@@ -212,7 +212,8 @@ impl Plan {
 }
 
 impl Set {
-    /// With its anti-examples in that order, and without those that repeat an earlier entry.
+    /// Returns the set with its anti-examples in that order, and without those that repeat an
+    /// earlier entry.
     fn ranked(&self, order: &[usize]) -> Self {
         let mut seen = HashSet::<_>::from_iter(self.examples.iter().map(|entry| identity(entry)));
         let ranked = order.iter().map(|&index| self.anti_examples[index].clone());

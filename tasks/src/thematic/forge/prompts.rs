@@ -6,7 +6,7 @@ use super::{ANTI_EXAMPLES, EXAMPLES, Set};
 use crate::seed::Random;
 use crate::thematic::puzzle::{TOP_SCORE, numbered};
 
-/// Model-written. Three at a time keep the themes apart.
+/// A model wrote these phrases. Three at a time keep the themes apart.
 const PHRASES: &str = include_str!("phrases.txt");
 
 pub fn theme(random: &mut Random) -> String {

@@ -34,8 +34,8 @@ pub fn set(theme: String, reply: &str) -> Result<Set, Loss> {
     Ok(Set { theme, examples, anti_examples })
 }
 
-/// Stricter than the task's rule: over 24 lines, one stray tag would turn every later number into a
-/// score.
+/// This is stricter than the task's rule: over 24 lines, one stray tag would turn every later
+/// number into a score.
 pub fn scores(reply: &str) -> Result<Scores, Loss> {
     static PAIR: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"<number>\s*([0-9]+)\s*(?:</\w+>\s*)?<score>\s*([0-9]+)")
@@ -46,7 +46,8 @@ pub fn scores(reply: &str) -> Result<Scores, Loss> {
     complete_scores(pairs.filter(|&(_, score)| score <= TOP_SCORE)).ok_or(Loss::Unscored)
 }
 
-/// What stands between each pair of such tags, without a list's numbering. Reasoning is passed over.
+/// Returns what stands between each pair of such tags, without a list's numbering. Reasoning is
+/// passed over.
 fn tagged(reply: &str, tag: &str) -> Vec<String> {
     static NUMBERING: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^[0-9]{1,2}[.)] ").expect("a valid pattern"));

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rand::Rng;
 use serde_json::json;
 
-use super::filter::{self, Habit, OF_ANTI_EXAMPLES, OF_EXAMPLES, Pool};
+use super::filter::{self, JudgeNorms, OF_ANTI_EXAMPLES, OF_EXAMPLES, ScoresBySet};
 use super::*;
 use crate::testing::{assert_digits, published_path, reference_figures, setup};
 use crate::thematic::authors::{self, file_number};
@@ -26,7 +26,7 @@ fn length_rank(item: &Material) -> f64 {
     Standing::by_length(&[std::slice::from_ref(&item.answer), &item.distractors].concat(), 0).rank
 }
 
-/// They pass the checks on a user's file, and together give length no advantage.
+/// Checks that the items pass the checks on a user's file, and together give length no advantage.
 #[track_caller]
 fn assert_fair(items: &[Material]) {
     let lines = String::from_iter(items.iter().map(|item| format!("{}\n", json!(item))));
@@ -135,8 +135,8 @@ fn length_stays_at_chance_however_the_writers_lean() {
     }
 }
 
-/// The sets as the author's judges saw them, and their scores.
-fn recorded() -> (Survivors<Set>, Pool) {
+/// Returns the sets as the author's judges saw them, and their scores.
+fn recorded() -> (Survivors<Set>, ScoresBySet) {
     let open = |name: &str| {
         let files =
             files::gather(&published_path(&format!("generalization/v1/{name}.tar.gz")), &|_| true);
@@ -150,7 +150,7 @@ fn recorded() -> (Survivors<Set>, Pool) {
         let set = Set { theme: String::new(), examples, anti_examples };
         (file_number(&name, "dc_prompt_").unwrap(), set)
     });
-    let mut pool = Pool::new();
+    let mut pool = ScoresBySet::new();
     for (name, text) in open("double_check_res") {
         let scores = replies::scores(&text).expect(&name);
         pool.entry(file_number(&name, "dc_response_").unwrap()).or_default().push(scores);
@@ -168,7 +168,7 @@ fn the_recorded_judges_keep_exactly_the_published_items() {
     let missing = Vec::from_iter((0..2000).filter(|set| !pool.contains_key(set)));
     assert_eq!(json!(missing), expected["missing_ids"]);
     let [examples, anti_examples] =
-        [OF_EXAMPLES, OF_ANTI_EXAMPLES].map(|entries| Habit::of_each_judge(&pool, entries));
+        [OF_EXAMPLES, OF_ANTI_EXAMPLES].map(|entries| JudgeNorms::of_each_judge(&pool, entries));
     for (judge, (name, habits)) in expected["judges"].as_object().unwrap().iter().enumerate() {
         let ours = [&examples[judge], &anti_examples[judge]].map(|own| [own.mean, own.deviation]);
         assert_digits(name, &json!(ours.concat()), habits);
