@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::stats::Estimate;
-use crate::{Source, Trial};
+use crate::{Named, Source, Trial};
 
 /// A task's trials, in the order of their episodes. Their prompts may have been left out.
 pub struct AnalysisInput<'a> {
@@ -49,20 +49,5 @@ impl Findings {
 
     pub(crate) fn note(&mut self, sentence: impl Into<String>) {
         self.notes.push(sentence.into());
-    }
-}
-
-/// Named values that keep their order, written as a JSON object.
-pub struct Named<T>(pub Vec<(String, T)>);
-
-impl<T> Default for Named<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T: Serialize> Serialize for Named<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
     }
 }

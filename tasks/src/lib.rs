@@ -20,6 +20,7 @@ mod item;
 mod letter_strings;
 mod measure;
 mod n_back;
+mod named;
 mod option;
 mod options;
 mod own;
@@ -44,7 +45,7 @@ mod verbal_analogies;
 
 pub use catalogue::{catalogue, select};
 pub use episode::{Episode, Episodes, Step};
-pub use findings::{AnalysisInput, Findings, Named};
+pub use findings::{AnalysisInput, Findings};
 pub use given_options::{
     DeclaredOption, check_options_are_used, declared_options, option_arguments, option_labels,
 };
@@ -54,6 +55,7 @@ pub use item::{Condition, Item, Scoring};
 pub use measure::{
     Criterion, Direction, Estimator, Factor, Level, Measure, Range, Reference, Role,
 };
+pub use named::Named;
 pub use option::{OptionKind, ParseValue, TaskOption};
 pub use options::{GivenOptions, Options};
 pub use own::{Grader, ItemDraft, OwnTask};

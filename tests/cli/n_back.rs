@@ -183,3 +183,21 @@ fn answers_to_an_export_are_graded() {
         assert!(d_prime["n"] == 2 && (number(&d_prime["value"]) - 4.6527).abs() < 1e-4);
     }
 }
+
+#[test]
+fn the_help_groups_the_options_under_their_task_and_n_may_be_repeated() {
+    let sandbox = Sandbox::new();
+    let help = sandbox.corvid("run --help").succeeded().stdout;
+    let section = help.split_once("Options of n-back:\n").unwrap().1;
+    let lines = section.lines().take_while(|line| line.is_empty() || line.starts_with(' '));
+    let flags = lines.filter(|line| line.find('-').is_some_and(|start| start <= 6));
+    let flags = Vec::from_iter(flags.filter_map(|line| line.split_whitespace().next()));
+    assert_eq!(flags, ["--n", "--forced-choice", "--temperature"], "{help}");
+
+    let export = "tasks export n-back/verbal --limit 3 --n 4 --n 2,5";
+    let items = sandbox.corvid(export).succeeded().lines();
+    let values =
+        Vec::from_iter(items.iter().step_by(24).map(|item| number(&item["condition"]["n"])));
+    assert_eq!(values, [2.0, 4.0, 5.0]);
+    sandbox.corvid("tasks export digit-matrices --limit 1 --temperature 0").succeeded();
+}
