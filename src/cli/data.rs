@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use corvid_diagnostics::{BadInput, refuse};
 use corvid_hub::http_agent;
-use corvid_tasks::{Mishap, Published, Repository};
+use corvid_tasks::{EnvironmentError, Published, Repository};
 
 use crate::text::{notice, printable};
 
@@ -60,5 +60,5 @@ fn download(Repository { name, commit, .. }: &Repository) -> Result<Box<dyn Read
 
 /// Takes an error from the tasks, which is the user's to mend unless it says otherwise.
 pub fn user_error(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<Mishap>() { error } else { BadInput(format!("{error:#}")).into() }
+    if error.is::<EnvironmentError>() { error } else { BadInput(format!("{error:#}")).into() }
 }

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use corvid_tasks::Trial;
 use serde_json::{Value, json};
 
-use super::entrant::{self, is_random, local_model, model_name};
+use super::reported_run::{self, is_random, local_model, model_name};
 use crate::run::SavedRun;
 
 const RUN: [&str; 5] = ["run", "model", "precision", "random_weights", "seed"];
@@ -26,7 +26,8 @@ const RESULT: [&str; 10] = [
 ];
 const CHOICE: [&str; 3] = ["choice", "logprob", "tokens"];
 
-/// One row for each trial, and one column for each condition and each detail that any trial has.
+/// Writes one row for each trial, and one column for each condition and each detail that any trial
+/// has.
 pub fn write_csv(out: impl Write, runs: &[SavedRun]) -> io::Result<()> {
     let all = || runs.iter().flat_map(|run| run.trials.values().flatten());
     let conditions = BTreeSet::from_iter(all().flat_map(|trial| trial.condition.keys()));
@@ -43,7 +44,7 @@ pub fn write_csv(out: impl Write, runs: &[SavedRun]) -> io::Result<()> {
         })
     };
     write(header(&conditions, &details, choices).into_iter().map(Value::from).collect())?;
-    for (run, name) in runs.iter().zip(entrant::names(runs, &[])) {
+    for (run, name) in runs.iter().zip(reported_run::names(runs, &[])) {
         let precision = local_model(run).map(|model| &model.precision);
         let lead =
             list(json!([name, model_name(run), precision, is_random(run), run.manifest.seed]));
@@ -121,7 +122,8 @@ fn cell(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// Whether a spreadsheet would run it. A number or a lone sign, such as n-back's `-`, is harmless.
+/// Tells whether a spreadsheet would run the text. A number or a lone sign, such as n-back's `-`,
+/// is harmless.
 fn is_formula(text: &str) -> bool {
     let text = text.trim();
     text.starts_with(['=', '+', '-', '@']) && text.len() > 1 && text.parse::<f64>().is_err()

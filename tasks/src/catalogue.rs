@@ -5,7 +5,7 @@ use crate::{
     thematic, verbal_analogies,
 };
 
-/// Each study's tasks, in the order that results are shown.
+/// Returns each study's tasks, in the order that results are shown.
 pub fn catalogue() -> Vec<Box<dyn Task>> {
     let studies = [
         digit_matrices::tasks,
@@ -41,7 +41,7 @@ mod tests {
     use super::*;
     use crate::testing::items;
 
-    /// What the driver, `--limit`, `corvid grade` and the summary take for granted.
+    /// Checks what the driver, `--limit`, `corvid grade` and the summary take for granted.
     #[test]
     fn every_task_keeps_the_common_rules() {
         for task in catalogue() {
@@ -58,6 +58,27 @@ mod tests {
                 assert!(!item.requests().is_empty(), "{item:?}");
             }
         }
+    }
+
+    #[test]
+    fn the_headline_measures_of_ability_are_judged() {
+        use crate::Direction::{HigherIsBetter, LowerIsBetter};
+
+        let judged = |name| {
+            let measures = select(name)[0].info().measures.into_iter();
+            Vec::from_iter(measures.filter_map(|measure| {
+                measure.criterion().map(|own| (measure.name, own.direction, own.point))
+            }))
+        };
+        let [free, choice] = ["accuracy", "choice_accuracy"].map(|own| (own, HigherIsBetter, 0.01));
+        assert_eq!(judged("digit-matrices"), [free, choice]);
+        assert_eq!(judged("verbal-analogies"), [choice]);
+        assert_eq!(
+            judged("n-back/lures"),
+            [("d_prime", HigherIsBetter, 0.05), ("auc", HigherIsBetter, 0.01)]
+        );
+        assert_eq!(judged("thematic/likelihood"), [("mean_rank", LowerIsBetter, 0.05)]);
+        assert_eq!(judged("problem-solving"), []);
     }
 
     #[test]

@@ -1,18 +1,18 @@
 //! Episodes: the units that a run is made of.
 
-use serde::Serialize;
-
-use crate::{Answer, Condition, Context, Recording, Request, Trial};
+use crate::{Answer, Item, Recording, Request, Trial};
 
 /// One item, or a run of items that share a context or a conversation.
 pub trait Episode: Send {
-    /// What it asks, for export. A later item's context assumes right answers to the earlier ones.
+    /// Returns what the episode asks, for export. A later item's context assumes right answers to
+    /// the earlier ones.
     fn items(&self) -> Vec<Item>;
 
     /// Takes the answers to its last requests, in order; the first call has none.
     fn advance(&mut self, answers: Vec<Answer>) -> Step;
 
-    /// For a conversation, a request about as long as its last, so that room can be kept for it.
+    /// Returns, for a conversation, a request about as long as its last, so that room can be kept
+    /// for it.
     fn longest_request(&self) -> Option<Request> {
         None
     }
@@ -29,7 +29,7 @@ pub enum Step {
 /// A task's episodes, in an order that spreads every prefix evenly over the conditions. Each depends
 /// on the setup and its index alone.
 pub struct Episodes {
-    /// How many are run without `--limit`. A generated task goes on past that.
+    /// The number of episodes that are run without `--limit`. A generated task goes on past that.
     pub default_size: usize,
     pub all: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
 }
@@ -43,7 +43,7 @@ impl Episodes {
     }
 }
 
-/// One from each stream in turn. A stream drops out when it ends.
+/// Takes one item from each stream in turn. A stream drops out when it ends.
 pub(crate) fn interleave<I: Iterator>(
     streams: impl IntoIterator<Item = I>,
 ) -> impl Iterator<Item = I::Item> {
@@ -57,46 +57,4 @@ pub(crate) fn interleave<I: Iterator>(
             }
         }
     })
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Scoring {
-    Sum,
-    Mean,
-}
-
-/// One line of an export.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Item {
-    pub task: String,
-    pub id: String,
-    pub condition: Condition,
-    #[serde(flatten)]
-    pub context: Context,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub choices: Vec<String>,
-    /// Equals one of the choices, if there are any.
-    pub answer: String,
-    pub scoring: Scoring,
-    pub stop: Vec<String>,
-    /// 0 asks for no free answer.
-    pub max_tokens: usize,
-}
-
-impl Item {
-    /// The free answer, then the choices, each if it has them.
-    pub fn requests(&self) -> Vec<Request> {
-        let free = (self.max_tokens > 0).then(|| Request::Generate {
-            context: self.context.clone(),
-            stop: self.stop.clone(),
-            max_tokens: self.max_tokens,
-            sampling: None,
-        });
-        let choice = (!self.choices.is_empty()).then(|| Request::Score {
-            context: self.context.clone(),
-            choices: self.choices.clone(),
-        });
-        free.into_iter().chain(choice).collect()
-    }
 }

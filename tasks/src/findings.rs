@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::stats::Estimate;
-use crate::{Source, Trial};
+use crate::{Named, Source, Trial};
 
 /// A task's trials, in the order of their episodes. Their prompts may have been left out.
-pub struct Evidence<'a> {
+pub struct AnalysisInput<'a> {
     pub source: Source,
     pub trials: &'a [Trial],
     /// The trials of every task in the run folder.
     pub run: &'a BTreeMap<String, Vec<Trial>>,
 }
 
-impl Evidence<'_> {
-    /// Another task's trials, for an analysis that compares two.
+impl AnalysisInput<'_> {
+    /// Returns another task's trials, for an analysis that compares two.
     pub fn sibling(&self, task: &str) -> Estimate<&[Trial]> {
         let trials = self.run.get(task).filter(|trials| !trials.is_empty());
         trials.map(Vec::as_slice).ok_or_else(|| format!("it needs {task} in the same run folder"))
@@ -32,7 +32,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Saved as `about` and the result's fields, or `about` and `unavailable`.
+    /// Saves an analysis as `about` and the result's fields, or as `about` and `unavailable`.
     pub(crate) fn add(&mut self, name: &str, about: &str, result: Estimate<impl Serialize>) {
         #[derive(Serialize)]
         struct Analysis<'a, T> {
@@ -49,20 +49,5 @@ impl Findings {
 
     pub(crate) fn note(&mut self, sentence: impl Into<String>) {
         self.notes.push(sentence.into());
-    }
-}
-
-/// Named values that keep their order, written as a JSON object.
-pub struct Named<T>(pub Vec<(String, T)>);
-
-impl<T> Default for Named<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<T: Serialize> Serialize for Named<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, value)))
     }
 }

@@ -5,11 +5,11 @@ use crate::{
 };
 
 /// Marks a free answer, and may add flags and details to its trial.
-type Grader = Box<dyn Fn(&Generation, &mut Trial) -> Outcome + Send>;
+type GradeReply = Box<dyn Fn(&Generation, &mut Trial) -> Outcome + Send>;
 
 pub struct Question {
     pub item: Item,
-    grade: Grader,
+    grade: GradeReply,
     original: Option<Box<Question>>,
 }
 
@@ -49,7 +49,7 @@ impl Question {
         trial
     }
 
-    /// Its trial, if the recording answers it.
+    /// Returns the question's trial, if the recording answers it.
     pub fn recorded_trial(&self, recording: &Recording) -> Option<Trial> {
         let Recorded { reply, choice } = recording.get(&self.item.id)?;
         let mut trial = Trial::unanswered(&self.item);

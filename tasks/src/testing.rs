@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
 use crate::{
-    Answer, ChoiceScore, Context, Episode, Evidence, Finish, Generation, Item, Options, Published,
-    Reply, Request, Setup, Source, Step, Task, TaskSummary, Trial,
+    AnalysisInput, Answer, ChoiceScore, Context, Episode, Finish, Generation, GivenOptions, Item,
+    Options, Published, Reply, Request, Setup, Source, Step, Task, TaskSummary, Trial,
 };
 
 pub fn task(name: &str) -> Box<dyn Task> {
     crate::select(name).pop().unwrap_or_else(|| panic!("there is no task {name}"))
+}
+
+pub fn given(options: &[(&str, &str)]) -> GivenOptions {
+    options.iter().map(|&(name, text)| (name.into(), text.into())).collect()
 }
 
 /// Only the source `Published` needs `CORVID_PUBLISHED`.
@@ -28,29 +32,30 @@ pub fn setup(source: Source, seed: u64) -> Setup<'static> {
         published
     });
     let published = if source == Source::Published { &*FILLED } else { &*EMPTY };
-    let python = |_: &[String]| Err(crate::Failure::Other("these tests run no Python".into()));
+    let python =
+        Arc::new(|_: &[String]| Err(crate::Failure::Other("these tests run no Python".into())));
     Setup { seed, source, options: Options::default(), materials: None, published, python }
 }
 
-/// A path in the copy of the authors' repositories.
+/// Returns a path in the copy of the authors' repositories.
 pub fn published_path(path: &str) -> PathBuf {
     let folder = std::env::var_os("CORVID_PUBLISHED");
     PathBuf::from(folder.expect("set CORVID_PUBLISHED; see docs/testing.md")).join(path)
 }
 
-/// Figures recomputed from the authors' data with SciPy and statsmodels.
+/// Returns figures recomputed from the authors' data with SciPy and statsmodels.
 pub fn reference_figures(file: &str) -> Value {
     let path = published_path("../protocols").join(file);
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
-/// The items of the first episodes, from the default source.
+/// Returns the items of the first episodes, from the default source.
 pub fn items(task: &dyn Task, seed: u64, episodes: usize) -> Vec<Item> {
     let all = task.episodes(&setup(task.info().sources[0], seed)).unwrap().all;
     all.take(episodes).flat_map(|episode| episode.items()).collect()
 }
 
-/// A plain prompt, or a chat's last message.
+/// Returns a plain prompt, or a chat's last message.
 pub fn prompt(context: &Context) -> &str {
     match context {
         Context::Text(text) => text,
@@ -90,18 +95,18 @@ pub fn numbered(episodes: impl IntoIterator<Item = (usize, Vec<Trial>)>) -> Vec<
     episodes.into_iter().flat_map(number).collect()
 }
 
-/// The trials of one of the authors' answer files.
+/// Returns the trials of one of the authors' answer files.
 pub fn graded(name: &str, path: &str) -> Vec<Trial> {
     let mut setup = setup(Source::Published, 0);
     numbered(crate::grade(&*task(name), &published_path(path), &mut setup).unwrap())
 }
 
-/// The task's part of `summary.json`, in a run folder that holds `trials`, of any tasks.
+/// Returns the task's part of `summary.json`, in a run folder that holds `trials`, of any tasks.
 pub fn summary(name: &str, source: Source, trials: &[Trial]) -> Value {
     let mut run = BTreeMap::<String, Vec<Trial>>::new();
     trials.iter().for_each(|trial| run.entry(trial.task.clone()).or_default().push(trial.clone()));
-    let evidence = Evidence { source, trials: &run[name], run: &run };
-    serde_json::json!(TaskSummary::new(&*task(name), &Options::default(), &evidence))
+    let input = AnalysisInput { source, trials: &run[name], run: &run };
+    serde_json::json!(TaskSummary::new(&*task(name), &Options::default(), &input))
 }
 
 /// Holds an analysis against the entry `id` of the analogies' reference statistics, to four

@@ -1,11 +1,14 @@
 //! One panel's SVG, and the parts that all kinds of chart share. Its units are CSS pixels.
 
-use super::{Axis, LegendEntry, Look, Panel, Point, Reading};
 use crate::text::printable;
 
-/// Fits a phone, and three fit side by side on a desktop.
+use super::panel::{DrawnPanel, LegendEntry};
+use super::style::Style;
+use corvid_tasks::chart::{Axis, Measurement, Point, Series};
+
+/// A wide panel fits a phone, and three fit side by side on a desktop.
 pub const WIDE: f64 = 344.0;
-/// Four fit side by side.
+/// Four narrow panels fit side by side.
 pub const NARROW: f64 = 254.0;
 
 /// The room under a plot for its ticks and label.
@@ -17,7 +20,7 @@ pub fn escape(text: &str) -> String {
     entities.iter().fold(printable(text), |text, (mark, entity)| text.replace(*mark, entity))
 }
 
-/// A generous guess, since the font is the reader's.
+/// Estimates the width generously, since the font is the reader's.
 pub fn text_width(text: &str) -> f64 {
     let width = |letter: char| match letter {
         'i' | 'j' | 'l' | 'f' | 't' | 'r' | ' ' | '.' | ',' | '-' | '\'' => 3.9,
@@ -55,14 +58,14 @@ pub struct Canvas {
 }
 
 impl Canvas {
-    /// With room on the left for a vertical axis.
+    /// Makes a canvas with room on the left for a vertical axis.
     pub fn upright(width: f64, plot_height: f64) -> Self {
         let (body, legend) = Default::default();
         let (left, right, top) = (54.0, width - 16.0, 10.0);
         Self { left, right, top, bottom: top + plot_height, width, body, legend }
     }
 
-    /// With room on the left for the names of rows.
+    /// Makes a canvas with room on the left for the names of rows.
     pub fn sideways<'a>(names: impl Iterator<Item = &'a String>, plot_height: f64) -> Self {
         let left = names.map(|name| text_width(name)).fold(10.0, f64::max).min(205.0) + 11.0;
         // Long names widen the panel, which then shrinks a little on a phone.
@@ -70,7 +73,7 @@ impl Canvas {
         Self { left, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(width, 0.0) }
     }
 
-    /// For rows that have their names above them.
+    /// Makes a canvas for rows that have their names above them.
     pub fn full_width(plot_height: f64) -> Self {
         Self { left: 10.0, top: 4.0, bottom: 4.0 + plot_height, ..Self::upright(WIDE, 0.0) }
     }
@@ -97,7 +100,8 @@ impl Canvas {
         ));
     }
 
-    /// Centred on `y`. The class holds its alignment: `start`, `middle` or `end`.
+    /// Writes text that is centred on `y`. The class holds its alignment: `start`, `middle` or
+    /// `end`.
     pub fn text(&mut self, class: &str, [x, y]: [f64; 2], text: &str) {
         let (y, text) = (y + 3.8, escape(text));
         self.push(format!(r#"<text class="{class}" x="{x:.1}" y="{y:.1}">{text}</text>"#));
@@ -113,17 +117,19 @@ impl Canvas {
         self.text("start halo", [self.left + 4.0, y], &shorten(name, self.right - self.left));
     }
 
-    pub fn mark(&mut self, look: Look, [x, y]: [f64; 2], tip: &str) {
-        self.push(look.mark(x, y, &escape(tip)));
+    pub fn mark(&mut self, series: Series, [x, y]: [f64; 2], tip: &str) {
+        self.push(Style::of(series).mark(x, y, &escape(tip)));
     }
 
-    /// A point on a vertical axis, with its error bar.
+    /// Draws a point on a vertical axis, with its error bar.
     pub fn upright_point(&mut self, axis: &Axis, x: f64, point: &Point) {
-        let Point { look, reading, .. } = point;
-        if let Some([low, high]) = reading.interval.map(|ends| ends.map(|end| self.y(axis, end))) {
-            self.segment(&format!("whisker {}", look.colour), [x, low], [x, high]);
+        let (style, measurement) = (Style::of(point.series), point.measurement);
+        if let Some([low, high]) =
+            measurement.interval.map(|ends| ends.map(|end| self.y(axis, end)))
+        {
+            self.segment(&format!("whisker {}", style.colour), [x, low], [x, high]);
         }
-        self.mark(*look, [x, self.y(axis, reading.value)], &tip(axis, point));
+        self.mark(point.series, [x, self.y(axis, measurement.value)], &tip(axis, point));
     }
 
     pub fn x_axis(&mut self, axis: &Axis) {
@@ -154,24 +160,27 @@ impl Canvas {
         self.push("</g>".into());
     }
 
-    /// A dashed line to read the data against.
+    /// Draws a dashed line to read the data against.
     pub fn guide(&mut self, name: &str, from: [f64; 2], to: [f64; 2]) {
         self.segment("chance", from, to);
         self.legend.push(LegendEntry::guide(name));
     }
 
-    pub fn finish(self, title: &str, foot: f64) -> Panel {
+    pub fn finish(self, title: &str, foot: f64) -> DrawnPanel {
         let Self { width, body, bottom, legend, .. } = self;
         let svg = format!(
             r#"<svg viewBox="0 0 {width} {:.0}" role="img" aria-label="{}">{body}</svg>"#,
             bottom + foot,
             escape(title)
         );
-        Panel { title: title.into(), width, svg, legend }
+        DrawnPanel { title: title.into(), width, svg, legend }
     }
 }
 
-pub fn tip(axis: &Axis, Point { who, reading: Reading { value, interval }, .. }: &Point) -> String {
+pub fn tip(
+    axis: &Axis,
+    Point { who, measurement: Measurement { value, interval }, .. }: &Point,
+) -> String {
     let ends = interval.map(|ends| format!(" ({})", ends.map(|end| axis.text(end)).join(" to ")));
     format!("{who}: {}{}", axis.text(*value), ends.unwrap_or_default())
 }

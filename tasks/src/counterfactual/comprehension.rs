@@ -8,10 +8,10 @@ use rand::seq::SliceRandom;
 use super::{CREDIT, FIRST_ALPHABET};
 use crate::episode::interleave;
 use crate::files::Npz;
+use crate::item::condition;
 use crate::letter_strings::alphabet::Alphabet;
 use crate::question::Question;
 use crate::stats::Proportion;
-use crate::trial::condition;
 use crate::{
     Answers, Context, Episodes, Factor, Finish, Generation, Info, Item, Level, Measure, Message,
     Outcome, Reference, Reply, Scoring, Setup, Source, Task, seed,
@@ -19,10 +19,10 @@ use crate::{
 
 pub const NAME: &str = "counterfactual/comprehension";
 
-/// Each with GPT-4's right answers in 100.
+/// The offsets, each with GPT-4's right answers in 100.
 const OFFSETS: [(&str, usize); 4] = [("+1", 6), ("+2", 13), ("-1", 5), ("-2", 19)];
 
-/// Every pair of letters at one of the offsets, without wrapping.
+/// The number of pairs of letters at one of the offsets, without wrapping.
 const PAIRS: usize = 98;
 
 pub struct Comprehension;
@@ -41,6 +41,7 @@ impl Task for Comprehension {
             suite_size: 0,
             measures: vec![Measure::accuracy("free answer", None)],
             factors: vec![Factor { name: "offset", levels: OFFSETS.map(|(name, _)| name).into() }],
+            ..Info::default()
         }
     }
 

@@ -2,14 +2,15 @@
 //! `gpt-4-0125-preview`, and a rerun is from their repository's state in 2025.
 
 use super::problem::Set;
-use super::variant::{self, Variant};
 use crate::stats::Proportion;
 use crate::{Level, Reference};
 
-/// Who; the trials in a set, at each interval; the right answers, by interval and transformation.
+/// A published result: whose it is, the trials in a set at each interval, and the right answers by
+/// interval and transformation.
 pub struct Scores(pub &'static str, [usize; 2], [[usize; 6]; 2]);
 
-/// 99 at interval 1 and 97 others at interval 2, each with one problem of each transformation.
+/// The results of 99 people at interval 1 and 97 others at interval 2. Each had one problem of each
+/// transformation.
 pub const PEOPLE: Scores =
     Scores("people", [99, 97], [[86, 88, 84, 84, 42, 37], [63, 60, 65, 70, 22, 20]]);
 
@@ -43,25 +44,23 @@ impl Scores {
     }
 }
 
-pub fn references(variant: &Variant, measure: &str, level: Option<Level>) -> Vec<Reference> {
-    match measure {
-        "accuracy" => {
-            let people = PEOPLE.at(level);
-            let people = Reference::share(PEOPLE.0, people, Some(peoples_error(people, level)));
-            let models =
-                variant.models.iter().map(|own| Reference::share(own.0, own.at(level), None));
-            [people].into_iter().chain(models).filter(|reference| reference.n > 0).collect()
-        }
-        // As the authors marked them.
-        _ if variant.name == variant::CODE.name && level.is_none() => vec![
-            Reference::share(CODE.0, Proportion::new(23, 50), None),
-            Reference::share(CODE_RERUN.0, Proportion::new(18, 47), None),
-        ],
-        _ => Vec::new(),
-    }
+/// Returns the accuracy of people, and of the published runs in `models`.
+pub fn accuracies(models: &[Scores], level: Option<Level>) -> Vec<Reference> {
+    let people = PEOPLE.at(level);
+    let people = Reference::share(PEOPLE.0, people, Some(peoples_error(people, level)));
+    let models = models.iter().map(|own| Reference::share(own.0, own.at(level), None));
+    [people].into_iter().chain(models).filter(|reference| reference.n > 0).collect()
 }
 
-/// The standard error over participants.
+/// Returns the share of errors with code that follow another rule, as the authors marked them.
+pub fn other_rules_with_code() -> Vec<Reference> {
+    vec![
+        Reference::share(CODE.0, Proportion::new(23, 50), None),
+        Reference::share(CODE_RERUN.0, Proportion::new(18, 47), None),
+    ]
+}
+
+/// Returns the standard error over participants.
 fn peoples_error(share: Proportion, level: Option<Level>) -> f64 {
     match level {
         None => 0.01953,

@@ -4,6 +4,7 @@
 mod analyses;
 mod authors;
 mod balanced;
+mod charts;
 mod distractors;
 mod easy_to_hard;
 mod figures;
@@ -22,20 +23,22 @@ use anyhow::Result;
 use self::problem::{CHOICES, Problem, SYMBOLS};
 use self::puzzle::Puzzle;
 use self::subtype::{SUBTYPES, Subtype};
+use crate::chart::{Chart, Cohort};
 use crate::episode::interleave;
 use crate::question::Question;
 use crate::{
-    Answers, Episodes, Evidence, Factor, Findings, Info, Level, Measure, Reference, Setup, Source,
-    Task, seed,
+    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Measure, Reference, Setup,
+    Source, Task, seed,
 };
 
 const NAME: &str = "digit-matrices";
+const EASY_TO_HARD_NAME: &str = "digit-matrices/easy-to-hard";
 
 /// The letter strings and the verbal analogies are from the same paper.
 pub const CREDIT: &str =
     "Webb, Holyoak and Lu (2023), Emergent analogical reasoning in large language models";
 
-/// The paper's number, where a subtype has so many.
+/// The paper's number of problems, where a subtype has so many.
 const PER_SUBTYPE: usize = 40;
 
 pub fn tasks() -> Vec<Box<dyn Task>> {
@@ -48,7 +51,7 @@ pub fn tasks() -> Vec<Box<dyn Task>> {
     ]
 }
 
-/// Each problem in an empty context.
+/// The variants that ask each problem in an empty context.
 #[derive(Clone, Copy, PartialEq)]
 enum ZeroShot {
     Paper,
@@ -103,11 +106,15 @@ impl Task for ZeroShot {
         }
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
         if *self == Self::Paper {
-            analyses::against_the_papers_people(&figures::ZERO_SHOT, evidence.trials, findings);
+            analyses::against_the_papers_people(&figures::ZERO_SHOT, input.trials, findings);
         }
-        analyses::within_groups(*self == Self::Paper, evidence.trials, findings);
+        analyses::within_groups(*self == Self::Paper, input.trials, findings);
+    }
+
+    fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
+        charts::all(cohort, &figures::ZERO_SHOT)
     }
 
     fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {
@@ -159,7 +166,7 @@ impl ZeroShot {
     }
 }
 
-/// What the variants have in common.
+/// Returns what the variants have in common.
 fn info(
     name: &str,
     summary: &'static str,
@@ -185,13 +192,14 @@ fn info(
             Factor { name: "problem_type", levels: problem_types },
             Factor { name: "subtype", levels: subtypes.map(|subtype| subtype.name).collect() },
         ],
+        ..Info::default()
     }
 }
 
-/// An order of the subtypes whose first few hold every problem type.
+/// Returns an order of the subtypes whose first few hold every problem type.
 fn mixed<T>(subtypes: Vec<T>) -> Vec<T> {
     let count = subtypes.len();
-    // It must share no factor with the count, which is 32 or 21.
+    // The stride must share no factor with the count, which is 32 or 21.
     let stride = if count.is_multiple_of(3) { 5 } else { 9 };
     let mut left = Vec::from_iter(subtypes.into_iter().map(Some));
     (0..count).filter_map(|turn| left[turn * stride % count].take()).collect()

@@ -8,25 +8,20 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::limits::{MAX_RECORD_BYTES, MAX_VALUES, Room, too_large};
+use super::grid::{Cell, Grid};
+use super::limits::{Budget, MAX_RECORD_BYTES, MAX_VALUES, too_large};
 use super::{decode, read, workbook};
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
 
-/// How far down the headings may be.
+/// The most rows that may stand above the headings.
 const MAX_TITLE_ROWS: usize = 50;
-
-/// Text, or what a workbook holds in its place.
-pub(super) type Cell = Result<String, &'static str>;
-
-/// Rows with their numbers, which count from 1.
-pub(super) type Grid = Vec<(usize, Vec<Cell>)>;
 
 pub struct Table {
     name: String,
-    /// As written, but trimmed. A column with no heading has an empty one.
+    /// The headings as written, but trimmed. A column with no heading has an empty one.
     pub headings: Vec<String>,
-    /// By the key of their heading.
+    /// The index of each column, by the key of its heading.
     columns: HashMap<String, usize>,
     rows: Grid,
 }
@@ -78,7 +73,7 @@ impl Table {
     /// Each row is read under every heading, however few cells it has.
     fn check_size(&self) -> Result<()> {
         let heading_bytes = self.headings.iter().map(String::len).sum();
-        let mut room = Room::default();
+        let mut room = Budget::default();
         for row in self.rows() {
             room.spend(self.columns.len(), heading_bytes)
                 .map_err(|cause| anyhow!("{} is too large: {cause}; split it", self.name))?;
@@ -142,7 +137,7 @@ impl Table {
 }
 
 impl<'a> Row<'a> {
-    /// The cell as it is. One that is missing, or in no column, is empty.
+    /// Returns the cell as it is. One that is missing, or in no column, is empty.
     pub fn get(&self, heading: &str) -> Result<&'a str> {
         let column = self.table.columns.get(&heading_key(heading));
         match column.and_then(|&column| self.cells.get(column)) {
@@ -160,7 +155,7 @@ impl<'a> Row<'a> {
     }
 }
 
-/// The same for every way of writing a heading.
+/// Returns a key that is the same for every way of writing a heading.
 pub fn heading_key(heading: &str) -> String {
     key_characters(heading).collect()
 }
@@ -174,8 +169,8 @@ fn is_filled(cell: &Cell) -> bool {
     !cell.as_ref().is_ok_and(|text| text.trim().is_empty())
 }
 
-/// Also the row in which a quotation is left open, which the parser would let swallow the rest.
-/// `None` for too many cells.
+/// Returns the rows, and any row in which a quotation is left open, which the parser would let
+/// swallow the rest. It returns `None` for too many cells.
 fn records(text: &str, separator: u8) -> Option<(Grid, Option<usize>)> {
     const END: &str = "\0";
     let mut builder = csv::ReaderBuilder::new();
@@ -185,7 +180,7 @@ fn records(text: &str, separator: u8) -> Option<(Grid, Option<usize>)> {
     if text.bytes().filter(|&byte| byte == separator).count() > 16 * MAX_VALUES {
         return None;
     }
-    let (mut grid, mut room, mut number) = (Grid::new(), Room::default(), 0);
+    let (mut grid, mut room, mut number) = (Grid::new(), Budget::default(), 0);
     for record in builder.from_reader(text.as_bytes()).into_records().flatten() {
         room.spend(record.len(), 0).ok()?;
         // A spreadsheet counts the empty lines that the parser skips, and not the breaks in a cell.

@@ -7,18 +7,28 @@ use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::MATCH;
 use super::block::Kind;
-use super::variant::{SCORED_TRIALS, Twist};
+use super::variant::{Manipulation, SCORED_TRIALS};
 use crate::stats::{self, Proportion};
-use crate::{Estimator, Measure, Trial};
+use crate::{Criterion, Direction, Estimator, Measure, Range, Role, Trial};
 
-/// The first reply began with neither answer.
+pub const D_PRIME: &str = "d_prime";
+pub const HIT_RATE: &str = "hit_rate";
+pub const FALSE_ALARM_RATE: &str = "false_alarm_rate";
+pub const LURE_FALSE_ALARM_RATE: &str = "lure_false_alarm_rate";
+pub const OTHER_FALSE_ALARM_RATE: &str = "other_false_alarm_rate";
+
+/// The d' of a perfect block, since both rates are clipped to 0.01..0.99.
+pub const BEST_D_PRIME: f64 = 4.6527;
+
+/// The flag of a trial whose first reply began with neither answer.
 pub const INVALID: &str = "invalid_reply";
-/// Reasons were asked for, and none came.
+/// The flag of a reply that gave no reasons, although they were asked for.
 pub const BARE: &str = "bare_answer";
 pub const WRONG_LABEL: &str = "wrong_label";
-/// Only the answer was kept, so nothing is known of the reply.
+/// The flag of a trial of which the authors kept only the answer, and not the reply.
 pub const PARSED: &str = "parsed_by_the_authors";
-/// In the details of a block's first trial: the labels of the demonstrations that the paper scored.
+/// The key, in the details of a block's first trial, of the labels of the demonstrations that the
+/// paper scored.
 pub const DEMONSTRATIONS: &str = "demonstrations";
 
 /// The mean |d'| of a coin, over 8 matches and 16 non-matches.
@@ -28,9 +38,9 @@ pub const COIN_D_PRIME_ABS: f64 = 0.472_643_8;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Key {
     AsAsked,
-    /// With the authors' wrong labels put right.
+    /// The authors' wrong labels are put right.
     Relabelled,
-    /// As in the paper, which counts them as the model's own right answers.
+    /// The demonstrations count as the model's own right answers, as in the paper.
     WithDemonstrations,
 }
 
@@ -43,7 +53,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// `None` for a block that was not answered to its end. An invalid reply is the wrong answer.
+    /// Returns `None` for a block that was not answered to its end. An invalid reply is the wrong
+    /// answer.
     pub fn of(block: &[&Trial], key: Key) -> Option<Self> {
         let mut tally = Self::default();
         for trial in block {
@@ -82,7 +93,7 @@ impl Tally {
         right as f64 / (self.matches + self.non_matches) as f64
     }
 
-    /// Rounded, so that equal values tie whatever arithmetic led to them.
+    /// The value is rounded, so that equal values tie whatever arithmetic led to them.
     pub fn d_prime(self) -> f64 {
         ((z(self.hit_rate()) - z(self.false_alarm_rate())) * 1e9).round() / 1e9
     }
@@ -126,7 +137,8 @@ fn could_match(trial: &Trial) -> bool {
     level("place") >= level("n")
 }
 
-/// How well the log-odds of `m` tell matches from the rest, wherever the model draws its line.
+/// Measures how well the log-odds of `m` tell matches from the rest, wherever the model draws its
+/// line.
 fn auc(block: &[&Trial]) -> Option<f64> {
     tally(block)?;
     let (mut matches, mut others) = (Vec::new(), Vec::new());
@@ -150,59 +162,72 @@ pub fn false_alarms_on(kinds: &[Kind], block: &[&Trial]) -> Option<f64> {
     (share.trials > 0).then(|| share.value())
 }
 
-/// Whether a trial has the flag, if its reply is known.
+/// Tells whether a trial has the flag, if its reply is known.
 fn reply_is(flag: &str, trial: &Trial) -> Option<bool> {
     (trial.response.is_some() && !trial.has_flag(PARSED)).then(|| trial.has_flag(flag))
 }
 
-pub fn measures(twist: Twist) -> Vec<Measure> {
-    let measure =
-        |name, label, estimator| Measure { name, label, chance: None, headline: false, estimator };
-    let mean = |name, label, figure| measure(name, label, Estimator::EpisodeMean(figure));
-    let headline = |chance, measure| Measure { chance, headline: true, ..measure };
+pub fn measures(manipulation: Manipulation) -> Vec<Measure> {
+    let rate = |name, label, role, of_block| {
+        Measure::new(name, label, role, Range::Fraction, Estimator::EpisodeMean(of_block))
+    };
+    let sensitivity = |name, label, role, lowest, of_block| {
+        let range = Range::Score { limits: [lowest, BEST_D_PRIME], usual: [-1.0, 4.0] };
+        Measure::new(name, label, role, range, Estimator::EpisodeMean(of_block))
+    };
+    let accuracy = Role::Ability(Criterion::ACCURACY);
+    let ability = Role::Ability(Criterion { direction: Direction::HigherIsBetter, point: 0.05 });
+    // Either rate alone also moves with the model's bias, so neither gets a verdict.
+    let [higher, lower] = [Direction::HigherIsBetter, Direction::LowerIsBetter]
+        .map(|direction| Role::Descriptive(Some(direction)));
     let mut measures = vec![
-        headline(Some(0.0), mean("d_prime", "d'", |block| tally(block).map(Tally::d_prime))),
-        headline(Some(0.5), mean("auc", "AUC", auc)),
+        sensitivity(D_PRIME, "d'", ability, -BEST_D_PRIME, |block| {
+            tally(block).map(Tally::d_prime)
+        })
+        .headline(Some(0.0)),
+        rate("auc", "AUC", accuracy, auc).headline(Some(0.5)),
         Measure {
-            chance: (twist != Twist::Demonstrations).then_some(COIN_D_PRIME_ABS),
-            ..mean("d_prime_abs", "the paper's |d'|", |block| tally(block).map(Tally::d_prime_abs))
+            chance: (manipulation != Manipulation::Demonstrations).then_some(COIN_D_PRIME_ABS),
+            ..sensitivity("d_prime_abs", "the paper's |d'|", higher, 0.0, |block| {
+                tally(block).map(Tally::d_prime_abs)
+            })
         },
-        mean("hit_rate", "hit rate", |block| tally(block).map(Tally::hit_rate)),
-        mean("false_alarm_rate", "false alarms", |block| tally(block).map(Tally::false_alarm_rate)),
-        mean("accuracy", "accuracy", |block| {
+        rate(HIT_RATE, "hit rate", higher, |block| tally(block).map(Tally::hit_rate)),
+        rate(FALSE_ALARM_RATE, "false alarm rate", lower, |block| {
+            tally(block).map(Tally::false_alarm_rate)
+        }),
+        rate(Measure::ACCURACY, "accuracy", accuracy, |block| {
             block[0].correct.and(tally(block)).map(Tally::accuracy)
         }),
-        mean("choice_accuracy", "accuracy of the forced choice", |block| {
+        rate(Measure::CHOICE_ACCURACY, "accuracy of the forced choice", accuracy, |block| {
             block[0].choice_correct.and(tally(block)).map(Tally::accuracy)
         }),
-        measure(
-            "invalid_replies",
-            "invalid first replies",
-            Estimator::Count(|trial| reply_is(INVALID, trial)),
-        ),
+        Measure::count("invalid_replies", "invalid first replies", |trial| {
+            reply_is(INVALID, trial)
+        }),
     ];
-    match twist {
-        Twist::ChainOfThought => {
-            let bare = Estimator::Share(|trial| reply_is(BARE, trial));
-            measures.push(measure("bare_answers", "answers without reasons", bare));
+    match manipulation {
+        Manipulation::ChainOfThought => {
+            let is_bare = |trial: &Trial| reply_is(BARE, trial);
+            measures.push(Measure::descriptive_share(
+                "bare_answers",
+                "answers without reasons",
+                is_bare,
+            ));
         }
-        Twist::Lures => measures.extend([
-            headline(
-                None,
-                mean("lure_false_alarm_rate", "false alarms on lures", |block| {
-                    false_alarms_on(&LURES, block)
-                }),
-            ),
-            headline(
-                None,
-                mean("other_false_alarm_rate", "other false alarms", |block| {
-                    false_alarms_on(&[Kind::NonMatch], block)
-                }),
-            ),
-            mean("early_lure_false_alarm_rate", "false alarms on n - 1 lures", |block| {
+        Manipulation::Lures => measures.extend([
+            rate(LURE_FALSE_ALARM_RATE, "false alarms on lures", lower, |block| {
+                false_alarms_on(&LURES, block)
+            })
+            .headline(None),
+            rate(OTHER_FALSE_ALARM_RATE, "other false alarms", lower, |block| {
+                false_alarms_on(&[Kind::NonMatch], block)
+            })
+            .headline(None),
+            rate("early_lure_false_alarm_rate", "false alarms on n - 1 lures", lower, |block| {
                 false_alarms_on(&[Kind::EarlyLure], block)
             }),
-            mean("late_lure_false_alarm_rate", "false alarms on n + 1 lures", |block| {
+            rate("late_lure_false_alarm_rate", "false alarms on n + 1 lures", lower, |block| {
                 false_alarms_on(&[Kind::LateLure], block)
             }),
         ]),

@@ -15,15 +15,15 @@ use crate::files::{self, Files, Npz};
 
 /// A failure that is not the fault of the call or its input, such as the network's.
 #[derive(Debug)]
-pub struct Mishap(pub String);
+pub struct EnvironmentError(pub String);
 
-impl fmt::Display for Mishap {
+impl fmt::Display for EnvironmentError {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
     }
 }
 
-impl std::error::Error for Mishap {}
+impl std::error::Error for EnvironmentError {}
 
 /// Opens the `.tar.gz` of a repository at its commit, whose files are all in one top folder.
 type Download = Box<dyn Fn(&Repository) -> Result<Box<dyn Read>> + Send + Sync>;
@@ -38,7 +38,7 @@ impl Published {
         Self { cache, download }
     }
 
-    /// The studies that have published files.
+    /// Returns the studies that have published files.
     pub fn studies() -> Vec<&'static str> {
         let mut studies = Vec::from_iter(PINS.iter().map(|pin| pin.study));
         studies.dedup();
@@ -57,10 +57,12 @@ impl Published {
         Ok(wanted.iter().map(|pin| self.place(pin)).collect())
     }
 
-    /// A pinned folder's files, by their paths in the repository. Fetched on first use.
+    /// Returns a pinned folder's files, by their paths in the repository. They are fetched on first
+    /// use.
     pub(crate) fn folder(&self, study: &str, path: &str) -> Result<Files> {
         let pin = PINS.iter().find(|pin| pin.study == study && pin.path == path);
-        let pin = pin.with_context(|| Mishap(format!("{study} has no published {path}")))?;
+        let pin =
+            pin.with_context(|| EnvironmentError(format!("{study} has no published {path}")))?;
         if let Some(files) = self.cached(pin) {
             return Ok(files);
         }
@@ -68,7 +70,7 @@ impl Published {
         self.cached(pin).with_context(|| unwritable(&self.cache))
     }
 
-    /// A pinned file, by its path in the repository. Fetched on first use.
+    /// Returns a pinned file, by its path in the repository. It is fetched on first use.
     pub(crate) fn file(&self, study: &str, path: &str) -> Result<Vec<u8>> {
         Ok(self.folder(study, path)?.into_values().next().unwrap_or_default())
     }
@@ -93,7 +95,7 @@ impl Published {
         self.cache.join(pin.repository.folder).join(name)
     }
 
-    /// The pins are of one repository.
+    /// All the pins must be of one repository.
     fn obtain(&self, pins: &[&Pin], from: Option<&Path>) -> Result<()> {
         let repository = pins[0].repository;
         let wanted = |name: &str| pins.iter().any(|pin| pin.covers(name));
@@ -116,7 +118,7 @@ impl Published {
                         "{} {fault}; copy it again from {name} at {commit}",
                         copy.join(folder).join(pin.path).display()
                     ),
-                    None => bail!(Mishap(format!(
+                    None => bail!(EnvironmentError(format!(
                         "{} in the download of {name} {fault}; try again",
                         pin.path
                     ))),
@@ -134,7 +136,7 @@ impl Published {
         let files = (self.download)(repository)
             .and_then(|archive| files::unpack(archive, &|name| wanted(inner(name))));
         let files = files.map_err(|cause| {
-            Mishap(format!(
+            EnvironmentError(format!(
                 "cannot download {} ({cause:#}); check the network, or run `corvid data fetch --from DIR` on a copy",
                 repository.name
             ))
@@ -155,8 +157,11 @@ impl Published {
     }
 }
 
-fn unwritable(cache: &Path) -> Mishap {
-    Mishap(format!("cannot write to {} (free some space, or set CORVID_CACHE)", cache.display()))
+fn unwritable(cache: &Path) -> EnvironmentError {
+    EnvironmentError(format!(
+        "cannot write to {} (free some space, or set CORVID_CACHE)",
+        cache.display()
+    ))
 }
 
 impl Pin {
@@ -164,7 +169,8 @@ impl Pin {
         self.path.ends_with('/')
     }
 
-    /// Kept as an archive: a folder, or a file whose name Windows forbids.
+    /// Tells whether the pin is kept as an archive, as a folder is, and a file whose name Windows
+    /// forbids.
     fn is_packed(&self) -> bool {
         self.is_folder() || self.path.contains('*')
     }

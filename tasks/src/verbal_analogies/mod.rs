@@ -19,14 +19,14 @@ use self::chain::Chain;
 use crate::digit_matrices::CREDIT;
 use crate::episode::interleave;
 use crate::{
-    Answers, Episodes, Estimator, Evidence, Factor, Findings, Info, Level, Measure, Reference,
+    AnalysisInput, Answers, Episodes, Estimator, Factor, Findings, Info, Level, Measure, Reference,
     Setup, Source, Task, Trial, files, seed,
 };
 
 const NAME: &str = "verbal-analogies";
 
-/// Bundled items in one context: five of each relation and distance, and about as many as the 80
-/// of the paper.
+/// The number of bundled items in one context: five of each relation and distance, and about as
+/// many as the 80 of the paper.
 const BUNDLED_CHAIN: usize = 70;
 
 const PAPER: Variant = Variant { form: Form::TwoChoice, growing: true };
@@ -61,9 +61,9 @@ impl Task for Variant {
         let by_sum = Measure {
             name: "choice_accuracy_by_sum",
             label: "by summed log-probability",
-            chance,
             headline: false,
             estimator: Estimator::Share(is_right_by_sum),
+            ..Measure::choice_accuracy(label, chance)
         };
         Info {
             name: self.name().into(),
@@ -84,6 +84,7 @@ impl Task for Variant {
                 Factor { name: "relation", levels: RELATIONS.into() },
                 Factor { name: "distance", levels: DISTANCES.into() },
             ],
+            ..Info::default()
         }
     }
 
@@ -121,8 +122,8 @@ impl Task for Variant {
         }
     }
 
-    fn analyse(&self, evidence: &Evidence, findings: &mut Findings) {
-        analyses::analyse(*self, evidence, findings);
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        analyses::analyse(*self, input, findings);
     }
 
     fn authors_answers(&self, path: &Path, setup: &Setup) -> Result<Answers> {
@@ -146,7 +147,7 @@ impl Variant {
         }
     }
 
-    /// The items that share each context, with the conditions taking turns.
+    /// Returns the items that share each context, with the conditions taking turns.
     fn groups(self, analogies: Vec<Analogy>, source: Source) -> Vec<Vec<Analogy>> {
         let size = match (self.growing, source) {
             (false, _) => 1,

@@ -1,12 +1,14 @@
 //! A linear axis with round ticks.
 
+use crate::{Estimator, Measure, Range};
+
 #[derive(Clone)]
 pub struct Axis {
     pub label: String,
     low: f64,
     high: f64,
     step: f64,
-    /// Its values are fractions, shown in percent.
+    /// The axis's values are fractions, shown in percent.
     percent: bool,
 }
 
@@ -19,7 +21,7 @@ impl Axis {
         Self::new(label, [0.0, 1.0], 0.25).in_percent()
     }
 
-    /// The shortest one that holds the values in about four steps.
+    /// Makes the shortest axis that holds the values in about four steps.
     pub fn spanning(label: &str, values: impl IntoIterator<Item = f64>) -> Self {
         let finite = values.into_iter().filter(|value| value.abs() < 1e15);
         let ends = finite.map(|value| [value; 2]).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
@@ -37,11 +39,29 @@ impl Axis {
         Self::new(label, ends.map(|steps| steps * step), step)
     }
 
+    /// Makes an axis that holds the values, as far as the measure can go, and its usual range.
+    pub fn for_measure(measure: &Measure, values: impl IntoIterator<Item = f64>) -> Self {
+        let [low, high] = measure.range.limits();
+        let values = values.into_iter().map(|value| value.clamp(low, high));
+        match (measure.range, measure.estimator) {
+            (Range::Fraction, Estimator::Share(_)) => Self::percent("Accuracy"),
+            (Range::Fraction, _) => Self::new(measure.label, [low, high], 0.25),
+            (Range::Count, _) => Self::spanning(measure.label, values.chain([0.0, 1.0])),
+            (Range::Rank(_), _) => {
+                // The axis always reaches chance, which is the middle rank.
+                let worst = values.fold((low + high) / 2.0, f64::max).ceil();
+                Self::new("Rank of the answer (1 is best)", [low, worst], 1.0)
+            }
+            (Range::Score { usual, .. }, _) => Self::spanning(measure.label, values.chain(usual)),
+        }
+    }
+
     pub fn in_percent(self) -> Self {
         Self { percent: true, ..self }
     }
 
-    /// From 0 at the low end to 1 at the high one, where whatever lies beyond stops.
+    /// Returns the value's position, from 0 at the low end to 1 at the high one. Values beyond an
+    /// end stop there.
     pub fn share(&self, value: f64) -> f64 {
         let share = (value - self.low) / (self.high - self.low);
         if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) }
