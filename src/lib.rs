@@ -1,8 +1,9 @@
-//! Corvid runs published cognitive experiments on open-weight language models.
+//! Corvid is a benchmark runner for open-weight language models.
 //!
-//! Most of it is reached through the `corvid` program. This library does two things for a Rust
-//! program of your own: [`Model::answer`] scores requests, and [`Model::run`] runs a [`Task`] that
-//! you define into a run folder, which `corvid report` and `corvid compare` then read.
+//! This library does from Rust what the `corvid` program does from a shell. A [`Model`], local or
+//! served, answers [`Request`]s and runs a [`Task`] that is built in or your own. [`Compare`] tells
+//! what quantization cost, and [`Bench`] measures speed. [`Options`] go with all three, and take a
+//! callback for progress.
 //!
 //! ```no_run
 //! use corvid::{Model, Request};
@@ -14,28 +15,23 @@
 //! # Ok::<(), corvid::Error>(())
 //! ```
 //!
-//! The package's `examples/` folder has a whole program for each.
+//! The package's `examples/` folder has whole programs.
 
-mod answerer;
-mod bench;
+mod backends;
 mod cli;
-mod compare;
-mod device;
-mod engine;
-mod forge;
+mod context;
+mod jobs;
 mod library;
 mod machine;
-mod memory;
-mod python;
-mod remote;
-mod replicas;
+mod records;
 mod report;
-mod run;
-mod score;
-mod slurm;
-mod storage;
+mod sandbox;
 mod table;
+mod terminal;
 mod text;
 
 pub use cli::main;
-pub use library::{Error, Item, Model, Options, Prompt, Reply, Request, Score, Scores, Task};
+pub use library::{
+    Bench, Change, Compare, Comparison, Error, Event, Item, Model, Options, Progress, Prompt,
+    Reply, Request, Score, Scores, Speed, Task, Verdict,
+};

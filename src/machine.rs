@@ -30,13 +30,13 @@ pub fn host_name() -> String {
     System::host_name().unwrap_or_default()
 }
 
-/// Physical cores that this process may use: a second thread on a core slows the kernels down.
+/// Counts the physical cores that this process may use, since a second thread on a core slows the kernels down.
 pub fn usable_cores() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, usize::from);
     System::physical_core_count().map_or(allowed, |physical| physical.clamp(1, allowed))
 }
 
-/// The machine's memory, or its container's limit. Where neither is known, there is no limit.
+/// Returns the machine's memory, or its container's limit. Where neither is known, there is no limit.
 pub fn usable_memory() -> usize {
     let mut system = System::new();
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
@@ -48,8 +48,8 @@ pub fn usable_memory() -> usize {
     }
 }
 
-/// The most memory that this process has held. Off Linux, what it holds now, which is near that
-/// since working memory is kept.
+/// Returns the most memory that this process has held. Off Linux it is what the process holds now,
+/// which is near that since working memory is kept.
 pub fn peak_memory() -> Option<usize> {
     if let Ok(status) = std::fs::read_to_string("/proc/self/status") {
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;

@@ -11,7 +11,7 @@ use hf_hub::{Cache, CacheRepo, Repo, RepoType};
 use crate::cache::{create_parent, link, unwritable};
 use crate::checksum::is_sha1;
 use crate::client::Client;
-use crate::download;
+use crate::download::download;
 use crate::settings::Hub;
 
 /// One commit of a model's repository.

@@ -100,7 +100,7 @@ impl Model {
         let mut read_tensor = |role, kind| {
             let weights = recipe.read(fetched.as_ref(), role, kind)?;
             meter.advance(1)?;
-            Ok(weights)
+            anyhow::Ok(weights)
         };
         let built = placement.build_decoder(
             &architecture,

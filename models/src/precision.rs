@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use corvid_kernels::WeightType::{self, *};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::architecture::{Architecture, Part, Role, TensorKind};
 
@@ -93,6 +94,19 @@ impl Precision {
             .into_iter()
             .find(|dtype| columns.is_multiple_of(dtype.block_size()))
             .unwrap_or(F16)
+    }
+}
+
+/// A precision is stored as its name.
+impl Serialize for Precision {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Precision {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

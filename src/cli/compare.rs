@@ -1,100 +1,113 @@
 //! `corvid compare`.
 
-mod contest;
-mod models;
-mod side;
-
-use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
-use corvid_diagnostics::refuse;
-use corvid_models::resolved_short_name;
-use itertools::Itertools;
+use clap::{Args, Command, Id};
+use corvid_models::Precision;
 
-use self::models::Models;
-use self::side::Job;
-use super::output::Output;
-use super::run::file_name;
-use super::worker::Worker;
-use crate::compare::{Comparison, Rules, Shelf};
-use crate::report;
-use crate::run::SavedRun;
-use crate::storage::{lock, write_json};
-use crate::text::notice;
+use super::items::{ItemArgs, LimitArg};
+use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
+use super::output::OutputArgs;
+use crate::context::JobContext;
+use crate::jobs::compare::{CompareSpec, FinishedComparison, ModelSides, Sides, TextSpec, compare};
+use crate::jobs::items::DEFAULT_TASK;
+use crate::{report, terminal};
 
 #[derive(Args)]
-pub struct Compare {
+pub struct CompareArgs {
     /// Run folders, the base first
-    #[arg(value_name = "RUN", conflicts_with_all = Models::options())]
+    #[arg(value_name = "RUN", conflicts_with_all = ModelSideArgs::ids())]
     runs: Vec<PathBuf>,
     /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05
-    #[arg(long, value_name = "POINTS", default_value = "2", value_parser = margin)]
+    #[arg(long, value_name = "POINTS", default_value_t = CompareSpec::DEFAULT_MARGIN, value_parser = margin)]
     margin: f64,
     /// The comparison's folder; the same command again resumes it [default: one under runs/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
     #[command(flatten)]
-    worker: Worker,
-    #[command(flatten)]
-    models: Models,
+    models: ModelSideArgs,
 }
 
 fn margin(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|points| (0.0..=100.0).contains(points))
-        .ok_or("pass points from 0 to 100")
+    let points = text.parse().ok().filter(|points| CompareSpec::POSSIBLE_MARGINS.contains(points));
+    points.ok_or("pass points from 0 to 100")
 }
 
-impl Compare {
-    pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let folder = self.out.clone().unwrap_or_else(|| self.default_folder());
-        if let Some(done) = self.worker.serve(out, |job: Job| job.work(&self.models, &folder)) {
-            return done;
-        }
-        if SavedRun::is_at(&folder) {
-            refuse!(
-                "{} holds a run, whose report this would replace; pass another --out",
-                folder.display()
-            );
-        }
-        let (comparison, runs, _lock) = match &self.runs[..] {
-            [] => {
-                let contest = self.models.prepare(&folder)?;
-                let lock = lock(&folder)?;
-                let (comparison, runs) = contest.hold(self.margin)?;
-                (comparison, runs, lock)
-            }
-            [_] => refuse!("one run has nothing to be compared with; pass two or more"),
-            paths => {
-                let runs =
-                    paths.iter().map(|path| SavedRun::read(path)).collect::<Result<Vec<_>>>()?;
-                let rules = Rules { margin: self.margin, looks: BTreeMap::new() };
-                (Comparison::new(&runs, &rules)?, runs, lock(&folder)?)
-            }
-        };
-        write_json(&folder.join(Comparison::FILE), &comparison)?;
-        let page = folder.join(report::FILE);
-        report::write_whole(&page, &runs, &comparison)?;
-        if self.runs.is_empty() {
-            Shelf::of(&folder).clear()?;
-        }
-        self.output.print(out, &comparison, |markup| comparison.text(markup))?;
-        out.flush()?;
-        notice(format!("\nReport: {}", page.display()));
-        Ok(())
+#[derive(Args)]
+struct ModelSideArgs {
+    /// The tasks, as for `corvid run`
+    #[arg(long, value_name = "TASK,..", value_delimiter = ',', default_value = DEFAULT_TASK)]
+    task: Vec<String>,
+    #[command(flatten)]
+    limit: LimitArg,
+    /// Double the items until every verdict is settled, with intervals that allow for that
+    #[arg(long)]
+    until_decided: bool,
+    /// The most episodes of a task that --until-decided draws [default: 16 times the first]
+    #[arg(long, value_name = "N", requires = "until_decided")]
+    budget: Option<usize>,
+    /// Add perplexity and KL on this running text
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+    /// The text is read in windows of so many tokens, and each one's second half is scored
+    #[arg(long, value_name = "N", default_value_t = TextSpec::DEFAULT_WINDOW, requires = "text")]
+    text_window: usize,
+    /// Measure the KL divergence from the base on about so many tokens of each task, and of the text
+    #[arg(long, value_name = "N", default_value_t = ModelSides::DEFAULT_KL_TOKENS)]
+    kl_tokens: usize,
+    /// Also run the base at another batch size, to show what rounding alone changes; always on for a GPU
+    #[arg(long)]
+    noise_floor: bool,
+    #[command(flatten)]
+    items: ItemArgs,
+    #[arg(long, help = format!("{MODEL_HELP}; repeat it for several, the base first"), help_heading = "Model")]
+    model: Vec<String>,
+    #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
+    precision: Vec<Precision>,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    runtime: RuntimeArgs,
+}
+
+impl ModelSideArgs {
+    /// None of these flags means anything to a comparison of run folders.
+    fn ids() -> Vec<Id> {
+        let command = Self::augment_args(Command::new(""));
+        command.get_arguments().map(|option| option.get_id().clone()).collect()
     }
 
-    fn default_folder(&self) -> PathBuf {
-        if self.runs.is_empty() {
-            return self.models.default_folder();
+    fn spec(self) -> ModelSides {
+        ModelSides {
+            models: self.model,
+            precisions: self.precision,
+            load: self.load.options(),
+            runtime: self.runtime.options(),
+            items: self.items.spec(self.task, self.limit),
+            until_decided: self.until_decided,
+            budget: self.budget,
+            text: self.text.map(|path| TextSpec { path, window: self.text_window }),
+            kl_tokens: self.kl_tokens,
+            noise_floor: self.noise_floor,
         }
-        let names = self.runs.iter().map(resolved_short_name).join("+");
-        Path::new("runs").join(file_name(&format!("compare-{names:.200}")))
+    }
+}
+
+impl CompareArgs {
+    pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
+        let sides = match self.runs[..] {
+            [] => Sides::Models(Box::new(self.models.spec())),
+            _ => Sides::Runs(self.runs),
+        };
+        let spec = CompareSpec { sides, margin: self.margin, out: self.out };
+        let FinishedComparison { folder, comparison } = compare(&spec, context)?;
+        self.output.print(out, &comparison, |markup| comparison.text(markup))?;
+        out.flush()?;
+        terminal::print_line(format!("\nReport: {}", folder.join(report::FILE).display()));
+        Ok(())
     }
 }

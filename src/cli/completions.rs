@@ -7,12 +7,12 @@ use clap::{Args, Command};
 use clap_complete::Shell;
 
 #[derive(Args)]
-pub struct Completions {
+pub struct CompletionsArgs {
     /// The shell that is to read the script
     shell: Shell,
 }
 
-impl Completions {
+impl CompletionsArgs {
     pub fn execute(self, program: &Command, out: &mut impl Write) -> Result<()> {
         // The generator would offer hidden subcommands, and panics on a closed pipe.
         let shown = program.get_subcommands().filter(|command| !command.is_hide_set());

@@ -2,7 +2,7 @@
 
 use clap::Command;
 
-/// By the words that name the command.
+/// Each command is named by its words.
 const EXAMPLES: &[(&str, &str)] = &[
     (
         "corvid",
@@ -130,7 +130,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ),
 ];
 
-/// Adds them to `command`, which `words` name, and to all that are under it.
+/// Adds the examples to `command`, which `words` name, and to all that are under it.
 pub fn add(command: Command, words: &str) -> Command {
     let command = command.mut_subcommands(|inner| {
         let words = format!("{words} {}", inner.get_name());
@@ -152,7 +152,7 @@ mod tests {
     use super::*;
     use crate::cli::program;
 
-    /// Each call of the program, without its pipes and redirections.
+    /// Returns each call of the program, without its pipes and redirections.
     fn calls(examples: &str) -> Vec<Vec<String>> {
         let lines = examples.lines().map(|line| shlex::split(line).unwrap());
         let mut calls = Vec::new();

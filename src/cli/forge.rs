@@ -1,23 +1,28 @@
 //! `corvid forge`.
 
-mod panel;
-
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use corvid_tasks::forge::{self, Output, Plan, Replies, Stage};
+use corvid_tasks::forge::Output;
 
-use self::panel::{Panel, PanelOptions};
-use crate::forge::{ForgeFolder, Settings, work};
+use super::dry_run;
+use super::model::{LocalArgs, ServerArgs};
+use super::output::shown;
+use crate::backends::served::RawUrl;
+use crate::context::JobContext;
+use crate::jobs::forge::{self, ForgeSpec, Forged, NameAtUrl};
 use crate::table;
-use crate::text::{notice, printable};
+
+const WRITERS_HELP: &str =
+    "The writers: each a hub id, a folder, a .gguf file, or NAME@URL for a served model";
 
 #[derive(Args)]
-pub struct Forge {
+#[command(mut_arg("model", |model| model.value_name("MODEL,..").help(WRITERS_HELP)))]
+pub struct ForgeArgs {
     /// How many themes to start from; about a third end as items, and a later call may add more
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = RangedU64ValueParser::<usize>::new().range(1..=20_000))]
     themes: usize,
@@ -34,91 +39,59 @@ pub struct Forge {
     #[arg(long, value_name = "DIR", default_value = "runs/forge")]
     out: PathBuf,
     #[command(flatten)]
-    panel: PanelOptions,
+    local: LocalArgs,
+    /// The judges, named like the writers [default: the writers]
+    #[arg(long = "judge", value_name = "MODEL,..", value_delimiter = ',', help_heading = "Model")]
+    judges: Vec<String>,
+    /// Ask this server, with OPENAI_API_KEY, for every model that has no URL of its own
+    #[arg(long, value_name = "URL", help_heading = "Served model")]
+    endpoint: Option<String>,
+    /// Send the key in that environment variable to that server, and to no other
+    #[arg(long = "key", value_name = "VARIABLE@URL", help_heading = "Served model")]
+    keys: Vec<String>,
+    #[command(flatten)]
+    server: ServerArgs,
 }
 
 fn temperature(text: &str) -> Result<f32, &'static str> {
     text.parse().ok().filter(|value| (0.0..=2.0).contains(value)).ok_or("pass a number from 0 to 2")
 }
 
-impl Forge {
-    pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let Self { themes, seed, temperature, max_tokens, .. } = self;
-        let mut panel = self.panel.gather()?;
-        let (writers, judges) = (panel.writers.clone(), panel.judges.clone());
-        let plan = Plan { seed, themes, writers, judges, temperature, max_tokens };
-        if self.panel.is_dry_run() {
-            return panel.dry_run(&plan, out);
+impl ForgeArgs {
+    pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
+        let (is_dry_run, spec) = (self.local.dry_run, self.spec());
+        if is_dry_run {
+            let (dry_runs, most) = forge::dry_run(&spec, context)?;
+            dry_runs.into_iter().try_for_each(|found| dry_run::print(out, found))?;
+            return Ok(writeln!(out, "The forge would make at most {most} requests.")?);
         }
-        let models = panel.members()?;
-        let settings = Settings { version: forge::VERSION, seed, temperature, max_tokens, models };
-        let mut folder = ForgeFolder::open(&self.out, &settings, |model, earlier| {
-            panel.as_it_is_now(model, earlier)
-        })?;
+        let forged = forge::forge(&spec, context)?;
+        print(out, &forged)?;
+        forged.check(&spec)
+    }
 
-        let (mut replies, mut failures) = (Replies::new(), Vec::new());
-        for stage in Stage::ALL {
-            failures.extend(run_stage(stage, &plan, &mut panel, &mut folder, &mut replies)?);
+    fn spec(self) -> ForgeSpec {
+        let model = |name: &str| NameAtUrl::from(name.trim());
+        ForgeSpec {
+            themes: self.themes,
+            seed: self.seed,
+            temperature: self.temperature,
+            max_tokens: self.max_tokens,
+            out: self.out,
+            writers: self.local.model.split(',').map(model).collect(),
+            judges: self.judges.iter().map(|name| model(name)).collect(),
+            endpoint: self.endpoint.map(RawUrl),
+            keys: self.keys.iter().map(|key| key.as_str().into()).collect(),
+            server: self.server.options(),
+            precision: self.local.precision,
+            load: self.local.load.options(),
+            runtime: self.local.runtime.options(),
         }
-        let harvest = plan.output(&replies);
-        print(out, &harvest, &folder.save(&harvest)?)?;
-        if let Some(first) = failures.first() {
-            bail!(
-                "{} requests failed, and their themes are left out until the same command is run \
-                 again; the first is {first}",
-                failures.len()
-            );
-        }
-        ensure!(
-            !harvest.items.is_empty(),
-            "no theme became an item; read the replies in {}, then try more --themes or abler models",
-            self.out.display()
-        );
-        Ok(())
     }
 }
 
-/// Asks for what the folder lacks, one model after another, and adds the stage's replies. Returns
-/// what failed.
-fn run_stage(
-    stage: Stage,
-    plan: &Plan,
-    panel: &mut Panel,
-    folder: &mut ForgeFolder,
-    replies: &mut Replies,
-) -> Result<Vec<String>> {
-    let jobs = plan.calls(stage, replies);
-    for model in panel.in_turn() {
-        let own = jobs.iter().filter(|(job, _)| job.model == model);
-        let open = own
-            .clone()
-            .filter(|(job, request)| !matches!(folder.answer(job, request), Some(Ok(_))));
-        let open = Vec::from_iter(open.cloned());
-        if !open.is_empty() {
-            let (name, kept) = (panel.name(model), own.count() - open.len());
-            notice(format!("{}: {} requests to {name}, {kept} kept", stage.name(), open.len()));
-            let respondent = panel.call(model)?;
-            folder.admit(model, respondent.subject()?)?;
-            respondent.ask(|answerer| work(answerer, &open, folder))?;
-        }
-    }
-    let mut failures = Vec::new();
-    for (job, request) in &jobs {
-        match folder.answer(job, request).unwrap_or(Err("no reply came")) {
-            Ok(reply) => _ = replies.insert(*job, reply),
-            Err(cause) => {
-                failures.push(format!(
-                    "for theme {}, to {}: {cause}",
-                    job.set,
-                    panel.name(job.model)
-                ));
-            }
-        }
-    }
-    Ok(failures)
-}
-
-fn print(out: &mut impl Write, Output { items, losses }: &Output, path: &Path) -> Result<()> {
+fn print(out: &mut impl Write, forged: &Forged) -> Result<()> {
+    let Output { items, losses } = &forged.output;
     let mut counts = BTreeMap::<_, usize>::new();
     losses.values().for_each(|loss| *counts.entry(loss).or_default() += 1);
     let rows = counts.iter().map(|(loss, &count)| (format!("dropped: {}", loss.describe()), count));
@@ -126,7 +99,7 @@ fn print(out: &mut impl Write, Output { items, losses }: &Output, path: &Path) -
     let rows = rows.map(|(outcome, count)| vec![outcome, count.to_string()]).collect();
     writeln!(out, "{}", table::plain(vec!["outcome".into(), "themes".into()], rows, 1))?;
     if !items.is_empty() {
-        let path = printable(&path.display().to_string());
+        let path = shown(&forged.path);
         writeln!(
             out,
             "\nSaved in {path}. Pass it to `corvid run --task thematic` as --materials."

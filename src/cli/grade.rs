@@ -5,16 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_diagnostics::refuse;
 
-use super::data::{published, user_error};
-use super::items::{ItemOptions, record, tasks_named};
-use super::results::Display;
-
-use crate::run::{Manifest, RunFolder, Subject};
+use super::items::ItemArgs;
+use super::results::ResultArgs;
+use crate::context::JobContext;
+use crate::jobs::grade::{GradeSpec, grade};
 
 #[derive(Args)]
-pub struct Grade {
+pub struct GradeArgs {
     /// The task that was answered
     #[arg(long)]
     task: String,
@@ -28,27 +26,15 @@ pub struct Grade {
     #[arg(long, default_value = "recorded answers")]
     name: String,
     #[command(flatten)]
-    items: ItemOptions,
+    items: ItemArgs,
     #[command(flatten)]
-    display: Display,
+    results: ResultArgs,
 }
 
-impl Grade {
-    pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let [task] = &tasks_named(&self.task)?[..] else {
-            refuse!("'{}' is several tasks; pass the one that was answered", self.task);
-        };
-        let (info, published) = (task.info(), published());
-        let mut setup = self.items.setup(&info, &published)?;
-        let graded = corvid_tasks::grade(&**task, &self.answers, &mut setup).map_err(user_error)?;
-
-        let limit = graded.iter().map(|(episode, _)| episode + 1).max().unwrap_or(0);
-        let tasks = [(info.name.clone(), record(&**task, &setup, limit)?)].into();
-        let subject = Subject::Recorded { name: self.name.clone() };
-        let (mut folder, _) =
-            RunFolder::open(&self.out, Manifest::new(subject, self.items.seed, tasks))?;
-        folder.adopt(&info.name, graded)?;
-        let summary = folder.close(None)?;
-        self.display.print(out, &self.name, &summary, &[info.name], "", &self.out)
+impl GradeArgs {
+    pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
+        let Self { task, answers, name, items, .. } = self;
+        let spec = GradeSpec { task, items: items.options(), answers, name, out: self.out };
+        self.results.print(out, &grade(&spec, context)?)
     }
 }

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::results::Display;
-use crate::run::merge;
+use super::results::ResultArgs;
+use crate::context::JobContext;
+use crate::jobs::merge::{MergeSpec, merge};
 
 #[derive(Args)]
-pub struct Merge {
+pub struct MergeArgs {
     /// The folder of each shard, as `corvid run --shard` left it
     #[arg(value_name = "RUN", required = true)]
     runs: Vec<PathBuf>,
@@ -18,13 +19,11 @@ pub struct Merge {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
-    display: Display,
+    results: ResultArgs,
 }
 
-impl Merge {
-    pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let (manifest, summary) = merge(&self.runs, &self.out)?;
-        let tasks = Vec::from_iter(manifest.tasks.into_keys());
-        self.display.print(out, &manifest.model.label(), &summary, &tasks, "", &self.out)
+impl MergeArgs {
+    pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
+        self.results.print(out, &merge(&MergeSpec { shards: self.runs, out: self.out }, context)?)
     }
 }

@@ -1,4 +1,6 @@
-//! The command line. Results go to standard output, and all else to standard error.
+//! The command line. It parses flags into a spec, calls a job, and shows the result.
+//!
+//! Results go to standard output, and all else to standard error.
 
 mod bench;
 mod compare;
@@ -10,12 +12,10 @@ mod examples;
 mod forge;
 mod grade;
 mod items;
-mod likeness;
 mod merge;
 mod model;
 mod output;
 mod report;
-mod respondent;
 mod results;
 mod run;
 mod score;
@@ -32,11 +32,13 @@ use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use corvid_diagnostics::BadInput;
 use corvid_kernels::Platform;
+use corvid_models::TemplateCheck;
 
-pub(crate) use self::data::user_error;
-pub(crate) use self::model::{Effort, Loading};
-pub(crate) use self::respondent::Respondent;
-use crate::text::notice;
+use crate::context::{JobContext, Launcher, TEMPLATE_CHECK};
+use crate::jobs::bench::BenchWorker;
+use crate::jobs::compare::SideWorker;
+use crate::jobs::worker::WorkerSpec;
+use crate::{sandbox, terminal};
 
 /// Runs published cognitive experiments on open-weight language models.
 #[derive(Parser)]
@@ -49,49 +51,48 @@ struct Arguments {
 /// Builds differ in the GPUs that they can use.
 fn long_version() -> String {
     let gpus = Platform::BUILT.map(|platform| format!(", {}", platform.name()));
-    format!(
-        "{}
-devices: cpu{}",
-        env!("CARGO_PKG_VERSION"),
-        gpus.unwrap_or_default()
-    )
+    format!("{}\ndevices: cpu{}", env!("CARGO_PKG_VERSION"), gpus.unwrap_or_default())
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Put a model through experiments, and show its scores beside people's
-    Run(run::Run),
+    Run(run::RunArgs),
     /// Measure tokens per second, latency and memory
-    Bench(bench::Bench),
+    Bench(bench::BenchArgs),
     /// Tell whether quantization hurt: compare precisions, models or run folders, item by item
-    Compare(compare::Compare),
+    Compare(compare::CompareArgs),
     /// Score choices or generate text for requests in JSON Lines
-    Score(score::Score),
+    Score(score::ScoreArgs),
     /// Print the token ids of the text on standard input
-    Tokenize(tokenize::Tokenize),
+    Tokenize(tokenize::TokenizeArgs),
     /// Write a page of charts for one run or several, or export their trials
-    Report(report::Report),
+    Report(report::ReportArgs),
     /// Join the shards of a run into one folder
-    Merge(merge::Merge),
+    Merge(merge::MergeArgs),
     /// List the tasks, or export one's items
-    Tasks(tasks::Tasks),
+    Tasks(tasks::TasksArgs),
     /// Download the items and answers that the papers' authors published
     #[command(subcommand)]
-    Data(data::Data),
+    Data(data::DataArgs),
     /// Grade answers that were recorded elsewhere, into a run folder
-    Grade(grade::Grade),
-    #[command(name = crate::python::SUBCOMMAND, hide = true)]
-    Python,
-    #[command(name = TRY_TEMPLATE, hide = true)]
-    TryTemplate,
+    Grade(grade::GradeArgs),
     /// Have models write and judge new items for the `thematic` task
-    Forge(forge::Forge),
+    Forge(forge::ForgeArgs),
     /// List this machine's devices, and check their answers against the CPU's
-    Doctor(doctor::Doctor),
+    Doctor(doctor::DoctorArgs),
     /// Queue a sweep of models and precisions on a Slurm cluster, with one report at its end
-    Submit(submit::Submit),
+    Submit(submit::SubmitArgs),
     /// Print a script that lets a shell complete commands and options
-    Completions(completions::Completions),
+    Completions(completions::CompletionsArgs),
+    #[command(name = BenchWorker::SUBCOMMAND, hide = true)]
+    BenchWorker,
+    #[command(name = SideWorker::SUBCOMMAND, hide = true)]
+    SideWorker,
+    #[command(name = sandbox::SUBCOMMAND, hide = true)]
+    Sandbox,
+    #[command(name = TEMPLATE_CHECK, hide = true)]
+    TemplateCheck,
 }
 
 fn program() -> clap::Command {
@@ -113,45 +114,37 @@ pub fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    if let Some(worker::Reported(status)) = error.downcast_ref() {
-        return ExitCode::from(*status);
-    }
-    notice(format!("error: {error:#}"));
+    terminal::print_line(format!("error: {error:#}"));
     ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
 }
 
-const TRY_TEMPLATE: &str = "try-template";
-static TEMPLATE_CHECK: std::sync::OnceLock<corvid_models::TemplateCheck> =
-    std::sync::OnceLock::new();
-
 fn execute(command: Command) -> Result<()> {
-    crate::memory::spare_address_space();
+    // These two change the whole process, which is this front's to change.
+    crate::backends::memory::spare_address_space();
     corvid_models::silence_caught_panics();
-    if let Ok(program) = std::env::current_exe() {
-        let _ = TEMPLATE_CHECK.set(corvid_models::TemplateCheck::new(move || {
-            let mut command = std::process::Command::new(&program);
-            command.arg(TRY_TEMPLATE);
-            command
-        }));
-    }
-    let out = &mut io::BufWriter::new(io::stdout().lock());
+
+    let launcher = std::env::current_exe().ok().map(|program| Launcher { program });
+    let context = &JobContext::new(terminal::monitor(), launcher.clone());
+    let out = &mut io::BufWriter::new(io::stdout());
     match command {
-        Command::Run(run) => run.execute(out),
-        Command::Bench(bench) => bench.execute(out),
-        Command::Compare(compare) => compare.execute(out),
-        Command::Score(score) => score.execute(out),
-        Command::Tokenize(tokenize) => tokenize.execute(out),
+        Command::Run(run) => run.execute(out, context),
+        Command::Bench(bench) => bench.execute(out, context),
+        Command::Compare(compare) => compare.execute(out, context),
+        Command::Score(score) => score.execute(out, context),
+        Command::Tokenize(tokenize) => tokenize.execute(out, context),
         Command::Report(report) => report.execute(out),
-        Command::Merge(merge) => merge.execute(out),
-        Command::Tasks(tasks) => tasks.execute(out),
-        Command::Data(data) => data.execute(out),
-        Command::Grade(grade) => grade.execute(out),
-        Command::Python => crate::python::serve(out),
-        Command::TryTemplate => corvid_models::TemplateCheck::serve(io::stdin(), out),
-        Command::Forge(forge) => forge.execute(out),
-        Command::Doctor(doctor) => doctor.execute(out),
-        Command::Submit(submit) => submit.execute(out),
+        Command::Merge(merge) => merge.execute(out, context),
+        Command::Tasks(tasks) => tasks.execute(out, context),
+        Command::Data(data) => data.execute(out, context),
+        Command::Grade(grade) => grade.execute(out, context),
+        Command::Forge(forge) => forge.execute(out, context),
+        Command::Doctor(doctor) => doctor.execute(out, context),
+        Command::Submit(submit) => submit.execute(out, context),
         Command::Completions(completions) => completions.execute(&program(), out),
+        Command::BenchWorker => worker::serve::<BenchWorker>(launcher),
+        Command::SideWorker => worker::serve::<SideWorker>(launcher),
+        Command::Sandbox => sandbox::serve(io::stdin().lock(), out),
+        Command::TemplateCheck => TemplateCheck::serve(io::stdin(), out),
     }?;
     Ok(out.flush()?)
 }

@@ -1,24 +1,26 @@
-//! The forms that a command's findings can be printed in.
+//! The forms that a command's results can be printed in.
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
 use crate::table::Markup;
+use crate::text::printable;
 
 #[derive(Args)]
-pub struct Output {
+pub struct OutputArgs {
     /// Print JSON
     #[arg(long)]
-    pub json: bool,
+    json: bool,
     /// Print the table in Markdown
     #[arg(long, conflicts_with = "json")]
     markdown: bool,
 }
 
-impl Output {
+impl OutputArgs {
     pub fn print(
         &self,
         out: &mut impl Write,
@@ -29,4 +31,8 @@ impl Output {
         let text = if self.json { serde_json::to_string_pretty(value)? } else { text(markup) };
         Ok(writeln!(out, "{text}")?)
     }
+}
+
+pub fn shown(path: &Path) -> String {
+    printable(&path.display().to_string())
 }

@@ -1,47 +1,54 @@
 //! What a command prints once its run folder is complete.
 
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::Result;
 use clap::Args;
-use corvid_diagnostics::refuse;
+use indicatif::HumanCount;
 
-use crate::run::Summary;
+use super::output::shown;
+use crate::backends::{LaunchSettings, Usage};
+use crate::jobs::finished::FinishedRun;
+use crate::records::run::Launch;
 use crate::text::printable;
 use crate::{report, table};
 
 #[derive(Args)]
-pub struct Display {
+pub struct ResultArgs {
     /// Print every measure and breakdown; summary.json always holds them
     #[arg(long)]
     details: bool,
 }
 
-impl Display {
-    /// Prints the scores of the tasks `named`, and then fails if any of their requests did.
-    pub fn print(
-        &self,
-        out: &mut impl Write,
-        title: &str,
-        summary: &Summary,
-        named: &[String],
-        footer: &str,
-        folder: &Path,
-    ) -> Result<()> {
-        let tasks = summary.tasks.0.iter().filter(|(name, _)| named.contains(name));
-        let tasks = Vec::from_iter(tasks.map(|(_, task)| task));
-        writeln!(out, "{}\n\n{}", printable(title), table::results(&tasks, self.details))?;
-        writeln!(out, "{footer}Saved in {}", printable(&folder.display().to_string()))?;
-        writeln!(out, "Report: {}", printable(&folder.join(report::FILE).display().to_string()))?;
-        let failures = || tasks.iter().filter_map(|task| task.failures.as_ref());
-        if let Some((_, first)) = failures().next() {
-            out.flush()?;
-            let count: usize = failures().map(|(count, _)| count).sum();
-            refuse!(
-                "{count} items had a request fail, which their scores leave out; the first is {first}"
-            );
+impl ResultArgs {
+    /// Prints the scores of the job's tasks, and then fails if any of their requests did.
+    pub fn print(&self, out: &mut impl Write, run: &FinishedRun) -> Result<()> {
+        let scores = table::results(&run.tasks(), self.details);
+        writeln!(out, "{}\n\n{scores}", printable(&run.title))?;
+        if let Some(launch) = &run.launch {
+            writeln!(out, "{}", speed(launch))?;
         }
-        Ok(())
+        writeln!(out, "Saved in {}", shown(&run.folder))?;
+        writeln!(out, "Report: {}", shown(&run.folder.join(report::FILE)))?;
+        out.flush()?;
+        run.check_no_failures()
+    }
+}
+
+fn speed(Launch { settings, seconds, usage, .. }: &Launch) -> String {
+    let (Usage { tokens_computed, tokens_requested, .. }, seconds) =
+        (*usage, seconds.unwrap_or_default());
+    let [computed, requested] = [tokens_computed, tokens_requested].map(HumanCount);
+    match settings {
+        LaunchSettings::Served(_) => {
+            format!("The server took {seconds:.1} s, and counted {requested} tokens requested")
+        }
+        _ if tokens_computed == 0 => {
+            "Speed: not measured, since no tokens were left to compute".into()
+        }
+        _ => format!(
+            "Speed: {} tokens/s ({computed} tokens computed in {seconds:.1} s, for {requested} requested)",
+            HumanCount((tokens_computed as f64 / seconds).round() as u64),
+        ),
     }
 }

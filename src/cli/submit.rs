@@ -1,37 +1,27 @@
 //! `corvid submit`.
 
-mod cluster;
-mod forwarded;
-
-use std::env;
 use std::io::Write;
-use std::path::{self, Path, PathBuf};
+use std::num::{NonZeroU16, NonZeroUsize};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use corvid_diagnostics::{OrRefuse, refuse};
-use corvid_kernels::Platform;
-use corvid_models::{ModelName, Precision, resolved_short_name};
-use itertools::{Itertools, iproduct};
-use sha2::{Digest, Sha256};
+use corvid_models::Precision;
+use itertools::Itertools;
 
-use self::cluster::Cluster;
-use self::forwarded::Forwarded;
-use super::items::{ItemOptions, Limit};
-use super::model::{Effort, Loading, MODEL_HELP, PRECISION_HELP};
-use super::run::{file_name, folder_named};
-use crate::compare::Comparison;
+use super::items::{ItemArgs, LimitArg};
+use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
+use super::output::shown;
+use crate::context::JobContext;
+use crate::jobs::submit::{self, ClusterSpec, JobIds, SbatchOption, SubmitSpec, Submitted};
 use crate::report;
-use crate::run::SavedRun;
-use crate::slurm::{self, Jobs, SbatchOption, Sweep, SweepRun};
-use crate::text::printable;
 
 #[derive(Args)]
 #[command(
     after_help = "Each model runs at each precision. Weights are fetched before anything is \
     queued. Where you name no partition, time, memory or CPUs, the cluster's defaults hold."
 )]
-pub struct Submit {
+pub struct SubmitArgs {
     /// The sweep's folder, which every node must see; the same command again resumes it [default:
     /// one under runs/]
     #[arg(long, value_name = "DIR")]
@@ -43,174 +33,105 @@ pub struct Submit {
     model: Vec<String>,
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
     precision: Vec<Precision>,
-    #[command(flatten)]
-    each_run: Forwarded<EachRun>,
-    #[command(flatten)]
-    cluster: Cluster,
-}
-
-/// The options of `corvid run` that all of a sweep's runs share.
-#[derive(Args)]
-struct EachRun {
     /// The tasks, as for `corvid run` [default: a short suite]
     #[arg(long, value_name = "TASK,..", value_delimiter = ',')]
     task: Vec<String>,
     #[command(flatten)]
-    limit: Limit,
+    limit: LimitArg,
     #[command(flatten)]
-    items: ItemOptions,
+    items: ItemArgs,
     #[command(flatten)]
-    loading: Loading,
+    load: LoadArgs,
     #[command(flatten)]
-    effort: Effort,
+    runtime: RuntimeArgs,
+    #[command(flatten)]
+    cluster: ClusterArgs,
 }
 
-impl Submit {
-    pub fn execute(self, out: &mut impl Write) -> Result<()> {
-        let shown = self.out.clone().unwrap_or_else(|| self.default_folder());
-        let sweep = self.sweep(&shown)?;
-        let EachRun { task, limit, items, .. } = &self.each_run.parsed;
-        items.assignments(task, limit)?;
-        if !self.dry_run {
-            slurm::require_sbatch()?;
-        }
-        self.check_models()?;
+#[derive(Args)]
+#[command(next_help_heading = "Slurm")]
+struct ClusterArgs {
+    /// Split each run into N tasks of the array
+    #[arg(long, value_name = "N", default_value = "1")]
+    shards: NonZeroU16,
+    /// The most tasks that run at once [default: no cap]
+    #[arg(long, value_name = "N")]
+    max_running: Option<NonZeroUsize>,
+    /// The partition to queue in
+    #[arg(long, value_name = "NAME")]
+    partition: Option<String>,
+    /// The account to charge
+    #[arg(long, value_name = "NAME")]
+    account: Option<String>,
+    /// Each task's time limit, such as 4:00:00; one that needs longer requeues itself and resumes
+    #[arg(long, value_name = "TIME")]
+    time: Option<String>,
+    /// Each task's memory, such as 32G
+    #[arg(long, value_name = "SIZE")]
+    mem: Option<String>,
+    /// Each task's CPUs, which --threads follows
+    #[arg(long, value_name = "N", alias = "cpus-per-task")]
+    cpus: Option<NonZeroUsize>,
+    /// Each task's GPUs, such as 1 or a100:2
+    #[arg(long, value_name = "[TYPE:]N")]
+    gpus: Option<String>,
+    /// Any other option of sbatch, as in --sbatch=--qos=high; repeat it for several
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    sbatch: Vec<SbatchOption>,
+    /// The same for the job that merges, which otherwise queues where the tasks do, with no GPU
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    merge_sbatch: Vec<SbatchOption>,
+    /// The corvid that the tasks run, such as a build for GPUs [default: this one]
+    #[arg(long, value_name = "FILE")]
+    program: Option<PathBuf>,
+}
+
+impl SubmitArgs {
+    pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
         if self.dry_run {
-            return Ok(write!(out, "{}", sweep.scripts()?.map(|script| script.text).join("\n"))?);
+            return Ok(write!(out, "{}", submit::dry_run(&self.spec(), context)?.join("\n"))?);
         }
-        let jobs = sweep.submit()?;
-        announce(out, &sweep, jobs, &shown)
+        print(out, &submit::submit(&self.spec(), context)?)
     }
 
-    /// A comma in a path that exists is part of it.
-    fn models(&self) -> Vec<&str> {
-        let lists = self.model.iter().map(|list| match Path::new(list).exists() {
+    fn spec(self) -> SubmitSpec {
+        // A comma in a path that exists is part of it.
+        let models = self.model.iter().flat_map(|list| match Path::new(list).exists() {
             true => vec![list.as_str()],
             false => list.split(',').collect(),
         });
-        lists.flatten().unique().collect()
-    }
-
-    fn default_folder(&self) -> PathBuf {
-        let EachRun { task, limit, items, .. } = &self.each_run.parsed;
-        let models = self.models().iter().map(resolved_short_name).join("+");
-        folder_named(vec!["sweep".into(), format!("{models:.100}")], task, limit, items)
-    }
-
-    fn sweep(&self, folder: &Path) -> Result<Sweep> {
-        if SavedRun::is_at(folder) || folder.join(Comparison::FILE).exists() {
-            refuse!(
-                "{} holds a run or a comparison, whose report this would replace; pass another --out",
-                folder.display()
-            );
+        SubmitSpec {
+            models: models.unique().map(String::from).collect(),
+            precisions: self.precision,
+            items: self.items.spec(self.task, self.limit),
+            load: self.load.options(),
+            runtime: self.runtime.options(),
+            cluster: self.cluster.spec(),
+            out: self.out,
         }
-        let folder =
-            path::absolute(folder).or_refuse(|cause| format!("{cause}; pass another --out"))?;
-        let real = real_path(&folder);
-        if real.to_string_lossy().contains(['%', '\\']) {
-            refuse!(
-                "Slurm would read the % or \\ in {} as a pattern, and lose the logs; pass another --out",
-                real.display()
-            );
-        }
-        let threads = self.each_run.parsed.effort.threads;
-        let task_options = self.cluster.task_options(threads)?;
-        Ok(Sweep {
-            job_name: job_name(&real),
-            folder,
-            working_folder: env::current_dir()?,
-            task_program: self.task_program(&task_options)?,
-            merge_program: env::current_exe()?,
-            runs: self.runs(),
-            shards: self.cluster.shards.get().into(),
-            run_options: self.each_run.words.clone(),
-            threads_from_slurm: threads.is_none(),
-            max_running: self.cluster.max_running,
-            task_options,
-            merge_options: self.cluster.merge_sbatch.clone(),
-        })
-    }
-
-    fn task_program(&self, options: &[SbatchOption]) -> Result<PathBuf> {
-        match &self.cluster.program {
-            Some(program) if program.is_file() => Ok(path::absolute(program)?),
-            Some(program) => {
-                refuse!("there is no file {}; pass --program a build of corvid", program.display())
-            }
-            None if Platform::BUILT.is_none()
-                && options.iter().any(SbatchOption::asks_for_gpus) =>
-            {
-                refuse!(
-                    "this build would leave the GPUs idle; make one with `--features cuda`, and pass it as --program"
-                )
-            }
-            None => Ok(env::current_exe()?),
-        }
-    }
-
-    /// A model keeps its folders' name when others are added after it.
-    fn runs(&self) -> Vec<SweepRun> {
-        let mut models = Vec::<(&str, String)>::new();
-        for model in self.models() {
-            let mut stem = file_name(&format!("{:.50}", resolved_short_name(model)));
-            if models.iter().any(|(_, earlier)| *earlier == stem) {
-                stem += &format!("-{}", short_hash(model.as_bytes()));
-            }
-            models.push((model, stem));
-        }
-        let precisions = self.precision.iter().unique_by(|precision| precision.to_string());
-        let runs = iproduct!(&models, precisions).map(|((model, stem), &precision)| SweepRun {
-            name: format!("{stem}-{precision}"),
-            model: model.to_string(),
-            precision,
-        });
-        runs.collect()
-    }
-
-    /// This also fetches the weights: once, and where there is a network, which a node may lack.
-    fn check_models(&self) -> Result<()> {
-        let EachRun { loading, effort, .. } = &self.each_run.parsed;
-        let mut opened = Vec::new();
-        for name in self.models() {
-            let options = loading.of(name, self.precision[0], *effort);
-            if self.cluster.program.is_none() && options.is_for_the_cpu() {
-                options.placement()?;
-            }
-            if !(self.dry_run && matches!(ModelName::parse(name)?, ModelName::Hub { .. })) {
-                opened.push(options.open()?.0);
-            }
-        }
-        for model in opened {
-            self.precision
-                .iter()
-                .try_for_each(|&precision| model.footprint(precision).map(drop))?;
-            model.whole_architecture()?;
-        }
-        Ok(())
     }
 }
 
-/// With links followed, as far as it exists.
-fn real_path(folder: &Path) -> PathBuf {
-    let existing = folder
-        .ancestors()
-        .find_map(|start| Some(start.canonicalize().ok()?.join(folder.strip_prefix(start).ok()?)));
-    PathBuf::from_iter(existing.as_deref().unwrap_or(folder))
+impl ClusterArgs {
+    fn spec(self) -> ClusterSpec {
+        ClusterSpec {
+            shards: self.shards,
+            max_running: self.max_running,
+            partition: self.partition,
+            account: self.account,
+            time: self.time,
+            mem: self.mem,
+            cpus: self.cpus,
+            gpus: self.gpus,
+            sbatch: self.sbatch,
+            merge_sbatch: self.merge_sbatch,
+            program: self.program,
+        }
+    }
 }
 
-/// The queue is searched for it, so it stands for one folder.
-fn job_name(real: &Path) -> String {
-    let hash = short_hash(real.as_os_str().as_encoded_bytes());
-    format!("corvid-{:.30}-{hash}", file_name(&resolved_short_name(real)))
-}
-
-fn short_hash(bytes: &[u8]) -> String {
-    format!("{:.8x}", Sha256::digest(bytes))
-}
-
-fn announce(out: &mut impl Write, sweep: &Sweep, jobs: Jobs, folder: &Path) -> Result<()> {
-    let Jobs { array, merge } = jobs;
-    let shown = |name| printable(&folder.join(name).display().to_string());
+fn print(out: &mut impl Write, Submitted { folder, sweep, ids }: &Submitted) -> Result<()> {
+    let JobIds { array, merge } = ids;
     writeln!(out, "Job array: {array}")?;
     for (index, run) in sweep.runs.iter().enumerate() {
         let tasks = match (index * sweep.shards + 1, (index + 1) * sweep.shards) {
@@ -220,11 +141,34 @@ fn announce(out: &mut impl Write, sweep: &Sweep, jobs: Jobs, folder: &Path) -> R
         writeln!(out, "  {tasks}: {}", run.name)?;
     }
     writeln!(out, "Merge job: {merge}, once they have ended")?;
-    writeln!(out, "Logs: {}", shown(slurm::LOGS))?;
-    writeln!(out, "Runs: {}", shown(slurm::RUNS))?;
-    writeln!(out, "Report: {}", shown(report::FILE))?;
+    writeln!(out, "Logs: {}", shown(&folder.join(submit::LOGS)))?;
+    writeln!(out, "Runs: {}", shown(&folder.join(submit::RUNS)))?;
+    writeln!(out, "Report: {}", shown(&folder.join(report::FILE)))?;
     Ok(writeln!(
         out,
         "Watch with `squeue -j {array},{merge}`; stop with `scancel {array} {merge}`."
     )?)
+}
+
+#[test]
+fn the_scripts_arguments_mean_what_was_typed() {
+    use std::ffi::OsString;
+
+    use clap::{Command, FromArgMatches};
+
+    let parse = |arguments: Vec<OsString>| {
+        let words = ["submit", "--model=m"].map(OsString::from).into_iter().chain(arguments);
+        let matches = SubmitArgs::augment_args(Command::new("submit")).try_get_matches_from(words);
+        SubmitArgs::from_arg_matches(&matches.unwrap()).unwrap().spec()
+    };
+    for typed in [
+        "",
+        "--task a,b --limit 3 --seed 4 --source bundled --chat --n 1 --n 3 --forced-choice",
+        "--materials=-m --temperature 0.5 --chat-template t --random-weights --device cpu --split",
+        "--kernels portable --kv-memory 9 --threads 2 --batch-tokens 7",
+    ] {
+        let spec = parse(typed.split_whitespace().map(OsString::from).collect());
+        let again = parse(spec.run_arguments());
+        assert_eq!(serde_json::json!(again), serde_json::json!(spec), "{typed}");
+    }
 }

@@ -7,12 +7,13 @@ use clap::{Args, Subcommand};
 use corvid_tasks::{Info, catalogue};
 use serde_json::json;
 
-use super::items::{ItemOptions, Limit};
+use super::items::{ItemArgs, LimitArg};
+use crate::context::JobContext;
 use crate::table;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
-pub struct Tasks {
+pub struct TasksArgs {
     /// Print the list as JSON
     #[arg(long)]
     json: bool,
@@ -27,19 +28,19 @@ enum Action {
         /// A name from `corvid tasks`, all, or your own file
         task: String,
         #[command(flatten)]
-        limit: Limit,
+        limit: LimitArg,
         #[command(flatten)]
-        items: ItemOptions,
+        items: ItemArgs,
     },
 }
 
-impl Tasks {
-    pub fn execute(self, out: &mut impl Write) -> Result<()> {
+impl TasksArgs {
+    pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
         let Some(Action::Export { task, limit, items }) = self.action else {
             return list(self.json, out);
         };
-        for assignment in items.assignments(&[task], &limit)? {
-            for item in assignment.episodes.flat_map(|episode| episode.items()) {
+        for task in items.spec(vec![task], limit).select(context)? {
+            for item in task.episodes.flat_map(|episode| episode.items()) {
                 writeln!(out, "{}", serde_json::to_string(&item)?)?;
             }
         }

@@ -1,101 +1,60 @@
-//! A loaded model, and what can be done with it.
+//! A model that is ready to answer, and what can be done with it.
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::Result;
-use corvid_diagnostics::OrRefuse;
+use corvid_diagnostics::Unit;
 
-use super::{Error, Reply, Request, Scores, Task};
-use crate::answerer::Answerer;
-use crate::cli::{Effort, Loading, Respondent};
-use crate::engine::INTAKE;
-use crate::run::Shard;
+use super::{Error, Options, Reply, Request, Scores, Task};
+use crate::backends::{FixedWorkload, ModelHandle};
+use crate::context::JobContext;
+use crate::jobs::run::run_into;
+use crate::records::run::Shard;
 
-/// How to load a model. Each setting takes what the program's flag of that name does.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct Options {
-    precision: String,
-    device: String,
-    threads: Option<NonZeroUsize>,
+/// A local model with its weights loaded, or a served one.
+///
+/// Progress and notices go to standard error, unless its [`Options`] name a callback.
+pub struct Model {
+    handle: ModelHandle,
+    context: JobContext,
 }
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { precision: "auto".into(), device: "auto".into(), threads: None }
-    }
-}
-
-impl Options {
-    /// Such as `bf16` or `q4_k_m`. The default is the checkpoint's own.
-    pub fn precision(self, precision: &str) -> Self {
-        Self { precision: precision.into(), ..self }
-    }
-
-    /// Such as `cpu` or `cuda:0,cuda:1`. The default is a GPU if there is one.
-    pub fn device(self, device: &str) -> Self {
-        Self { device: device.into(), ..self }
-    }
-
-    /// The default, and 0, is the physical cores.
-    pub fn threads(self, threads: usize) -> Self {
-        Self { threads: NonZeroUsize::new(threads), ..self }
-    }
-
-    fn load(&self, name: &str) -> Result<Respondent> {
-        let precision = self.precision.parse().or_refuse(|cause| cause.to_string())?;
-        let effort = Effort { threads: self.threads.map(usize::from), batch_tokens: None };
-        let runner = Loading::on(&self.device).of(name, precision, effort).load()?;
-        Ok(Respondent::Local { name: name.into(), runner: Box::new(runner) })
-    }
-}
-
-/// A model with its weights loaded. Progress and notices go to standard error.
-pub struct Model(Respondent);
 
 impl Model {
-    /// Takes a hub id, a folder or a `.gguf` file.
+    /// Loads a hub id, a folder or a `.gguf` file.
     pub fn load(name: &str) -> Result<Self, Error> {
         Self::load_with(name, &Options::default())
     }
 
-    /// The same, at another precision or on another device.
+    /// Loads a model at another precision or on another device, or connects to a served one.
     pub fn load_with(name: &str, options: &Options) -> Result<Self, Error> {
-        options.load(name).map(Self).map_err(Error)
+        let context = options.context();
+        let handle = options.model(name).and_then(|spec| spec.open(&context)).map_err(Error)?;
+        Ok(Self { handle, context })
     }
 
-    /// The replies, in order. Pass many requests at once: what they share is computed once.
+    /// Returns the replies, in order. Pass many requests at once: what they share is computed once.
     pub fn answer(
         &mut self,
         requests: impl IntoIterator<Item = Request>,
     ) -> Result<Vec<Reply>, Error> {
-        let answered = self.0.ask(|answerer| answer_in_order(answerer, requests));
-        answered.map(|(replies, _)| replies).map_err(Error)
+        let turns = requests.into_iter().map(|request| vec![request.0]);
+        let (count, mut answered) = (turns.size_hint().0 as u64, Vec::new());
+        let meter = self.context.monitor.stage("answering", Unit::Requests, 0, count);
+        let keep = |id, answers| {
+            answered.push((id, answers));
+            Ok(())
+        };
+        self.handle.answer(&mut FixedWorkload::new(turns, meter, keep)).map_err(Error)?;
+        answered.sort_by_key(|(id, _)| *id);
+        Ok(answered.into_iter().flat_map(|(_, answers)| answers).map(Reply).collect())
     }
 
     /// Runs the task into a run folder. As with `corvid run`, the same call again resumes it.
     pub fn run(&mut self, task: &Task, folder: impl AsRef<Path>) -> Result<Scores, Error> {
+        let Self { handle, context } = self;
         let mut run = || {
-            let assignments = vec![task.assignment()?];
-            self.0.run_into(folder.as_ref(), assignments, 0, Shard::WHOLE)?.sum_up()
+            let (tasks, seed) = (vec![task.select(context)?], task.seed_of_items());
+            run_into(handle, folder.as_ref(), tasks, seed, Shard::WHOLE, context)?.finish()
         };
-        run().map(|summary| task.scores_in(&summary)).map_err(Error)
+        run().map(|run| Scores::of(run.tasks().pop())).map_err(Error)
     }
-}
-
-fn answer_in_order(
-    answerer: &mut dyn Answerer,
-    requests: impl IntoIterator<Item = Request>,
-) -> Result<Vec<Reply>> {
-    let mut turns = requests.into_iter().map(|request| vec![request.0]).enumerate().peekable();
-    let mut answered = Vec::new();
-    while turns.peek().is_some() || !answerer.is_idle() {
-        while turns.peek().is_some() && answerer.has_room() {
-            answerer.submit(turns.by_ref().take(INTAKE).collect());
-        }
-        answered.extend(answerer.step()?);
-    }
-    answered.sort_by_key(|(ticket, _)| *ticket);
-    Ok(answered.into_iter().flat_map(|(_, answers)| answers).map(Reply).collect())
 }

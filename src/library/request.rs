@@ -7,7 +7,8 @@ use corvid_tasks::{self as tasks, Answer, ChoiceScore, Context, Finish, Message}
 pub struct Prompt(pub(super) Context);
 
 impl Prompt {
-    /// Pairs of a role and its text. They go in the model's chat format, with the assistant's turn opened.
+    /// Takes pairs of a role and its text. They go in the model's chat format, with the assistant's
+    /// turn opened.
     pub fn chat<R: Into<String>, T: Into<String>>(turns: impl IntoIterator<Item = (R, T)>) -> Self {
         let message = |(role, text): (R, T)| Message { role: role.into(), content: text.into() };
         Self(Context::Chat(turns.into_iter().map(message).collect()))
@@ -31,7 +32,7 @@ impl From<&str> for Prompt {
 pub struct Request(pub(super) tasks::Request);
 
 impl Request {
-    /// The log-probability of each choice. It is joined to the prompt exactly as given.
+    /// Asks for the log-probability of each choice, which is joined to the prompt exactly as given.
     pub fn score(
         prompt: impl Into<Prompt>,
         choices: impl IntoIterator<Item: Into<String>>,
@@ -39,7 +40,7 @@ impl Request {
         Self(tasks::Request::Score { context: prompt.into().0, choices: strings(choices) })
     }
 
-    /// The greedy continuation, up to the first of the stop strings or `max_tokens`.
+    /// Asks for the greedy continuation, up to the first of the stop strings or `max_tokens`.
     pub fn generate(prompt: impl Into<Prompt>, stop: &[&str], max_tokens: usize) -> Self {
         let (context, stop) = (prompt.into().0, strings(stop.iter().copied()));
         Self(tasks::Request::Generate { context, stop, max_tokens, sampling: None })
@@ -50,34 +51,34 @@ pub(super) fn strings(texts: impl IntoIterator<Item: Into<String>>) -> Vec<Strin
     texts.into_iter().map(Into::into).collect()
 }
 
-/// It has log-probabilities, text or an error.
+/// The reply to one request: log-probabilities, text or an error.
 #[derive(Debug, Clone)]
 pub struct Reply(pub(super) Answer);
 
 impl Reply {
-    /// For each choice, the sum over its tokens, in nats.
+    /// Returns the sum over each choice's tokens, in nats.
     pub fn logprobs(&self) -> Option<Vec<f64>> {
         let Ok(tasks::Reply::Scores(scores)) = &self.0 else { return None };
         Some(scores.iter().map(ChoiceScore::sum).collect())
     }
 
-    /// The index of the likeliest choice; the first wins a tie.
+    /// Returns the index of the likeliest choice; the first wins a tie.
     pub fn best(&self) -> Option<usize> {
         tasks::best(self.logprobs()?)
     }
 
-    /// What was generated, without the stop string.
+    /// Returns what was generated, without the stop string.
     pub fn text(&self) -> Option<&str> {
         let Ok(tasks::Reply::Text(generation)) = &self.0 else { return None };
         Some(&generation.text)
     }
 
-    /// Whether `max_tokens` ended the text.
+    /// Tells whether `max_tokens` ended the text.
     pub fn was_cut_off(&self) -> bool {
         matches!(&self.0, Ok(tasks::Reply::Text(generation)) if generation.finish == Finish::Length)
     }
 
-    /// Why this request alone failed, such as a prompt beyond the model's context.
+    /// Tells why this request alone failed, such as a prompt beyond the model's context.
     pub fn error(&self) -> Option<String> {
         self.0.as_ref().err().map(ToString::to_string)
     }

@@ -1,14 +1,17 @@
-//! A task that a program defines, and its scores.
+//! A task to run: a built-in one, a file, or items that a program defines.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::Result;
-use corvid_tasks::{Grader, ItemDraft, Metric, Options, OwnTask, Source, Task as _};
+use corvid_diagnostics::{OrRefuse, refuse};
+use corvid_tasks::{Grader, ItemDraft, OwnTask};
 
 use super::Prompt;
 use super::request::strings;
-use crate::cli::user_error;
-use crate::run::{Assignment, Summary, TaskRecord};
+use crate::context::JobContext;
+use crate::jobs::data::task_error;
+use crate::jobs::items::{ItemSpec, SelectedTask};
 
 /// A question with its right answer. It means what a line of a task file does.
 #[derive(Debug, Clone)]
@@ -16,47 +19,93 @@ use crate::run::{Assignment, Summary, TaskRecord};
 pub struct Item(ItemDraft);
 
 impl Item {
-    /// It asks for a free answer, which ends at a newline or after 64 tokens.
+    /// Asks for a free answer, which ends at a newline or after 64 tokens.
     pub fn new(prompt: impl Into<Prompt>, answer: impl Into<String>) -> Self {
-        let (choices, stop, max_tokens, condition) = Default::default();
-        let (context, answer) = (prompt.into().0, answer.into());
-        Self(ItemDraft { context, answer, choices, stop, max_tokens, condition })
+        Self(ItemDraft {
+            context: prompt.into().0,
+            answer: answer.into(),
+            choices: Vec::new(),
+            stop: None,
+            max_tokens: None,
+            condition: Default::default(),
+        })
     }
 
-    /// It also asks which of these is likeliest. One of them is the answer.
+    /// Also asks which of these is likeliest. One of them is the answer.
     pub fn choices(self, choices: impl IntoIterator<Item: Into<String>>) -> Self {
         Self(ItemDraft { choices: strings(choices), ..self.0 })
     }
 
-    /// Where the free answer ends. A limit of 0 asks for none.
+    /// Sets where the free answer ends. A limit of 0 asks for none.
     pub fn until(self, stop: &[&str], max_tokens: usize) -> Self {
-        let stop = Some(strings(stop.iter().copied()));
-        Self(ItemDraft { stop, max_tokens: Some(max_tokens), ..self.0 })
+        let (stop, max_tokens) = (Some(strings(stop.iter().copied())), Some(max_tokens));
+        Self(ItemDraft { stop, max_tokens, ..self.0 })
     }
 
-    /// Results are broken down by each factor's levels.
+    /// Adds a condition. Results are broken down by each factor's levels.
     pub fn condition(mut self, factor: &str, level: impl ToString) -> Self {
         self.0.condition.insert(factor.into(), level.to_string().into());
         self
     }
 }
 
-/// Items, and the rule that marks their free answers.
+/// The items to ask. A setting takes what the flag of its name does.
 #[must_use]
 pub struct Task {
-    name: String,
-    items: Vec<Item>,
+    spec: ItemSpec,
+    source: Option<String>,
+    /// A task that is known by its name has none.
+    items: Option<Vec<Item>>,
+    /// The version of the program's own rule for free answers, and the rule.
     grader: Option<(u32, Grader)>,
 }
 
 impl Task {
-    /// A free answer is right if it equals the item's, but for white space at the ends.
+    /// Defines a task. A free answer is right if it equals the item's, but for white space at the ends.
     pub fn new(name: &str, items: impl IntoIterator<Item = Item>) -> Self {
-        Self { name: name.into(), items: items.into_iter().collect(), grader: None }
+        Self { items: Some(items.into_iter().collect()), ..Self::named(name) }
     }
 
-    /// Marks free answers by `is_right(reply, answer)`, both trimmed. The usual rule is version 1: give
-    /// each new rule a higher one, so that a folder marked by an old rule is not resumed.
+    /// Takes a name that `corvid tasks` lists, or the path of a task file.
+    pub fn named(name: &str) -> Self {
+        let spec = ItemSpec { tasks: vec![name.into()], ..ItemSpec::default() };
+        Self { spec, source: None, items: None, grader: None }
+    }
+
+    /// Takes this many episodes, spread over the conditions. The default, and 0, is the usual size.
+    pub fn limit(mut self, episodes: usize) -> Self {
+        self.spec.limit = NonZeroUsize::new(episodes);
+        self
+    }
+
+    /// Sets the seed that decides which items are drawn.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.spec.options.seed = seed;
+        self
+    }
+
+    /// Takes the `generated`, `published` or `bundled` items.
+    pub fn source(self, source: &str) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+
+    /// Sends plain-text prompts as a user's message, in the model's chat template.
+    pub fn chat(mut self) -> Self {
+        self.spec.options.chat = true;
+        self
+    }
+
+    /// Sets one of the task's own options, as in `option("n", "1,2")` or
+    /// `option("forced-choice", true)`.
+    pub fn option(mut self, name: &str, value: impl ToString) -> Self {
+        self.spec.options.task_options.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// Grades a defined task's free answers by `is_right(reply, answer)`, both trimmed.
+    ///
+    /// The usual rule is version 1. Give each new rule a higher one, so that a folder that an old
+    /// rule graded is not resumed.
     pub fn marked_by(
         self,
         version: u32,
@@ -65,63 +114,42 @@ impl Task {
         Self { grader: Some((version, Arc::new(is_right))), ..self }
     }
 
-    pub(super) fn assignment(&self) -> Result<Assignment> {
-        let items = self.items.iter().map(|item| item.0.clone()).collect();
-        let (version, grader) = self.grader.clone().unzip();
-        let task = OwnTask::from_items(&self.name, items, grader).map_err(user_error)?;
-        let own = task.own_record();
-        let record = TaskRecord {
-            version: version.unwrap_or(task.info().version),
-            source: Source::Supplied,
-            materials_sha256: own.as_ref().map(|own| own.sha256.clone()),
-            own,
-            options: Options::default(),
-            limit: self.items.len(),
-        };
-        Ok(Assignment { task: self.name.clone(), record, episodes: task.questions().all })
+    pub(super) fn seed_of_items(&self) -> u64 {
+        self.spec.options.seed
     }
 
-    pub(super) fn scores_in(&self, summary: &Summary) -> Scores {
-        let task =
-            summary.tasks.0.iter().find(|(name, _)| *name == self.name).map(|(_, task)| task);
-        let score = |name: &str| {
-            let (_, metric) = task?.metrics.0.iter().find(|(metric, _)| metric == name)?;
-            Score::of(metric)
-        };
-        Scores {
-            accuracy: score("accuracy"),
-            choice_accuracy: score("choice_accuracy"),
-            failed: task.and_then(|task| task.failures.as_ref()).map_or(0, |(count, _)| *count),
+    /// Returns the spec of a named task, which a worker can be given.
+    pub(super) fn spec(&self) -> Result<ItemSpec> {
+        if self.items.is_some() {
+            refuse!("a defined task cannot go to a worker; run each side, then use Compare::runs");
+        } else if self.grader.is_some() {
+            refuse!("a named task has its own grading; leave out marked_by, or use Task::new");
         }
+        self.spec_with_source()
     }
-}
 
-/// A task's headline scores. The run folder's `summary.json` has the rest.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Scores {
-    /// Of the free answers, if any were asked for.
-    pub accuracy: Option<Score>,
-    /// Of the choices, if any item has some.
-    pub choice_accuracy: Option<Score>,
-    /// Items whose request failed. The scores leave them out, and `trials.jsonl` says why.
-    pub failed: usize,
-}
+    pub(super) fn select(&self, context: &JobContext) -> Result<SelectedTask> {
+        let (name, (version, grader)) = (&self.spec.tasks[0], self.grader.clone().unzip());
+        let selected = match &self.items {
+            None => self.spec()?.select(context)?,
+            Some(items) => {
+                let items = items.iter().map(|item| item.0.clone()).collect();
+                let task = OwnTask::from_items(name, items, grader).map_err(task_error)?;
+                self.spec_with_source()?.select_from(vec![Box::new(task)], |_| None, context)?
+            }
+        };
+        let Ok([mut task]) = <[_; 1]>::try_from(selected) else {
+            refuse!("'{name}' is several tasks; run each of them by its own name");
+        };
+        task.record.version = version.unwrap_or(task.record.version);
+        Ok(task)
+    }
 
-/// The share of items that were right.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Score {
-    /// From 0 to 1.
-    pub value: f64,
-    /// The items that it is over.
-    pub n: usize,
-    /// Wilson's 95% interval.
-    pub ci95: [f64; 2],
-}
-
-impl Score {
-    fn of(metric: &Metric) -> Option<Self> {
-        Some(Self { value: metric.value, n: metric.n, ci95: metric.ci95? })
+    fn spec_with_source(&self) -> Result<ItemSpec> {
+        let source = self.source.as_deref().map(|name| serde_json::from_value(name.into()));
+        let mut spec = self.spec.clone();
+        spec.options.source =
+            source.transpose().or_refuse(|cause| format!("the source is an {cause}"))?;
+        Ok(spec)
     }
 }

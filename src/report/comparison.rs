@@ -7,7 +7,7 @@ use super::plot::{DrawnPanel, Figure, IntervalPlot, icon, labelled_scatter};
 use super::reported_run::ReportedRun;
 use super::task_results::TaskResults;
 use super::units::{GIB, MIB, bytes, rate};
-use crate::compare::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
+use crate::records::comparison::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
 use corvid_tasks::Direction;
 use corvid_tasks::chart::{Axis, Dot, Measurement};
 

@@ -8,7 +8,7 @@ use corvid_tasks::Trial;
 use serde_json::{Value, json};
 
 use super::reported_run::{self, is_random, local_model, model_name};
-use crate::run::SavedRun;
+use crate::records::run::SavedRun;
 
 const RUN: [&str; 5] = ["run", "model", "precision", "random_weights", "seed"];
 const ITEM: [&str; 4] = ["task", "source", "id", "episode"];

@@ -22,9 +22,9 @@ use corvid_diagnostics::OrRefuse;
 
 pub use self::export::write_csv;
 use self::reported_run::ReportedRun;
-use crate::compare::Comparison;
-use crate::run::{SavedRun, Summary};
-use crate::storage::replace;
+use crate::records::comparison::Comparison;
+use crate::records::run::{SavedRun, Summary};
+use crate::records::storage::replace;
 
 pub const FILE: &str = "report.html";
 

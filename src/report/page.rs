@@ -12,7 +12,7 @@ use super::scoreboard::Scoreboard;
 use super::sections::{FamilySection, Section};
 use super::task_results::TaskResults;
 use super::trials;
-use crate::compare::Comparison;
+use crate::records::comparison::Comparison;
 
 const TEMPLATES: [(&str, &str); 4] = [
     ("page.html", include_str!("assets/page.html")),

@@ -4,8 +4,8 @@ use corvid_models::short_name;
 use corvid_tasks::chart::{Measurement, Point, Series};
 use itertools::Itertools;
 
-use crate::compare::{Comparison, Side};
-use crate::run::{LocalModel, SavedRun, Subject, Summary};
+use crate::records::comparison::{Comparison, Side};
+use crate::records::run::{LocalModel, ModelRecord, SavedRun, Summary};
 
 pub struct ReportedRun<'a> {
     pub run: &'a SavedRun,
@@ -41,7 +41,7 @@ impl<'a> ReportedRun<'a> {
 }
 
 pub fn local_model(run: &SavedRun) -> Option<&LocalModel> {
-    if let Subject::Local(model) = &run.manifest.model { Some(model) } else { None }
+    if let ModelRecord::Local(model) = &run.manifest.model { Some(model) } else { None }
 }
 
 pub fn is_random(run: &SavedRun) -> bool {
@@ -52,18 +52,18 @@ pub fn is_random(run: &SavedRun) -> bool {
 /// shared.
 pub fn model_name(run: &SavedRun) -> &str {
     match &run.manifest.model {
-        Subject::Local(model) if model.revision.is_none() => short_name(&model.name),
-        Subject::Local(model) => &model.name,
-        Subject::Served { name, .. } | Subject::Recorded { name } => name,
+        ModelRecord::Local(model) if model.revision.is_none() => short_name(&model.name),
+        ModelRecord::Local(model) => &model.name,
+        ModelRecord::Served { name, .. } | ModelRecord::Recorded { name } => name,
     }
 }
 
 fn title(run: &SavedRun) -> String {
     let name = model_name(run);
     match &run.manifest.model {
-        Subject::Local(model) => format!("{name} at {}", model.precision),
-        Subject::Served { .. } => format!("{name}, served"),
-        Subject::Recorded { .. } => name.into(),
+        ModelRecord::Local(model) => format!("{name} at {}", model.precision),
+        ModelRecord::Served { .. } => format!("{name}, served"),
+        ModelRecord::Recorded { .. } => name.into(),
     }
 }
 

@@ -7,7 +7,8 @@ use serde::Serialize;
 use super::plot::icon;
 use super::reported_run::{ReportedRun, is_random, local_model};
 use super::units::{bytes, duration, rate};
-use crate::run::{Launch, LaunchSettings, Subject};
+use crate::backends::LaunchSettings;
+use crate::records::run::{Launch, ModelRecord};
 
 #[derive(Serialize)]
 pub struct RunDetails {
@@ -63,9 +64,9 @@ impl RunDetails {
     }
 }
 
-fn model(subject: &Subject) -> Vec<(&'static str, String)> {
+fn model(subject: &ModelRecord) -> Vec<(&'static str, String)> {
     match subject {
-        Subject::Local(model) => vec![
+        ModelRecord::Local(model) => vec![
             ("Family", model.family.clone()),
             ("Parameters", HumanCount(model.parameters as u64).to_string()),
             ("Precision", format!("{}, stored as {}", model.precision, model.stored_precision)),
@@ -73,10 +74,12 @@ fn model(subject: &Subject) -> Vec<(&'static str, String)> {
             ("SHA-256", model.sha256.clone()),
             ("Chat format", model.chat_format.clone()),
         ],
-        Subject::Served { reasoning_tokens, .. } => {
+        ModelRecord::Served { reasoning_tokens, .. } => {
             vec![("Answers", format!("From a server, with {reasoning_tokens} reasoning tokens"))]
         }
-        Subject::Recorded { .. } => vec![("Answers", "Recorded elsewhere, and graded here".into())],
+        ModelRecord::Recorded { .. } => {
+            vec![("Answers", "Recorded elsewhere, and graded here".into())]
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use corvid_tasks::chart::{Cohort, RunResults};
 use corvid_tasks::{OwnTask, Source, Task, Trial};
 
 use super::reported_run::ReportedRun;
-use crate::run::{SavedRun, TaskRecord};
+use crate::records::run::{SavedRun, TaskRecord};
 use crate::table;
 
 /// A task, with the results of the runs that can be set beside each other.

@@ -1,6 +1,8 @@
 //! Tables, for the terminal and in Markdown.
 
+mod comparison;
 mod results;
+mod speed;
 
 use comfy_table::{CellAlignment, Table, presets};
 

@@ -77,7 +77,7 @@ fn precisions_are_paired_item_by_item() {
     );
     let table = sandbox.corvid(&format!("compare {call}")).succeeded().stdout;
     assert!(
-        table.contains("q4_0 against f32: inconclusive in accuracy, which n of about"),
+        table.contains("free answer: q4_0 against f32 is inconclusive. A sample of about"),
         "{table}"
     );
 }
@@ -313,9 +313,9 @@ mod interrupted {
                 cut
             };
             stopped += usize::from(cut.code != Some(0));
-            let shelved = count(&sandbox, &folder, "f32");
+            let cached = count(&sandbox, &folder, "f32");
             let said = sandbox.corvid(&call).succeeded().stderr;
-            assert!(shelved == 0 || said.contains("kept the scores"), "{said}");
+            assert!(cached == 0 || said.contains("kept the scores"), "{said}");
             assert!(
                 results(&sandbox, &folder) == results(&sandbox, "whole"),
                 "round {round}: {said}"
@@ -339,7 +339,7 @@ mod interrupted {
     }
 
     #[test]
-    fn shelved_states_serve_the_same_question_and_no_other() {
+    fn cached_states_serve_the_same_question_and_no_other() {
         let sandbox = sandbox_with_text(100);
         let finish_after_a_failure = |folder: &str, change: &dyn Fn() -> String| {
             // A folder in its place makes the last step fail.
@@ -363,6 +363,21 @@ mod interrupted {
             CALL.into()
         };
         assert_eq!(finish_after_a_failure("rewritten", &other_text), [2, 0]);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_worker_gets_paths_that_are_not_utf8() {
+        use std::ffi::OsStr;
+        use std::os::unix::ffi::OsStrExt;
+
+        let sandbox = sandbox_with_text(20);
+        let [text, out] = [&b"caf\xe9.txt"[..], b"caf\xe9"].map(OsStr::from_bytes);
+        fs::rename(sandbox.path("text.txt"), sandbox.path("").join(text)).unwrap();
+        let mut command = sandbox.command("compare --model tiny --precision f32,f16 --limit 2");
+        let outcome =
+            crate::support::finish(command.arg("--text").arg(text).arg("--out").arg(out), &[]);
+        assert!(outcome.succeeded().stdout.contains("perplexity"));
     }
 
     #[test]

@@ -1,0 +1,218 @@
+//! The scheduler against a path with no sharing, on a model whose output is a hash of its history.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use anyhow::{Result, ensure};
+use corvid_diagnostics::Monitor;
+use corvid_kernels::{Batch, OutOfMemory};
+use corvid_models::Forward;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+
+const VOCABULARY: u32 = 4;
+const STOP: u32 = 0;
+
+fn hash(history: &[u32]) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    history.hash(&mut hasher);
+    hasher.finish() as u32
+}
+
+fn logprob(history: &[u32], next: u32) -> f32 {
+    -((hash(&[history, &[next]].concat()) % 9973) as f32)
+}
+
+fn drawn(history: &[u32], draw: &Draw) -> u32 {
+    hash(&[history, &Vec::from_iter(format!("{draw:?}").bytes().map(u32::from))].concat())
+        % VOCABULARY
+}
+
+/// Reads each row's history out of the slots, as attention would.
+#[derive(Default)]
+struct HashModel {
+    slots: Vec<u32>,
+    largest_batch: usize,
+    /// With more rows it runs out of memory, having spoiled their slots.
+    capacity: usize,
+}
+
+impl Forward for HashModel {
+    fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        self.largest_batch = self.largest_batch.max(batch.rows.len());
+        self.slots.resize(batch.parents.len(), u32::MAX);
+        let fits = batch.rows.len() <= self.capacity;
+        for row in batch
+            .rows
+            .iter()
+            .filter(|row| fits || self.slots[row.slot.index()] != row.token)
+            .collect::<Vec<_>>()
+        {
+            self.slots[row.slot.index()] = if fits { row.token } else { u32::MAX };
+        }
+        ensure!(fits, OutOfMemory);
+        let predict = |request: &LogitsRequest| {
+            let row = batch.rows[request.row];
+            let path = std::iter::successors(Some(row.slot), |slot| batch.parents[slot.index()]);
+            let mut history = Vec::from_iter(path.take(999).map(|slot| self.slots[slot.index()]));
+            history.reverse();
+            assert_eq!(history.len(), row.position as usize + 1);
+            Prediction {
+                best: hash(&history) % VOCABULARY,
+                logprobs: request.targets.iter().map(|&next| logprob(&history, next)).collect(),
+                drawn: request.draws.iter().map(|draw| drawn(&history, draw)).collect(),
+                finite: true,
+            }
+        };
+        Ok(batch.logits_requests.iter().map(predict).collect())
+    }
+}
+
+type Case = (Vec<u32>, Goal);
+
+/// The log-probabilities and the generated tokens.
+type Results = (Vec<f32>, Vec<u32>);
+
+fn alone((tokens, goal): &Case) -> Results {
+    match *goal {
+        Goal::Score { tokens: count } => {
+            let scored = tokens.len() - count..tokens.len();
+            (scored.map(|index| logprob(&tokens[..index], tokens[index])).collect(), Vec::new())
+        }
+        Goal::Generate { tokens: limit, sampling } => {
+            let mut generated = Vec::new();
+            while generated.len() < limit && generated.last() != Some(&STOP) {
+                let history = [&tokens[..], &generated].concat();
+                generated.push(match sampling {
+                    None => hash(&history) % VOCABULARY,
+                    Some(Sampling { temperature, seed }) => {
+                        drawn(&history, &Draw::new(temperature, seed, history.len() as u32 - 1))
+                    }
+                });
+            }
+            (Vec::new(), generated)
+        }
+    }
+}
+
+fn random_cases(random: &mut ChaCha8Rng) -> Vec<Case> {
+    let mut cases: Vec<Case> = Vec::new();
+    for _ in 0..random.random_range(1..60) {
+        let mut tokens = cases
+            .get(random.random_range(0..=cases.len()))
+            .map_or(Vec::new(), |case| case.0.clone());
+        tokens.truncate(random.random_range(0..20));
+        while tokens.len() < 2 || (tokens.len() < 24 && random.random_bool(0.7)) {
+            tokens.push(random.random_range(0..VOCABULARY));
+        }
+        let goal = match random.random() {
+            true => Goal::Score { tokens: random.random_range(1..tokens.len()) },
+            false => Goal::Generate {
+                tokens: random.random_range(1..8),
+                sampling: random
+                    .random_bool(0.4)
+                    .then(|| Sampling { temperature: 1.0, seed: random.random_range(0..3) }),
+            },
+        };
+        cases.push((tokens, goal));
+    }
+    cases
+}
+
+#[derive(Clone, Copy)]
+struct Scenario {
+    /// The number of cases that arrive at each step.
+    arrivals: usize,
+    /// Cases arrive, and the next batch is planned, while a batch is under way.
+    overlap: bool,
+    capacity: usize,
+}
+
+/// Keeps each finished path for one step more.
+fn together(
+    cases: &[Case],
+    budget: Budget,
+    Scenario { arrivals, overlap, capacity }: Scenario,
+) -> (Vec<Results>, u64, HashModel) {
+    let (mut scheduler, mut model) =
+        (Scheduler::new(budget), HashModel { capacity, ..HashModel::default() });
+    let mut results = vec![Results::default(); cases.len()];
+    let (mut arriving, mut kept, mut left) = (cases.iter().enumerate(), Vec::new(), cases.len());
+    while left > 0 {
+        let early = overlap.then(|| scheduler.schedule());
+        for (id, (tokens, goal)) in arriving.by_ref().take(arrivals) {
+            scheduler.add(id, tokens, *goal);
+        }
+        kept.drain(..).for_each(|path| scheduler.release(path));
+        if overlap {
+            scheduler.plan_ahead();
+        }
+        let predictions = early
+            .unwrap_or_else(|| scheduler.schedule())
+            .run(&mut model, &Monitor::default())
+            .unwrap();
+        let finished = scheduler.postprocess(&predictions, |id, token| {
+            results[id].1.push(token);
+            if token == STOP { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        for Finished { id, logprobs, path } in finished {
+            results[id].0 = logprobs.unwrap();
+            kept.push(path);
+            left -= 1;
+        }
+    }
+    kept.into_iter().for_each(|path| scheduler.release(path));
+    assert_eq!((scheduler.tokens_held(), scheduler.tree.pinned_count()), (0, 0), "nodes leaked");
+    (results, scheduler.tokens_computed(), model)
+}
+
+#[test]
+fn sharing_changes_no_result_and_keeps_within_both_budgets() {
+    for seed in 0..3000 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let cases = random_cases(&mut random);
+        let budget = Budget {
+            batch_tokens: random.random_range(1..50),
+            kv_tokens: random.random_range(1..120),
+        };
+        let scenario = Scenario {
+            arrivals: random.random_range(1..if seed % 4 < 2 { 70 } else { 5 }),
+            overlap: seed % 2 == 1,
+            capacity: random.random_range(1..100),
+        };
+        let (results, _, model) = together(&cases, budget, scenario);
+        assert_eq!(results, Vec::from_iter(cases.iter().map(alone)), "seed {seed}");
+        assert!(model.largest_batch <= budget.batch_tokens, "seed {seed}");
+        let longest = cases
+            .iter()
+            .zip(&results)
+            .map(|(case, result)| case.0.len() + result.1.len() - 1)
+            .max();
+        assert!(Some(model.slots.len()) <= longest.max(Some(budget.kv_tokens)), "seed {seed}");
+    }
+}
+
+#[test]
+fn scoring_computes_each_distinct_token_once() {
+    for seed in 0..300 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let mut cases = random_cases(&mut random);
+        cases.retain(|(_, goal)| matches!(goal, Goal::Score { .. }));
+        let prefixes =
+            cases.iter().flat_map(|(tokens, _)| (1..tokens.len()).map(|length| &tokens[..length]));
+        let budget = Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999 };
+        let scenario = Scenario { arrivals: cases.len(), overlap: seed % 2 == 1, capacity: 20 };
+        let (_, computed, _) = together(&cases, budget, scenario);
+        assert_eq!(computed as usize, HashSet::<&[u32]>::from_iter(prefixes).len(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_token_that_does_not_fit_alone_is_an_error() {
+    let mut scheduler = Scheduler::new(Budget { batch_tokens: 9, kv_tokens: 9 });
+    scheduler.add(0, &[1, 2, 3, 1], Goal::Score { tokens: 1 });
+    let error =
+        scheduler.schedule().run(&mut HashModel::default(), &Monitor::default()).unwrap_err();
+    assert!(error.to_string().contains("--kv-memory"), "{error}");
+}

@@ -1,0 +1,226 @@
+//! The engine's handling of text and turns, on a model that follows a script.
+
+use std::sync::LazyLock;
+
+use corvid_kernels::{Batch, Isa, Prediction};
+use corvid_models::{Kernels, Placement, Precision, fixtures};
+use corvid_tasks::{Context, Generation, Message, Sampling};
+
+use super::*;
+use crate::backends::device;
+
+const LIMITS: Limits =
+    Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false, overlap: false };
+
+/// After the token at position `p`, predicts `script[p + 1]`, and fails past its end.
+struct ScriptedModel(Vec<u32>);
+
+impl Forward for ScriptedModel {
+    fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        Ok(Vec::from_iter(batch.logits_requests.iter().map(|request| {
+            let next = self.0.get(batch.rows[request.row].position as usize + 1);
+            Prediction {
+                best: next.copied().unwrap_or(0),
+                logprobs: vec![-1.0; request.targets.len()],
+                drawn: Vec::new(),
+                finite: next.is_some(),
+            }
+        })))
+    }
+}
+
+fn model() -> Model {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({"eos_token_id": [1, 269]})).unwrap();
+    Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap()
+}
+
+fn new_engine<'a>(model: &'a Model, decoder: &'a mut dyn Forward, limits: Limits) -> Engine<'a> {
+    static THREADS: LazyLock<ThreadPool> = LazyLock::new(|| device::thread_pool(2).unwrap());
+    Engine::new(model, decoder, limits, &THREADS)
+}
+
+fn ask(engine: &mut Engine, requests: Vec<Request>) -> Vec<Answer> {
+    engine.submit(vec![(0, requests)]);
+    std::iter::repeat_with(|| engine.step().unwrap()).flatten().next().unwrap().1
+}
+
+fn generate(model: &Model, reply: &[u32], stop: &[&str], max_tokens: usize) -> Answer {
+    let mut scripted = ScriptedModel([&model.tokenizer.prompt("Q").unwrap(), reply].concat());
+    let stop = stop.iter().map(|&stop| stop.into()).collect();
+    let request =
+        Request::Generate { context: Context::Text("Q".into()), stop, max_tokens, sampling: None };
+    ask(&mut new_engine(model, &mut scripted, LIMITS), vec![request]).remove(0)
+}
+
+fn text(text: &str, finish: Finish) -> Answer {
+    Ok(Reply::Text(Generation { text: text.into(), finish }))
+}
+
+#[test]
+fn a_sampled_reply_depends_only_on_the_request_and_its_seed() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({})).unwrap();
+    let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+    let replies = |kernels, batch_tokens, requests: &[Request]| {
+        let mut loaded = model.load(Precision::Auto, &Placement::cpu(kernels)).unwrap();
+        let limits = Limits { batch_tokens, ..LIMITS };
+        ask(&mut new_engine(&model, &mut *loaded.decoder, limits), requests.to_vec())
+    };
+    let request = |sampling: Option<(f32, u64)>| Request::Generate {
+        context: Context::Text("[1 2] [".into()),
+        stop: Vec::new(),
+        max_tokens: 12,
+        sampling: sampling.map(|(temperature, seed)| Sampling { temperature, seed }),
+    };
+    let requests =
+        [Some((1.0, 1)), Some((1.0, 2)), Some((1.0, 1)), Some((0.0, 1)), None].map(request);
+    let together = replies(Kernels::Portable, 16, &requests);
+    assert!(
+        together.iter().all(Result::is_ok)
+            && together[0] != together[1]
+            && together[0] != together[4]
+    );
+    assert_eq!((&together[0], &together[3]), (&together[2], &together[4]));
+    for isa in Isa::available() {
+        assert_eq!(replies(Kernels::Tuned { isa, threads: 3 }, 16, &requests), together);
+        for (request, expected) in requests.chunks(1).zip(together.chunks(1)) {
+            assert_eq!(replies(Kernels::Tuned { isa, threads: 1 }, 1, request), expected);
+        }
+    }
+    for temperature in [-1.0, f32::NAN, f32::INFINITY] {
+        assert!(replies(Kernels::Portable, 16, &[request(Some((temperature, 0)))])[0].is_err());
+    }
+}
+
+#[test]
+fn a_stop_is_found_inside_a_token_and_across_tokens() {
+    let model = model();
+    let reply = model.tokenizer.encode("1 é日]\nrest").unwrap();
+    assert_eq!(model.tokenizer.encode("]\n").unwrap().len(), 1);
+    assert_eq!(generate(&model, &reply, &["\n", "]"], 20), text("1 é日", Finish::Stop("]".into())));
+    assert_eq!(generate(&model, &reply, &["é日"], 20), text("1 ", Finish::Stop("é日".into())));
+    assert_eq!(generate(&model, &reply, &["x"], 4), text("1 é", Finish::Length));
+}
+
+#[test]
+fn every_declared_end_token_ends_a_generation_and_unknown_ids_are_silent() {
+    let model = model();
+    let a = model.tokenizer.encode("a").unwrap()[0];
+    for end in [1, 269] {
+        assert_eq!(generate(&model, &[a, 268, a, end, a], &[], 9), text("aa", Finish::Eos));
+    }
+}
+
+#[test]
+fn logits_that_are_not_finite_are_an_error() {
+    assert_eq!(generate(&model(), &[5, 6], &[], 9), Err(Failure::Other(NOT_FINITE.into())));
+}
+
+#[test]
+fn a_conversation_computes_only_its_new_tokens() {
+    let (model, mut scripted) = (model(), ScriptedModel(vec![9; 256]));
+    let mut engine = new_engine(&model, &mut scripted, LIMITS);
+    let (mut messages, mut prompt) = (Vec::new(), String::new());
+    for _ in 0..6 {
+        messages.push(Message { role: "user".into(), content: "k".into() });
+        let context = Context::Chat(messages.clone());
+        prompt = prepare::render(&model, &context).unwrap();
+        let choices = vec!["m".into(), "-".into()];
+        assert!(ask(&mut engine, vec![Request::Score { context, choices }])[0].is_ok());
+        messages.push(Message { role: "assistant".into(), content: "m".into() });
+    }
+    assert_eq!(
+        engine.usage().tokens_computed as usize,
+        model.tokenizer.prompt(&prompt).unwrap().len()
+    );
+}
+
+#[test]
+fn a_free_answer_along_a_scored_choice_costs_nothing() {
+    let model = model();
+    let mut scripted = ScriptedModel(model.tokenizer.prompt("[1 2 3]").unwrap());
+    let length = scripted.0.len();
+    let mut engine = new_engine(&model, &mut scripted, LIMITS);
+    let context = Context::Text("[".into());
+    let free = Request::Generate {
+        context: context.clone(),
+        stop: vec!["]".into()],
+        max_tokens: 9,
+        sampling: None,
+    };
+    let answers =
+        ask(&mut engine, vec![free, Request::Score { context, choices: vec!["1 2 3]".into()] }]);
+    assert_eq!(answers[0], text("1 2 3", Finish::Stop("]".into())));
+    assert_eq!(engine.usage().tokens_computed as usize, length - 1);
+}
+
+#[test]
+fn a_reasoning_trace_is_no_part_of_a_chat_answer() {
+    let model = model();
+    let context = Context::Chat(vec![Message { role: "user".into(), content: "Q".into() }]);
+    let prompt = prepare::render(&model, &context).unwrap();
+    let reply = |reply: &str| {
+        let mut scripted =
+            ScriptedModel(model.tokenizer.prompt(&format!("{prompt}{reply}")).unwrap());
+        let request = Request::Generate {
+            context: context.clone(),
+            stop: vec!["]".into()],
+            max_tokens: 50,
+            sampling: None,
+        };
+        ask(&mut new_engine(&model, &mut scripted, LIMITS), vec![request]).remove(0)
+    };
+    assert_eq!(reply("<think>[1]?</think>\n\n2] 3"), text("2", Finish::Stop("]".into())));
+    assert_eq!(reply("<think>[1]?</s>"), text("", Finish::Length));
+}
+
+#[test]
+fn the_token_that_the_template_ends_turns_with_ends_a_generation() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({"eos_token_id": null})).unwrap();
+    let path = |name| folder.path().join(name);
+    let vocabulary = std::fs::read_to_string(path("tokenizer.json")).unwrap();
+    std::fs::write(path("tokenizer.json"), vocabulary.replace("</s>", "<|eot_id|>")).unwrap();
+    std::fs::write(path("chat_template.jinja"), "{{ messages[0].content }}<|eot_id|>").unwrap();
+    let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+    let reply = model.tokenizer.encode("a<|eot_id|>b").unwrap();
+    assert_eq!(generate(&model, &reply, &[], 9), text("a", Finish::Eos));
+}
+
+#[test]
+fn overlapping_changes_no_answer_and_a_conversation_keeps_its_tokens() {
+    let model = model();
+    let converse = |overlap| {
+        let mut scripted = ScriptedModel((0..256).map(|position| 40 + position % 50).collect());
+        let mut engine = new_engine(&model, &mut scripted, Limits { overlap, ..LIMITS });
+        let mut texts = Vec::from_iter((0..12).map(|id| format!("{id:x}").repeat(30 + id)));
+        let (mut asking, mut deferrals) = (Vec::from_iter(0..texts.len()), 0);
+        while !(asking.is_empty() && engine.is_idle()) {
+            let ask = |id: usize| {
+                let context = Context::Text(texts[id].clone());
+                (
+                    id,
+                    vec![Request::Generate {
+                        context,
+                        stop: Vec::new(),
+                        max_tokens: 2,
+                        sampling: None,
+                    }],
+                )
+            };
+            engine.submit(asking.drain(..).map(ask).collect());
+            deferrals += engine.state.untokenized.len();
+            for (id, answers) in engine.step().unwrap() {
+                let Ok(Reply::Text(reply)) = &answers[0] else { panic!("{answers:?}") };
+                texts[id] += &format!("{} and so on", reply.text);
+                asking.extend((texts[id].len() < 80).then_some(id));
+            }
+        }
+        (texts, engine.usage().tokens_computed, deferrals)
+    };
+    let ((texts, tokens, _), (same_texts, same_tokens, deferrals)) =
+        (converse(false), converse(true));
+    assert_eq!((texts, tokens), (same_texts, same_tokens));
+    assert!(deferrals > 0);
+}

@@ -1,0 +1,65 @@
+//! A model that is ready to answer, whether it is local or served.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::answerer::Usage;
+use super::driver::{Workload, drive};
+use super::local::{LoadedModel, LocalSpec};
+use super::served::{Queue, ServedSpec, Server};
+use super::settings::LaunchSettings;
+use crate::context::JobContext;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ModelSpec {
+    Local(LocalSpec),
+    Served(ServedSpec),
+}
+
+impl ModelSpec {
+    pub fn open(&self, context: &JobContext) -> Result<ModelHandle> {
+        Ok(match self {
+            Self::Local(spec) => ModelHandle::Local(Box::new(spec.load(context)?)),
+            Self::Served(spec) => ModelHandle::Served(spec.connect(&context.monitor)?),
+        })
+    }
+}
+
+pub enum ModelHandle {
+    Local(Box<LoadedModel>),
+    Served(Arc<Server>),
+}
+
+impl ModelHandle {
+    /// Answers the whole workload, and returns what that took.
+    pub fn answer(&mut self, workload: &mut dyn Workload) -> Result<Usage> {
+        match self {
+            Self::Local(model) => model.answer(workload),
+            Self::Served(server) => {
+                drive(&mut Queue::new(server.clone()), workload, server.monitor())
+            }
+        }
+    }
+
+    pub fn local(&self) -> Option<&LoadedModel> {
+        if let Self::Local(model) = self { Some(model) } else { None }
+    }
+
+    pub fn label(&self) -> String {
+        match self {
+            Self::Local(model) => model.label.clone(),
+            Self::Served(server) => format!("{}, served", server.model),
+        }
+    }
+
+    /// What a server supports is known only once it has been asked, so its settings may change.
+    pub fn settings(&self) -> LaunchSettings {
+        match self {
+            Self::Local(model) => LaunchSettings::Local(model.settings.clone()),
+            Self::Served(server) => LaunchSettings::Served(server.settings()),
+        }
+    }
+}

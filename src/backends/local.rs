@@ -1,0 +1,273 @@
+//! Loads a local model onto its devices, within their memory.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use corvid_diagnostics::Monitor;
+use corvid_models::{Footprint, Loaded, Model, OpenOptions, Placement, Precision};
+use indicatif::HumanBytes;
+use itertools::Itertools;
+use rayon::ThreadPool;
+use serde::{Deserialize, Serialize};
+
+use super::answerer::Usage;
+use super::driver::{Workload, drive};
+use super::engine::{Engine, Limits};
+use super::memory::{GpuBudget, GpuSpace, MIB, MemoryPlan};
+use super::settings::LocalSettings;
+use super::{device, replicas};
+use crate::context::JobContext;
+use crate::machine;
+
+/// This many rows for each thread keep a small model's activations in that thread's cache.
+const TOKENS_PER_THREAD: usize = 96;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LocalSpec {
+    /// A hub id, a folder or a GGUF file.
+    pub name: String,
+    pub precision: Precision,
+    pub load: LoadOptions,
+    pub runtime: RuntimeOptions,
+}
+
+/// The options that all the models of one job share. Each means what its flag does.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LoadOptions {
+    pub chat_template: Option<String>,
+    pub random_weights: bool,
+    pub device: String,
+    pub split: bool,
+    pub kernels: String,
+    pub kv_memory_mib: Option<NonZeroUsize>,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            chat_template: None,
+            random_weights: false,
+            device: device::AUTO.into(),
+            split: false,
+            kernels: device::AUTO.into(),
+            kv_memory_mib: None,
+        }
+    }
+}
+
+/// The options that change the speed, and with the tuned kernels no result.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuntimeOptions {
+    pub threads: Option<usize>,
+    pub batch_tokens: Option<NonZeroUsize>,
+}
+
+/// A local model with its weights in memory.
+pub struct LoadedModel {
+    pub name: String,
+    /// Its name and precision, with a warning if its weights are random.
+    pub label: String,
+    pub model: Model,
+    /// The copy on the first device, and its limits.
+    pub loaded: Loaded,
+    pub limits: Limits,
+    pub settings: LocalSettings,
+    pub load_seconds: f64,
+    pub threads: Arc<ThreadPool>,
+    /// The copies on the other devices.
+    replicas: Vec<(Loaded, Limits)>,
+}
+
+impl LoadedModel {
+    /// Answers the whole workload with a fresh engine on each copy, and returns what that took.
+    pub fn answer(&mut self, workload: &mut dyn Workload) -> Result<Usage> {
+        let (model, threads) = (&self.model, &*self.threads);
+        let mut first = Engine::new(model, &mut *self.loaded.decoder, self.limits, threads);
+        if self.replicas.is_empty() {
+            return drive(&mut first, workload, &model.monitor);
+        }
+        let others = (self.replicas.iter_mut())
+            .map(|(loaded, limits)| Engine::new(model, &mut *loaded.decoder, *limits, threads));
+        replicas::with_shared_queue(model, [first].into_iter().chain(others).collect(), |queue| {
+            drive(queue, workload, &model.monitor)
+        })
+    }
+}
+
+impl LocalSpec {
+    pub fn new(
+        name: &str,
+        precision: Precision,
+        load: &LoadOptions,
+        runtime: RuntimeOptions,
+    ) -> Self {
+        Self { name: name.into(), precision, load: load.clone(), runtime }
+    }
+
+    /// Reads all of the model but its weights.
+    pub fn open(&self, context: &JobContext) -> Result<Model> {
+        let options = OpenOptions {
+            chat_template: self.load.chat_template.clone(),
+            random_weights: self.load.random_weights,
+            monitor: context.monitor.clone(),
+            template_check: context.template_check(),
+        };
+        Model::open(&self.name, &options)
+    }
+
+    pub fn load(&self, context: &JobContext) -> Result<LoadedModel> {
+        let (start, monitor) = (Instant::now(), &context.monitor);
+        let placement = self.placement(monitor)?;
+        let model = self.open(context)?;
+        let estimate = model.footprint(self.precision)?;
+        let mut replicas = Vec::new();
+        for (placement, memory) in self.replica_placements(&placement, &estimate)? {
+            memory.check(&model, &estimate)?;
+            let mut loaded = model.load(self.precision, &placement)?;
+            let limits = self.reserve_memory(&placement, memory, &model, &mut loaded)?;
+            replicas.push((loaded, limits));
+        }
+        let (loaded, limits) = replicas.remove(0);
+        let is_split = loaded.layers_by_device.len() > 1;
+        let settings = LocalSettings {
+            device: device::names(&placement.devices),
+            layers_by_device: if is_split { loaded.layers_by_device.clone() } else { Vec::new() },
+            replicas: (!replicas.is_empty()).then_some(replicas.len() + 1),
+            kernels: loaded.kernels.clone(),
+            kernel_fallbacks: loaded.fallbacks.clone(),
+            threads: self.threads(),
+            batch_tokens: limits.batch_tokens,
+            kv_tokens: limits.kv_tokens,
+        };
+        let label = self.label(&loaded.footprint);
+        announce(&label, &loaded.footprint, &settings, monitor);
+        Ok(LoadedModel {
+            name: self.name.clone(),
+            label,
+            model,
+            loaded,
+            limits,
+            settings,
+            load_seconds: start.elapsed().as_secs_f64(),
+            threads: placement.threads,
+            replicas,
+        })
+    }
+
+    /// Each device gets its own copy if the model fits them all. Otherwise they share one.
+    fn replica_placements(
+        &self,
+        all: &Placement,
+        footprint: &Footprint,
+    ) -> Result<Vec<(Placement, MemoryPlan)>> {
+        let mut apart = Vec::new();
+        for placement in all.one_by_one() {
+            let mut memory = self.memory(&placement)?;
+            if memory.gpus == 0 {
+                memory.total /= all.devices.len();
+            }
+            apart.push((placement, memory));
+        }
+        let fits = apart.iter().all(|(_, memory)| memory.needed(footprint) <= memory.total);
+        Ok(if fits && !self.load.split { apart } else { vec![(all.clone(), self.memory(all)?)] })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.runtime.threads.unwrap_or_else(machine::usable_cores)
+    }
+
+    /// Tells whether the model will run on the CPU, as far as is known without waking a GPU.
+    pub fn is_for_the_cpu(&self) -> bool {
+        self.load.device.starts_with("cpu") || cfg!(not(any(feature = "cuda", feature = "metal")))
+    }
+
+    pub fn placement(&self, monitor: &Monitor) -> Result<Placement> {
+        device::choose(&self.load.device, &self.load.kernels, self.threads(), monitor)
+    }
+
+    pub fn memory(&self, placement: &Placement) -> Result<MemoryPlan> {
+        let free = free_gpu_memory(placement)?;
+        Ok(MemoryPlan {
+            total: if free.is_empty() { machine::usable_memory() } else { free.iter().sum() },
+            gpus: free.len(),
+            kv: self.load.kv_memory_mib.map(|mib| mib.get().saturating_mul(MIB)),
+        })
+    }
+
+    /// Returns the limits on the CPU, or those that are known of a GPU before the weights are in.
+    pub fn limits(&self, memory: MemoryPlan, model: &Model, footprint: &Footprint) -> Limits {
+        let usual_batch = TOKENS_PER_THREAD * self.threads().clamp(2, 8);
+        Limits {
+            batch_tokens: self.runtime.batch_tokens.map_or(usual_batch, usize::from),
+            kv_tokens: memory.kv_budget(footprint)
+                / model.architecture.kv_bytes_per_token(footprint.kv),
+            kv_is_strict: memory.kv_is_strict(),
+            overlap: false,
+        }
+    }
+
+    /// Fixes the limits once the weights are in. On GPUs it also allocates the KV cache.
+    fn reserve_memory(
+        &self,
+        placement: &Placement,
+        memory: MemoryPlan,
+        model: &Model,
+        loaded: &mut Loaded,
+    ) -> Result<Limits> {
+        let Some(platform) = placement.devices[0].platform() else {
+            return Ok(self.limits(memory, model, &loaded.footprint));
+        };
+        let budget = GpuBudget {
+            platform,
+            entry_bytes: 2 * model.architecture.heads.kv_width() * loaded.footprint.kv.bytes(),
+            row_bytes: model.architecture.activation_bytes_per_token(),
+            batch_tokens: self.runtime.batch_tokens.map(usize::from),
+            kv: memory.kv,
+        };
+        let gpus = free_gpu_memory(placement)?.into_iter().zip(&loaded.layers_by_device);
+        let limits = budget
+            .limits(&Vec::from_iter(gpus.map(|(free, &layers)| GpuSpace { free, layers })))?;
+        let advice = "the model does not run on the GPU; see `corvid doctor`, or lower --kv-memory";
+        loaded.warm_up(limits.kv_tokens).context(advice)?;
+        Ok(limits)
+    }
+
+    pub fn label(&self, Footprint { precision, stored_precision, .. }: &Footprint) -> String {
+        let remark = if self.load.random_weights {
+            " with random weights, whose answers mean nothing".into()
+        } else if precision != stored_precision && stored_precision.starts_with('q') {
+            format!(", converted from {stored_precision}")
+        } else {
+            String::new()
+        };
+        format!("{} at {precision}{remark}", self.name)
+    }
+}
+
+/// Returns the free bytes of each GPU, and so nothing for the CPU.
+fn free_gpu_memory(placement: &Placement) -> Result<Vec<usize>> {
+    let memories = placement.devices.iter().filter_map(|device| device.memory().transpose());
+    memories.map(|memory| Ok(memory?.free)).collect()
+}
+
+fn announce(label: &str, footprint: &Footprint, settings: &LocalSettings, monitor: &Monitor) {
+    let size = HumanBytes(footprint.weight_bytes as u64);
+    let LocalSettings { device, kernels, threads, batch_tokens, kv_tokens, .. } = settings;
+    let place = match &settings.layers_by_device[..] {
+        [] if settings.replicas.is_some() => format!("each of {device}"),
+        [] if device == "cpu" => "the CPU".into(),
+        [] => device.clone(),
+        layers => format!("{device} with {} layers", layers.iter().join(" and ")),
+    };
+    let means = if device.starts_with("cpu") {
+        format!("{threads} threads")
+    } else {
+        format!("batches of {batch_tokens}, KV for {kv_tokens} tokens")
+    };
+    monitor.info(format!("{label}: {size} on {place}, {kernels} kernels, {means}"));
+    for fallback in &settings.kernel_fallbacks {
+        monitor.note(format!("{fallback}, so candle's operations stand in"));
+    }
+}

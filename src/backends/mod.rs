@@ -1,0 +1,20 @@
+//! Whatever answers requests: the engine over a local model, or a server.
+//!
+//! A [`ModelSpec`] opens into a [`ModelHandle`], which puts a [`Workload`] to its answerer.
+
+mod answerer;
+pub mod device;
+mod driver;
+pub mod engine;
+mod handle;
+mod local;
+pub mod memory;
+mod replicas;
+pub mod served;
+mod settings;
+
+pub use answerer::{Answerer, TURNS_PER_SUBMIT, Turn, TurnId, Usage};
+pub use driver::{FixedWorkload, Workload, drive};
+pub use handle::{ModelHandle, ModelSpec};
+pub use local::{LoadOptions, LoadedModel, LocalSpec, RuntimeOptions};
+pub use settings::{LaunchSettings, LocalSettings};

@@ -1,0 +1,211 @@
+//! Answers requests from an OpenAI-compatible server.
+
+mod endpoint;
+mod generate;
+mod http;
+mod queue;
+mod score;
+
+use std::collections::BTreeSet;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use corvid_diagnostics::{Monitor, refuse};
+use corvid_tasks::{Answer, Context, Failure, Reply, Request};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+pub use self::endpoint::{Endpoint, RawUrl};
+use self::http::{Http, RequestError, RetryPolicy};
+pub use self::queue::Queue;
+use super::settings::ServerSettings;
+
+/// The environment variable that holds the key for `--endpoint`.
+pub const KEY_VARIABLE: &str = "OPENAI_API_KEY";
+
+/// A server may refuse these fields, and a request can do without them.
+const OPTIONAL_FIELDS: [&str; 10] = [
+    "max_tokens",
+    "repetition_penalty",
+    "repeat_penalty",
+    "top_k",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "top_p",
+    "seed",
+    "temperature",
+];
+
+/// OpenAI, vLLM, SGLang and llama.cpp use these words for a prompt that is beyond the context.
+const TOO_LONG: [&str; 4] = ["context length", "context_length", "context window", "context size"];
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ServedSpec {
+    /// The model's name on the server.
+    pub name: String,
+    pub endpoint: RawUrl,
+    /// The environment variable that holds the key. A spec never holds the key itself.
+    pub key_variable: Option<String>,
+    pub options: ServerOptions,
+}
+
+/// Each of these means what its flag does.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ServerOptions {
+    pub concurrency: NonZeroUsize,
+    pub retries: u32,
+    pub timeout_seconds: NonZeroU32,
+    pub reasoning_tokens: usize,
+}
+
+impl ServerOptions {
+    pub const DEFAULT: Self = Self {
+        concurrency: NonZeroUsize::new(8).unwrap(),
+        retries: 4,
+        timeout_seconds: NonZeroU32::new(600).unwrap(),
+        reasoning_tokens: 0,
+    };
+}
+
+impl ServedSpec {
+    /// Checks the URL and the key, and sends nothing yet.
+    pub fn connect(&self, monitor: &Monitor) -> Result<Arc<Server>> {
+        let ServerOptions { concurrency, retries, timeout_seconds, reasoning_tokens } =
+            self.options;
+        let policy =
+            RetryPolicy { retries, timeout: Duration::from_secs(timeout_seconds.get().into()) };
+        let key = self.key_variable.as_ref().and_then(|variable| std::env::var(variable).ok());
+        let http = Http::new(self.endpoint.0.parse()?, key, policy, monitor.clone())?;
+        let (model, concurrency) = (self.name.clone(), concurrency.get());
+        monitor.info(format!("{model} at {}, {concurrency} requests at a time", http.endpoint));
+        let (refused, scores, tokens) = Default::default();
+        Ok(Arc::new(Server { model, reasoning_tokens, concurrency, http, refused, scores, tokens }))
+    }
+}
+
+pub struct Server {
+    pub model: String,
+    /// These are added to every limit, for a model that thinks before it answers.
+    pub reasoning_tokens: usize,
+    pub concurrency: usize,
+    http: Http,
+    refused: Mutex<BTreeSet<&'static str>>,
+    /// These say whether it scores plain text, and chats. Each is probed when it is first needed.
+    scores: [Mutex<Option<bool>>; 2],
+    tokens: AtomicU64,
+}
+
+/// The outer error ends the run; the inner one fails a request.
+type Outcome<T> = Result<Result<T, Failure>>;
+
+impl Server {
+    pub fn monitor(&self) -> &Monitor {
+        &self.http.monitor
+    }
+
+    pub fn settings(&self) -> ServerSettings {
+        let [scores_text, scores_chat] = self.scores.each_ref().map(|scores| *lock(scores));
+        ServerSettings {
+            endpoint: self.http.endpoint.to_string(),
+            concurrency: self.concurrency,
+            refused: lock(&self.refused).iter().map(|&name| name.into()).collect(),
+            scores_text,
+            scores_chat,
+        }
+    }
+
+    fn answer(&self, request: &Request) -> Result<Answer> {
+        Ok(match request {
+            Request::Score { context, choices } => self.score(context, choices)?.map(Reply::Scores),
+            Request::Generate { context, stop, max_tokens, sampling } => self
+                .generate(context, *max_tokens, *sampling)?
+                .map(|text| Reply::Text(text.cut(stop))),
+        })
+    }
+
+    /// Sends the context with `fields`, less any that the server turns out to refuse.
+    fn complete(&self, context: &Context, fields: &Value) -> Result<Result<Value, RequestError>> {
+        let (route, prompt) = match context {
+            Context::Text(text) => ("completions", json!({"prompt": text})),
+            Context::Chat(messages) => ("chat/completions", json!({"messages": messages})),
+        };
+        let parts = [&json!({"model": self.model, "stream": false}), &prompt, fields];
+        let mut body = Map::from_iter(
+            parts
+                .iter()
+                .flat_map(|part| part.as_object())
+                .flatten()
+                .map(|(k, v)| (k.clone(), v.clone())),
+        );
+        loop {
+            for &name in lock(&self.refused).iter() {
+                // OpenAI's newer models take the limit under another name.
+                if let Some(limit) = body.remove(name).filter(|_| name == "max_tokens") {
+                    body.insert("max_completion_tokens".into(), limit);
+                }
+            }
+            let reply = self.http.post(route, &json!(body))?;
+            let Err(RequestError::Refused { status: 400 | 422, message }) = &reply else {
+                let tokens =
+                    reply.as_ref().ok().and_then(|reply| reply["usage"]["total_tokens"].as_u64());
+                self.tokens.fetch_add(tokens.unwrap_or(0), Ordering::Relaxed);
+                return Ok(reply);
+            };
+            let Some(name) = refused_field(message, &body) else { return Ok(reply) };
+            if lock(&self.refused).insert(name) && name == "temperature" {
+                self.monitor()
+                    .note("the server refuses a temperature, so its answers are not greedy");
+            }
+        }
+    }
+
+    /// An error that every request would have ends the run.
+    fn failure(&self, context: &Context, error: RequestError) -> Result<Failure> {
+        let (endpoint, model) = (&self.http.endpoint, &self.model);
+        Ok(match error {
+            RequestError::Refused { message, .. } if is_too_long(&message) => Failure::TooLong(
+                format!("the server refused it ({message}); serve the model with a longer context"),
+            ),
+            RequestError::Refused { status: 404 | 405, message } => {
+                let fix = "check --endpoint and --model";
+                match context {
+                    Context::Text(_) => refuse!(
+                        "{endpoint} has no completions for {model} ({message}); {fix}, or pass --chat if it only chats"
+                    ),
+                    Context::Chat(_) => {
+                        refuse!("{endpoint} has no chat with {model} ({message}); {fix}")
+                    }
+                }
+            }
+            RequestError::Refused { status, message } => Failure::Other(format!(
+                "the server answered {status} ({message}); see its log, and run the same command again"
+            )),
+            RequestError::Exhausted(cause) => {
+                Failure::Other(format!("{cause}; run the same command to try it again"))
+            }
+        })
+    }
+}
+
+fn is_too_long(message: &str) -> bool {
+    TOO_LONG.iter().any(|words| message.to_lowercase().contains(words))
+}
+
+/// Returns the field that a refusal names, if the request can go again without it.
+fn refused_field(message: &str, body: &Map<String, Value>) -> Option<&'static str> {
+    let words = Vec::from_iter(message.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let named =
+        |name| words.contains(&if name == "max_tokens" { "max_completion_tokens" } else { name });
+    OPTIONAL_FIELDS
+        .into_iter()
+        .find(|&name| body.contains_key(name) && named(name) && !is_too_long(message))
+}
+
+/// No panic can leave what these mutexes guard half changed, so poisoning is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,40 @@
+//! How a backend turned out to run, as manifests and speed records keep it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum LaunchSettings {
+    Local(LocalSettings),
+    Served(ServerSettings),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LocalSettings {
+    /// This is `cpu`, or each GPU with its own name.
+    pub device: String,
+    /// The number of copies of the model, one on each device, if there were several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<usize>,
+    /// The number of layers on each device, if one copy was split over several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers_by_device: Vec<usize>,
+    pub kernels: String,
+    /// Each CUDA kernel that gave way to the portable one, with the reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernel_fallbacks: Vec<String>,
+    pub threads: usize,
+    pub batch_tokens: usize,
+    pub kv_tokens: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ServerSettings {
+    pub endpoint: String,
+    pub concurrency: usize,
+    /// The fields of a request that the server would not take, and so chose for itself.
+    pub refused: Vec<String>,
+    /// These two are absent if nothing of their kind was scored.
+    pub scores_text: Option<bool>,
+    pub scores_chat: Option<bool>,
+}

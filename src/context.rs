@@ -1,0 +1,50 @@
+//! What a front supplies to a job beside its spec.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use corvid_diagnostics::Monitor;
+use corvid_models::TemplateCheck;
+
+/// The subcommand that the launched program answers with [`TemplateCheck::serve`].
+pub const TEMPLATE_CHECK: &str = "try-template";
+
+#[derive(Debug, Clone)]
+pub struct JobContext {
+    pub monitor: Monitor,
+    /// Without a launcher, workers run in this process, chat templates go unchecked, and a model's
+    /// Python cannot run.
+    pub launcher: Option<Launcher>,
+    /// Other models have been loaded in this process, so its peak memory is not this job's.
+    pub shares_process: bool,
+}
+
+impl JobContext {
+    pub fn new(monitor: Monitor, launcher: Option<Launcher>) -> Self {
+        Self { monitor, launcher, shares_process: false }
+    }
+
+    pub fn template_check(&self) -> Option<TemplateCheck> {
+        let launcher = self.launcher.clone()?;
+        Some(TemplateCheck::new(move || launcher.command(TEMPLATE_CHECK)))
+    }
+
+    pub fn peak_memory(&self) -> Option<usize> {
+        crate::machine::peak_memory().filter(|_| !self.shares_process)
+    }
+}
+
+/// Starts the child processes of a job: workers, the sandbox and the check of a chat template.
+#[derive(Debug, Clone)]
+pub struct Launcher {
+    /// A program that hands its arguments to [`crate::main`].
+    pub program: PathBuf,
+}
+
+impl Launcher {
+    pub fn command(&self, subcommand: &str) -> Command {
+        let mut command = Command::new(&self.program);
+        command.arg(subcommand);
+        command
+    }
+}

@@ -1,0 +1,117 @@
+//! Measures speed, latency and memory. Prefill and decode mean what they mean in llama-bench.
+
+mod timing;
+mod worker;
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use corvid_diagnostics::refuse;
+use corvid_models::Precision;
+use itertools::iproduct;
+use serde::{Deserialize, Serialize};
+
+use self::timing::SyntheticInput;
+pub use self::worker::BenchWorker;
+use super::items::{ItemOptions, ItemSpec};
+use super::worker::delegate;
+use crate::backends::{LoadOptions, LocalSpec, RuntimeOptions};
+use crate::context::JobContext;
+use crate::records::speed::{SpeedRecord, Test};
+
+/// These two lengths are llama-bench's defaults.
+const PROMPT_TOKENS: usize = 512;
+const GENERATED_TOKENS: usize = 128;
+
+pub const DEFAULT_REPEATS: NonZeroUsize = NonZeroUsize::new(5).unwrap();
+pub const DEFAULT_EPISODES: usize = 32;
+
+/// Every combination of the lists is measured. An empty list means the default.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BenchSpec {
+    pub model: String,
+    pub precisions: Vec<Precision>,
+    pub threads: Vec<usize>,
+    pub batch_tokens: Vec<NonZeroUsize>,
+    pub load: LoadOptions,
+    /// The lengths to prefill and to decode. A length of 0 leaves that test out.
+    pub prompt: Vec<usize>,
+    pub generate: Vec<usize>,
+    pub depths: Vec<usize>,
+    pub streams: Vec<NonZeroUsize>,
+    pub repeats: NonZeroUsize,
+    /// The tasks that scoring is timed on, and the episodes of each. A limit of 0 leaves it out.
+    pub tasks: Vec<String>,
+    pub limit: usize,
+    pub items: ItemOptions,
+}
+
+pub fn bench(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
+    let (items, setups) = (spec.scoring_items(), spec.setups());
+    let tasks = if spec.limit == 0 { Vec::new() } else { items.select(context)? };
+    let tasks = tasks.into_iter().map(|task| task.name).collect();
+    let model = setups[0].open(context)?;
+    let tests = spec.tests(model.architecture.context)?;
+    // Several setups take turns, so that a slow minute hits them alike. Each turn loads anew.
+    let (rounds, repeats) = match spec.repeats.get() {
+        repeats if setups.len() == 1 => (1, repeats),
+        rounds => (rounds, 1),
+    };
+    let mut measurements = vec![Vec::new(); setups.len()];
+    for (_, (index, setup)) in iproduct!(0..rounds, setups.iter().enumerate()) {
+        let (model, items, tests) = (setup.clone(), items.clone(), tests.clone());
+        measurements[index].push(delegate(&BenchWorker { model, items, tests, repeats }, context)?);
+    }
+    let record =
+        SpeedRecord::new(spec.model.clone(), model.random_weights, tasks, &tests, &measurements);
+    record.warnings.iter().for_each(|warning| context.monitor.warn(warning));
+    Ok(record)
+}
+
+impl BenchSpec {
+    fn scoring_items(&self) -> ItemSpec {
+        let limit = NonZeroUsize::new(self.limit);
+        ItemSpec { tasks: self.tasks.clone(), limit, options: self.items.clone() }
+    }
+
+    fn setups(&self) -> Vec<LocalSpec> {
+        let threads = or_default(self.threads.iter().copied().map(Some), None);
+        let batches = or_default(self.batch_tokens.iter().copied().map(Some), None);
+        iproduct!(or_default(self.precisions.iter().copied(), Precision::Auto), threads, batches)
+            .map(|(precision, threads, batch_tokens)| {
+                let runtime = RuntimeOptions { threads, batch_tokens };
+                LocalSpec::new(&self.model, precision, &self.load, runtime)
+            })
+            .collect()
+    }
+
+    fn tests(&self, context_length: usize) -> Result<Vec<Test>> {
+        let lengths = |given: &[usize], usual: usize| {
+            let lengths = or_default(given.iter().copied(), usual.min(context_length));
+            lengths.into_iter().filter(|&tokens| tokens > 0)
+        };
+        let depths = or_default(self.depths.iter().copied(), 0);
+        let streams = or_default(self.streams.iter().map(|streams| streams.get()), 1);
+        let prefills = iproduct!(lengths(&self.prompt, PROMPT_TOKENS), &depths)
+            .map(|(tokens, &depth)| Test::Prefill { tokens, depth });
+        let decodes = iproduct!(lengths(&self.generate, GENERATED_TOKENS), &depths, &streams)
+            .map(|(tokens, &depth, &streams)| Test::Decode { tokens, depth, streams });
+        let scoring = (self.limit > 0).then_some(Test::Scoring);
+        let tests = Vec::from_iter(prefills.chain(decodes).chain(scoring));
+
+        let inputs = tests.iter().filter_map(SyntheticInput::of);
+        let longest = inputs.map(SyntheticInput::length).max();
+        if tests.is_empty() {
+            refuse!("nothing is left to measure; raise --prompt, --generate or --limit from 0");
+        } else if let Some(length) = longest.filter(|&length| length > context_length) {
+            refuse!(
+                "a test comes to {length} tokens, beyond the model's context of {context_length}; lower --prompt, --generate or --depth"
+            );
+        }
+        Ok(tests)
+    }
+}
+
+fn or_default<T>(given: impl ExactSizeIterator<Item = T>, default: T) -> Vec<T> {
+    if given.len() == 0 { vec![default] } else { given.collect() }
+}

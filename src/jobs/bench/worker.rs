@@ -1,0 +1,93 @@
+//! Loads a model in one setup, and times every test on it.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use corvid_diagnostics::refuse;
+use corvid_tasks::Trial;
+use serde::{Deserialize, Serialize};
+
+use super::timing::SyntheticInput;
+use crate::backends::{LoadedModel, LocalSpec};
+use crate::context::JobContext;
+use crate::jobs::episodes::EpisodeWorkload;
+use crate::jobs::items::ItemSpec;
+use crate::jobs::worker::WorkerSpec;
+use crate::records::run::{SavedEpisodes, Shard};
+use crate::records::speed::{Measurement, Sample, Test};
+
+#[derive(Serialize, Deserialize)]
+pub struct BenchWorker {
+    pub model: LocalSpec,
+    /// The items that scoring is timed on.
+    pub items: ItemSpec,
+    pub tests: Vec<Test>,
+    pub repeats: usize,
+}
+
+impl WorkerSpec for BenchWorker {
+    const SUBCOMMAND: &str = "bench-worker";
+
+    type Output = Measurement;
+
+    fn work(&self, context: &JobContext) -> Result<Measurement> {
+        let mut model = self.model.load(context)?;
+        let (inputs, kv_tokens) =
+            (self.tests.iter().filter_map(SyntheticInput::of), model.limits.kv_tokens);
+        for (streams, length) in inputs.clone().map(|input| (input.streams, input.length())) {
+            if streams > 1 && streams.saturating_mul(length) > kv_tokens {
+                refuse!(
+                    "{streams} streams of {length} tokens exceed the {kv_tokens} that the KV cache holds; lower --streams, or raise --kv-memory"
+                );
+            }
+        }
+        for input in inputs {
+            time_synthetic(&mut model, input.warm_up())?;
+        }
+        let mut time = |test| match SyntheticInput::of(test) {
+            Some(input) => time_synthetic(&mut model, input),
+            None => self.time_scoring(&mut model, context),
+        };
+        let samples = (0..self.repeats).map(|_| self.tests.iter().map(&mut time).collect());
+        let samples = samples.collect::<Result<_>>()?;
+        Ok(Measurement {
+            precision: model.loaded.footprint.precision.clone(),
+            weight_bytes: model.loaded.footprint.weight_bytes,
+            settings: model.settings,
+            load_seconds: model.load_seconds,
+            peak_bytes: context.peak_memory(),
+            samples,
+        })
+    }
+}
+
+impl BenchWorker {
+    fn time_scoring(&self, model: &mut LoadedModel, context: &JobContext) -> Result<Sample> {
+        let (tasks, saved, mut items) = (self.items.select(context)?, SavedEpisodes::new(), 0);
+        let count = |_: &_, trials: Vec<Trial>| {
+            items += trials.len();
+            match trials.iter().find_map(|trial| Some((&trial.id, trial.error.as_ref()?))) {
+                Some((id, cause)) => {
+                    refuse!("scoring failed on {id}: {cause}; or pass another --task, or --limit 0")
+                }
+                None => Ok(()),
+            }
+        };
+        let clock = Instant::now();
+        let monitor = &context.monitor;
+        let usage =
+            model.answer(&mut EpisodeWorkload::new(tasks, Shard::WHOLE, &saved, monitor, count))?;
+        Ok(Sample {
+            seconds: vec![clock.elapsed().as_secs_f64()],
+            tokens_computed: usage.tokens_computed,
+            tokens_requested: usage.tokens_requested,
+            items,
+        })
+    }
+}
+
+fn time_synthetic(local: &mut LoadedModel, input: SyntheticInput) -> Result<Sample> {
+    let LoadedModel { model, loaded, limits, .. } = local;
+    let vocabulary = model.architecture.vocabulary;
+    input.time(&mut *loaded.decoder, vocabulary, limits.batch_tokens, &model.monitor)
+}

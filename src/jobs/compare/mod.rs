@@ -1,0 +1,106 @@
+//! Compares precisions, models or saved runs item by item, each against the first.
+//!
+//! `analysis` makes a comparison out of run folders. `models` first fills those folders, with one
+//! `worker` for each side, and then adds the KL over the whole vocabulary.
+
+mod analysis;
+mod cache;
+mod divergence;
+mod models;
+mod pairing;
+mod plan;
+mod sides;
+mod spec;
+mod states;
+mod text;
+mod transcripts;
+mod verdict;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use corvid_diagnostics::refuse;
+use corvid_models::resolved_short_name;
+use itertools::Itertools;
+
+use self::analysis::Rules;
+use self::cache::StateCache;
+use self::plan::Plan;
+pub use self::spec::{CompareSpec, ModelSides, Sides, TextSpec};
+pub use self::worker::SideWorker;
+use super::folder_name;
+use crate::context::JobContext;
+use crate::records::comparison::Comparison;
+use crate::records::run::SavedRun;
+use crate::records::storage::{lock, write_json};
+use crate::report;
+
+pub struct FinishedComparison {
+    pub folder: PathBuf,
+    pub comparison: Comparison,
+}
+
+pub fn compare(spec: &CompareSpec, context: &JobContext) -> Result<FinishedComparison> {
+    let folder = spec.out.clone().unwrap_or_else(|| default_folder(&spec.sides));
+    if !CompareSpec::POSSIBLE_MARGINS.contains(&spec.margin) {
+        refuse!("the margin is {}; pass points from 0 to 100", spec.margin);
+    } else if SavedRun::is_at(&folder) {
+        refuse!(
+            "{} holds a run, whose report this would replace; pass another --out",
+            folder.display()
+        );
+    }
+    let comparison = match &spec.sides {
+        Sides::Runs(paths) => compare_runs(paths, spec.margin, &folder, context)?,
+        Sides::Models(sides) => compare_models(sides, spec.margin, &folder, context)?,
+    };
+    Ok(FinishedComparison { folder, comparison })
+}
+
+fn compare_runs(
+    paths: &[PathBuf],
+    margin: f64,
+    folder: &Path,
+    context: &JobContext,
+) -> Result<Comparison> {
+    if paths.len() < 2 {
+        refuse!("one run has nothing to be compared with; pass two or more");
+    }
+    let runs: Vec<_> = paths.iter().map(|path| SavedRun::read(path)).try_collect()?;
+    let comparison = analysis::compare(&runs, &Rules { margin, looks: BTreeMap::new() })?;
+    context.monitor.check()?;
+    let _lock = lock(folder)?;
+    save(folder, &comparison, &runs)?;
+    Ok(comparison)
+}
+
+fn compare_models(
+    sides: &ModelSides,
+    margin: f64,
+    folder: &Path,
+    context: &JobContext,
+) -> Result<Comparison> {
+    let plan = Plan::new(sides, folder, context)?;
+    let _lock = lock(folder)?;
+    let (comparison, runs) = models::run(plan, margin, context)?;
+    save(folder, &comparison, &runs)?;
+    StateCache::of(folder).clear()?;
+    Ok(comparison)
+}
+
+fn save(folder: &Path, comparison: &Comparison, runs: &[SavedRun]) -> Result<()> {
+    write_json(&folder.join(Comparison::FILE), comparison)?;
+    report::write_whole(&folder.join(report::FILE), runs, comparison)
+}
+
+fn default_folder(sides: &Sides) -> PathBuf {
+    match sides {
+        Sides::Models(sides) => folder_name::for_models("compare", &sides.models, &sides.items),
+        Sides::Runs(paths) => {
+            let names = paths.iter().map(resolved_short_name).join("+");
+            folder_name::under_runs(&["compare".into(), format!("{names:.200}")])
+        }
+    }
+}

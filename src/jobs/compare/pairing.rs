@@ -1,0 +1,124 @@
+//! Pairs two runs' trials of one task, item by item.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use corvid_tasks::stats::{Change, Scale};
+use corvid_tasks::{Estimator, Measure, Source, Task, Trial};
+
+use crate::records::comparison::Unit;
+use crate::records::run::SavedRun;
+
+/// An interval on scores allows for one unseen change of this many points.
+const UNSEEN_STEP: f64 = 10.0;
+
+pub struct Matched<'a> {
+    /// The base's trial and the other's, in the base's order.
+    pub trials: Vec<[&'a Trial; 2]>,
+    /// The number of trials that only one side has.
+    pub unmatched: usize,
+    cluster_factor: Option<&'static str>,
+}
+
+/// One measure, over the items that both sides have a value for.
+pub struct Paired {
+    pub unit: Unit,
+    pub base_value: f64,
+    pub other_value: f64,
+    pub n: usize,
+    pub clusters: usize,
+    pub falls: usize,
+    pub rises: usize,
+    pub one_sided: usize,
+    pub change: Change,
+}
+
+impl<'a> Matched<'a> {
+    /// The error says why the two runs did not get the same items.
+    pub fn new(task: &dyn Task, base: &'a SavedRun, other: &'a SavedRun) -> Result<Self, String> {
+        let name = task.info().name;
+        let of = |run: &'a SavedRun| run.manifest.tasks.get(&name).zip(run.trials.get(&name));
+        let ((record, ours), (own, theirs)) =
+            of(base).zip(of(other)).ok_or("only one side ran it")?;
+        let seeds = [base, other].map(|run| run.manifest.seed);
+        if record.source != own.source {
+            return Err(format!(
+                "the items are {}, not {}",
+                own.source.name(),
+                record.source.name()
+            ));
+        } else if record.source == Source::Generated && seeds[0] != seeds[1] {
+            return Err(format!("the items are from the seed {}, not {}", seeds[1], seeds[0]));
+        } else if (record.version, &record.materials_sha256) != (own.version, &own.materials_sha256)
+        {
+            return Err("the items are from other materials, or another version of the task".into());
+        }
+        // An item may come again in a later episode.
+        let mut waiting = HashMap::<_, VecDeque<_>>::new();
+        for trial in theirs {
+            waiting.entry((&trial.id, &trial.answer)).or_default().push_back(trial);
+        }
+        let partner = |trial: &'a Trial| {
+            Some([trial, waiting.get_mut(&(&trial.id, &trial.answer))?.pop_front()?])
+        };
+        let trials = Vec::from_iter(ours.iter().filter_map(partner));
+        let unmatched = ours.len() + theirs.len() - 2 * trials.len();
+        Ok(Self { trials, unmatched, cluster_factor: task.cluster_factor() })
+    }
+
+    pub fn paired(&self, measure: &Measure) -> Option<Paired> {
+        let (mut clusters, mut one_sided) = (BTreeMap::<_, Vec<[f64; 2]>>::new(), 0);
+        for (trial, values) in self.values(measure.estimator) {
+            let level = self.cluster_factor.and_then(|factor| trial.level(factor));
+            match values {
+                [Some(base), Some(other)] => {
+                    clusters.entry(level.ok_or(trial.episode)).or_default().push([base, other])
+                }
+                [None, None] => {}
+                _ => one_sided += 1,
+            }
+        }
+        let (unit, scale) = match measure.estimator {
+            Estimator::Share(_) => (Unit::Share, Scale::Marks),
+            _ => (Unit::Score, Scale::Scores { step: UNSEEN_STEP * measure.criterion()?.point }),
+        };
+        let pairs = || clusters.values().flatten();
+        let n = Some(pairs().count()).filter(|&n| n > 0)?;
+        let [base_value, other_value] =
+            [0, 1].map(|side| pairs().map(|pair| pair[side]).sum::<f64>() / n as f64);
+        let differences =
+            |pairs: &Vec<[f64; 2]>| pairs.iter().map(|[base, other]| other - base).collect();
+        Some(Paired {
+            unit,
+            base_value,
+            other_value,
+            n,
+            clusters: clusters.len(),
+            falls: pairs().filter(|[base, other]| other < base).count(),
+            rises: pairs().filter(|[base, other]| other > base).count(),
+            one_sided,
+            change: Change::of(&Vec::from_iter(clusters.values().map(differences)), scale),
+        })
+    }
+
+    /// Returns both sides' values for each trial or episode, with the base's first trial of it.
+    fn values(&self, estimator: Estimator) -> Vec<(&Trial, [Option<f64>; 2])> {
+        let each = |value: &dyn Fn(&Trial) -> Option<f64>| {
+            self.trials.iter().map(|pair| (pair[0], pair.map(value))).collect()
+        };
+        match estimator {
+            Estimator::Share(mark) | Estimator::Count(mark) => {
+                each(&|trial| mark(trial).map(f64::from))
+            }
+            Estimator::Mean(value) => each(&value),
+            Estimator::EpisodeMean(value) => {
+                let episodes = self.trials.chunk_by(|a, b| a[0].episode == b[0].episode);
+                let side = |pairs: &[[&Trial; 2]], side: usize| {
+                    value(&Vec::from_iter(pairs.iter().map(|pair| pair[side])))
+                };
+                episodes
+                    .map(|pairs| (pairs[0][0], [0, 1].map(|index| side(pairs, index))))
+                    .collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Describes what each side of a comparison is, what it cost, and how it differs from the base.
+
+use corvid_tasks::TaskSummary;
+use serde_json::json;
+
+use crate::backends::{LaunchSettings, LocalSettings};
+use crate::records::comparison::Side;
+use crate::records::run::{Manifest, ModelRecord, SavedRun};
+
+/// Returns the sides, and notes on them.
+pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
+    let (base, mut sides, mut notes) = (&runs[0].manifest, Vec::<Side>::new(), Vec::new());
+    for (index, run @ SavedRun { path, manifest, .. }) in runs.iter().enumerate() {
+        let mut label = manifest.model.label();
+        let is_taken = |label: &str| sides.iter().any(|side| side.label == label);
+        if is_taken(&label) {
+            label += &match settings(manifest).zip(settings(base)) {
+                Some((own, base)) if own.batch_tokens != base.batch_tokens => {
+                    format!(", batches of {}", own.batch_tokens)
+                }
+                _ => format!(", in {}", path.file_name().unwrap_or_default().display()),
+            };
+        }
+        if is_taken(&label) {
+            label += &format!(" ({})", index + 1);
+        }
+        let differences = differences(base, manifest);
+        if !differences.is_empty() {
+            notes.push(format!(
+                "{label} differs from the base in more than its weights: {}.",
+                differences.join(", ")
+            ));
+        }
+        notes.extend(failures(run).map(|failures| format!("{label}: {failures}.")));
+        let tokens_per_s = speed(manifest);
+        let speed_up = tokens_per_s.zip(speed(base)).map(|(own, base)| own / base);
+        if speed_up.is_some() && circumstances(manifest) != circumstances(base) {
+            notes.push(format!("{label} ran on another machine, device, kernels, thread count or items, which its speed-up includes."));
+        }
+        sides.push(Side {
+            label,
+            run: std::path::absolute(path).unwrap_or(path.clone()),
+            weight_bytes: if let ModelRecord::Local(model) = &manifest.model {
+                Some(model.weight_bytes)
+            } else {
+                None
+            },
+            peak_bytes: manifest.launches.iter().filter_map(|launch| launch.peak_bytes).max(),
+            tokens_per_s,
+            speed_up,
+            differences,
+            ..Side::default()
+        });
+    }
+    (sides, notes)
+}
+
+pub fn failures(run: &SavedRun) -> Option<String> {
+    let (count, first) = TaskSummary::count_failures(run.trials.values().flatten())?;
+    Some(format!("{count} items had a request fail; the first is {first}"))
+}
+
+pub fn are_same_model(base: &SavedRun, other: &SavedRun) -> bool {
+    let model = &base.manifest.model;
+    matches!(model, ModelRecord::Local(_)) && model.check_same(&other.manifest.model).is_ok()
+}
+
+fn differences(base: &Manifest, other: &Manifest) -> Vec<String> {
+    let mut differences = match (&base.model, &other.model) {
+        (ModelRecord::Local(base), ModelRecord::Local(other)) => {
+            base.signature.differences(&other.signature)
+        }
+        (ModelRecord::Local(_), _) | (_, ModelRecord::Local(_)) => {
+            vec!["perhaps token ids and template, which only a local run records".into()]
+        }
+        _ => Vec::new(),
+    };
+    for (task, record) in &base.tasks {
+        if let Some(own) = other.tasks.get(task).filter(|own| own.options != record.options) {
+            differences.push(format!(
+                "the options of {task} ({}, not {})",
+                json!(own.options),
+                json!(record.options)
+            ));
+        }
+    }
+    differences
+}
+
+/// Returns the tokens computed a second, over the launches that ended and had work to do.
+fn speed(manifest: &Manifest) -> Option<f64> {
+    let launches = manifest.launches.iter().filter(|launch| launch.usage.tokens_computed > 0);
+    let work = launches.filter_map(|launch| Some((launch.usage.tokens_computed, launch.seconds?)));
+    work.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(tokens, seconds)| tokens as f64 / seconds)
+}
+
+fn settings(manifest: &Manifest) -> Option<&LocalSettings> {
+    match &manifest.launches.last()?.settings {
+        LaunchSettings::Local(settings) => Some(settings),
+        LaunchSettings::Served(_) => None,
+    }
+}
+
+fn circumstances(manifest: &Manifest) -> Option<impl PartialEq> {
+    let LocalSettings { device, kernels, threads, .. } = settings(manifest)?;
+    let tasks = Vec::from_iter(manifest.tasks.keys());
+    Some((&manifest.launches.last()?.machine, device, kernels, threads, tasks))
+}

@@ -1,0 +1,66 @@
+//! What is to be compared. Each field means what its flag does.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use corvid_models::Precision;
+use serde::{Deserialize, Serialize};
+
+use crate::backends::{LoadOptions, RuntimeOptions};
+use crate::jobs::items::ItemSpec;
+use crate::jobs::os_path;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CompareSpec {
+    pub sides: Sides,
+    /// A change within this many points counts as none.
+    pub margin: f64,
+    /// The default is a folder under `runs/`, named after the sides.
+    pub out: Option<PathBuf>,
+}
+
+impl CompareSpec {
+    pub const DEFAULT_MARGIN: f64 = 2.0;
+    pub const POSSIBLE_MARGINS: RangeInclusive<f64> = 0.0..=100.0;
+}
+
+/// The first side is the base.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sides {
+    Runs(Vec<PathBuf>),
+    Models(Box<ModelSides>),
+}
+
+/// Each model at each precision is a side.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ModelSides {
+    pub models: Vec<String>,
+    pub precisions: Vec<Precision>,
+    pub load: LoadOptions,
+    pub runtime: RuntimeOptions,
+    pub items: ItemSpec,
+    pub until_decided: bool,
+    /// The most episodes of a task that `until_decided` may draw.
+    pub budget: Option<usize>,
+    pub text: Option<TextSpec>,
+    pub kl_tokens: usize,
+    pub noise_floor: bool,
+}
+
+impl ModelSides {
+    pub const DEFAULT_KL_TOKENS: usize = 10_000;
+}
+
+/// Running text, for perplexity and KL.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TextSpec {
+    #[serde(with = "os_path")]
+    pub path: PathBuf,
+    /// The text is read in windows of this many tokens.
+    pub window: usize,
+}
+
+impl TextSpec {
+    pub const DEFAULT_WINDOW: usize = 512;
+}

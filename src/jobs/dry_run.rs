@@ -1,0 +1,68 @@
+//! Tells what a job would ask of a local model, without its weights.
+
+use anyhow::Result;
+use corvid_diagnostics::BadInput;
+use corvid_tasks::Request;
+
+use crate::backends::LocalSpec;
+use crate::backends::engine::{Preview, preview};
+use crate::context::JobContext;
+
+/// A request's name, with the request or the reason that it could not be read.
+pub type NamedRequest = (String, Result<Request, String>);
+
+pub struct DryRun {
+    pub label: String,
+    pub family: String,
+    pub parameters: usize,
+    pub chat_format: String,
+    pub context_length: usize,
+    /// The name of the first request that could be rendered, and how the model would see it.
+    pub first: Option<(String, Preview)>,
+    /// The tokens of the longest request, with its answer.
+    pub longest: Option<usize>,
+    /// The memory that is needed and that there is, in words.
+    pub memory: String,
+    /// The first error that the real job would meet.
+    pub verdict: Result<()>,
+}
+
+pub fn check(
+    spec: &LocalSpec,
+    requests: impl Iterator<Item = Result<NamedRequest>>,
+    context: &JobContext,
+) -> Result<DryRun> {
+    let memory = spec.memory(&spec.placement(&context.monitor)?)?;
+    let model = spec.open(context)?;
+    let footprint = model.footprint(spec.precision)?;
+    let limits = spec.limits(memory, &model, &footprint);
+
+    let (mut first, mut longest, mut failure) = (None, None, None);
+    for request in requests {
+        context.monitor.check()?;
+        let (name, request) = request?;
+        let previewed = request.and_then(|request| {
+            preview(&model, &request, limits).map_err(|error| error.to_string())
+        });
+        let problem = previewed.map_or_else(Some, |preview| {
+            longest = longest.max(Some(preview.length));
+            let problem = preview.problem.clone();
+            first.get_or_insert((name.clone(), preview));
+            problem
+        });
+        failure = failure.or(problem.map(|cause| BadInput(format!("{name}: {cause}"))));
+    }
+    Ok(DryRun {
+        label: spec.label(&footprint),
+        family: model.architecture.family.clone(),
+        parameters: model.architecture.parameters(),
+        chat_format: model.chat.origin().into(),
+        context_length: model.architecture.context,
+        first,
+        longest,
+        memory: memory.describe(&footprint),
+        verdict: memory
+            .check(&model, &footprint)
+            .and(failure.map_or(Ok(()), |bad| Err(bad.into()))),
+    })
+}

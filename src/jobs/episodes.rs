@@ -1,0 +1,108 @@
+//! Puts the episodes of tasks to a model, many at a time, and hands on each as it ends.
+
+use std::collections::HashMap;
+use std::iter::{Enumerate, Peekable};
+
+use anyhow::Result;
+use corvid_diagnostics::{Meter, Monitor, Unit};
+use corvid_tasks::{Answer, Episode, Request, Step, Trial};
+
+use super::items::SelectedTask;
+use crate::backends::{Answerer, Turn, TurnId, Usage, Workload};
+use crate::records::run::{EpisodeKey, SavedEpisodes, Shard};
+
+type KeyedEpisode = (EpisodeKey, Box<dyn Episode>);
+
+/// All the turns of an episode have one id.
+pub struct EpisodeWorkload<'a, F> {
+    waiting: Peekable<Enumerate<Box<dyn Iterator<Item = KeyedEpisode> + 'a>>>,
+    running: HashMap<TurnId, KeyedEpisode>,
+    reservations: KvReservations,
+    on_trials: F,
+    meter: Meter,
+}
+
+impl<'a, F: FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>> EpisodeWorkload<'a, F> {
+    /// Takes the shard's episodes that are not `saved`.
+    pub fn new(
+        tasks: Vec<SelectedTask>,
+        shard: Shard,
+        saved: &'a SavedEpisodes,
+        monitor: &Monitor,
+        on_trials: F,
+    ) -> Self {
+        let sizes = tasks.iter().filter_map(|task| task.episodes.size_hint().1);
+        let total = sizes.map(|size| shard.part_of(size)).fold(0, usize::saturating_add);
+        let is_asked = |key: &&EpisodeKey| {
+            tasks.iter().any(|task| task.name == key.task && key.episode < task.record.limit)
+        };
+        let done = saved.iter().filter(is_asked).count();
+        let meter = monitor.stage("running", Unit::Episodes, done as u64, total as u64);
+
+        let all = tasks.into_iter().flat_map(|SelectedTask { name, episodes, .. }| {
+            let key = move |episode| EpisodeKey { task: name.clone(), episode };
+            (0..).map(key).zip(episodes)
+        });
+        let waiting: Box<dyn Iterator<Item = _>> =
+            Box::new(all.filter(move |(key, _)| shard.holds(key.episode) && !saved.contains(key)));
+        let (running, reservations) = Default::default();
+        Self { waiting: waiting.enumerate().peekable(), running, reservations, on_trials, meter }
+    }
+}
+
+impl<F: FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>> Workload for EpisodeWorkload<'_, F> {
+    fn next_turn(&mut self, answerer: &dyn Answerer) -> Result<Option<Turn>> {
+        while let Some((id, episode)) = (self.waiting)
+            .next_if(|(id, (_, episode))| self.reservations.reserve(*id, &**episode, answerer))
+        {
+            self.running.insert(id, episode);
+            // An episode starts by being advanced with no answers.
+            if let Some(requests) = self.on_answers(id, Vec::new())? {
+                return Ok(Some((id, requests)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn on_answers(&mut self, id: TurnId, answers: Vec<Answer>) -> Result<Option<Vec<Request>>> {
+        let (key, episode) = self.running.get_mut(&id).expect("a turn belongs to an episode");
+        match episode.advance(answers) {
+            Step::Ask(requests) => return Ok(Some(requests)),
+            Step::Done(trials) => (self.on_trials)(key, trials)?,
+        }
+        self.running.remove(&id);
+        self.reservations.shares.remove(&id);
+        self.meter.advance(1)?;
+        Ok(None)
+    }
+
+    fn after_step(&mut self, usage: Usage) -> Result<()> {
+        self.meter.set_tokens_computed(usage.tokens_computed);
+        Ok(self.meter.advance(0)?)
+    }
+}
+
+/// A conversation starts only when it can grow to its end beside those under way. Otherwise the
+/// older ones would push its tokens out of the KV cache, again and again.
+#[derive(Default)]
+struct KvReservations {
+    /// The share of the KV budget for each conversation under way.
+    shares: HashMap<TurnId, f64>,
+    /// The share that the next conversation is waiting for, kept so that it is measured only once.
+    awaited: Option<f64>,
+}
+
+impl KvReservations {
+    /// Tells whether the episode may start now.
+    fn reserve(&mut self, id: TurnId, episode: &dyn Episode, answerer: &dyn Answerer) -> bool {
+        let measure = || Some(answerer.kv_share(&episode.longest_request()?));
+        let Some(share) = self.awaited.take().or_else(measure) else { return true };
+        let fits = self.shares.is_empty() || self.shares.values().sum::<f64>() + share <= 1.0;
+        if fits {
+            self.shares.insert(id, share);
+        } else {
+            self.awaited = Some(share);
+        }
+        fits
+    }
+}

@@ -1,0 +1,44 @@
+//! Names the folder of a job that was given none. The same spec must give the same name in every
+//! release, since that is how a job finds what to resume.
+
+use std::path::{Path, PathBuf};
+
+use corvid_models::resolved_short_name;
+use corvid_tasks::option_labels;
+use itertools::Itertools;
+
+use super::items::{ItemOptions, ItemSpec};
+
+/// Returns a folder under `runs/`, named after the `parts`.
+pub fn under_runs(parts: &[String]) -> PathBuf {
+    Path::new("runs").join(safe_name(&parts.join("-")))
+}
+
+/// Names the folder of a `job` that puts the same items to several models.
+pub fn for_models(job: &str, models: &[impl AsRef<Path>], items: &ItemSpec) -> PathBuf {
+    let models = models.iter().map(resolved_short_name).join("+");
+    under_runs(&[vec![job.into(), format!("{models:.100}")], item_parts(items)].concat())
+}
+
+/// Lists what sets these items apart from others.
+pub fn item_parts(ItemSpec { tasks, limit, options }: &ItemSpec) -> Vec<String> {
+    let ItemOptions { seed, source, materials, chat, task_options } = options;
+    let stem = |path: &Path| Some(path.file_stem()?.to_string_lossy().into_owned());
+    let short = |task: &String| {
+        stem(task.as_ref()).filter(|_| Path::new(task).is_file()).unwrap_or(task.clone())
+    };
+    let tasks = tasks.iter().map(short).join("+");
+    let mut parts = vec![if tasks.is_empty() { "suite".into() } else { format!("{tasks:.100}") }];
+    parts.extend(limit.map(|limit| format!("limit{limit}")));
+    parts.extend(materials.as_deref().and_then(stem));
+    parts.extend(source.map(|source| source.name().into()));
+    parts.extend(chat.then(|| "chat".into()));
+    parts.extend(option_labels(task_options));
+    parts.push(format!("seed{seed}"));
+    parts
+}
+
+/// Replaces each character that a shell or a file system might treat specially.
+pub fn safe_name(text: &str) -> String {
+    text.replace(|c: char| !c.is_alphanumeric() && !"-_.+".contains(c), "_")
+}

@@ -1,0 +1,41 @@
+//! Grades answers that were recorded elsewhere, into a run folder.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use corvid_diagnostics::refuse;
+use serde::{Deserialize, Serialize};
+
+use super::data::{published, task_error};
+use super::finished::FinishedRun;
+use super::items::{ItemOptions, task_record, tasks_named};
+use crate::context::JobContext;
+use crate::records::run::{Manifest, ModelRecord, RunFolder};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GradeSpec {
+    pub task: String,
+    pub items: ItemOptions,
+    pub answers: PathBuf,
+    /// The name of whoever answered.
+    pub name: String,
+    pub out: PathBuf,
+}
+
+pub fn grade(spec: &GradeSpec, context: &JobContext) -> Result<FinishedRun> {
+    let [task] = &tasks_named(&spec.task)?[..] else {
+        refuse!("'{}' is several tasks; pass the one that was answered", spec.task);
+    };
+    let (info, published) = (task.info(), published(&context.monitor));
+    let mut setup = spec.items.setup(&info, &published, context)?;
+    let graded = corvid_tasks::grade(&**task, &spec.answers, &mut setup).map_err(task_error)?;
+    context.monitor.check()?;
+
+    let limit = graded.iter().map(|(episode, _)| episode + 1).max().unwrap_or(0);
+    let tasks = [(info.name.clone(), task_record(&**task, &setup, limit)?)].into();
+    let model = ModelRecord::Recorded { name: spec.name.clone() };
+    let manifest = Manifest::new(model, spec.items.seed, tasks);
+    let (mut folder, _) = RunFolder::open(&spec.out, manifest, &context.monitor)?;
+    folder.add_graded(&info.name, graded)?;
+    FinishedRun::close(folder, None, spec.name.clone(), vec![info.name])
+}

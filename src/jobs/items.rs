@@ -1,0 +1,187 @@
+//! Chooses the tasks of a job, and their items.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use corvid_diagnostics::{OrRefuse, refuse};
+use corvid_tasks::{
+    Episode, GivenOptions, Info, Options, OwnTask, Published, Setup, Source, Task, catalogue,
+    check_options_are_used, select,
+};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::data::{published, task_error};
+use super::os_path;
+use crate::context::JobContext;
+use crate::records::run::TaskRecord;
+use crate::sandbox;
+
+/// `compare` and `bench` use this task unless they are given another.
+pub const DEFAULT_TASK: &str = "digit-matrices";
+
+/// The items that a job asks.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ItemSpec {
+    /// Names, groups such as `all`, or paths of task files. An empty list is the short suite.
+    pub tasks: Vec<String>,
+    /// The number of episodes of each task, in place of its usual size.
+    pub limit: Option<NonZeroUsize>,
+    pub options: ItemOptions,
+}
+
+/// The options that decide a task's items. Each means what its flag does.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ItemOptions {
+    pub seed: u64,
+    pub source: Option<Source>,
+    #[serde(with = "os_path::optional")]
+    pub materials: Option<PathBuf>,
+    pub chat: bool,
+    /// The options that tasks declare for themselves.
+    pub task_options: GivenOptions,
+}
+
+/// A task with the episodes that a job takes of it.
+pub struct SelectedTask {
+    pub name: String,
+    pub record: TaskRecord,
+    pub episodes: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
+}
+
+impl SelectedTask {
+    pub fn first(self, limit: usize) -> Self {
+        let (record, episodes) = (TaskRecord { limit, ..self.record }, self.episodes.take(limit));
+        Self { name: self.name, record, episodes: Box::new(episodes) }
+    }
+
+    /// Returns what a manifest records of each task.
+    pub fn records(tasks: &[Self]) -> BTreeMap<String, TaskRecord> {
+        tasks.iter().map(|task| (task.name.clone(), task.record.clone())).collect()
+    }
+}
+
+impl ItemSpec {
+    pub fn select(&self, context: &JobContext) -> Result<Vec<SelectedTask>> {
+        if self.tasks.is_empty() {
+            let suite = catalogue().into_iter().filter(|task| task.info().suite_size > 0);
+            let suite = self.options.offering_the_source(suite.collect())?;
+            return self.select_from(suite, |info| Some(info.suite_size), context);
+        }
+        let mut tasks = Vec::new();
+        for name in &self.tasks {
+            tasks.extend(self.options.offering_the_source(tasks_named(name)?)?);
+        }
+        self.select_from(tasks, |_| None, context)
+    }
+
+    /// Takes `tasks` in place of those that the spec names. Without a limit, each has the `size`
+    /// given, or else its own.
+    pub fn select_from(
+        &self,
+        tasks: Vec<Box<dyn Task>>,
+        size: fn(&Info) -> Option<usize>,
+        context: &JobContext,
+    ) -> Result<Vec<SelectedTask>> {
+        let infos = Vec::from_iter(tasks.iter().map(|task| task.info()));
+        check_options_are_used(&self.options.task_options, &infos).map_err(task_error)?;
+        let (published, mut selected) = (published(&context.monitor), Vec::<SelectedTask>::new());
+        for (task, info) in tasks.iter().zip(infos) {
+            match selected.iter().find(|earlier| earlier.name == info.name) {
+                Some(earlier) if earlier.record.own == task.own_record() => continue,
+                Some(_) => refuse!("two of the tasks are named '{}'; rename a file", info.name),
+                None => {}
+            }
+            let setup = self.options.setup(&info, &published, context)?;
+            let episodes = setup.episodes(&**task).map_err(task_error)?;
+            let limit =
+                self.limit.map(usize::from).or(size(&info)).unwrap_or(episodes.default_size);
+            selected.push(SelectedTask {
+                name: info.name,
+                record: task_record(&**task, &setup, limit)?,
+                episodes: Box::new(episodes.all.take(limit)),
+            });
+        }
+        Ok(selected)
+    }
+}
+
+impl ItemOptions {
+    pub fn setup<'a>(
+        &'a self,
+        info: &Info,
+        published: &'a Published,
+        context: &JobContext,
+    ) -> Result<Setup<'a>> {
+        Ok(Setup {
+            seed: self.seed,
+            source: self.source_for(info)?,
+            options: Options::resolve(info, self.chat, &self.task_options).map_err(task_error)?,
+            materials: self.materials.as_deref(),
+            published,
+            python: sandbox::interpreter(context.launcher.clone()),
+        })
+    }
+
+    /// A group such as `all` means those of its tasks that have the source asked for.
+    fn offering_the_source(&self, mut tasks: Vec<Box<dyn Task>>) -> Result<Vec<Box<dyn Task>>> {
+        if let Some(first) = tasks.first().map(|task| task.info()) {
+            tasks.retain(|task| self.source_for(&task.info()).is_ok());
+            if tasks.is_empty() {
+                self.source_for(&first)?;
+            }
+        }
+        Ok(tasks)
+    }
+
+    fn source_for(&self, Info { name, sources, .. }: &Info) -> Result<Source> {
+        match self.materials.as_ref().map(|_| Source::Supplied).or(self.source) {
+            _ if sources[..] == [Source::Supplied] => Ok(Source::Supplied),
+            None => Ok(sources[0]),
+            Some(source) if sources.contains(&source) => Ok(source),
+            Some(Source::Supplied) => {
+                refuse!("{name} takes no file of items; leave out --materials")
+            }
+            Some(source) => refuse!(
+                "{name} has no {} items; pass --source {}",
+                source.name(),
+                sources[0].name()
+            ),
+        }
+    }
+}
+
+/// Returns at least one task. A name that is not built in may be a file.
+pub fn tasks_named(name: &str) -> Result<Vec<Box<dyn Task>>> {
+    let (tasks, path) = (select(name), Path::new(name));
+    if tasks.is_empty() && (path.is_file() || path.extension().is_some()) {
+        return Ok(vec![Box::new(OwnTask::open(path).map_err(task_error)?)]);
+    } else if tasks.is_empty() {
+        let family = name.split('/').next().unwrap_or_default();
+        let near = Some(select(&format!("{family}/all"))).filter(|tasks| !tasks.is_empty());
+        let near = near.unwrap_or_else(|| select("all"));
+        let near = Vec::from_iter(near.iter().map(|task| task.info().name));
+        refuse!(
+            "there is no task '{name}'; choose from {}, all (see `corvid tasks`)",
+            near.join(", ")
+        );
+    }
+    Ok(tasks)
+}
+
+pub fn task_record(task: &dyn Task, setup: &Setup, limit: usize) -> Result<TaskRecord> {
+    let own = task.own_record();
+    let materials_sha256 = match (&own, setup.materials) {
+        (Some(own), _) => Some(own.sha256.clone()),
+        (None, Some(path)) => {
+            let unreadable =
+                |cause| format!("cannot read {}: {cause}; pass a file", path.display());
+            Some(format!("{:x}", Sha256::digest(std::fs::read(path).or_refuse(unreadable)?)))
+        }
+        (None, None) => None,
+    };
+    let (version, options) = (task.info().version, setup.options.clone());
+    Ok(TaskRecord { version, source: setup.source, materials_sha256, own, options, limit })
+}

@@ -1,0 +1,24 @@
+//! All that Corvid does, for either front. A job is a plain serializable spec and a function.
+//!
+//! Each function also takes a [`JobContext`](crate::context::JobContext), through which it reports
+//! events, learns that it is cancelled, and starts child processes. It returns its results as data.
+
+pub mod bench;
+pub mod compare;
+pub mod data;
+pub mod doctor;
+pub mod dry_run;
+mod episodes;
+pub mod finished;
+mod folder_name;
+pub mod forge;
+pub mod grade;
+pub mod items;
+pub mod merge;
+mod model_record;
+mod os_path;
+pub mod report;
+pub mod run;
+pub mod score;
+pub mod submit;
+pub mod worker;

@@ -1,0 +1,70 @@
+//! Describes a model for a manifest, and tells whether it is still the one that a folder names.
+
+use anyhow::Result;
+use corvid_models::{Model, Signature};
+use sha2::{Digest, Sha256};
+
+use crate::backends::{LoadedModel, ModelHandle, device};
+use crate::records::run::{LocalModel, ModelRecord};
+
+pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
+    let LoadedModel { name, model, loaded, .. } = match model {
+        ModelHandle::Local(local) => &**local,
+        ModelHandle::Served(server) => {
+            let (name, reasoning_tokens) = (server.model.clone(), server.reasoning_tokens);
+            return Ok(ModelRecord::Served { name, reasoning_tokens });
+        }
+    };
+    let footprint = &loaded.footprint;
+    Ok(ModelRecord::Local(Box::new(LocalModel {
+        name: name.clone(),
+        revision: model.revision().map(String::from),
+        sha256: model.fingerprint(loaded)?,
+        family: model.architecture.family.clone(),
+        parameters: model.architecture.parameters(),
+        random_weights: model.random_weights,
+        precision: footprint.precision.clone(),
+        stored_precision: footprint.stored_precision.clone(),
+        weight_bytes: footprint.weight_bytes,
+        kv_precision: format!("{:?}", footprint.kv).to_lowercase(),
+        bos_tokens: model.tokenizer.bos_tokens().to_vec(),
+        chat_format: model.chat.origin().into(),
+        chat_template_sha256: template_hash(model),
+        thinking_switched_off: model.chat.knows_thinking(),
+        signature: Signature::of(model, &loaded.architecture)?,
+        tensor_types: footprint.tensor_types.clone(),
+    })))
+}
+
+/// All that can change under a model's name.
+pub struct Fingerprint {
+    sha256: String,
+    chat_template_sha256: String,
+    random_weights: bool,
+}
+
+impl Fingerprint {
+    /// This loads no weights, but reads them unless the hub's cache names their hash.
+    pub fn of(model: &Model, threads: usize) -> Result<Self> {
+        Ok(Self {
+            sha256: model.fingerprint_unloaded(&device::thread_pool(threads)?)?,
+            chat_template_sha256: template_hash(model),
+            random_weights: model.random_weights,
+        })
+    }
+
+    /// Returns the earlier record with this fingerprint in it, to be checked against the original.
+    pub fn applied_to(&self, earlier: &ModelRecord) -> ModelRecord {
+        let ModelRecord::Local(model) = earlier else { return earlier.clone() };
+        ModelRecord::Local(Box::new(LocalModel {
+            sha256: self.sha256.clone(),
+            chat_template_sha256: self.chat_template_sha256.clone(),
+            random_weights: self.random_weights,
+            ..*model.clone()
+        }))
+    }
+}
+
+fn template_hash(model: &Model) -> String {
+    format!("{:x}", Sha256::digest(model.chat.source()))
+}

@@ -1,0 +1,125 @@
+//! Streams raw requests through a model, and their replies out in input order.
+
+mod input;
+mod wire;
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use corvid_tasks::{Answer, Failure, Request};
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::input::Input;
+use crate::backends::{Answerer, ModelSpec, Turn, TurnId, Usage, Workload};
+use crate::context::JobContext;
+
+/// This bounds the replies that wait behind a slow one.
+const MAX_UNWRITTEN: usize = 8192;
+
+/// Pending work waits this long for more lines. A program that sends one request and waits for its
+/// reply is answered after that.
+const LINE_TIMEOUT: Duration = Duration::from_millis(20);
+
+#[derive(Default, Serialize)]
+pub struct Stats {
+    pub items: usize,
+    pub errors: usize,
+    /// The time from the loaded model to the last reply.
+    seconds: f64,
+    load_seconds: f64,
+    #[serde(flatten)]
+    usage: Usage,
+    precision: Option<String>,
+    kernels: Option<String>,
+    weight_bytes: Option<usize>,
+    random_weights: bool,
+    #[serde(skip)]
+    pub first_error: Option<String>,
+}
+
+pub fn score(
+    model: &ModelSpec,
+    input: &Input,
+    out: &mut dyn Write,
+    context: &JobContext,
+) -> Result<Stats> {
+    let mut model = model.open(context)?;
+    let stats = model.local().map_or_else(Stats::default, |local| Stats {
+        load_seconds: local.load_seconds,
+        precision: Some(local.loaded.footprint.precision.clone()),
+        kernels: Some(local.loaded.kernels.clone()),
+        weight_bytes: Some(local.loaded.footprint.weight_bytes),
+        random_weights: local.model.random_weights,
+        ..Stats::default()
+    });
+    let mut lines = LineWorkload { input, out, unwritten: VecDeque::new(), stats };
+    let start = Instant::now();
+    let usage = model.answer(&mut lines)?;
+    Ok(Stats { seconds: start.elapsed().as_secs_f64(), usage, ..lines.stats })
+}
+
+/// A line's turn id is its place among the lines that are not blank.
+struct LineWorkload<'a> {
+    input: &'a Input,
+    out: &'a mut dyn Write,
+    /// The first of these always waits for the model, since any other would have been written.
+    unwritten: VecDeque<Unwritten>,
+    stats: Stats,
+}
+
+struct Unwritten {
+    line: usize,
+    id: Value,
+    answer: Option<Answer>,
+}
+
+impl Workload for LineWorkload<'_> {
+    fn next_turn(&mut self, _: &dyn Answerer) -> Result<Option<Turn>> {
+        while self.unwritten.len() < MAX_UNWRITTEN {
+            let timeout = if self.unwritten.is_empty() { Duration::MAX } else { LINE_TIMEOUT };
+            let raw = match self.input.next(timeout) {
+                Ok(raw) => raw?,
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+            };
+            let (line, turn_id) = (raw.number, self.stats.items + self.unwritten.len());
+            let wire::Line { id, request } = raw.parse();
+            let answer = request.as_ref().err().map(|cause| Err(Failure::Other(cause.clone())));
+            self.unwritten.push_back(Unwritten { line, id, answer });
+            match request {
+                Ok(request) => return Ok(Some((turn_id, vec![request]))),
+                Err(_) => self.write_answered()?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn on_answers(&mut self, id: TurnId, mut answers: Vec<Answer>) -> Result<Option<Vec<Request>>> {
+        self.unwritten[id - self.stats.items].answer = answers.pop();
+        Ok(None)
+    }
+
+    fn after_step(&mut self, _: Usage) -> Result<()> {
+        self.write_answered()
+    }
+}
+
+impl LineWorkload<'_> {
+    fn write_answered(&mut self) -> Result<()> {
+        while let Some(Unwritten { line, id, answer: Some(answer) }) =
+            self.unwritten.pop_front_if(|next| next.answer.is_some())
+        {
+            let answer = answer.map_err(|cause| Failure::Other(format!("line {line}: {cause}")));
+            writeln!(self.out, "{}", wire::format(&id, &answer, self.stats.random_weights)?)?;
+            self.stats.items += 1;
+            if let Err(cause) = answer {
+                self.stats.errors += 1;
+                self.stats.first_error.get_or_insert(cause.to_string());
+            }
+        }
+        Ok(self.out.flush()?)
+    }
+}

@@ -1,0 +1,116 @@
+//! The options that every call of the library takes.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::Result;
+use corvid_diagnostics::{Monitor, OrRefuse, refuse};
+use corvid_models::Precision;
+
+use super::Event;
+use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
+use crate::backends::{LoadOptions, LocalSpec, ModelSpec, RuntimeOptions};
+use crate::context::{JobContext, Launcher};
+use crate::terminal;
+
+/// How a model runs, and how a call reports. A setting takes what the flag of its name does.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Options {
+    precision: Option<String>,
+    pub(super) load: LoadOptions,
+    pub(super) runtime: RuntimeOptions,
+    endpoint: Option<RawUrl>,
+    callback: Option<Callback>,
+    cancelled: Arc<AtomicBool>,
+    launcher: Option<Launcher>,
+}
+
+/// The assertion keeps [`Options`] unwind-safe, as callers may rely on.
+#[derive(Clone)]
+struct Callback(Arc<AssertUnwindSafe<Box<OnEvent>>>);
+
+type OnEvent = dyn Fn(Event) + Send + Sync;
+
+impl fmt::Debug for Callback {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_tuple("Callback").finish_non_exhaustive()
+    }
+}
+
+impl Options {
+    /// Sets a precision such as `bf16` or `q4_k_m`. The default is the checkpoint's own.
+    /// [`Compare`](crate::Compare) and [`Bench`](crate::Bench) also take a list, such as `bf16,q8_0`.
+    pub fn precision(self, precision: &str) -> Self {
+        Self { precision: Some(precision.into()), ..self }
+    }
+
+    /// Sets devices such as `cpu` or `cuda:0,cuda:1`. The default is a GPU if there is one.
+    pub fn device(mut self, device: &str) -> Self {
+        self.load.device = device.into();
+        self
+    }
+
+    /// Sets the number of threads. The default, which 0 also gives, is the physical cores.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.runtime.threads = NonZeroUsize::new(threads).map(usize::from);
+        self
+    }
+
+    /// Asks an OpenAI-compatible server, with `OPENAI_API_KEY`. A model's name is then its name there.
+    pub fn endpoint(self, url: &str) -> Self {
+        Self { endpoint: Some(RawUrl(url.into())), ..self }
+    }
+
+    /// Sends progress and notices to the callback, from any thread, in place of standard error.
+    pub fn on_event(self, callback: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { callback: Some(Callback(Arc::new(AssertUnwindSafe(Box::new(callback))))), ..self }
+    }
+
+    /// Makes calls end with an error soon after the flag is set. What they saved can be resumed.
+    pub fn cancelled_by(self, flag: Arc<AtomicBool>) -> Self {
+        Self { cancelled: flag, ..self }
+    }
+
+    /// Names a `corvid` program of the same version, for the work that needs a child process.
+    ///
+    /// With it, each side of a comparison or a benchmark has its own process and so its own peak
+    /// memory, a chat template is first checked for runaway loops, and a model's Python can run.
+    pub fn worker_program(self, program: impl Into<PathBuf>) -> Self {
+        Self { launcher: Some(Launcher { program: program.into() }), ..self }
+    }
+
+    pub(super) fn context(&self) -> JobContext {
+        let monitor = self.callback.clone().map_or_else(terminal::monitor, |Callback(callback)| {
+            Monitor::new(move |event| Event::of(event).into_iter().for_each(&***callback))
+        });
+        JobContext::new(monitor.cancelled_by(self.cancelled.clone()), self.launcher.clone())
+    }
+
+    /// Returns the precisions for a call that takes only local models.
+    pub(super) fn precisions(&self) -> Result<Vec<Precision>> {
+        if self.endpoint.is_some() {
+            refuse!("this call takes only local models; leave out the endpoint");
+        }
+        let names = self.precision.as_deref().unwrap_or("auto").split(',');
+        names.map(|name| name.parse().or_refuse(|cause| cause)).collect()
+    }
+
+    pub(super) fn model(&self, name: &str) -> Result<ModelSpec> {
+        let Some(endpoint) = self.endpoint.clone() else {
+            let [precision] = self.precisions()?[..] else {
+                refuse!("a model is loaded at one precision; name only one");
+            };
+            return Ok(ModelSpec::Local(LocalSpec::new(name, precision, &self.load, self.runtime)));
+        };
+        if self.precision.is_some() || self.load != LoadOptions::default() {
+            refuse!("a server chooses its own precision and device; leave them out");
+        }
+        let (key_variable, options) = (Some(KEY_VARIABLE.into()), ServerOptions::DEFAULT);
+        Ok(ModelSpec::Served(ServedSpec { name: name.into(), endpoint, key_variable, options }))
+    }
+}

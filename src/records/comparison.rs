@@ -1,0 +1,144 @@
+//! `comparison.json`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use corvid_diagnostics::{OrRefuse, refuse};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Comparison {
+    pub format_version: u32,
+    /// The first is the base.
+    pub sides: Vec<Side>,
+    /// Each side but the base has a pair for each headline measure of each task.
+    pub pairs: Vec<Pair>,
+    /// The notes say what was left out, and what differs besides the weights.
+    pub notes: Vec<String>,
+}
+
+impl Comparison {
+    pub const FILE: &str = "comparison.json";
+    pub const FORMAT_VERSION: u32 = 1;
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let unreadable = |cause: String| {
+            format!("{} is not a comparison ({cause}); run `corvid compare` again", path.display())
+        };
+        let value: serde_json::Value =
+            serde_json::from_slice(&fs::read(path).or_refuse(unreadable)?).or_refuse(unreadable)?;
+        if value["format_version"].as_u64() > Some(Self::FORMAT_VERSION.into()) {
+            refuse!("{} has a format that is newer than this Corvid; upgrade it", path.display());
+        }
+        let comparison: Self = serde_json::from_value(value).or_refuse(unreadable)?;
+        if comparison.sides.is_empty() {
+            refuse!("{}", unreadable("it has no sides".into()));
+        }
+        Ok(comparison)
+    }
+
+    pub fn is_decided(&self, task: &str) -> bool {
+        self.pairs.iter().all(|pair| pair.task != task || pair.verdict != Verdict::Inconclusive)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Side {
+    /// The model and its precision. No two sides have the same.
+    pub label: String,
+    /// The path of its run folder, absolute or from the comparison's folder.
+    pub run: PathBuf,
+    pub weight_bytes: Option<usize>,
+    pub peak_bytes: Option<usize>,
+    /// The tokens computed a second, and the ratio of that to the base's.
+    pub tokens_per_s: Option<f64>,
+    pub speed_up: Option<f64>,
+    /// The divergence over all the tasks.
+    pub divergence: Option<Divergence>,
+    pub text: Option<TextScore>,
+    /// The ways in which it differs from the base, besides the weights.
+    pub differences: Vec<String>,
+}
+
+/// How far one side's predictions are from the base's, in nats.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Divergence {
+    /// The mean over the positions.
+    pub kl: f64,
+    pub kl_p99: f64,
+    pub kl_over: Support,
+    /// The share of positions where both have the same best token, or the same best choice.
+    pub top_agreement: f64,
+    pub positions: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Support {
+    Vocabulary,
+    Choices,
+}
+
+/// A side's scores on running text.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct TextScore {
+    pub perplexity: f64,
+    pub tokens: usize,
+    pub divergence: Option<Divergence>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Pair {
+    pub task: String,
+    /// The measure's key in `summary.json`.
+    pub metric: String,
+    /// The measure's name in tables and on the page. Early comparisons lack it.
+    #[serde(default)]
+    pub label: Option<String>,
+    pub unit: Unit,
+    /// The two sides' labels.
+    pub base: String,
+    pub other: String,
+    /// Both values are over the trials that both sides have.
+    pub base_value: f64,
+    pub other_value: f64,
+    /// The number of trials, or of blocks for a measure of whole blocks.
+    pub n: usize,
+    /// The number of independent groups among the `n`.
+    pub clusters: usize,
+    /// The other side's value minus the base's.
+    pub delta: f64,
+    /// The interval for this pair by itself. One cluster gives none.
+    pub ci95: Option<[f64; 2]>,
+    /// The verdict rests on this interval, which is widened for the number of tests and of looks.
+    pub verdict_interval: Option<[f64; 2]>,
+    /// These count how many of the `n` got worse, and how many got better.
+    pub lost: usize,
+    pub gained: usize,
+    /// The mean KL from the base on this task.
+    pub kl: Option<f64>,
+    pub kl_over: Option<Support>,
+    pub margin: f64,
+    pub verdict: Verdict,
+    /// About this `n` would settle an inconclusive verdict.
+    pub n_to_settle: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    /// A fraction, whose changes are shown in points.
+    Share,
+    /// Any other number, such as d' or a rank.
+    Score,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Worse,
+    Better,
+    Same,
+    Inconclusive,
+}

@@ -1,0 +1,7 @@
+//! What jobs leave on the disk. A record can be read back without its model.
+
+pub mod comparison;
+pub mod forge;
+pub mod run;
+pub mod speed;
+pub mod storage;

@@ -1,0 +1,235 @@
+//! `manifest.json`: what was run, on what, and how fast.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use corvid_diagnostics::{OrRefuse, refuse};
+use corvid_models::Signature;
+use corvid_tasks::{Options, OwnTask, OwnTaskRecord, Source, Task};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{MANIFEST, Shard};
+use crate::backends::{LaunchSettings, Usage};
+use crate::machine::Machine;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub model: ModelRecord,
+    pub seed: u64,
+    #[serde(default, skip_serializing_if = "Shard::is_whole")]
+    pub shard: Shard,
+    pub tasks: BTreeMap<String, TaskRecord>,
+    /// The number of trials in the folder. It is absent until the run has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trials: Option<usize>,
+    /// A launch is one time that a model worked on this folder.
+    pub launches: Vec<Launch>,
+}
+
+/// The model that answered.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ModelRecord {
+    Local(Box<LocalModel>),
+    /// Nothing more is known of it than its name. Each launch records the address.
+    Served {
+        name: String,
+        reasoning_tokens: usize,
+    },
+    /// The answers were made elsewhere, and only graded here.
+    Recorded {
+        name: String,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LocalModel {
+    pub name: String,
+    /// The hub's commit.
+    pub revision: Option<String>,
+    /// The hash of the weights, the config and the tokenizer.
+    pub sha256: String,
+    pub family: String,
+    pub parameters: usize,
+    /// The weights were made up, so the scores mean nothing.
+    pub random_weights: bool,
+    pub precision: String,
+    pub stored_precision: String,
+    pub weight_bytes: usize,
+    pub kv_precision: String,
+    /// The tokens put before every prompt, such as BOS.
+    #[serde(rename = "opening_tokens")]
+    pub bos_tokens: Vec<u32>,
+    pub chat_format: String,
+    pub chat_template_sha256: String,
+    /// It is a reasoning model, whose thinking was switched off.
+    pub thinking_switched_off: bool,
+    pub signature: Signature,
+    pub tensor_types: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub version: u32,
+    pub source: Source,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub materials_sha256: Option<String>,
+    /// Only a user's own task has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own: Option<OwnTaskRecord>,
+    pub options: Options,
+    pub limit: usize,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub corvid_version: String,
+    /// The time is in UTC.
+    #[serde(default)]
+    pub started: String,
+    pub settings: LaunchSettings,
+    #[serde(default)]
+    pub host: String,
+    pub machine: Machine,
+    pub load_seconds: f64,
+    /// An interrupted launch has no time, and a usage of zero.
+    pub seconds: Option<f64>,
+    /// The most memory that the process held. A GPU's is not counted.
+    pub peak_bytes: Option<usize>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+impl Manifest {
+    pub const FORMAT_VERSION: u32 = 1;
+
+    /// Describes a whole run that no model has worked on yet.
+    pub fn new(model: ModelRecord, seed: u64, tasks: BTreeMap<String, TaskRecord>) -> Self {
+        let (format_version, shard) = (Self::FORMAT_VERSION, Shard::WHOLE);
+        Self { format_version, model, seed, shard, tasks, trials: None, launches: Vec::new() }
+    }
+
+    /// Reads the manifest in the `folder`, if there is one.
+    pub fn read(folder: &Path) -> anyhow::Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format_version: u32,
+        }
+        let path = folder.join(MANIFEST);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let shown = path.display();
+        let unreadable =
+            |cause| format!("{shown} is not a run's manifest ({cause}); pass another --out");
+        let bytes = fs::read(&path).or_refuse(unreadable)?;
+        let Versioned { format_version } = serde_json::from_slice(&bytes).or_refuse(unreadable)?;
+        if format_version > Self::FORMAT_VERSION {
+            refuse!(
+                "{shown} has format version {format_version}, which is newer than this Corvid; upgrade it"
+            );
+        }
+        serde_json::from_slice(&bytes).or_refuse(unreadable)
+    }
+
+    /// Returns its tasks, in the order that results are shown.
+    pub fn known_tasks(&self) -> Vec<Box<dyn Task>> {
+        let is_built_in = |task: &dyn Task| {
+            self.tasks.get(&task.info().name).is_some_and(|record| record.own.is_none())
+        };
+        let built_in = corvid_tasks::catalogue().into_iter().filter(|task| is_built_in(&**task));
+        let own = self.tasks.values().filter_map(|record| record.own.clone());
+        built_in.chain(own.map(|outline| Box::new(OwnTask::from(outline)) as _)).collect()
+    }
+
+    /// Takes in later launches, or names what would make their trials incomparable.
+    pub fn continue_with(&mut self, later: Self) -> Result<(), String> {
+        self.check_comparable(&later)?;
+        same("the shard", self.shard, later.shard)?;
+        for (name, new) in later.tasks {
+            let limit = self.tasks.get(&name).map_or(0, |old| old.limit).max(new.limit);
+            self.tasks.insert(name, TaskRecord { limit, ..new });
+        }
+        // A merge that is repeated brings the same launches.
+        let known = Vec::from_iter(self.launches.iter().map(|launch| json!(launch)));
+        let is_new = |launch: &Launch| !known.contains(&json!(launch));
+        self.launches.extend(later.launches.into_iter().filter(is_new));
+        self.trials = None;
+        Ok(())
+    }
+
+    /// Names what keeps the two from being shards of one run.
+    pub fn check_same_run(&self, other: &Self) -> Result<(), String> {
+        self.check_comparable(other)?;
+        if !self.shard.is_sibling_of(other.shard) {
+            return Err(format!("--shard {}, which does not go with {}", self.shard, other.shard));
+        }
+        same("the tasks", self.tasks.keys().join(", "), other.tasks.keys().join(", "))?;
+        self.tasks.iter().zip(other.tasks.values()).try_for_each(|((name, own), other)| {
+            same(&format!("{name} up to the limit"), own.limit, other.limit)
+        })
+    }
+
+    fn check_comparable(&self, later: &Self) -> Result<(), String> {
+        self.model.check_same(&later.model)?;
+        same("the seed", self.seed, later.seed)?;
+        for (name, new) in &later.tasks {
+            let Some(old) = self.tasks.get(name) else { continue };
+            same(&format!("{name} at version"), old.version, new.version)?;
+            same(&format!("{name} from the source"), old.source.name(), new.source.name())?;
+            let [before, after] =
+                [old, new].map(|task| short(task.materials_sha256.as_deref().unwrap_or("")));
+            same(&format!("{name} from materials that hash to"), before, after)?;
+            same(&format!("{name} under the options"), json!(old.options), json!(new.options))?;
+        }
+        Ok(())
+    }
+}
+
+impl ModelRecord {
+    pub fn check_same(&self, later: &Self) -> Result<(), String> {
+        let (Self::Local(old), Self::Local(new)) = (self, later) else {
+            return same("answers from", self.describe(), later.describe());
+        };
+        same("random weights", old.random_weights, new.random_weights)?;
+        let what = "a model whose weights, config and tokenizer hash to";
+        same(what, short(&old.sha256), short(&new.sha256))?;
+        same("the precision", &old.precision, &new.precision)?;
+        let [before, after] = [old, new].map(|model| short(&model.chat_template_sha256));
+        same("a chat template that hashes to", before, after)
+    }
+
+    pub fn label(&self) -> String {
+        match self {
+            Self::Local(model) if model.random_weights => {
+                format!("{} with random weights at {}", model.name, model.precision)
+            }
+            Self::Local(model) => format!("{} at {}", model.name, model.precision),
+            Self::Served { name, .. } => format!("{name}, served"),
+            Self::Recorded { name } => name.clone(),
+        }
+    }
+
+    fn describe(&self) -> String {
+        match self {
+            Self::Local(model) => format!("the local model {}", model.name),
+            Self::Served { name, reasoning_tokens } => {
+                format!("the served model {name}, with {reasoning_tokens} reasoning tokens")
+            }
+            Self::Recorded { name } => format!("the recording '{name}'"),
+        }
+    }
+}
+
+fn same<T: PartialEq + Display>(what: &str, old: T, new: T) -> Result<(), String> {
+    if old == new { Ok(()) } else { Err(format!("{what} {old}, not {new}")) }
+}
+
+fn short(hash: &str) -> String {
+    format!("{hash:.16}")
+}

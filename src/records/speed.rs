@@ -1,0 +1,243 @@
+//! The record of a benchmark: the medians and spreads of its samples.
+
+use corvid_tasks::stats::{Mean, quantile};
+use serde::{Deserialize, Serialize};
+
+use crate::backends::LocalSettings;
+use crate::machine::Machine;
+
+/// Repeats of a quiet machine lie closer than this share of their median.
+const BUSY_SPREAD: f64 = 0.1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "test", rename_all = "snake_case")]
+pub enum Test {
+    /// A prompt, with logits for its last token alone. `depth` tokens precede it, untimed.
+    Prefill { tokens: usize, depth: usize },
+    /// One token after another, with logits for each, in `streams` sequences at once.
+    Decode { tokens: usize, depth: usize, streams: usize },
+    /// Real tasks, from their prompts to their graded trials.
+    Scoring,
+}
+
+/// One repeat of one test.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Sample {
+    /// A decode has a time for each step, and any other test has one time.
+    pub seconds: Vec<f64>,
+    pub tokens_computed: u64,
+    pub tokens_requested: u64,
+    pub items: usize,
+}
+
+/// What one process measured, from loading a model to its last test.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Measurement {
+    pub precision: String,
+    pub settings: LocalSettings,
+    pub weight_bytes: usize,
+    pub load_seconds: f64,
+    pub peak_bytes: Option<usize>,
+    /// The samples by repeat, and then by test.
+    pub samples: Vec<Vec<Sample>>,
+}
+
+/// The first setup and its first test of each kind stand at the top, as well as in `sweep`.
+#[derive(Serialize)]
+pub struct SpeedRecord {
+    pub model: String,
+    pub random_weights: bool,
+    #[serde(flatten)]
+    first: Setup,
+    pub prefill: Option<Speed>,
+    pub decode: Option<Speed>,
+    pub scoring: Option<Speed>,
+    pub tasks: Vec<String>,
+    pub repeats: usize,
+    pub sweep: Vec<Setup>,
+    pub machine: Machine,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Setup {
+    pub precision: String,
+    #[serde(flatten)]
+    pub settings: LocalSettings,
+    pub weight_bytes: usize,
+    pub load_seconds: f64,
+    pub peak_bytes: Option<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<Speed>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Speed {
+    #[serde(flatten)]
+    pub test: Test,
+    /// The median of the tokens computed a second.
+    pub tokens_per_s: f64,
+    pub spread: Spread,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+/// The spread of the repeats' speeds. llama-bench prints the mean and the standard deviation.
+#[derive(Clone, Serialize)]
+pub struct Spread {
+    pub min: f64,
+    pub max: f64,
+    mean: f64,
+    standard_deviation: Option<f64>,
+    samples: Vec<f64>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+pub enum Details {
+    Prefill {
+        time_to_first_token_ms: f64,
+    },
+    Decode {
+        latency_ms: Percentiles,
+    },
+    Scoring {
+        items: usize,
+        tokens_computed: u64,
+        tokens_requested: u64,
+        items_per_s: f64,
+        requested_tokens_per_s: f64,
+    },
+}
+
+#[derive(Clone, Serialize)]
+pub struct Percentiles {
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+}
+
+impl SpeedRecord {
+    /// Takes each setup's measurements.
+    pub fn new(
+        model: String,
+        random_weights: bool,
+        tasks: Vec<String>,
+        tests: &[Test],
+        measurements: &[Vec<Measurement>],
+    ) -> Self {
+        let sweep =
+            Vec::from_iter(measurements.iter().map(|measurements| Setup::new(tests, measurements)));
+        let first = |kind: fn(&Test) -> bool| {
+            sweep[0].tests.iter().find(|speed| kind(&speed.test)).cloned()
+        };
+        let spreads = sweep.iter().flat_map(|setup| &setup.tests).map(Speed::relative_spread);
+        let widest = spreads.fold(0.0, f64::max);
+        let busy = format!(
+            "the repeats of a test lie {:.0}% apart, so the machine was probably busy; stop other programs and measure again",
+            100.0 * widest
+        );
+        Self {
+            model,
+            random_weights,
+            first: Setup { tests: Vec::new(), ..sweep[0].clone() },
+            prefill: first(|test| matches!(test, Test::Prefill { .. })),
+            decode: first(|test| matches!(test, Test::Decode { .. })),
+            scoring: first(|test| *test == Test::Scoring),
+            tasks,
+            repeats: sweep[0].tests[0].spread.samples.len(),
+            sweep,
+            machine: Machine::this(),
+            warnings: Vec::from_iter((widest > BUSY_SPREAD).then_some(busy)),
+        }
+    }
+}
+
+impl Setup {
+    fn new(tests: &[Test], measurements: &[Measurement]) -> Self {
+        let Measurement { precision, settings, weight_bytes, .. } = measurements[0].clone();
+        let repeats = || measurements.iter().flat_map(|measurement| &measurement.samples);
+        let speed = |(index, &test)| {
+            Speed::new(test, &Vec::from_iter(repeats().map(|repeat| &repeat[index])))
+        };
+        Self {
+            precision,
+            settings,
+            weight_bytes,
+            load_seconds: median(measurements.iter().map(|measurement| measurement.load_seconds)),
+            peak_bytes: measurements.iter().filter_map(|measurement| measurement.peak_bytes).max(),
+            tests: tests.iter().enumerate().map(speed).collect(),
+        }
+    }
+}
+
+impl Speed {
+    fn new(test: Test, samples: &[&Sample]) -> Self {
+        let seconds = |sample: &Sample| sample.seconds.iter().sum::<f64>();
+        let rates = |count: fn(&Sample) -> f64| {
+            samples.iter().map(move |sample| count(sample) / seconds(sample))
+        };
+        let steps = Vec::from_iter(
+            samples.iter().flat_map(|sample| &sample.seconds).map(|step| 1e3 * step),
+        );
+        let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| quantile(&steps, share));
+        let details = match test {
+            Test::Prefill { .. } => Details::Prefill { time_to_first_token_ms: p50 },
+            Test::Decode { .. } => Details::Decode { latency_ms: Percentiles { p50, p90, p99 } },
+            Test::Scoring => Details::Scoring {
+                items: samples[0].items,
+                tokens_computed: samples[0].tokens_computed,
+                tokens_requested: samples[0].tokens_requested,
+                items_per_s: median(rates(|sample| sample.items as f64)),
+                requested_tokens_per_s: median(rates(|sample| sample.tokens_requested as f64)),
+            },
+        };
+        let samples = Vec::from_iter(rates(|sample| sample.tokens_computed as f64));
+        let [min, tokens_per_s, max] = [0.0, 0.5, 1.0].map(|share| quantile(&samples, share));
+        let Mean { value: mean, n, sem, .. } = Mean::of(&samples).expect("there is a repeat");
+        let standard_deviation = sem.map(|sem| sem * (n as f64).sqrt());
+        Self {
+            test,
+            tokens_per_s,
+            spread: Spread { min, max, mean, standard_deviation, samples },
+            details,
+        }
+    }
+
+    fn relative_spread(&self) -> f64 {
+        (self.spread.max - self.spread.min) / self.tokens_per_s
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    quantile(&Vec::from_iter(values), 0.5)
+}
+
+#[test]
+fn only_a_wide_spread_is_called_busy() {
+    let record = |seconds: [f64; 3]| {
+        let sample = |seconds| {
+            vec![Sample { seconds: vec![seconds], tokens_computed: 100, ..Sample::default() }]
+        };
+        let settings =
+            r#"{"device": "cpu", "kernels": "", "threads": 1, "batch_tokens": 1, "kv_tokens": 1}"#;
+        let measurement = Measurement {
+            precision: "f32".into(),
+            settings: serde_json::from_str(settings).unwrap(),
+            weight_bytes: 0,
+            load_seconds: 0.0,
+            peak_bytes: None,
+            samples: seconds.map(sample).into(),
+        };
+        SpeedRecord::new(
+            "m".into(),
+            false,
+            Vec::new(),
+            &[Test::Prefill { tokens: 100, depth: 0 }],
+            &[vec![measurement]],
+        )
+    };
+    let (quiet, busy) = (record([2.0, 2.05, 1.95]), record([2.0, 4.0, 1.0]));
+    assert!(quiet.warnings.is_empty() && busy.warnings[0].contains("150% apart"));
+    assert_eq!(busy.prefill.unwrap().tokens_per_s, 50.0);
+}
