@@ -27,6 +27,7 @@ mod python;
 mod report;
 mod run;
 mod score;
+mod seeded;
 mod served;
 mod server;
 mod shards;

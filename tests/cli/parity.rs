@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::seeded::{self, Case, read_json};
 use crate::support::{Sandbox, folder_from, list, number};
 
 const TOLERANCE: f64 = 1e-3;
@@ -23,14 +24,18 @@ fn check_cases(folder: &str, options: &str) {
     assert_eq!(failures.count(), 0, "cases are off by more than {TOLERANCE}");
 }
 
-/// In nats a token. Other text, or other tokens, are infinitely far off.
+/// Has the program answer a case's requests, and returns how far off it is.
 fn largest_error(case: &Path, options: &str) -> f64 {
-    let case: Value = serde_json::from_slice(&std::fs::read(case).unwrap()).unwrap();
+    let case = read_json(case);
     let options = format!("--model {} --precision f32 {options}", case["model"].as_str().unwrap());
-    let replies = Sandbox::new().score(&options, list(&case["requests"]));
-    assert_eq!(replies.len(), list(&case["replies"]).len());
+    distance(&Sandbox::empty().score(&options, list(&case["requests"])), list(&case["replies"]))
+}
+
+/// Returns the largest difference in nats a token. Other text, or other tokens, are infinitely far off.
+fn distance(replies: &[Value], expected: &[Value]) -> f64 {
+    assert_eq!(replies.len(), expected.len());
     let mut largest = 0.0f64;
-    for (ours, theirs) in replies.iter().zip(list(&case["replies"])) {
+    for (ours, theirs) in replies.iter().zip(expected) {
         let tokens = |reply: &Value| {
             let choices = reply["choices"].as_array().into_iter().flatten();
             Vec::from_iter(choices.flat_map(|choice| list(&choice["token_logprobs"])).map(number))
@@ -56,15 +61,40 @@ fn real_models_match_transformers() {
 }
 
 #[test]
-#[ignore = "needs CORVID_REFERENCE"]
 fn a_tiny_checkpoint_of_each_family_matches_transformers() {
-    for options in [
-        "--kernels auto",
-        "--batch-tokens 1",
-        "--kernels portable --batch-tokens 19",
-        "--kernels portable --device cpu,cpu",
-    ] {
-        check_cases("families", options);
+    let (sandbox, recorded) = (Sandbox::empty(), seeded::committed());
+    let requests = read_json(&recorded.join("requests.json"));
+    let mut failures = Vec::new();
+    for (name, case) in Case::read_all(&recorded) {
+        case.write_checkpoint(&sandbox.path(&name));
+        for options in [
+            "--kernels auto",
+            "--batch-tokens 1",
+            "--kernels portable --batch-tokens 19",
+            "--kernels portable --device cpu,cpu",
+        ] {
+            let options = format!("--model {name} --precision f32 {options}");
+            let error = distance(&sandbox.score(&options, list(&requests)), &case.replies);
+            println!("{options}: off by at most {error:.1e}");
+            failures.extend((error > TOLERANCE).then_some(options));
+        }
+    }
+    assert!(failures.is_empty(), "these are off by more than {TOLERANCE}: {failures:#?}");
+}
+
+#[test]
+#[ignore = "needs CORVID_REFERENCE"]
+fn the_committed_answers_are_what_transformers_gives() {
+    let folders = [seeded::committed(), folder_from("CORVID_REFERENCE").join("recorded")];
+    let fix = "record the families again; see docs/testing.md";
+    let [committed, fresh] = folders.each_ref().map(|own| read_json(&own.join("requests.json")));
+    assert_eq!(committed, fresh, "{fix}");
+    let [committed, fresh] = folders.each_ref().map(|own| Case::read_all(own));
+    assert!(committed.keys().eq(fresh.keys()), "{fix}");
+    for ((name, committed), fresh) in committed.iter().zip(fresh.values()) {
+        assert!(committed.files() == fresh.files(), "{name} is another checkpoint; {fix}");
+        // PyTorch's last bits depend on the CPU too.
+        assert!(distance(&committed.replies, &fresh.replies) < TOLERANCE / 5.0, "{name}: {fix}");
     }
 }
 

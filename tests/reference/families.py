@@ -1,6 +1,11 @@
-"""Write a tiny random checkpoint of each family, and transformers' answers, to FOLDER/families."""
+"""Write a tiny random checkpoint of each family, and transformers' answers, to FOLDER/families.
+
+FOLDER/recorded gets the same without the weights. The copy of it beside this script is what plain
+`cargo test` reads.
+"""
 
 import json
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,10 +15,15 @@ from typing import Any
 import torch
 from oracle import LONG_TEXT, Json, Oracle, text_requests
 from safetensors.torch import load_file, save_file
+from seeded import Draw, recipe
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from vocabularies import SentencePieces
+from vocabularies import SentencePieces, byte_level
 
 Tensors = dict[str, torch.Tensor]
+
+REQUESTS = text_requests(LONG_TEXT[:500])
+# In nats. No kernel within the tests' tolerance can overturn a token that leads by this much.
+CLEAR_LEAD = 2e-3
 
 LLAMA = {
     "hidden_size": 64,
@@ -97,7 +107,7 @@ def like_vicuna(folder: Path) -> None:
         "tie_word_embeddings",
     }
     added = {"_name_or_path": "vicuna-7b-v1.5", "torch_dtype": "float16", "rope_scaling": None}
-    edit_config(folder, lambda config: {key: config[key] for key in kept} | added)
+    edit_config(folder, lambda config: {key: config[key] for key in sorted(kept)} | added)
 
 
 def shared_storage(folder: Path) -> None:
@@ -177,7 +187,7 @@ class Case:
     config: Json = field(default_factory=dict)
     vocabulary: str = "pieces"
     rewrite: Callable[[Path], None] | None = None
-    spread: float = 0.25
+    scale: float = 0.43
 
 
 def rope(kind: str, parameters: Json) -> Json:
@@ -208,10 +218,10 @@ CASES = {
     "qwen2": Case("qwen2", LLAMA),
     "qwen2-window": Case("qwen2", LLAMA | QWEN_WINDOW, rewrite=old_spelling),
     "qwen3": Case("qwen3", LLAMA | {"head_dim": 24, "tie_word_embeddings": True}),
-    "gemma2": Case("gemma2", GEMMA2, "bare pieces"),
-    "gemma2-scalar": Case("gemma2", GEMMA2 | {"query_pre_attn_scalar": 9}, "bare pieces"),
-    "gemma3": Case("gemma3_text", GEMMA3, "bare pieces"),
-    "gemma3-vision": Case("gemma3_text", GEMMA3, "bare pieces", with_vision),
+    "gemma2": Case("gemma2", GEMMA2, "bare-pieces"),
+    "gemma2-scalar": Case("gemma2", GEMMA2 | {"query_pre_attn_scalar": 9}, "bare-pieces"),
+    "gemma3": Case("gemma3_text", GEMMA3, "bare-pieces"),
+    "gemma3-vision": Case("gemma3_text", GEMMA3, "bare-pieces", with_vision),
     "phi3": Case("phi3", PHI3 | {"sliding_window": 9}),
     "phi3-long": Case(
         "phi3", PHI3 | {"max_position_embeddings": 4096} | rope("longrope", LONG_ROPE)
@@ -226,43 +236,86 @@ CASES = {
 
 
 def make_tokenizer(kind: str) -> Any:
-    if kind != "bytes":
-        return SentencePieces(leading_space=kind == "pieces")
-    # llama.cpp's converter takes only byte-level vocabularies that it knows.
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M")
-    tokenizer.add_tokens(["<|user|>"], special_tokens=True)
-    return tokenizer
+    if kind == "bytes":
+        return byte_level()
+    if kind == "smollm2":
+        tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M")
+        tokenizer.add_tokens(["<|user|>"], special_tokens=True)
+        return tokenizer
+    return SentencePieces(leading_space=kind == "pieces")
 
 
-def make_model(case: Case, tokenizer: Any) -> Any:
+def make_model(case: Case, tokenizer: Any, seed: int) -> tuple[Any, list[Draw]]:
     ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
     settings = json.loads(json.dumps(case.config)) | ids | {"pad_token_id": None}
     config = AutoConfig.for_model(case.model_type, vocab_size=len(tokenizer), **settings)
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    torch.manual_seed(0)
-    for parameter in model.parameters():
-        # Norm weights move from where they start; all values survive being stored as f16.
-        start = parameter.data if parameter.dim() == 1 else 0
-        parameter.data = (start + case.spread * torch.randn_like(parameter)).half().float()
-    return model
+    draws = []
+    for number, parameter in enumerate(model.parameters(), 1000 * seed):
+        # A norm's weights stay around where transformers starts them, at 0 or 1.
+        centre = float(parameter.data[0]) if parameter.dim() == 1 else 0.0
+        draws.append(Draw(number, parameter.numel(), centre, case.scale))
+        stored = parameter.data.t() if case.rewrite is shared_storage else parameter.data
+        stored.copy_(torch.from_numpy(draws[-1].values()).view(stored.shape))
+    return model, draws
 
 
-def write_checkpoint(case: Case, folder: Path) -> Oracle:
+def write_checkpoint(case: Case, folder: Path, seed: int = 0) -> tuple[Oracle, list[Draw]]:
     tokenizer = make_tokenizer(case.vocabulary)
-    model = make_model(case, tokenizer)
+    model, draws = make_model(case, tokenizer, seed)
+    shutil.rmtree(folder, ignore_errors=True)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     if case.rewrite:
         case.rewrite(folder)
-    return Oracle(model, tokenizer)
+    return Oracle(model, tokenizer), draws
+
+
+def write_case(case: Case, folder: Path) -> list[Draw]:
+    """Write the checkpoint and its answers, from the first seed whose greedy tokens are clear."""
+    for seed in range(20):
+        oracle, draws = write_checkpoint(case, folder, seed)
+        oracle.write_case(folder.with_suffix(".json"), str(folder), REQUESTS)
+        if oracle.narrowest_lead > CLEAR_LEAD:
+            return draws
+    raise RuntimeError(f"every seed gives {folder.name} a near tie")
+
+
+def lines(value: Any, depth: int) -> str:
+    """Return JSON with a line for each element, down to `depth` levels."""
+    if depth == 0 or not isinstance(value, dict | list):
+        return json.dumps(value)
+    if isinstance(value, list):
+        return "[\n" + ",\n".join(json.dumps(element) for element in value) + "\n]"
+    fields = (f"{json.dumps(key)}: {lines(inner, depth - 1)}" for key, inner in value.items())
+    return "{\n" + ",\n".join(fields) + "\n}"
+
+
+def record(name: str, case: Case, checkpoint: Path, draws: list[Draw], recorded: Path) -> None:
+    """Save what plain `cargo test` needs to write the checkpoint again and check its answers."""
+    vocabulary = recorded / "vocabularies" / case.vocabulary
+    vocabulary.mkdir(parents=True, exist_ok=True)
+    make_tokenizer(case.vocabulary).save_pretrained(vocabulary)
+    own = [path for path in sorted(checkpoint.iterdir()) if not (vocabulary / path.name).exists()]
+    settings = [path for path in own if path.suffix == ".json"]
+    weights = [path for path in own if path not in settings]
+    described = {
+        "vocabulary": case.vocabulary,
+        "settings": {path.name: json.loads(path.read_text()) for path in settings},
+        "weights": {path.name: recipe(path.read_bytes(), draws) for path in weights},
+        "replies": json.loads(checkpoint.with_suffix(".json").read_text())["replies"],
+    }
+    (recorded / "cases").mkdir(exist_ok=True)
+    (recorded / "cases" / f"{name}.json").write_text(lines(described, 4) + "\n")
 
 
 def main(root: Path) -> None:
+    recorded = root / "recorded"
+    shutil.rmtree(recorded, ignore_errors=True)
     for name, case in CASES.items():
-        folder = root / "families" / name
-        oracle = write_checkpoint(case, folder)
-        requests = text_requests(LONG_TEXT[:500])
-        oracle.write_case(folder.with_suffix(".json"), str(folder), requests)
+        checkpoint = root / "families" / name
+        record(name, case, checkpoint, write_case(case, checkpoint), recorded)
+    (recorded / "requests.json").write_text(lines(REQUESTS, 1) + "\n")
 
 
 if __name__ == "__main__":

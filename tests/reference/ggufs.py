@@ -7,10 +7,11 @@ import json
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-from families import LLAMA, PHI3, Case, write_checkpoint
+from families import CASES, LLAMA, PHI3, Case, write_case, write_checkpoint
 from gguf import GGUFReader
 from huggingface_hub import snapshot_download
 
@@ -24,7 +25,7 @@ TWINS = [
 MIXES = ["Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_0"]
 WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 16}
 MIX_CASES = {
-    "wide": Case("llama", LLAMA | WIDE, spread=0.03),
+    "wide": Case("llama", LLAMA | WIDE, scale=0.052),
     "fused": Case("phi3", PHI3 | WIDE | {"tie_word_embeddings": True}),
     "narrow": Case("llama", LLAMA | WIDE | {"hidden_size": 96}),
 }
@@ -59,8 +60,13 @@ def main(root: Path, sources: Path) -> None:
     folder = root / "gguf"
     (folder / "mixes").mkdir(parents=True, exist_ok=True)
     for name in TWINS:
-        convert(sources, root / "families" / name, folder / f"{name}.gguf")
-        write_twin(root / "families" / f"{name}.json", folder / f"{name}.gguf")
+        tiny = root / "families" / name
+        # llama.cpp's converter takes only byte-level vocabularies that it knows.
+        if CASES[name].vocabulary == "bytes":
+            tiny = folder / "checkpoints" / name
+            write_case(replace(CASES[name], vocabulary="smollm2"), tiny)
+        convert(sources, tiny, folder / f"{name}.gguf")
+        write_twin(tiny.with_suffix(".json"), folder / f"{name}.gguf")
     run("llama-gguf-split", "--split-max-tensors", "12", folder / "qwen3.gguf", folder / "split")
     write_twin(root / "families/qwen3.json", next(folder.glob("split-00001-*.gguf")))
 

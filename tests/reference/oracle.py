@@ -52,6 +52,8 @@ class Oracle:
         self.ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         start = tokenizer.bos_token_id
         self.start = tokenizer.eos_token_id if start is None else start
+        # The least by which a generated token has led the next likeliest, in nats.
+        self.narrowest_lead = float("inf")
 
     def logprobs(self, ids: list[int]) -> torch.Tensor:
         with torch.no_grad():
@@ -88,7 +90,10 @@ class Oracle:
         new: list[int] = []
         text = ""
         for _ in range(max_tokens):
-            new.append(int(self.logprobs(prompt + new)[-1].argmax()))
+            logprobs = self.logprobs(prompt + new)[-1]
+            first, second = logprobs.topk(2).values.tolist()
+            self.narrowest_lead = min(self.narrowest_lead, first - second)
+            new.append(int(logprobs.argmax()))
             if new[-1] in self.ends:
                 return {"text": text, "finish": "eos"}
             text = self.tokenizer.decode(letter + new, clean_up_tokenization_spaces=False)[1:]

@@ -1,4 +1,4 @@
-"""Small SentencePiece models, and that library in the guise of a transformers tokenizer."""
+"""Small vocabularies, and the SentencePiece library in the guise of a transformers tokenizer."""
 
 import io
 import itertools
@@ -9,6 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import sentencepiece
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
 
 TEXT = """the capital of France is Paris unbelievable Crate holds figs Once upon a time Hello world
 people [1] [2] USER: ASSISTANT: Grüße 日本語 naïve answer assistant questions"""
@@ -23,12 +25,31 @@ LIKE_LLAMA = {
 }
 
 
-def train(size: int, **options: Any) -> bytes:
+def training_lines() -> list[str]:
     draw = random.Random(0)
-    lines = [draw.choice([" ", "  "]).join(draw.choices(WORDS, k=9)) for _ in range(500)]
+    return [draw.choice([" ", "  "]).join(draw.choices(WORDS, k=9)) for _ in range(500)]
+
+
+def byte_level() -> Any:
+    """Train a byte-level BPE that adds no BOS, as GPT-2's does not."""
+    end = "<|endoftext|>"
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=384,
+        special_tokens=[end],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(training_lines(), trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=end, eos_token=end)
+
+
+def train(size: int, **options: Any) -> bytes:
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines),
+        sentence_iterator=iter(training_lines()),
         model_writer=model,
         model_type="bpe",
         vocab_size=size,

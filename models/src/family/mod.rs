@@ -159,3 +159,17 @@ fn activation(config: &Config, key: &str, default: &str) -> Result<Activation> {
         other => Err(config.unsupported(key, other)),
     }
 }
+
+#[test]
+fn every_family_has_answers_recorded_from_transformers() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/reference/recorded/cases");
+    let recorded = Vec::from_iter(std::fs::read_dir(folder).unwrap().map(|entry| {
+        let case = std::fs::read(entry.unwrap().path()).unwrap();
+        serde_json::from_slice::<Value>(&case).unwrap()["settings"]["config.json"]["model_type"]
+            .take()
+    }));
+    for (family, _) in FAMILIES {
+        let fix = "add one to tests/reference/families.py, and record it as docs/testing.md says";
+        assert!(recorded.iter().any(|own| own == family), "{family} has no case; {fix}");
+    }
+}
