@@ -56,7 +56,7 @@ impl<'a> TaskResults<'a> {
                     known.cohort.runs.push(results);
                     continue;
                 }
-                let task = match (&record.own, place(task)) {
+                let task: Box<dyn Task> = match (&record.own, place(task)) {
                     (Some(own), _) => Box::new(OwnTask::from(own.clone())),
                     (None, Some(place)) => corvid_tasks::catalogue().swap_remove(place),
                     (None, None) => continue,

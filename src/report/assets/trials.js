@@ -17,7 +17,7 @@ function element(tag, className, ...children) {
 
 const conditions = new Map();
 
-// A Map, as a user's column may be called `__proto__`.
+// This is a Map, since a user's column may be called `__proto__`.
 function conditionAt(place) {
   if (!conditions.has(place)) {
     const levels = Object.entries(JSON.parse(texts[place])).filter(([, level]) => level !== null);

@@ -32,7 +32,7 @@ use crate::{
 
 const NAME: &str = "counterfactual";
 
-const CREDIT: &str = "Webb, Holyoak and Lu (2024), AnalysisInput from counterfactual tasks supports emergent \
+const CREDIT: &str = "Webb, Holyoak and Lu (2024), Evidence from counterfactual tasks supports emergent \
                       analogical reasoning in large language models";
 
 /// The shuffled alphabet of Hodel and West.

@@ -2,7 +2,7 @@
 
 use rand::Rng;
 
-use super::{forced, messages, metric, run, summed_up};
+use super::{messages, metric, run, summed_up};
 use crate::n_back::options::POSSIBLE_N;
 use crate::n_back::scores::{COIN_D_PRIME_ABS, z};
 use crate::n_back::variant::VARIANTS;
