@@ -61,14 +61,17 @@ pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
 }
 
 /// Writes a Q8_0 model of one layer, with `changes` laid over its metadata. A null stands
-/// for NaN. The file ends with a whole block of a matrix.
+/// for NaN. A Gemma gets its further norms. The file ends with a whole block of a matrix.
 pub fn write_gguf(path: &Path, changes: Value) -> Result<()> {
-    let tokenizer = tokenizer();
+    let (tokenizer, family) = (tokenizer(), changes["general.architecture"].clone());
+    let family = family.as_str().unwrap_or("llama");
     let tokens = tokenizer["model"]["vocab"].as_object().into_iter().flat_map(Map::keys);
+    let key = |name: &str| format!("{family}.{name}");
     let mut metadata: Map<String, Value> = serde_json::from_value(json!({
-        "general.architecture": "llama", "general.file_type": 7, "llama.block_count": 1,
-        "llama.embedding_length": 64, "llama.feed_forward_length": 96,
-        "llama.attention.head_count": 4, "llama.context_length": 256,
+        "general.architecture": family, "general.file_type": 7, key("block_count"): 1,
+        key("embedding_length"): 64, key("feed_forward_length"): 96,
+        key("attention.head_count"): 4, key("context_length"): 256,
+        key("attention.layer_norm_rms_epsilon"): 1e-5,
         "tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "gpt-2",
         "tokenizer.ggml.bos_token_id": 0, "tokenizer.ggml.eos_token_id": 1,
         "tokenizer.ggml.tokens": Vec::from_iter(tokens),
@@ -77,7 +80,14 @@ pub fn write_gguf(path: &Path, changes: Value) -> Result<()> {
     metadata.extend(serde_json::from_value::<Map<_, _>>(changes)?);
     let metadata = Vec::from_iter(metadata.iter().map(|(key, value)| (key, gguf_value(value))));
 
-    let norms = ["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"].map(|name| (name, vec![64]));
+    let mut norms = vec![("output_norm", 64), ("blk.0.attn_norm", 64), ("blk.0.ffn_norm", 64)];
+    if family.starts_with("gemma") {
+        norms.extend([("blk.0.post_attention_norm", 64), ("blk.0.post_ffw_norm", 64)]);
+    }
+    if family == "gemma3" {
+        norms.extend([("blk.0.attn_q_norm", 16), ("blk.0.attn_k_norm", 16)]);
+    }
+    let norms = norms.into_iter().map(|(name, size)| (name, vec![size]));
     let square = ["blk.0.attn_q", "blk.0.attn_k", "blk.0.attn_v", "blk.0.attn_output"];
     let others = [
         ("token_embd", vec![270, 64]),
@@ -87,9 +97,7 @@ pub fn write_gguf(path: &Path, changes: Value) -> Result<()> {
     ];
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
     let mut tensors = Vec::new();
-    for (name, shape) in
-        norms.into_iter().chain(square.map(|name| (name, vec![64, 64]))).chain(others)
-    {
+    for (name, shape) in norms.chain(square.map(|name| (name, vec![64, 64]))).chain(others) {
         let values =
             (0..shape.iter().product::<usize>()).map(|_| random.random_range(-0.4f32..0.4));
         let dtype = if shape.len() == 1 { GgmlDType::F32 } else { GgmlDType::Q8_0 };
@@ -107,9 +115,17 @@ fn gguf_value(value: &Value) -> gguf_file::Value {
     use gguf_file::Value as Gguf;
     match value {
         Value::String(text) => Gguf::String(text.clone()),
-        Value::Array(values) => Gguf::Array(values.iter().map(gguf_value).collect()),
+        Value::Bool(flag) => Gguf::Bool(*flag),
+        // These are the types that llama.cpp asks for.
+        Value::Array(values) => {
+            let element = |value| match gguf_value(value) {
+                Gguf::U32(count) => Gguf::I32(count.cast_signed()),
+                other => other,
+            };
+            Gguf::Array(values.iter().map(element).collect())
+        }
         _ => match value.as_u64() {
-            Some(count) => Gguf::U64(count),
+            Some(count) => u32::try_from(count).map_or(Gguf::U64(count), Gguf::U32),
             None => Gguf::F32(value.as_f64().map_or(f32::NAN, |number| number as f32)),
         },
     }

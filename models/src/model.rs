@@ -55,9 +55,9 @@ impl Model {
             match &source.gguf {
                 None => describe_transformers(&source, preloaded, options)?,
                 Some(file) => Description {
-                    family: gguf::family(file)?,
-                    tokenizer: Tokenizer::from_gguf(&file.metadata)?,
-                    template: file.metadata.get("tokenizer.chat_template")?,
+                    family: gguf::family(file, &options.monitor)?,
+                    tokenizer: Tokenizer::from_gguf(&file.metadata, &options.monitor)?,
+                    template: file.chat_template(&options.monitor)?,
                     declared_name: file.metadata.get("general.name")?,
                     precision: file.precision()?,
                 },
@@ -89,10 +89,15 @@ impl Model {
     pub fn open_tokenizer(name: &str, monitor: &Monitor) -> Result<Tokenizer> {
         let Source { files, gguf } = Source::open(name, monitor)?;
         match gguf {
-            Some(file) => Tokenizer::from_gguf(&file.metadata),
+            Some(file) => Tokenizer::from_gguf(&file.metadata, monitor),
             None => Tokenizer::read(&files, &files.json("config.json")?, None)?
                 .ok_or_else(|| files.missing(NO_TOKENIZER)),
         }
+    }
+
+    /// Returns the version of the rules that a GGUF is read by. It is 0 for other formats.
+    pub fn gguf_reader_version(&self) -> u32 {
+        self.source.gguf.as_ref().map_or(0, |_| gguf::READER_VERSION)
     }
 
     /// Returns the commit of a model from the hub.

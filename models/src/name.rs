@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use corvid_diagnostics::refuse;
+use corvid_diagnostics::{OrRefuse, refuse};
+
+use crate::gguf::starts_as_gguf;
 
 #[derive(Debug, PartialEq)]
 pub enum ModelName {
@@ -24,10 +26,14 @@ impl ModelName {
         let is_gguf = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("gguf"));
         if path.is_dir() {
             return Ok(Self::Folder(path.into()));
-        } else if path.is_file() && is_gguf {
-            return Ok(Self::GgufFile(path.into()));
         } else if path.is_file() {
-            refuse!("{name} is a file but no GGUF; pass the folder that holds config.json");
+            let starts_as_gguf = starts_as_gguf(path)
+                .or_refuse(|cause| format!("cannot read {name}: {cause}; check the file"))?;
+            // A file that is only named like one goes on to an error that says what it is.
+            if !starts_as_gguf && !is_gguf {
+                refuse!("{name} is a file but no GGUF; pass the folder that holds config.json");
+            }
+            return Ok(Self::GgufFile(path.into()));
         }
 
         let (rest, variant) =
@@ -36,7 +42,7 @@ impl ModelName {
         let is_id = id.split('/').count() == 2 && id.split('/').all(is_plain_word);
         if !is_id || !revision.split('/').all(is_plain_word) || (is_gguf && variant.is_none()) {
             refuse!(
-                "no model at '{name}'; pass a folder, a .gguf file or a hub id such as \
+                "no model at '{name}'; pass a folder, a GGUF file or a hub id such as \
                  HuggingFaceTB/SmolLM2-135M"
             );
         }

@@ -20,6 +20,7 @@ impl Source {
     pub fn open(name: &str, monitor: &Monitor) -> Result<Self> {
         let (files, gguf) = match ModelName::parse(name)? {
             ModelName::GgufFile(path) => {
+                let path = numbered_part(path);
                 let folder = path
                     .parent()
                     .filter(|folder| *folder != Path::new(""))
@@ -46,6 +47,26 @@ impl Source {
     }
 }
 
+/// The other parts of a split model lie beside the file that a link leads to.
+fn numbered_part(path: PathBuf) -> PathBuf {
+    const MAX_LINKS: usize = 8;
+    let target = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    let mut chain = std::iter::successors(Some(path.clone()), target).take(MAX_LINKS);
+    chain.find(|file| !gguf::names::parts(&file.to_string_lossy()).is_empty()).unwrap_or(path)
+}
+
+/// Lists the stem and one file of each GGUF model. In a folder where no name ends in `.gguf`, the
+/// files' first bytes decide.
+fn gguf_models<'a>(files: &Files, names: &'a [String]) -> Vec<(&'a str, &'a str)> {
+    let mut models = gguf::names::models(names);
+    if let (Files::Folder(folder), []) = (files, &models[..]) {
+        let is_gguf = |name: &&String| gguf::starts_as_gguf(&folder.join(name)).unwrap_or(false);
+        models.extend(names.iter().filter(is_gguf).map(|name| (name.as_str(), name.as_str())));
+        models.sort_unstable();
+    }
+    models
+}
+
 /// With no variant, the transformers layout comes first, and then a lone GGUF.
 fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<String>)> {
     // Many GGUF repositories hold a config that names the family and little else.
@@ -55,12 +76,12 @@ fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<Str
     }
     if let Some(cached) = variant
         .as_ref()
-        .and_then(|variant| gguf::choose(&files.local_names(), variant).map(String::from))
+        .and_then(|variant| gguf::names::choose(&files.local_names(), variant).map(String::from))
     {
         return Ok((files, Some(cached)));
     }
     let names = files.list()?;
-    let models = gguf::models(&names);
+    let models = gguf_models(&files, &names);
     let stems = Vec::from_iter(models.iter().map(|&(stem, _)| stem)).join(", ");
     let chosen = match (&variant, &models[..]) {
         (None, []) => None,
@@ -69,7 +90,7 @@ fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<Str
         (None, _) => refuse!(
             "{files} holds several GGUF models ({stems}); name one, as in org/name:Q4_K_M or by its path"
         ),
-        (Some(variant), _) => match gguf::choose(&names, variant) {
+        (Some(variant), _) => match gguf::names::choose(&names, variant) {
             None => refuse!("{files} has no GGUF that ends in {variant}; choose among {stems}"),
             found => found,
         },

@@ -18,7 +18,7 @@ use crate::jobs::forge::{self, ForgeSpec, Forged, NameAtUrl};
 use crate::table;
 
 const WRITERS_HELP: &str =
-    "The writers: each a hub id, a folder, a .gguf file, or NAME@URL for a served model";
+    "The writers: each a hub id, a folder, a GGUF file, or NAME@URL for a served model";
 
 #[derive(Args)]
 #[command(mut_arg("model", |model| model.value_name("MODEL,..").help(WRITERS_HELP)))]

@@ -10,7 +10,7 @@ use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
 use crate::backends::{LoadOptions, LocalSpec, ModelSpec, RuntimeOptions};
 
 pub const MODEL_HELP: &str =
-    "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a .gguf file";
+    "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a GGUF file";
 pub const PRECISION_HELP: &str = "The type that weights run in: auto (the checkpoint's own), f32, f16, bf16, q8_0, q6_k, q5_k_m, q5_k_s, q5_0, q4_k_m, q4_k_s or q4_0";
 pub const THREADS_HELP: &str = "Threads for the arithmetic [default: the physical cores]";
 pub const BATCH_HELP: &str = "The most tokens in one forward pass [default: 192 to 768 on the CPU, by its threads, and up to 8192 on a GPU]";

@@ -20,6 +20,7 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
         name: name.clone(),
         revision: model.revision().map(String::from),
         sha256: model.fingerprint(loaded)?,
+        gguf_reader_version: model.gguf_reader_version(),
         family: model.architecture.family.clone(),
         parameters: model.architecture.parameters(),
         random_weights: model.random_weights,
@@ -39,6 +40,7 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
 /// All that can change under a model's name.
 pub struct Fingerprint {
     sha256: String,
+    gguf_reader_version: u32,
     chat_template_sha256: String,
     random_weights: bool,
 }
@@ -48,6 +50,7 @@ impl Fingerprint {
     pub fn of(model: &Model, threads: usize) -> Result<Self> {
         Ok(Self {
             sha256: model.fingerprint_unloaded(&device::thread_pool(threads)?)?,
+            gguf_reader_version: model.gguf_reader_version(),
             chat_template_sha256: template_hash(model),
             random_weights: model.random_weights,
         })
@@ -58,6 +61,7 @@ impl Fingerprint {
         let ModelRecord::Local(model) = earlier else { return earlier.clone() };
         ModelRecord::Local(Box::new(LocalModel {
             sha256: self.sha256.clone(),
+            gguf_reader_version: self.gguf_reader_version,
             chat_template_sha256: self.chat_template_sha256.clone(),
             random_weights: self.random_weights,
             ..*model.clone()

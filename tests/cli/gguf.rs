@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use corvid_models::Model;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tiny_http::{Header, Method, Response, Server};
@@ -16,19 +17,13 @@ fn reference(name: &str) -> PathBuf {
 /// Checks a vocabulary against the texts and ids that lie beside it.
 fn check_vocabulary(file: &Path) {
     let beside = |ending| std::fs::read_to_string(format!("{}.{ending}", file.display())).unwrap();
-    let (texts, ids, sandbox) = (beside("inp"), beside("out"), Sandbox::new());
+    let (texts, ids) = (beside("inp"), beside("out"));
+    let tokenizer = Model::open_tokenizer(file.to_str().unwrap(), &Default::default()).unwrap();
     let texts = Vec::from_iter(texts.split_terminator("\n__ggml_vocab_test__\n"));
     assert!(texts.len() > 40 && texts.len() == ids.lines().count());
     for (text, ids) in texts.into_iter().zip(ids.lines()) {
-        let expected =
-            Value::from_iter(ids.split_whitespace().map(|id| id.parse::<u32>().unwrap()));
-        let call = format!("tokenize --no-special --model {}", file.display());
-        assert_eq!(
-            sandbox.feed(&call, text).succeeded().lines(),
-            [expected],
-            "{text:?} in {}",
-            file.display()
-        );
+        let expected = Vec::from_iter(ids.split_whitespace().map(|id| id.parse::<u32>().unwrap()));
+        assert_eq!(tokenizer.encode(text).unwrap(), expected, "{text:?} in {}", file.display());
     }
 }
 
@@ -52,17 +47,29 @@ fn text_after_a_written_bos_starts_as_text_at_the_start_does() {
             .succeeded()
             .lines()
     };
-    assert_eq!([ids("<s>[INST]"), ids("<s> [INST]")], [ids("[INST]"), ids("[INST]")]);
+    assert_eq!([ids("<s>[INST]"), ids("<s> [INST]")], [ids("[INST]"), ids(" [INST]")]);
 }
 
 #[test]
 #[ignore = "needs CORVID_LLAMA_CPP"]
-fn tokenize_gives_the_expected_ids_for_llama3_qwen_and_phi3() {
-    for name in ["llama-bpe", "qwen2", "phi-3"] {
-        check_vocabulary(
-            &folder_from("CORVID_LLAMA_CPP").join(format!("models/ggml-vocab-{name}.gguf")),
-        );
+fn tokenize_gives_the_expected_ids_for_every_vocabulary_of_llama_cpp() {
+    let folder = std::fs::read_dir(folder_from("CORVID_LLAMA_CPP").join("models")).unwrap();
+    let paths = folder.map(|entry| entry.unwrap().path());
+    let mut checked = 0;
+    for ids in paths.filter(|path| path.extension().is_some_and(|end| end == "out")) {
+        let file = ids.with_extension("");
+        if ["bert-bge", "gemma-4"]
+            .iter()
+            .any(|name| file.ends_with(format!("ggml-vocab-{name}.gguf")))
+        {
+            let call = format!("tokenize --model {}", file.display());
+            Sandbox::empty().corvid(&call).refused(&["tokenizer.ggml.model"]);
+        } else {
+            check_vocabulary(&file);
+            checked += 1;
+        }
     }
+    assert!(checked >= 13);
 }
 
 #[test]

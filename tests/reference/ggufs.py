@@ -16,9 +16,10 @@ from gguf import GGUFReader
 from huggingface_hub import snapshot_download
 
 # Each family, but no case that needs what the converter leaves out: Mistral's and Qwen's window,
-# Gemma's query scale, and the rotary base and epsilon of a `glm` config.
+# Gemma's query scale, and the rotary base and epsilon of a `glm` config. Nor one that needs what
+# llama.cpp passes over, which is YaRN's own gain and ramp.
 TWINS = [
-    *("vicuna", "llama-biases", "llama-linear", "llama3", "llama-yarn", "llama-yarn-old"),
+    *("vicuna", "llama-biases", "llama-linear", "llama3", "llama-yarn"),
     *("mistral", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "phi3-long"),
     *("gpt2", "bloom", "glm", "glm4", "chatglm"),
 ]

@@ -2,6 +2,7 @@
 //!
 //! It is read from a stream, so that a file on the hub need not be downloaded for it.
 
+use std::collections::HashSet;
 use std::io::{BufReader, Read, Take};
 
 use anyhow::{Result, bail, ensure};
@@ -9,6 +10,8 @@ use corvid_kernels::WeightType;
 use serde_json::{Map, Value};
 
 use crate::checkpoint::{Entry, Index};
+
+pub const MAGIC: [u8; 4] = *b"GGUF";
 
 /// These limits are several times what the largest vocabularies need.
 const MAX_BYTES: u64 = 256 << 20;
@@ -28,15 +31,20 @@ struct Reader<R> {
 pub fn read(source: impl Read) -> Result<Header> {
     let mut reader =
         Reader { source: BufReader::new(source).take(MAX_BYTES), values_left: MAX_VALUES };
-    ensure!(reader.bytes()? == *b"GGUF", "it does not start as a GGUF file does");
+    ensure!(reader.bytes()? == MAGIC, "it does not start as a GGUF file does");
     let version = reader.u32()?;
+    ensure!(!matches!(version.swap_bytes(), 2 | 3), "it was written for a big-endian machine");
     ensure!(version == 2 || version == 3, "its GGUF version is {version}, not 2 or 3");
     let (tensor_count, key_count) = (reader.count()?, reader.count()?);
 
     let mut metadata = Map::new();
     for _ in 0..key_count {
         let (key, kind) = (reader.string()?, reader.u32()?);
-        metadata.insert(key, reader.value(kind)?);
+        let value = reader.value(kind)?;
+        // JSON has only null for such a number, which would read as absent.
+        ensure!(!value.is_null(), "'{key}' is not finite");
+        ensure!(!metadata.contains_key(&key), "it sets '{key}' twice");
+        metadata.insert(key, value);
     }
     let mut tensors: Index = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_>>()?;
 
@@ -46,7 +54,21 @@ pub fn read(source: impl Read) -> Result<Header> {
     for (_, entry) in &mut tensors {
         entry.offset = entry.offset.saturating_add(data_start);
     }
+    check_apart(&tensors)?;
     Ok(Header { metadata, tensors })
+}
+
+/// Refuses the damage that would otherwise give plausible numbers.
+fn check_apart(tensors: &Index) -> Result<()> {
+    let (mut names, mut tensors) = (HashSet::new(), Vec::from_iter(tensors));
+    if let Some((name, _)) = tensors.iter().find(|(name, _)| !names.insert(name)) {
+        bail!("it lists '{name}' twice");
+    }
+    tensors.sort_by_key(|(_, entry)| entry.offset);
+    for ((name, entry), (next, next_entry)) in tensors.iter().zip(tensors.iter().skip(1)) {
+        ensure!(entry.end() <= next_entry.offset, "'{name}' overlaps '{next}'");
+    }
+    Ok(())
 }
 
 impl<R: Read> Reader<R> {

@@ -1,15 +1,30 @@
 //! Models in GGUF: one file or several, with the network, tokenizer and template inside.
+//!
+//! A file means what llama.cpp takes it to mean. Each departure is announced, and is listed in
+//! `docs/models.md`.
 
 mod header;
+pub mod names;
 mod network;
+mod rope;
+mod unused;
 
-use anyhow::{Result, bail, ensure};
-use corvid_diagnostics::{Monitor, OrRefuse, refuse};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
 
-pub use self::network::{apply_rotary_factors, family};
-use crate::checkpoint::{Checkpoint, damaged};
+use anyhow::Result;
+use corvid_diagnostics::{Monitor, OrRefuse, abridged, refuse};
+
+pub use self::network::family;
+pub use self::rope::apply_rotary_factors;
+use crate::checkpoint::{Checkpoint, Index, damaged};
 use crate::config::Config;
 use crate::files::Files;
+
+/// This is raised when the same file may give other answers than before, so that a run folder is
+/// not resumed across the change.
+pub const READER_VERSION: u32 = 1;
 
 /// The name of each `general.file_type` that can run.
 #[rustfmt::skip]
@@ -24,27 +39,70 @@ pub struct Gguf {
     pub checkpoint: Checkpoint,
 }
 
+/// Returns whether the file starts as a GGUF does, whatever its name.
+pub fn starts_as_gguf(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    File::open(path)?.take(header::MAGIC.len() as u64).read_to_end(&mut start)?;
+    Ok(start == header::MAGIC)
+}
+
 impl Gguf {
     /// Reads the headers alone. `name` may be any part of a split model.
     pub fn open(files: &Files, name: &str, monitor: &Monitor) -> Result<Self> {
-        let (mut metadata, mut checkpoint) = (None, Checkpoint::default());
-        for part in parts(name) {
-            let shown = format!("{part} of {files}");
-            let header = header::read(files.stream(&part)?);
-            // A cancelled read fails too, and that is no damage to the file.
-            monitor.check()?;
-            let header = header.and_then(checked).or_refuse(|cause| damaged(&shown, &cause))?;
-            metadata.get_or_insert(Config::new(shown, header.metadata));
-            checkpoint.add(part, header.tensors);
+        let (metadata, tensors) = read_part(files, name, monitor)?;
+        let count = metadata.or("split.count", 1)?;
+        if count > 1 {
+            return Self::open_parts(files, name, count, monitor);
         }
-        let metadata = metadata.expect("a model has at least one part");
-        if metadata.or("split.count", 1)? > checkpoint.file_names().len() {
+        let mut checkpoint = Checkpoint::default();
+        checkpoint.add(name.into(), tensors);
+        Self { metadata, checkpoint }.of_a_model()
+    }
+
+    fn open_parts(files: &Files, name: &str, count: usize, monitor: &Monitor) -> Result<Self> {
+        let parts = names::parts(name);
+        if parts.len() != count {
             refuse!(
-                "{} is one part of several; keep their names, which end like -00001-of-00002.gguf",
+                "{name} of {files} is one part of several; keep their names, which end like -00001-of-{count:05}.gguf"
+            );
+        }
+        let (mut first, mut checkpoint, mut listed) = (None, Checkpoint::default(), 0);
+        for (index, part) in parts.into_iter().enumerate() {
+            let (metadata, tensors) = read_part(files, &part, monitor)?;
+            if (metadata.or("split.no", index)?, metadata.or("split.count", count)?)
+                != (index, count)
+            {
+                refuse!(
+                    "{} is not part {} of {count}, as its name says; fetch the parts again",
+                    metadata.origin(),
+                    index + 1
+                );
+            }
+            listed += tensors.len();
+            checkpoint.add(part, tensors);
+            first.get_or_insert(metadata);
+        }
+        let metadata = first.expect("a split model has several parts");
+        if [checkpoint.names().count(), metadata.or("split.tensors.count", listed)?] != [listed; 2]
+        {
+            refuse!(
+                "{} and the other parts repeat or lack tensors, so they are not of one split; fetch the parts again",
                 metadata.origin()
             );
         }
-        Ok(Self { metadata, checkpoint })
+        Self { metadata, checkpoint }.of_a_model()
+    }
+
+    /// The format also holds adapters and importance matrices.
+    fn of_a_model(self) -> Result<Self> {
+        let origin = self.metadata.origin();
+        match self.metadata.or("general.type", String::new())?.as_str() {
+            "adapter" => refuse!(
+                "{origin} is a LoRA adapter, not a model; merge it into its base with llama-export-lora"
+            ),
+            "imatrix" => refuse!("{origin} is an importance matrix, not a model; pass the model"),
+            _ => Ok(self),
+        }
     }
 
     /// Returns the name of the file's mix of types, such as `q4_k_m`.
@@ -55,86 +113,27 @@ impl Gguf {
             .find(|(known, _)| Some(*known) == code)
             .map(|(_, name)| (*name).into()))
     }
-}
 
-/// Refuses the damage that would otherwise give plausible numbers.
-fn checked(header: header::Header) -> Result<header::Header> {
-    // JSON has only null for such a number, which would read as absent.
-    if let Some((key, _)) = header.metadata.iter().find(|(_, value)| value.is_null()) {
-        bail!("'{key}' is not finite");
-    }
-    let mut tensors = Vec::from_iter(&header.tensors);
-    tensors.sort_by_key(|(_, entry)| entry.offset);
-    for ((name, entry), (next, next_entry)) in tensors.iter().zip(tensors.iter().skip(1)) {
-        ensure!(entry.end() <= next_entry.offset, "'{name}' overlaps '{next}'");
-    }
-    Ok(header)
-}
-
-/// Returns a name without its ending, and the number of parts that the ending announces.
-fn stem(name: &str) -> Option<(&str, Option<u32>)> {
-    let stem = name.strip_suffix(".gguf").or(name.strip_suffix(".GGUF"))?;
-    let number =
-        |digits: &str| digits.parse().ok().filter(|&number| digits.len() == 5 && number > 0);
-    Some(match Vec::from_iter(stem.rsplitn(4, '-'))[..] {
-        [count, "of", index, whole] if number(index).and(number(count)).is_some() => {
-            (whole, number(count))
+    /// Returns the Jinja template. Some files hold only the name of a format that is built into
+    /// llama.cpp, which as a template would be the whole prompt of every chat.
+    pub fn chat_template(&self, monitor: &Monitor) -> Result<Option<String>> {
+        let template = self.metadata.or("tokenizer.chat_template", String::new())?;
+        let is_jinja = template.contains('{');
+        if !is_jinja && !template.is_empty() {
+            monitor.warn(format!(
+                "{} names the chat format '{}' but holds no template; pass --chat-template for chats",
+                self.metadata.origin(),
+                abridged(&template)
+            ));
         }
-        _ => (stem, None),
-    })
-}
-
-fn parts(name: &str) -> Vec<String> {
-    match stem(name) {
-        Some((stem, Some(count))) => {
-            (1..=count).map(|index| format!("{stem}-{index:05}-of-{count:05}.gguf")).collect()
-        }
-        _ => vec![name.into()],
+        Ok(is_jinja.then_some(template))
     }
 }
 
-/// Returns the stem and one file of each model among `names`, with the shortest stem first.
-pub fn models(names: &[String]) -> Vec<(&str, &str)> {
-    let models = names.iter().filter(|name| !name.contains("mmproj"));
-    let mut models = Vec::from_iter(models.filter_map(|name| Some((stem(name)?.0, name.as_str()))));
-    models.sort_by_key(|&(stem, name)| (stem.len(), name));
-    models.dedup_by_key(|(stem, _)| *stem);
-    models
-}
-
-/// Returns the file that `variant` names, by its ending or in full.
-pub fn choose<'a>(names: &'a [String], variant: &str) -> Option<&'a str> {
-    let variant = variant.to_lowercase();
-    let matches = |&(stem, name): &(&str, &str)| {
-        let stem = stem.to_lowercase();
-        let before = stem.strip_suffix(&variant);
-        name.to_lowercase() == variant
-            || before
-                .is_some_and(|before| before.is_empty() || before.ends_with(['-', '.', '_', '/']))
-    };
-    models(names).into_iter().find(matches).map(|(_, name)| name)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_variant_picks_one_model_and_all_its_parts() {
-        let names = [
-            "m-BF16.gguf",
-            "m-UD-Q4_K_M.gguf",
-            "m.q4_k_m.gguf",
-            "mmproj-F16.gguf",
-            "m-IQ4_XS.gguf",
-            "Q8_0/m-Q8_0-00002-of-00002.gguf",
-            "Q8_0/m-Q8_0-00001-of-00002.gguf",
-            "README.md",
-        ]
-        .map(String::from);
-        assert_eq!(choose(&names, "Q4_K_M"), Some("m.q4_k_m.gguf"));
-        assert_eq!(choose(&names, "m-UD-Q4_K_M.gguf"), Some("m-UD-Q4_K_M.gguf"));
-        assert_eq!(["F16", "Q4_XS", "Q4_K"].map(|variant| choose(&names, variant)), [None; 3]);
-        assert_eq!(parts(choose(&names, "q8_0").unwrap()), [&*names[6], &*names[5]]);
-    }
+fn read_part(files: &Files, name: &str, monitor: &Monitor) -> Result<(Config, Index)> {
+    let (shown, header) = (format!("{name} of {files}"), header::read(files.stream(name)?));
+    // A cancelled read fails too, and that is no damage to the file.
+    monitor.check()?;
+    let header = header.or_refuse(|cause| damaged(&shown, &cause))?;
+    Ok((Config::new(shown, header.metadata), header.tensors))
 }

@@ -14,9 +14,9 @@ use tokenizers::{
 use super::codec::Codec;
 use super::pieces::{Kind, Piece, Pieces};
 
-const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+pub const GPT2: &str =
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-const BLOOM: &str = r" ?[^(\s|.,!?…。，、।۔،)]+";
 
 /// How a vocabulary cuts text into words.
 #[derive(Default)]
@@ -25,34 +25,27 @@ pub struct Splitter {
     nfc: bool,
     /// A word that is one token is taken as it is.
     ignore_merges: bool,
-    pub usually_adds_bos: bool,
 }
 
 impl Splitter {
-    /// Finds the splitter that a GGUF's `tokenizer.ggml.pre` names.
-    pub fn named(name: &str) -> Option<Self> {
-        let by = |patterns: &[&str]| Self {
-            patterns: patterns.iter().map(|&p| p.into()).collect(),
+    /// Each pattern cuts up the words of the one before.
+    pub fn by(patterns: &[&str]) -> Self {
+        Self {
+            patterns: patterns.iter().map(|&pattern| pattern.into()).collect(),
             ..Self::default()
-        };
+        }
+    }
+
+    pub fn ignoring_merges(self) -> Self {
+        Self { ignore_merges: true, ..self }
+    }
+
+    /// Finds the splitter that a family's tokenizer keeps in its code.
+    pub fn named(name: &str) -> Option<Self> {
         Some(match name {
-            "gpt-2" => by(&[GPT2]),
-            "smollm" => by(&[r"\p{N}", GPT2]),
-            "bloom" => by(&[BLOOM]),
-            "llama3" | "llama-v3" | "llama-bpe" => {
-                Self { ignore_merges: true, usually_adds_bos: true, ..by(&[LLAMA3]) }
-            }
-            "glm4" | "chatglm-bpe" => Self { ignore_merges: true, ..by(&[LLAMA3]) },
-            "dbrx" | "smaug-bpe" => by(&[LLAMA3]),
-            "qwen2" | "deepseek-r1-qwen" => {
-                Self { nfc: true, ..by(&[&LLAMA3.replace("{1,3}", "")]) }
-            }
-            "tekken" => Self {
-                ignore_merges: true,
-                usually_adds_bos: true,
-                ..by(&[&by_letter_case("", "")])
-            },
-            "gpt-4o" => by(&[&by_letter_case("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "{1,3}")]),
+            "gpt-2" => Self::by(&[GPT2]),
+            "glm4" => Self::by(&[LLAMA3]).ignoring_merges(),
+            "qwen2" => Self { nfc: true, ..Self::by(&[&LLAMA3.replace("{1,3}", "")]) },
             _ => return None,
         })
     }
@@ -116,16 +109,6 @@ impl Splitter {
     ) -> Result<Box<dyn Codec>> {
         self.build(Pieces::new(pieces, self.ignore_merges), added)
     }
-}
-
-/// Returns a pattern that ends a word where lower case turns to upper.
-fn by_letter_case(contraction: &str, digits: &str) -> String {
-    let (lead, upper, lower) =
-        (r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]");
-    let rest = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-    format!(
-        r"{lead}{upper}*{lower}+{contraction}|{lead}{upper}+{lower}*{contraction}|\p{{N}}{digits}|{rest}"
-    )
 }
 
 /// Makes a piece of the given rank, spelled as byte-level vocabularies spell bytes: a visible

@@ -1,12 +1,14 @@
 //! One interface to the `tokenizers` pipelines that each format builds.
 
-use tokenizers::Encoding;
+use tokenizers::{Encoding, OffsetType};
 
 use super::guard::guarded;
 
 /// The methods that we use of a `tokenizers` pipeline, whatever its model is.
 pub trait Codec: Send + Sync {
     fn encode(&self, text: &str) -> tokenizers::Result<Encoding>;
+    /// Encodes a text in which the spelling of a special token is only text.
+    fn encode_literally(&self, text: &str) -> tokenizers::Result<Encoding>;
     fn decode(&self, ids: &[u32]) -> tokenizers::Result<String>;
     fn id(&self, token: &str) -> Option<u32>;
     fn token(&self, id: u32) -> Option<String>;
@@ -23,6 +25,20 @@ where
 {
     fn encode(&self, text: &str) -> tokenizers::Result<Encoding> {
         guarded(|| self.encode(text, false))
+    }
+
+    /// The pipeline has a switch for this, but it is shared, so its steps are taken here.
+    fn encode_literally(&self, text: &str) -> tokenizers::Result<Encoding> {
+        guarded(|| {
+            let mut added = self.get_added_vocabulary().clone();
+            added.set_encode_special_tokens(true);
+            let mut words = added.extract_and_normalize(self.get_normalizer(), text);
+            if let Some(pre_tokenizer) = self.get_pre_tokenizer() {
+                pre_tokenizer.pre_tokenize(&mut words)?;
+            }
+            words.tokenize(|word| self.get_model().tokenize(word.get()))?;
+            words.into_encoding(None, 0, OffsetType::Byte)
+        })
     }
 
     fn decode(&self, ids: &[u32]) -> tokenizers::Result<String> {

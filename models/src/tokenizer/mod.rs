@@ -76,6 +76,12 @@ impl Tokenizer {
         Ok([self.missing_bos(&ids), &ids].concat())
     }
 
+    /// Returns the tokens of running text, in which `<unk>` or `</s>` is spelled out like any
+    /// other word. No BOS is added.
+    pub fn encode_literally(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.encoding_by(Codec::encode_literally, text)?.get_ids().to_vec())
+    }
+
     /// Returns the tokens that a generation starts from. There is at least one.
     pub fn prompt(&self, text: &str) -> Result<Vec<u32>> {
         let ids = self.encode_with_bos(text)?;
@@ -136,10 +142,18 @@ impl Tokenizer {
     }
 
     fn encoding(&self, text: &str) -> Result<Encoding> {
+        self.encoding_by(Codec::encode, text)
+    }
+
+    fn encoding_by(
+        &self,
+        encode: fn(&(dyn Codec + 'static), &str) -> tokenizers::Result<Encoding>,
+        text: &str,
+    ) -> Result<Encoding> {
         if text.len() > Self::MAX_TEXT_BYTES {
             refuse!("the text is longer than {} MiB; split it", Self::MAX_TEXT_BYTES >> 20);
         }
-        (self.codec.encode(text)).or_refuse(|cause| {
+        encode(&*self.codec, text).or_refuse(|cause| {
             format!("the text cannot be tokenized: {cause}; check the tokenizer")
         })
     }

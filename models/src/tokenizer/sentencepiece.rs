@@ -6,8 +6,8 @@ use tokenizers::decoders::sequence::Sequence;
 use tokenizers::normalizers::replace::ReplacePattern;
 use tokenizers::normalizers::{Precompiled, Replace};
 use tokenizers::{
-    AddedToken, DecoderWrapper, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType,
-    PostProcessorWrapper, PreTokenizedString, PreTokenizer, Result, Token, TokenizerImpl,
+    AddedToken, DecoderWrapper, Normalizer, NormalizerWrapper, PostProcessorWrapper,
+    PreTokenizedString, PreTokenizer, Result, TokenizerImpl,
 };
 
 use super::codec::Codec;
@@ -59,9 +59,6 @@ struct NormalizerSpec {
 pub enum Prefix {
     Never,
     AtStart,
-    /// A space goes at the start, and after this token unless one follows it anyway. Chat templates
-    /// write BOS themselves.
-    AfterBos(u32),
     /// A space goes at the start and after each special token, which transformers calls `legacy`.
     EachSegment,
 }
@@ -80,12 +77,6 @@ impl Spacing {
 
 impl PreTokenizer for Spacing {
     fn pre_tokenize(&self, segments: &mut PreTokenizedString) -> Result<()> {
-        let splits = segments.get_splits(OffsetReferential::Original, OffsetType::Byte);
-        let is_bos = |tokens: &Option<Vec<Token>>| {
-            tokens.iter().flatten().any(|token| self.prefix == Prefix::AfterBos(token.id))
-        };
-        let after_bos =
-            Vec::from_iter(splits.iter().filter(|split| is_bos(split.2)).map(|split| split.1.1));
         segments.normalize(|segment| {
             let start = segment.offsets_original().0;
             self.normalizers.iter().try_for_each(|normalizer| normalizer.normalize(segment))?;
@@ -93,9 +84,7 @@ impl PreTokenizer for Spacing {
             let prefixed = match self.prefix {
                 Prefix::Never => false,
                 Prefix::EachSegment => true,
-                Prefix::AtStart | Prefix::AfterBos(_) => {
-                    start == 0 || (after_bos.contains(&start) && !segment.get().starts_with(SPACE))
-                }
+                Prefix::AtStart => start == 0,
             };
             if prefixed {
                 segment.prepend(SPACE);

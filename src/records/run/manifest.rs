@@ -54,6 +54,10 @@ pub struct LocalModel {
     pub revision: Option<String>,
     /// The hash of the weights, the config and the tokenizer.
     pub sha256: String,
+    /// The version of the rules that a GGUF was read by. Other formats, and the first release,
+    /// have 0.
+    #[serde(default)]
+    pub gguf_reader_version: u32,
     pub family: String,
     pub parameters: usize,
     /// The weights were made up, so the scores mean nothing.
@@ -199,6 +203,7 @@ impl ModelRecord {
         same("random weights", old.random_weights, new.random_weights)?;
         let what = "a model whose weights, config and tokenizer hash to";
         same(what, short(&old.sha256), short(&new.sha256))?;
+        same("the GGUF reader at version", old.gguf_reader_version, new.gguf_reader_version)?;
         same("the precision", &old.precision, &new.precision)?;
         let [before, after] = [old, new].map(|model| short(&model.chat_template_sha256));
         same("a chat template that hashes to", before, after)
