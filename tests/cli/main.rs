@@ -12,6 +12,7 @@ mod device;
 mod downloads;
 mod forge;
 mod gguf;
+mod gguf_reading;
 mod grade;
 mod help;
 mod interruption;

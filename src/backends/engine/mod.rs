@@ -29,7 +29,7 @@ use rayon::prelude::*;
 
 use self::detokenizer::Detokenizer;
 use self::prepare::{Prepared, prepare};
-pub use self::prepare::{Preview, preview};
+pub use self::prepare::{Preview, preview, token_ids};
 use self::scheduler::{Budget, Finished, Scheduler};
 pub use self::streams::Streams;
 use self::tree::Path;

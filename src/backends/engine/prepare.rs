@@ -46,6 +46,11 @@ pub fn preview(model: &Model, request: &Request, limits: Limits) -> Result<Previ
     })
 }
 
+/// Returns the ids of each sequence that the request comes to.
+pub fn token_ids(model: &Model, request: &Request) -> Result<Vec<Vec<u32>>> {
+    Ok(tokenize(model, request)?.sequences.into_iter().map(|(tokens, _)| tokens).collect())
+}
+
 impl Prepared {
     fn length(&self) -> usize {
         let lengths = self.sequences.iter().map(|(tokens, goal)| match *goal {

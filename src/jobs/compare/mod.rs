@@ -13,6 +13,7 @@ mod sides;
 mod spec;
 mod states;
 mod text;
+mod tokenization;
 mod transcripts;
 mod verdict;
 mod worker;

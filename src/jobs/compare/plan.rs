@@ -7,8 +7,9 @@ use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_models::{Model, Signature, resolved_short_name};
 
-use super::spec::ModelSides;
+use super::spec::{ModelSides, TextSpec};
 use super::text::Windows;
+use super::tokenization;
 use super::verdict::Look;
 use crate::backends::LocalSpec;
 use crate::context::JobContext;
@@ -47,6 +48,8 @@ impl<'a> Plan<'a> {
                 "a comparison needs two sides; pass --model with several --precision, several --model, or run folders"
             );
         }
+        spec.text.as_ref().map(TextSpec::read).transpose()?;
+        tokenization::warn_where_apart(spec, context)?;
         let tasks = SelectedTask::records(&spec.items.select(context)?);
         let sample = |&TaskRecord { limit, .. }: &TaskRecord| {
             let budget = spec.budget.unwrap_or(limit.saturating_mul(DEFAULT_GROWTH)).max(1);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, Unit, refuse};
 use corvid_kernels::Prediction;
-use corvid_models::{Forward, Model};
+use corvid_models::{Forward, Model, Tokenizer};
 use encoding_rs_io::DecodeReaderBytes;
 use serde::{Deserialize, Serialize};
 
@@ -26,19 +26,39 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Hash)]
 pub struct Windows(Vec<Vec<u32>>);
 
-impl Windows {
-    /// What is left after the last whole window is dropped, unless it is all that there is.
-    pub fn read(TextSpec { path, window }: &TextSpec, model: &Model) -> Result<Self> {
-        let (shown, mut text) = (path.display(), String::new());
+impl TextSpec {
+    /// Reads the text as `llama-perplexity` does, without its last newline. No more is read than
+    /// can be tokenized.
+    pub(super) fn read(&self) -> Result<String> {
+        let (path, shown, mut bytes) = (&self.path, self.path.display(), Vec::new());
         if path.exists() && !path.is_file() {
             refuse!("{shown} is no plain file, and every side must read it; save the text to one");
         }
+        let unreadable = |cause| format!("cannot read {shown}: {cause}; pass a text file in UTF-8");
+        let limit = Tokenizer::MAX_TEXT_BYTES;
         std::fs::File::open(path)
-            .and_then(|file| DecodeReaderBytes::new(file).read_to_string(&mut text))
-            .or_refuse(|cause| {
-                format!("cannot read {shown}: {cause}; pass a text file in UTF-8")
-            })?;
-        let tokens = model.tokenizer.encode_with_bos(&text)?;
+            .and_then(|file| {
+                DecodeReaderBytes::new(file).take(limit as u64 + 1).read_to_end(&mut bytes)
+            })
+            .or_refuse(unreadable)?;
+        if bytes.len() > limit {
+            refuse!("{shown} is longer than {} MiB; pass a part of it", limit >> 20);
+        }
+        bytes.pop_if(|last| *last == b'\n');
+        String::from_utf8(bytes).or_refuse(unreadable)
+    }
+}
+
+impl Windows {
+    /// Returns the tokens of a whole text. A special token's spelling in it is only text, as the
+    /// `<unk>` of WikiText is.
+    pub fn tokens(text: &str, Model { tokenizer, .. }: &Model) -> Result<Vec<u32>> {
+        Ok([tokenizer.bos_tokens(), &tokenizer.encode_literally(text)?].concat())
+    }
+
+    /// What is left after the last whole window is dropped, unless it is all that there is.
+    pub fn read(text @ TextSpec { path, window }: &TextSpec, model: &Model) -> Result<Self> {
+        let (shown, tokens) = (path.display(), Self::tokens(&text.read()?, model)?);
         let length = (*window).min(model.architecture.context).min(tokens.len());
         let bos = model.tokenizer.bos_tokens();
         if length < MIN_WINDOW.max(2 * bos.len()) {
@@ -47,8 +67,13 @@ impl Windows {
             );
         } else if tokens.iter().any(|&token| token as usize >= model.architecture.vocabulary) {
             refuse!(
-                "{shown} holds a token that the model has no row for; remove any special tokens from it"
+                "{shown} holds a token that the model has no row for; check that the tokenizer belongs to the model"
             );
+        } else if length < *window {
+            let limit = if length == tokens.len() { "the text" } else { "the model's context" };
+            model.monitor.note(format!(
+                "{shown} is read in windows of {length} tokens, not {window}, since {limit} holds no more"
+            ));
         }
         Ok(Self(
             tokens
