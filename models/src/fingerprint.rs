@@ -22,7 +22,7 @@ impl Model {
     /// Returns the [`Self::fingerprint`] of a model that is not in memory.
     pub fn fingerprint_unloaded(&self, threads: &ThreadPool) -> Result<String> {
         let (_, checkpoint) = self.fetch(threads)?;
-        let paths = checkpoint.map(|checkpoint| checkpoint.paths().to_vec()).unwrap_or_default();
+        let paths = checkpoint.map(|checkpoint| checkpoint.paths()).unwrap_or_default();
         self.fingerprint_with(paths, threads)
     }
 
@@ -41,6 +41,7 @@ impl Model {
         let hashes = paths.par_iter().map(|path| file_sha256(path, &self.monitor));
         let mut hashes = threads.install(|| hashes.collect::<Result<Vec<_>>>())?;
         hashes.extend(self.random_weights.then(|| canonical_text(&self.architecture)));
+        hashes.extend(self.findings.marks());
         Ok(format!("{:x}", Sha256::digest(hashes.concat())))
     }
 }

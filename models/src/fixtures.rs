@@ -60,6 +60,15 @@ pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
         .map_err(|error| anyhow!(error))
 }
 
+pub type Tensors = HashMap<String, Tensor>;
+
+/// Rewrites a safetensors file.
+pub fn edit_weights(path: &Path, change: impl FnOnce(&mut Tensors)) -> Result<()> {
+    let mut tensors = candle_core::safetensors::load(path, &Device::Cpu)?;
+    change(&mut tensors);
+    Ok(candle_core::safetensors::save(&tensors, path)?)
+}
+
 /// Writes a Q8_0 model of one layer, with `changes` laid over its metadata. A null stands
 /// for NaN. A Gemma gets its further norms. The file ends with a whole block of a matrix.
 pub fn write_gguf(path: &Path, changes: Value) -> Result<()> {
@@ -150,13 +159,19 @@ fn tokenizer() -> Value {
         .chain(bytes.iter().map(char::to_string))
         .chain(MERGES.map(|pair| pair.concat()));
     let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false});
+    let opening = json!([{"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
+    let adds_bos = json!({
+        "type": "TemplateProcessing", "single": opening, "pair": opening,
+        "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}},
+    });
     json!({
         "added_tokens": Vec::from_iter(specials.iter().enumerate().map(|(id, content)| json!({
             "id": id, "content": content, "special": true,
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         }))),
         "truncation": {"max_length": 8, "stride": 0, "strategy": "LongestFirst"},
-        "pre_tokenizer": byte_level, "post_processor": byte_level, "decoder": byte_level,
+        "pre_tokenizer": byte_level, "decoder": byte_level,
+        "post_processor": {"type": "Sequence", "processors": [byte_level, adds_bos]},
         "model": {"type": "BPE", "merges": MERGES, "vocab": Map::from_iter(tokens.zip((0..).map(Value::from)))},
     })
 }

@@ -166,14 +166,19 @@ impl Layout {
         Ok(weights)
     }
 
-    /// Returns the name with its prefix. Checkpoints wrap the network in prefixes such as `model.`
-    /// or `language_model.model.`, and the output layer in fewer of them.
+    /// Returns the prefix of the network's tensors, such as `model.` or `language_model.model.`. Of
+    /// several networks, transformers' own comes first, and then the outermost.
+    pub fn prefix<'a>(&self, checkpoint: &'a Checkpoint) -> &'a str {
+        let first = self.name(Role::Layer(0, Part::AttentionNorm), TensorKind::Weight);
+        let prefixes = checkpoint.names().filter_map(|stored| stored.strip_suffix(&first));
+        let rank = |prefix: &&str| (!["model.", "transformer."].contains(prefix), prefix.len());
+        let prefixes = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('.'));
+        prefixes.min_by_key(rank).unwrap_or_default()
+    }
+
+    /// Returns the name with its prefix. The output layer has only a part of it.
     pub fn full_name(&self, checkpoint: &Checkpoint, name: &str) -> String {
-        let embedding = self.name(Role::Embedding, TensorKind::Weight);
-        let prefix = checkpoint
-            .names()
-            .find_map(|stored| stored.strip_suffix(&embedding))
-            .unwrap_or_default();
+        let prefix = self.prefix(checkpoint);
         let prefixes = prefix.match_indices('.').map(|(dot, _)| &prefix[..=dot]).rev().chain([""]);
         let mut names = prefixes.map(|prefix| format!("{prefix}{name}"));
         names.find(|name| checkpoint.has(name)).unwrap_or_else(|| name.into())

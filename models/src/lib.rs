@@ -12,11 +12,14 @@ mod decoder;
 mod error;
 mod family;
 mod files;
+mod findings;
 mod fingerprint;
 #[cfg(feature = "fixtures")]
 pub mod fixtures;
+mod generation_config;
 mod gguf;
 mod head;
+mod inventory;
 mod layout;
 mod load;
 mod model;

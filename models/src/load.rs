@@ -8,7 +8,7 @@ use corvid_diagnostics::{Unit, refuse};
 use corvid_kernels::{Batch, LogitsRequest, OutOfMemory, Row, Slot, WeightType};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::architecture::{Architecture, Role, TensorKind};
+use crate::architecture::{Architecture, TensorKind};
 use crate::checkpoint::Checkpoint;
 use crate::decoder::Network;
 use crate::gguf;
@@ -114,7 +114,7 @@ impl Model {
             );
         }
         let BuiltDecoder { decoder, kernels, fallbacks } = built?;
-        let paths = fetched.map(|checkpoint| checkpoint.paths().to_vec()).unwrap_or_default();
+        let paths = fetched.map(|checkpoint| checkpoint.paths()).unwrap_or_default();
         let threads = Arc::clone(&placement.threads);
         Ok(Loaded {
             decoder,
@@ -157,19 +157,7 @@ impl Model {
             gguf::apply_rotary_factors(&checkpoint, &mut architecture)?;
             return Ok((architecture, Some(checkpoint)));
         }
-        let checkpoint = Checkpoint::discover(files)?;
-        let output =
-            self.layout.full_name(&checkpoint, &self.layout.name(Role::Output, TensorKind::Weight));
-        // As in transformers, a stored output layer that is no copy of the embedding is used.
-        if architecture.tied_embeddings && checkpoint.has(&output) {
-            let read = |role| {
-                threads.install(|| {
-                    self.layout.read(&checkpoint, &architecture, role, TensorKind::Weight)
-                })
-            };
-            architecture.tied_embeddings =
-                read(Role::Embedding)?.bytes() == read(Role::Output)?.bytes();
-        }
+        let (architecture, checkpoint) = self.take_inventory(threads)?;
         Ok((architecture, Some(checkpoint)))
     }
 }

@@ -7,11 +7,12 @@ use corvid_kernels::type_name;
 use crate::architecture::Architecture;
 use crate::chat::{ChatFormat, Template, TemplateCheck};
 use crate::family::{self, Family};
+use crate::findings::Findings;
 use crate::layout::Layout;
 use crate::name::{resolved_short_name, short_name};
 use crate::source::Source;
 use crate::tokenizer::{Preloaded, Tokenizer};
-use crate::{checkpoint, gguf};
+use crate::{checkpoint, generation_config, gguf};
 
 pub struct Model {
     pub architecture: Architecture,
@@ -23,6 +24,7 @@ pub struct Model {
     pub monitor: Monitor,
     pub(crate) layout: Layout,
     pub(crate) source: Source,
+    pub(crate) findings: Findings,
     /// The precision that the config or the GGUF says the weights are stored in.
     pub(crate) declared_precision: Option<String>,
 }
@@ -51,9 +53,10 @@ impl Model {
         let chosen = options.chat_template.as_deref().map(Template::chosen).transpose()?;
         let preloaded = Source::cached(name, "tokenizer.json").and_then(Preloaded::start);
         let source = Source::open(name, &options.monitor)?;
+        let findings = Findings::new(&options.monitor);
         let Description { family, mut tokenizer, template, declared_name, precision } =
             match &source.gguf {
-                None => describe_transformers(&source, preloaded, options)?,
+                None => describe_transformers(&source, preloaded, options, &findings)?,
                 Some(file) => Description {
                     family: gguf::family(file, &options.monitor)?,
                     tokenizer: Tokenizer::from_gguf(&file.metadata, &options.monitor)?,
@@ -81,6 +84,7 @@ impl Model {
             monitor: options.monitor.clone(),
             layout: family.layout,
             source,
+            findings,
             declared_precision: precision,
         })
     }
@@ -90,8 +94,10 @@ impl Model {
         let Source { files, gguf } = Source::open(name, monitor)?;
         match gguf {
             Some(file) => Tokenizer::from_gguf(&file.metadata, monitor),
-            None => Tokenizer::read(&files, &files.json("config.json")?, None)?
-                .ok_or_else(|| files.missing(NO_TOKENIZER)),
+            None => {
+                let config = files.json("config.json")?.reporting_to(&Findings::new(monitor));
+                Tokenizer::read(&files, &config, None)?.ok_or_else(|| files.missing(NO_TOKENIZER))
+            }
         }
     }
 
@@ -106,17 +112,29 @@ impl Model {
     }
 }
 
-const NO_TOKENIZER: &str = "tokenizer.json or tokenizer.model";
+const NO_TOKENIZER: &str =
+    "tokenizer.json, tokenizer.model or vocab.json (a tekken.json is not read)";
 
 fn describe_transformers(
     Source { files, .. }: &Source,
     preloaded: Option<Preloaded>,
     OpenOptions { random_weights, monitor, .. }: &OpenOptions,
+    findings: &Findings,
 ) -> Result<Description> {
-    files.require("config.json")?;
+    if files.fetch("config.json")?.is_none() {
+        checkpoint::adapter::refuse_alone(files)?;
+        return Err(files.missing("config.json"));
+    }
     files.warn_if_uncached(&["tokenizer_config.json", "generation_config.json"], monitor);
-    let mut config = files.json("config.json")?;
+    let mut config = files.json("config.json")?.reporting_to(findings);
     let family = family::read(&mut config)?;
+    if !random_weights {
+        checkpoint::adapter::warn_if_beside(files, findings)?;
+    }
+    generation_config::note_unapplied(&config)?;
+    generation_config::note_unapplied(
+        &files.json("generation_config.json")?.reporting_to(findings),
+    )?;
     let tokenizer = match Tokenizer::read(files, &config, preloaded)? {
         Some(tokenizer) => tokenizer,
         None if *random_weights => {

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::architecture::Architecture;
 use crate::config::Config;
+use crate::findings::listed;
 
 /// Returns the frequencies for `size` elements of a head, computed in f32 as transformers does.
 pub fn unscaled(base: f32, size: usize) -> Rotary {
@@ -16,9 +17,21 @@ pub fn unscaled(base: f32, size: usize) -> Rotary {
     Rotary { frequencies: frequencies.collect(), gain: 1.0 }
 }
 
+/// Keys of a scaling section that other families' code acts on, in ways that we do not implement.
+const FOREIGN_KEYS: [&str; 5] =
+    ["alpha", "llama_4_scaling_beta", "long_mscale", "mrope_section", "short_mscale"];
+
 /// Returns the scaling section of a config, in either spelling.
 pub fn section(config: &Config) -> Result<Option<Config>> {
     let (new, old) = (config.section("rope_parameters")?, config.section("rope_scaling")?);
+    if let (Some(new), Some(_)) = (&new, &old)
+        && config.get::<Value>("rope_parameters")? != config.get("rope_scaling")?
+    {
+        new.note(
+            "gives only its 'rope_theta', since 'rope_scaling' is set too; transformers would drop \
+             even that, so keep just one of the two",
+        );
+    }
     Ok(old.or(new))
 }
 
@@ -26,7 +39,17 @@ pub fn section(config: &Config) -> Result<Option<Config>> {
 /// scaling.
 pub fn base(config: &Config) -> Result<f32> {
     let new = config.section("rope_parameters")?.map(|section| section.get("rope_theta"));
-    Ok(new.transpose()?.flatten().unwrap_or(config.or("rope_theta", 10_000.0)?))
+    let (new, old) = (new.transpose()?.flatten(), config.get("rope_theta")?);
+    if new.zip(old).is_some_and(|(new, old)| new != old) {
+        config
+            .note("sets 'rope_theta' twice; the one in 'rope_parameters' wins, as in transformers");
+    }
+    Ok(new.or(old).unwrap_or(10_000.0))
+}
+
+pub fn kind(section: Option<&Config>) -> Result<String> {
+    let Some(section) = section else { return Ok("default".into()) };
+    Ok(section.get("rope_type")?.or(section.get("type")?).unwrap_or("default".into()))
 }
 
 pub fn divided(mut rotary: Rotary, factors: impl IntoIterator<Item = f32>) -> Rotary {
@@ -42,7 +65,7 @@ pub struct Scaling {
     /// The number of elements of a head that rotate.
     pub rotary_dim: usize,
     pub context: usize,
-    /// The context before scaling, which the section may override.
+    /// The context before scaling. As in transformers, it overrides the section's.
     pub original_context: Option<usize>,
 }
 
@@ -56,20 +79,55 @@ impl Scaling {
         }
     }
 
-    /// Returns the scaled RoPE, and the context within which it holds.
+    /// Returns the scaled RoPE, and the context within which it holds. Every key must be of use.
     pub fn apply(self, section: Option<&Config>) -> Result<(Rotary, usize)> {
+        let scaled = self.scale(section)?;
+        match section.and_then(|section| Some((section, unused_keys(section).pop()?))) {
+            Some((section, (key, value))) => Err(section.unsupported(key, value)),
+            None => Ok(scaled),
+        }
+    }
+
+    /// Is like [`Self::apply`], but only names the keys that transformers ignores too.
+    pub fn apply_as_transformers(self, section: Option<&Config>) -> Result<(Rotary, usize)> {
+        let scaled = self.scale(section)?;
+        let Some(section) = section else { return Ok(scaled) };
+        let unused = unused_keys(section);
+        if let Some((key, value)) = unused.iter().find(|(key, _)| FOREIGN_KEYS.contains(key)) {
+            return Err(section.unsupported(key, value));
+        }
+        if let Some(keys) = listed(unused.iter().map(|(key, _)| key)) {
+            section.note(format!("sets {keys}, which is ignored, as in transformers"));
+        }
+        Ok(scaled)
+    }
+
+    fn original_context(self, section: &Config, kind: &str) -> Result<usize> {
+        const KEY: &str = "original_max_position_embeddings";
+        let own = section.size(&[KEY], self.original_context.or(Some(self.context)))?;
+        let outer = self.original_context.unwrap_or(own);
+        if outer != own && !["default", "dynamic", "linear"].contains(&kind) {
+            section.note(format!(
+                "sets '{KEY}', but the config's own {outer} wins, as in transformers"
+            ));
+            section.findings().mark(format!("{KEY}: {outer}"));
+        }
+        Ok(outer)
+    }
+
+    fn scale(self, section: Option<&Config>) -> Result<(Rotary, usize)> {
         let Self { rotary_dim, mut context, .. } = self;
         let Some(section) = section else { return Ok((unscaled(self.base, rotary_dim), context)) };
         let base = section.or("rope_theta", self.base)?;
         let mut rotary = unscaled(base, rotary_dim);
-        let (kind, older_kind) =
-            (section.get::<String>("rope_type")?, section.get::<String>("type")?);
-        let original_context = section
-            .size(&["original_max_position_embeddings"], self.original_context.or(Some(context)))?;
+        let kind = kind(Some(section))?;
+        let original_context = self.original_context(section, &kind)?;
         let context_ratio = context as f32 / original_context as f32;
 
-        match kind.or(older_kind).as_deref().unwrap_or("default") {
+        match kind.as_str() {
             "default" => {}
+            // Dynamic scaling starts only past the config's context.
+            "dynamic" => section.ignore(&["factor"]),
             "linear" => interpolate(&mut rotary, section.require("factor")?, |_, _| 1.0),
             "llama3" => {
                 let low: f32 = section.require("low_freq_factor")?;
@@ -79,7 +137,8 @@ impl Scaling {
                 };
                 interpolate(&mut rotary, section.require("factor")?, ramp);
             }
-            "yarn" => {
+            // The first Phi-3 models called LongRoPE "su" or "yarn".
+            "yarn" if !section.has("short_factor") => {
                 let factor = section.or("factor", context_ratio)?;
                 yarn(&mut rotary, section, base, original_context as f32, factor)?;
                 // Qwen's instructions for YaRN leave the config's own context as it was.
@@ -87,7 +146,7 @@ impl Scaling {
             }
             // Past its original context, LongRoPE rotates earlier tokens anew, which a shared KV
             // cache cannot follow.
-            "longrope" | "su" if self.original_context.is_some() => {
+            "longrope" | "su" | "yarn" => {
                 rotary = long_rope(
                     rotary,
                     section,
@@ -98,17 +157,15 @@ impl Scaling {
             }
             other => return Err(section.unsupported("rope_type", other)),
         }
-        let is_known = |key: &str| ["finetuned", "long_factor"].contains(&key);
-        let changes_nothing =
-            |key: &str, value: &Value| key == "partial_rotary_factor" && value == 1.0;
-        let mut unread = section.unread().into_iter();
-        if let Some((key, value)) =
-            unread.find(|(key, value)| !is_known(key) && !changes_nothing(key, value))
-        {
-            return Err(section.unsupported(key, value));
-        }
         Ok((rotary, context))
     }
+}
+
+fn unused_keys(section: &Config) -> Vec<(&str, &Value)> {
+    section.ignore(&["finetuned", "long_factor"]);
+    let mut unread = section.unread();
+    unread.retain(|&(key, value)| key != "partial_rotary_factor" || value != 1.0);
+    unread
 }
 
 fn long_rope(
@@ -147,8 +204,10 @@ fn yarn(
 ) -> Result<()> {
     let pairs = rotary.frequencies.len() as f32;
     let pair_with = |turns: f32| pairs * (original_context / (turns * TAU)).ln() / base.ln();
+    let turns =
+        |key, usual| anyhow::Ok(section.get(key)?.filter(|&own| own != 0.0).unwrap_or(usual));
     let (mut first, mut last) =
-        (pair_with(section.or("beta_fast", 32.0)?), pair_with(section.or("beta_slow", 1.0)?));
+        (pair_with(turns("beta_fast", 32.0)?), pair_with(turns("beta_slow", 1.0)?));
     if section.or("truncate", true)? {
         (first, last) = (first.floor(), last.ceil());
     }

@@ -51,6 +51,24 @@ fn loading_stops_when_it_is_cancelled() {
 }
 
 #[test]
+fn weights_that_shrink_while_they_load_are_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    // The MLP's matrices are large enough to be read by several threads.
+    let write = || fixtures::write_llama(folder.path(), 0, json!({"intermediate_size": 5000}));
+    let path = folder.path().join("model.safetensors");
+    for kept_percent in [0, 50, 99] {
+        write().unwrap();
+        let file = std::fs::File::options().write(true).open(&path).unwrap();
+        let kept = file.metadata().unwrap().len() * kept_percent / 100;
+        // The first event is the start of loading, when the file has passed every check.
+        let monitor = Monitor::new(move |_| file.set_len(kept).unwrap());
+        let model = open(folder.path(), OpenOptions { monitor, ..OpenOptions::default() });
+        let error = model.load(Precision::Auto, &Placement::cpu(Kernels::Portable)).err().unwrap();
+        assert!(error.to_string().contains("model.safetensors changed while"), "{error:#}");
+    }
+}
+
+#[test]
 fn the_plain_transcript_is_noted_once_and_only_when_it_is_used() {
     let (folder, (monitor, events)) = (tempfile::tempdir().unwrap(), recording());
     fixtures::write_llama(folder.path(), 0, json!({})).unwrap();

@@ -159,8 +159,8 @@ fn what_differs_besides_the_weights_is_named() {
     sandbox.model("altered", 0, json!({"rope_theta": 5e5}));
     sandbox.edit_json("altered/tokenizer_config.json", |config| {
         config["chat_template"] = "{{ messages[-1].content }}".into();
-        config["add_bos_token"] = false.into();
     });
+    sandbox.edit_json("altered/tokenizer.json", |file| file["post_processor"] = json!(null));
     let outcome = sandbox
         .corvid("compare --json --model tiny --model retrained --model altered --limit 2")
         .succeeded();

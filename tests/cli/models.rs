@@ -23,8 +23,8 @@ fn what_we_do_not_implement_is_named_and_never_ignored() {
         (json!({"quantization_config": {"quant_method": "fp8"}}), "fp8"),
         (json!({"num_local_experts": 8}), "num_local_experts"),
         (json!({"hidden_act": "relu2"}), "relu2"),
-        (json!({"rope_scaling": {"type": "dynamic", "factor": 2.0}}), "dynamic"),
-        (json!({"rope_parameters": {"rope_type": "longrope"}}), "longrope"),
+        (json!({"rope_parameters": {"rope_type": "proportional"}}), "proportional"),
+        (json!({"per_layer_config": {"0": {"head_dim": 8}}}), "per_layer_config"),
         (
             json!({"rope_scaling": {"type": "linear", "factor": 2.0, "mrope_section": [1]}}),
             "mrope_section",
@@ -157,13 +157,15 @@ fn a_config_may_state_its_length_as_vicuna_16k_does_and_no_type() {
 }
 
 #[test]
-fn the_tokenizers_settings_decide_bos_and_the_name_does_not() {
+fn the_tokenizers_file_decides_bos_and_the_name_does_not() {
     let sandbox = Sandbox::new();
     for (name, adds, opening) in [("gemma", false, json!([])), ("gpt2", true, json!([0]))] {
         sandbox.model(name, 0, json!({"_name_or_path": name}));
-        sandbox.edit_json(&format!("{name}/tokenizer_config.json"), |settings| {
-            settings["add_bos_token"] = json!(adds)
-        });
+        if !adds {
+            sandbox.edit_json(&format!("{name}/tokenizer.json"), |file| {
+                file["post_processor"] = Value::Null
+            });
+        }
         assert_eq!(sandbox.corvid(&format!("tokenize --model {name}")).lines()[0], opening);
         let run = format!("run --task digit-matrices --limit 1 --model {name} --out {name}-run");
         sandbox.corvid(&run).succeeded();

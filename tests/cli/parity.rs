@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::seeded::{self, Case, read_json};
 use crate::support::{Sandbox, folder_from, list, number};
 
-const TOLERANCE: f64 = 1e-3;
+pub const TOLERANCE: f64 = 1e-3;
 
 /// Checks every case in a folder of `CORVID_REFERENCE`, and prints its largest error.
 fn check_cases(folder: &str, options: &str) {
@@ -32,7 +32,7 @@ fn largest_error(case: &Path, options: &str) -> f64 {
 }
 
 /// Returns the largest difference in nats a token. Other text, or other tokens, are infinitely far off.
-fn distance(replies: &[Value], expected: &[Value]) -> f64 {
+pub fn distance(replies: &[Value], expected: &[Value]) -> f64 {
     assert_eq!(replies.len(), expected.len());
     let mut largest = 0.0f64;
     for (ours, theirs) in replies.iter().zip(expected) {

@@ -19,11 +19,11 @@ if [ ! -d llama.cpp ]; then
 fi
 [ -x tools/bin/llama-quantize ] || micromamba create -q -y -p "$PWD/tools" -c conda-forge "llama.cpp=*=cpu*"
 
-stamp=$(cat "$scripts"/*.py "$scripts/requirements.txt" | cksum)
+stamp=$(cat "$scripts"/*.py "$scripts"/variations/*.py "$scripts/requirements.txt" | cksum)
 if [ "$(cat reference/stamp 2>/dev/null)" != "$stamp" ]; then
     rm -rf reference
     export PATH=$PATH:$PWD/tools/bin PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=$PWD/llama.cpp/gguf-py
-    for script in real_models divergence families ggufs gguf_readings token_ids templates; do
+    for script in real_models divergence families ggufs gguf_readings token_ids templates differential; do
         echo "recording $script"
         venv/bin/python "$scripts/$script.py" reference llama.cpp >"$script.log" 2>&1 ||
             { tail -n 30 "$script.log" && exit 1; }

@@ -1,28 +1,31 @@
-//! Weight files of any format, as one index of tensors that are mapped one at a time.
+//! Weight files of any format, as one index of tensors that are read one at a time.
 
+pub mod adapter;
+mod discover;
+mod file;
 pub mod finite;
 mod pickle;
 pub mod random;
 mod safetensors;
 mod torch;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use corvid_diagnostics::{BadInput, OrRefuse, refuse};
+use anyhow::Result;
+use corvid_diagnostics::{BadInput, refuse};
 use corvid_kernels::{WeightType, Weights};
 
+use self::file::WeightFile;
 use crate::error::unsupported;
 use crate::files::Files;
 
 #[derive(Clone, Default)]
 pub struct Checkpoint {
     file_names: Vec<String>,
-    /// The files' paths, which are empty until the files are fetched.
-    paths: Vec<PathBuf>,
+    /// This is empty until the files are fetched.
+    files: Vec<WeightFile>,
     /// Each tensor by its name, with the index of its file.
     tensors: BTreeMap<String, (usize, Entry)>,
 }
@@ -50,39 +53,8 @@ impl Entry {
 }
 
 pub type Index = Vec<(String, Entry)>;
-type Indexer = fn(&Path) -> Result<Index>;
-
-/// The formats of the transformers layout, the preferred first.
-const FORMATS: [(&str, Indexer); 2] =
-    [("model.safetensors", safetensors::index), ("pytorch_model.bin", torch::index)];
 
 impl Checkpoint {
-    /// Fetches the weights of the transformers layout, in one format only, sharded or not.
-    pub fn discover(files: &Files) -> Result<Self> {
-        for (name, indexer) in FORMATS {
-            let names = if files.fetch(name)?.is_some() {
-                BTreeSet::from([name.to_owned()])
-            } else {
-                let index = files.json(&format!("{name}.index.json"))?;
-                let Some(shards) = index.get::<BTreeMap<String, String>>("weight_map")? else {
-                    continue;
-                };
-                shards.into_values().collect()
-            };
-            let mut checkpoint = Self::default();
-            for name in names {
-                let path = files.require(&name)?;
-                match indexer(&path) {
-                    Err(error) if error.is::<BadInput>() => return Err(error),
-                    index => checkpoint
-                        .add(name, index.or_refuse(|cause| damaged(&path.display(), &cause))?),
-                }
-            }
-            return checkpoint.fetch(files);
-        }
-        Err(files.missing(&format!("weights ({})", FORMATS.map(|(name, _)| name).join(" or "))))
-    }
-
     pub fn add(&mut self, file_name: String, index: Index) {
         let file = self.file_names.len();
         self.tensors.extend(index.into_iter().map(|(name, entry)| (name, (file, entry))));
@@ -91,14 +63,12 @@ impl Checkpoint {
 
     /// Brings the files to this machine, so that tensors can be read.
     pub fn fetch(mut self, files: &Files) -> Result<Self> {
-        self.paths =
-            self.file_names.iter().map(|name| files.require(name)).collect::<Result<_>>()?;
-        let sizes = self.paths.iter().map(|path| Ok(path.metadata()?.len()));
-        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        let fetch = |name: &String| Ok(WeightFile::at(files.require(name)?)?);
+        self.files = self.file_names.iter().map(fetch).collect::<Result<_>>()?;
         // A short file is refused now, and not after minutes of loading the tensors before its end.
         for (name, (file, entry)) in &self.tensors {
-            if entry.end() > sizes[*file] {
-                return Err(incomplete(&self.paths[*file], name));
+            if entry.end() > self.files[*file].size {
+                return Err(incomplete(&self.files[*file].path, name));
             }
         }
         Ok(self)
@@ -108,8 +78,17 @@ impl Checkpoint {
         &self.file_names
     }
 
-    pub fn paths(&self) -> &[PathBuf] {
-        &self.paths
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.files.iter().map(|file| file.path.clone()).collect()
+    }
+
+    /// Gives a tensor another name, unless that is taken.
+    pub fn rename(&mut self, name: &str, to: String) {
+        if !self.has(&to)
+            && let Some(tensor) = self.tensors.remove(name)
+        {
+            self.tensors.insert(to, tensor);
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -134,40 +113,45 @@ impl Checkpoint {
         })
     }
 
-    /// Maps one tensor, which must have the given shape; a vector is one column.
+    /// Reads one tensor, which must have the given shape; a vector is one column.
     pub fn read(&self, name: &str, shape @ [rows, columns]: [usize; 2]) -> Result<Weights> {
         let dtype = self.dtype(name)?;
         let (file, entry) = &self.tensors[name];
-        let (path, shown) = (&self.paths[*file], self.paths[*file].display());
+        let (file, shown) = (&self.files[*file], self.files[*file].path.display());
         if entry.shape != shape && (entry.shape != [rows] || columns != 1) {
             refuse!(
                 "{shown}: '{name}' has the shape {:?}, where the config calls for {shape:?}; check that the two belong together",
                 entry.shape
             );
         }
-        let file = File::open(path).with_context(|| format!("cannot open {shown}"))?;
-        let available = file.metadata()?.len().saturating_sub(entry.offset);
-        let Some(size) = Weights::size_of(dtype, shape).filter(|&size| size as u64 <= available)
-        else {
-            return Err(incomplete(path, name));
+        let Some(size) = Weights::size_of(dtype, shape) else {
+            return Err(incomplete(&file.path, name));
         };
-        #[allow(unsafe_code)]
-        // SAFETY: the range lies within the file, and the map lives only while this tensor is
-        // converted. Like every loader that maps weights, we rely on nobody rewriting it meanwhile.
-        let bytes =
-            unsafe { memmap2::MmapOptions::new().offset(entry.offset).len(size).map(&file) };
-        let bytes = bytes.with_context(|| format!("cannot map {shown}"))?;
+        let bytes = file.read(entry.offset, size)?;
         if entry.column_major {
             Weights::new(dtype, [columns, rows], bytes)?.transposed()
         } else {
             Weights::new(dtype, shape, bytes)
         }
     }
+
+    /// Returns a sample that tells a tensor from a fine-tuned one. It is empty if the tensor
+    /// cannot be read.
+    fn first_values(&self, name: &str) -> Result<Vec<f32>> {
+        const SAMPLE: usize = 1024;
+        let (file, entry) = &self.tensors[name];
+        let count = entry.shape.iter().fold(1, |all: usize, &length| all.saturating_mul(length));
+        let (Ok(dtype), count @ 1..) = (entry.dtype.clone(), count.min(SAMPLE)) else {
+            return Ok(Vec::new());
+        };
+        let bytes = self.files[*file].read(entry.offset, count * dtype.type_size())?;
+        Weights::new(dtype, [1, count], bytes)?.to_f32()
+    }
 }
 
 /// Reads the type of the matrices in a single safetensors file from its header alone.
 pub fn peek_type(files: &Files) -> Option<WeightType> {
-    let (index, _) = safetensors::header(files.stream(FORMATS[0].0).ok()?).ok()?;
+    let (index, _) = safetensors::header(files.stream(discover::SINGLE_FILE).ok()?).ok()?;
     index.into_iter().find(|(_, entry)| entry.shape.len() == 2)?.1.dtype.ok()
 }
 

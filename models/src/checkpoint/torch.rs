@@ -40,7 +40,14 @@ pub fn index(path: &Path) -> Result<Index> {
 
     let mut index = Index::new();
     for (name, value) in &items {
-        let (Object::Unicode(name), Some(view)) = (name, view(value)) else { continue };
+        let (Object::Unicode(name), Object::Reduce { .. }) = (name, value) else { continue };
+        let Some(view) = view(value) else {
+            // It may be a tensor of another kind, so it must still be accounted for.
+            let dtype = Err("an object other than a plain tensor".into());
+            let entry = Entry { dtype, shape: Vec::new(), offset: 0, column_major: false };
+            index.push((name.clone(), entry));
+            continue;
+        };
         let storage = archive.by_name(&format!("{folder}data/{}", view.storage))?;
         ensure!(storage.compression() == CompressionMethod::Stored, "'{name}' is compressed");
         let start = storage.data_start().context("its zip directory is unreadable")?;
@@ -78,7 +85,7 @@ fn view(object: &Object) -> Option<View<'_>> {
         return None;
     };
     match (class_name.as_str(), &arguments[..]) {
-        ("_rebuild_parameter", [tensor, ..]) => view(tensor),
+        ("_rebuild_parameter" | "_rebuild_parameter_with_state", [tensor, ..]) => view(tensor),
         ("_rebuild_tensor_v2", [Object::PersistentLoad(storage), offset, shape, strides, ..]) => {
             let Object::Tuple(storage) = &**storage else { return None };
             let [_, Object::Class { class_name, .. }, Object::Unicode(key), ..] = &storage[..]

@@ -43,6 +43,7 @@ pub fn chatglm(config: &mut Config) -> Result<Family> {
             config.origin()
         )));
     }
+    config.ignore(&["num_hidden_layers"]);
     let query = config.size(&["num_attention_heads"], None)?;
     let grouped = config.or("multi_query_attention", false)?;
     let kv = if grouped { config.size(&["multi_query_group_num"], Some(1))? } else { query };

@@ -36,6 +36,11 @@ pub fn llama(config: &mut Config) -> Result<Family> {
     let mut architecture = rope_architecture(config, None)?;
     architecture.biases =
         Biases { mlp: config.or("mlp_bias", false)?, ..attention_biases(config)? };
+    // Vicuna's 16k models state their length here, and leave the other key at Llama's.
+    if ["default", "linear"].contains(&&*rotary::kind(rotary::section(config)?.as_ref())?) {
+        let extended = config.size(&["max_sequence_length"], Some(1))?;
+        architecture.context = architecture.context.max(extended);
+    }
     // Llama has no window, so a config that names one is unambiguous only within it.
     architecture.limit_context(config.size(&["sliding_window"], Some(architecture.context))?);
     Ok(Family { architecture, layout: LAYOUT })
@@ -50,6 +55,8 @@ pub fn mistral(config: &mut Config) -> Result<Family> {
 
 pub fn qwen2(config: &mut Config) -> Result<Family> {
     let mut architecture = qwen(config)?;
+    // The biases are there whatever a converter has written.
+    config.ignore(&["attention_bias"]);
     architecture.biases.qkv = true;
     Ok(Family { architecture, layout: LAYOUT })
 }
@@ -67,12 +74,21 @@ fn qwen(config: &mut Config) -> Result<Architecture> {
     if config.or("use_sliding_window", false)? {
         let first_local = config.or("max_window_layers", 28)?;
         set_windows(config, &mut architecture, |layer| layer >= first_local)?;
+    } else {
+        config.ignore(&["sliding_window", "max_window_layers"]);
     }
     Ok(architecture)
 }
 
 pub fn phi3(config: &mut Config) -> Result<Family> {
-    config.fill(json!({"rms_norm_eps": 1e-5, "max_position_embeddings": 4096}));
+    config.fill(json!({"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096}));
+    // Either all of its layers have the window, or none has.
+    if let Some(types) = config.get::<Vec<String>>("layer_types")?
+        && config.get::<usize>("sliding_window")?.is_some()
+        && types.iter().any(|kind| kind != "sliding_attention")
+    {
+        return Err(config.unsupported("layer_types", json!(types)));
+    }
     let mut architecture = rope_architecture(config, Some(1.0))?;
     set_windows(config, &mut architecture, |_| true)?;
     let layout = Layout {
@@ -93,8 +109,6 @@ pub fn attention_biases(config: &Config) -> Result<Biases> {
 pub fn base_architecture(config: &Config, activation_key: &str) -> Result<Architecture> {
     let hidden_size = config.size(&["hidden_size"], None)?;
     let query = config.size(&["num_attention_heads"], None)?;
-    // Vicuna's 16k models state their length here, and leave the other key at Llama's.
-    let extended_context = config.size(&["max_sequence_length"], Some(1))?;
     let dimensions = Dimensions {
         vocabulary: config.size(&["vocab_size"], None)?,
         hidden_size,
@@ -104,7 +118,7 @@ pub fn base_architecture(config: &Config, activation_key: &str) -> Result<Archit
             kv: config.size(&["num_key_value_heads"], Some(query))?,
             size: config.size(&["head_dim"], Some(hidden_size / query))?,
         },
-        context: config.size(&["max_position_embeddings"], Some(2048))?.max(extended_context),
+        context: config.size(&["max_position_embeddings"], Some(2048))?,
         layers: layer_count(config, &["num_hidden_layers"])?,
     };
     Ok(Architecture {
@@ -135,7 +149,7 @@ pub fn rope_architecture(config: &Config, default_fraction: Option<f32>) -> Resu
         context: architecture.context,
         original_context: config.get("original_max_position_embeddings")?,
     };
-    let (rotary, context) = scaling.apply(section.as_ref())?;
+    let (rotary, context) = scaling.apply_as_transformers(section.as_ref())?;
     (architecture.positions, architecture.context) = (Positions::Rotary(vec![rotary]), context);
     Ok(architecture)
 }

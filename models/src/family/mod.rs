@@ -4,6 +4,7 @@ mod gemma;
 mod glm;
 mod gpt2;
 mod llama;
+mod unread;
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
@@ -39,50 +40,6 @@ const FAMILIES: &[(&str, Reader)] = &[
     ("qwen3", llama::qwen3),
 ];
 
-/// Keys that change the arithmetic in some family, each with the value that changes nothing. Where
-/// a family's reader has not asked for one, any other value is an error.
-const ARITHMETIC_KEYS: &[(&str, &str)] = &[
-    ("add_cross_attention", "false"),
-    ("alibi", "false"),
-    ("apply_residual_connection_post_layernorm", "false"),
-    ("attention_bias", "false"),
-    ("attention_chunk_size", "null"),
-    ("attention_multiplier", "null"),
-    ("attn_logit_softcapping", "null"),
-    ("clip_qkv", "null"),
-    ("dual_chunk_attention_config", "null"),
-    ("embedding_multiplier", "1"),
-    ("final_logit_softcapping", "null"),
-    ("is_causal", "true"),
-    ("lm_head_bias", "false"),
-    ("logit_scale", "1"),
-    ("logits_scaling", "1"),
-    ("mlp_bias", "false"),
-    ("n_routed_experts", "0"),
-    ("no_rope_layers", "null"),
-    ("num_experts", "0"),
-    ("num_local_experts", "0"),
-    ("original_rope", "true"),
-    ("partial_rotary_factor", "1"),
-    ("post_layer_norm", "true"),
-    ("pre_seq_len", "null"),
-    ("quantization_bit", "0"),
-    ("query_pre_attn_scalar", "null"),
-    ("residual_multiplier", "1"),
-    ("rmsnorm", "true"),
-    ("rope_interleaved", "false"),
-    ("rope_ratio", "1"),
-    ("rope_scaling", "null"),
-    ("rope_traditional", "false"),
-    ("scale_attn_by_inverse_layer_idx", "false"),
-    ("scale_attn_weights", "true"),
-    ("scale_depth", "null"),
-    ("scale_emb", "1"),
-    ("use_bidirectional_attention", "false"),
-    ("use_parallel_residual", "false"),
-    ("use_qk_norm", "false"),
-];
-
 pub fn read(config: &mut Config) -> Result<Family> {
     for key in ["quantization_config", "quantization"] {
         if let Some(section) = config.section(key)? {
@@ -103,20 +60,22 @@ pub fn read(config: &mut Config) -> Result<Family> {
         )));
     };
     let mut family = reader(config)?;
-    refuse_ignored_keys(config)?;
+    unread::account_for(config)?;
+    note_own_code(config, &model_type)?;
     family.architecture.family = model_type;
     family.architecture.check(config.origin())?;
     Ok(family)
 }
 
-fn refuse_ignored_keys(config: &Config) -> Result<()> {
-    for (key, value) in config.unread() {
-        if let Some((_, neutral)) = ARITHMETIC_KEYS.iter().find(|(name, _)| *name == key) {
-            let neutral: Value = serde_json::from_str(neutral)?;
-            if *value != neutral && (!neutral.is_number() || value.as_f64() != neutral.as_f64()) {
-                return Err(config.unsupported(key, value));
-            }
-        }
+/// transformers runs a family's built-in code unless it is told to trust the model's own.
+fn note_own_code(config: &Config, model_type: &str) -> Result<()> {
+    // These two name their makers' code, which Corvid follows.
+    let is_followed = ["chatglm", "phi3"].contains(&model_type);
+    let classes = config.or("auto_map", Value::Null)?;
+    if !is_followed && !classes["AutoModelForCausalLM"].is_null() {
+        config.note(format!(
+            "names code of its own in 'auto_map', which is not run; the model runs as a plain '{model_type}'"
+        ));
     }
     Ok(())
 }
@@ -155,7 +114,9 @@ pub fn layer_count(config: &Config, keys: &[&str]) -> Result<usize> {
 fn activation(config: &Config, key: &str, default: &str) -> Result<Activation> {
     match config.or(key, default.to_owned())?.as_str() {
         "silu" | "swish" => Ok(Activation::Silu),
-        "gelu_new" | "gelu_fast" | "gelu_pytorch_tanh" => Ok(Activation::GeluTanh),
+        "gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh" | "gelu_python_tanh" => {
+            Ok(Activation::GeluTanh)
+        }
         other => Err(config.unsupported(key, other)),
     }
 }

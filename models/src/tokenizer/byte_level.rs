@@ -11,7 +11,7 @@ use tokenizers::{
     PreTokenizerWrapper, Result, SplitDelimiterBehavior, TokenizerImpl,
 };
 
-use super::codec::Codec;
+use super::codec::Pipeline;
 use super::pieces::{Kind, Piece, Pieces};
 
 pub const GPT2: &str =
@@ -54,7 +54,7 @@ impl Splitter {
         &self,
         model: M,
         added: Vec<AddedToken>,
-    ) -> Result<Box<dyn Codec>> {
+    ) -> Result<Box<dyn Pipeline>> {
         let bytes = ByteLevel::new(false, false, false);
         let split = |pattern: &String| {
             Ok(Split::new(
@@ -80,7 +80,7 @@ impl Splitter {
     }
 
     /// Each merge is two tokens with a space between them.
-    pub fn with_merges(&self, pieces: Vec<Piece>, merges: &[String]) -> Result<Box<dyn Codec>> {
+    pub fn with_merges(&self, pieces: Vec<Piece>, merges: &[String]) -> Result<Box<dyn Pipeline>> {
         let added =
             pieces.iter().filter(|piece| matches!(piece.kind, Kind::Control | Kind::UserDefined));
         let added = added.map(|piece| AddedToken::from(piece.text.clone(), true)).collect();
@@ -106,7 +106,7 @@ impl Splitter {
         &self,
         pieces: Vec<Piece>,
         added: Vec<AddedToken>,
-    ) -> Result<Box<dyn Codec>> {
+    ) -> Result<Box<dyn Pipeline>> {
         self.build(Pieces::new(pieces, self.ignore_merges), added)
     }
 }

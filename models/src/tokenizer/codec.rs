@@ -1,6 +1,8 @@
 //! One interface to the `tokenizers` pipelines that each format builds.
 
-use tokenizers::{Encoding, OffsetType};
+use std::collections::BTreeMap;
+
+use tokenizers::{AddedToken, Encoding, OffsetType};
 
 use super::guard::guarded;
 
@@ -12,6 +14,16 @@ pub trait Codec: Send + Sync {
     fn decode(&self, ids: &[u32]) -> tokenizers::Result<String>;
     fn id(&self, token: &str) -> Option<u32>;
     fn token(&self, id: u32) -> Option<String>;
+}
+
+/// A codec whose added tokens can still be changed.
+pub trait Pipeline: Codec {
+    /// Returns the tokens that are matched before the text is cut into words.
+    fn added(&self) -> BTreeMap<u32, AddedToken>;
+    /// A token that the vocabulary lacks gets the next free id.
+    fn add(&mut self, tokens: Vec<AddedToken>) -> tokenizers::Result<()>;
+    /// Makes a special token's spelling plain text.
+    fn spell_out_special_tokens(&mut self);
 }
 
 impl<M, N, PT, PP, D> Codec for tokenizers::TokenizerImpl<M, N, PT, PP, D>
@@ -51,5 +63,27 @@ where
 
     fn token(&self, id: u32) -> Option<String> {
         self.id_to_token(id)
+    }
+}
+
+impl<M, N, PT, PP, D> Pipeline for tokenizers::TokenizerImpl<M, N, PT, PP, D>
+where
+    M: tokenizers::Model,
+    N: tokenizers::Normalizer,
+    PT: tokenizers::PreTokenizer,
+    PP: tokenizers::PostProcessor,
+    D: tokenizers::Decoder,
+    Self: Send + Sync,
+{
+    fn added(&self) -> BTreeMap<u32, AddedToken> {
+        self.get_added_tokens_decoder().into_iter().collect()
+    }
+
+    fn add(&mut self, tokens: Vec<AddedToken>) -> tokenizers::Result<()> {
+        guarded(|| self.add_tokens(tokens).map(drop))
+    }
+
+    fn spell_out_special_tokens(&mut self) {
+        self.set_encode_special_tokens(true);
     }
 }

@@ -1,5 +1,6 @@
 //! Turning text into token ids and back, with the rules for BOS and for where a choice begins.
 
+mod added;
 mod byte_level;
 mod codec;
 mod gguf;
@@ -9,6 +10,7 @@ mod json;
 mod pieces;
 mod preload;
 mod sentencepiece;
+mod settings;
 mod stream;
 mod transformers;
 

@@ -10,7 +10,7 @@ use tokenizers::{
     PreTokenizedString, PreTokenizer, Result, TokenizerImpl,
 };
 
-use super::codec::Codec;
+use super::codec::Pipeline;
 use super::pieces::{Kind, Piece, Pieces};
 
 const SPACE: &str = "\u{2581}";
@@ -157,7 +157,7 @@ pub fn codec(
     mut pieces: Vec<Piece>,
     spacing: Spacing,
     added: Vec<AddedToken>,
-) -> Result<Box<dyn Codec>> {
+) -> Result<Box<dyn Pipeline>> {
     for piece in pieces.iter_mut().filter(|piece| piece.kind == Kind::UserDefined) {
         piece.text = piece.text.replace(' ', SPACE);
     }

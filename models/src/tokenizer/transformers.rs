@@ -1,87 +1,279 @@
 //! The tokenizer of the transformers layout.
 
-use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 use corvid_diagnostics::OrRefuse;
-use serde::Deserialize;
 use serde_json::Value;
-use tokenizers::AddedToken;
+use sha2::{Digest, Sha256};
 
 use super::byte_level::{Splitter, parse_tiktoken};
-use super::codec::Codec;
+use super::codec::{Codec, Pipeline};
 use super::guard::guarded;
+use super::json::{self, Words};
 use super::pieces::{Kind, Piece};
 use super::preload::Preloaded;
 use super::sentencepiece::{self, Prefix};
-use super::{Tokenizer, glm, json};
+use super::settings::{Class, Settings};
+use super::{Tokenizer, added, glm};
 use crate::architecture::MAX_VOCABULARY;
 use crate::config::Config;
 use crate::files::{Files, read_bytes, read_text};
+use crate::findings::listed;
+
+/// A vocabulary, and what its file says about BOS.
+struct Vocabulary {
+    codec: Box<dyn Pipeline>,
+    opening: Opening,
+}
+
+enum Opening {
+    /// A `tokenizer.json` states the tokens that go before a text.
+    Stated(Vec<u32>),
+    /// Other files leave it to `add_bos_token`, which has this default.
+    ByFlag { default: bool },
+}
 
 impl Tokenizer {
-    /// Returns `None` if the model has no tokenizer files.
+    /// Returns `None` if the model has no tokenizer files. Notices go to the findings of `config`.
     pub(crate) fn read(
         files: &Files,
         config: &Config,
         preloaded: Option<Preloaded>,
     ) -> Result<Option<Self>> {
-        let (settings, family) =
-            (files.json("tokenizer_config.json")?, config.or("model_type", String::new())?);
-        let unreadable = |name| {
-            move |cause| {
-                format!(
-                    "{name} of {files} is unusable: {cause}; fetch it again, or add a tokenizer.json"
-                )
-            }
-        };
-        let (codec, bos_tokens) = if let Some(path) = files.fetch("tokenizer.json")? {
-            let parsed = match preloaded.and_then(|preloaded| preloaded.take_for(&path)) {
-                Some(parsed) => parsed,
-                None => {
-                    let text = read_text(&path)?;
-                    guarded(|| json::parse(&text)).or_refuse(unreadable("tokenizer.json"))?
-                }
-            };
-            (parsed.codec, Some(parsed.bos_tokens))
+        let mut settings = Settings::read(files, config)?;
+        let Vocabulary { mut codec, opening } = if let Some(path) = files.fetch("tokenizer.json")? {
+            from_json(files, &path, &settings, preloaded)?
         } else if let Some(path) = files.fetch("tokenizer.model")? {
-            let added = added_tokens(files, &settings)?;
-            let spacing =
-                (settings.get("add_prefix_space")?, settings.or("legacy", family == "chatglm")?);
-            let bytes = read_bytes(&path)?;
-            let codec = guarded(|| from_model(&bytes, &family, added, spacing));
-            (codec.or_refuse(unreadable("tokenizer.model"))?, None)
+            from_model(files, &path, &mut settings)?
+        } else if let Some(path) = files.fetch("vocab.json")? {
+            from_merges(files, &path, &mut settings)?
         } else {
             return Ok(None);
         };
+        added::apply(&settings, &mut *codec)?;
+        note_unapplied(&settings, &*codec)?;
 
-        let (named, generation) =
-            (files.json("special_tokens_map.json")?, files.json("generation_config.json")?);
-        let declared = |name: &str, usual: &str| {
-            let token = settings.get::<Value>(name)?.or(named.get(name)?);
-            let text =
-                token.as_ref().and_then(|token| token.get("content").unwrap_or(token).as_str());
-            let mut ids = Vec::from_iter(
-                text.or(bos_tokens.is_none().then_some(usual)).and_then(|text| codec.id(text)),
-            );
+        let generation = files.json("generation_config.json")?;
+        let declared = |role: &str| {
+            let mut ids = Vec::from_iter(settings.role(role).and_then(|text| codec.id(text)));
             for config in [config, &generation] {
-                ids.extend(token_ids(config.get(&format!("{name}_id"))?));
+                ids.extend(token_ids(config.get(&format!("{role}_id"))?));
             }
             anyhow::Ok(ids)
         };
-        let (bos, end_tokens) =
-            (declared("bos_token", "<s>")?.first().copied(), declared("eos_token", "</s>")?);
-        let mut bos_tokens = bos_tokens.unwrap_or(Vec::from_iter(bos));
-        match settings.get("add_bos_token")? {
-            Some(true) if bos_tokens.is_empty() => bos_tokens.extend(bos),
-            Some(false) => bos_tokens.retain(|&id| Some(id) != bos),
-            _ => {}
+        let (bos, end_tokens) = (declared("bos_token")?.first().copied(), declared("eos_token")?);
+        let bos_tokens = opening.tokens(&settings, bos)?;
+        let eos = end_tokens.first().copied();
+        let mut tokenizer = Self { codec, bos_tokens: bos_tokens.clone(), bos, eos, end_tokens };
+        glm::adapt(&settings.family, &mut tokenizer);
+        // Only ChatGLM's own code adds tokens that a `tokenizer.json` does not.
+        if settings.family != "chatglm" && tokenizer.bos_tokens != bos_tokens {
+            tokenizer.bos_tokens = bos_tokens;
+            config.findings().mark("no [gMASK]");
         }
-        let mut tokenizer =
-            Self { codec, bos_tokens, bos, eos: end_tokens.first().copied(), end_tokens };
-        glm::adapt(&family, &mut tokenizer);
         Ok(Some(tokenizer))
     }
+}
+
+impl Opening {
+    fn tokens(self, settings: &Settings, bos: Option<u32>) -> Result<Vec<u32>> {
+        let (config, flag) = (&settings.config, settings.config.get::<bool>("add_bos_token")?);
+        match self {
+            Self::Stated(tokens) => {
+                let disagrees = |&adds: &bool| match bos {
+                    Some(_) if adds => tokens.is_empty(),
+                    Some(bos) => tokens.contains(&bos),
+                    None => false,
+                };
+                if let Some(adds) = flag.filter(disagrees) {
+                    let file = if adds { "adds no BOS" } else { "adds BOS" };
+                    config.note(format!(
+                        "sets 'add_bos_token' to {adds}, but tokenizer.json {file}, and wins, as in \
+                         transformers 5; make the two agree"
+                    ));
+                    config.findings().mark("add_bos_token is overruled");
+                }
+                Ok(tokens)
+            }
+            Self::ByFlag { default } => {
+                if flag.is_none() && default && bos.is_some() && settings.family != "chatglm" {
+                    config.note(
+                        "lacks 'add_bos_token', so BOS is added, as in transformers 4 but not 5; set it",
+                    );
+                }
+                Ok(Vec::from_iter(bos.filter(|_| flag.unwrap_or(default))))
+            }
+        }
+    }
+}
+
+fn unusable(name: &str, files: &Files) -> impl FnOnce(String) -> String {
+    let file = format!("{name} of {files}");
+    move |cause| format!("{file} is unusable: {cause}; fetch it again, or add a tokenizer.json")
+}
+
+fn from_json(
+    files: &Files,
+    path: &Path,
+    settings: &Settings,
+    preloaded: Option<Preloaded>,
+) -> Result<Vocabulary> {
+    let parsed = match preloaded.and_then(|preloaded| preloaded.take_for(path)) {
+        Some(parsed) => parsed,
+        None => {
+            let text = read_text(path)?;
+            guarded(|| json::parse(&text)).or_refuse(unusable("tokenizer.json", files))?
+        }
+    };
+    let findings = settings.config.findings();
+    for (is_set, setting) in [
+        (parsed.has_dropout, "sets 'dropout'"),
+        (parsed.appends, "has a 'post_processor' that puts EOS or the like after each text"),
+    ] {
+        if is_set {
+            findings.note(format!(
+                "tokenizer.json of {files} {setting}, which is for training and is not applied"
+            ));
+        }
+    }
+    if parsed.has_dropout {
+        findings.mark("no dropout");
+    }
+    Ok(Vocabulary { codec: parsed.codec, opening: Opening::Stated(parsed.bos_tokens) })
+}
+
+fn from_merges(files: &Files, path: &Path, settings: &mut Settings) -> Result<Vocabulary> {
+    let words = match &settings.class {
+        Class::Gpt2 => Words::Gpt2,
+        Class::Qwen2 => Words::Qwen2,
+        _ => {
+            return Err(files.missing(
+                "tokenizer.json, and only for the 'tokenizer_class' GPT2Tokenizer or Qwen2Tokenizer \
+                 does a vocab.json say enough",
+            ));
+        }
+    };
+    let (vocabulary, merges) = (read_text(path)?, read_text(&files.require("merges.txt")?)?);
+    let adds_space = settings.config.or("add_prefix_space", false)?;
+    let codec = guarded(|| json::assemble(&vocabulary, &merges, words, adds_space));
+    let codec = codec.or_refuse(unusable("vocab.json or merges.txt", files))?;
+    let hash = Sha256::new().chain_update(vocabulary).chain_update(merges).finalize();
+    settings.config.findings().mark(format!("vocab.json and merges.txt: {hash:x}"));
+    settings.fill_roles(|_| true);
+    Ok(Vocabulary { codec, opening: Opening::ByFlag { default: false } })
+}
+
+fn from_model(files: &Files, path: &Path, settings: &mut Settings) -> Result<Vocabulary> {
+    let (config, is_chatglm) = (&settings.config, settings.family == "chatglm");
+    let is_generic = settings.class == Class::Generic;
+    let (legacy, adds_space) = (config.get("legacy")?, config.get("add_prefix_space")?);
+    if is_generic && (legacy.is_none() || adds_space == Some(false)) {
+        config.findings().mark("spaces as in the generic class");
+    }
+    let legacy = legacy.unwrap_or(is_chatglm || is_generic);
+    if let (Class::Other(class), false) = (&settings.class, is_chatglm) {
+        config.note(format!(
+            "names the class {}, whose own rules are not applied; tokenizer.model is read as \
+             SentencePiece reads it",
+            corvid_diagnostics::abridged(class)
+        ));
+    }
+    let (bytes, adds_space) = (read_bytes(path)?, adds_space.filter(|_| !is_generic));
+    let codec = guarded(|| model_codec(&bytes, settings, adds_space, legacy));
+    let codec = codec.or_refuse(unusable("tokenizer.model", files))?;
+    // The codec has the listed tokens now, at the ids that they state.
+    settings.added.clear();
+    settings.fill_roles(|text| codec.id(text).is_some());
+    Ok(Vocabulary { codec, opening: Opening::ByFlag { default: true } })
+}
+
+/// A `tokenizer.model` is SentencePiece's, except that GLM-4's is tiktoken's.
+fn model_codec(
+    bytes: &[u8],
+    settings: &Settings,
+    adds_space: Option<bool>,
+    legacy: bool,
+) -> tokenizers::Result<Box<dyn Pipeline>> {
+    let (family, mut added) = (settings.family.as_str(), settings.added.clone());
+    if let Some((mut pieces, splitter)) =
+        parse_tiktoken(bytes).filter(|_| family == "chatglm").zip(Splitter::named("glm4"))
+    {
+        append(&mut pieces, settings)?;
+        return splitter.with_scores(pieces, added.into_values().collect());
+    }
+    let (mut pieces, mut spacing) = sentencepiece::parse(bytes)?;
+    glm::append_special_tokens(family, &mut pieces);
+    if family != "chatglm" {
+        rename(&mut pieces, settings);
+    }
+    append(&mut pieces, settings)?;
+    added.retain(|&id, token| pieces[id as usize].text == token.content);
+    spacing.prefix = match (adds_space.unwrap_or(spacing.prefix != Prefix::Never), legacy) {
+        (false, _) => Prefix::Never,
+        (true, false) => Prefix::AtStart,
+        (true, true) => Prefix::EachSegment,
+    };
+    // There is no normalizer, and tokens that are matched in one pass take the longest match.
+    let added = added.into_values().map(|token| token.normalized(false));
+    sentencepiece::codec(pieces, spacing, added.collect())
+}
+
+/// A fine-tune may give a spare piece, such as `<unused0>`, the spelling of a token that it needs.
+fn rename(pieces: &mut [Piece], settings: &Settings) {
+    let mut renamed = Vec::new();
+    for (&id, token) in &settings.added {
+        if let Some(piece) = pieces.get_mut(id as usize).filter(|piece| piece.text != token.content)
+        {
+            (piece.text, piece.kind) = (token.content.clone(), Kind::Control);
+            settings.config.findings().mark(format!("piece {id}: {}", token.content));
+            renamed.push(&token.content);
+        }
+    }
+    if let Some(names) = listed(renamed) {
+        settings
+            .config
+            .note(format!("gives {names} ids that other pieces of tokenizer.model lose"));
+    }
+}
+
+/// Gives each added token beyond the vocabulary the id that it states.
+fn append(pieces: &mut Vec<Piece>, settings: &Settings) -> tokenizers::Result<()> {
+    let mut after_gaps = Vec::new();
+    for (&id, token) in settings.added.range(pieces.len() as u32..) {
+        let id = id as usize;
+        if id >= MAX_VOCABULARY {
+            return Err(format!("an added token has the id {id}").into());
+        }
+        after_gaps.extend((id > pieces.len()).then_some(&token.content));
+        pieces.resize(id, Piece { text: String::new(), score: 0.0, kind: Kind::Unused });
+        pieces.push(Piece { text: token.content.clone(), score: 0.0, kind: Kind::Control });
+    }
+    if let Some(names) = listed(after_gaps) {
+        settings.config.note(format!(
+            "leaves a gap in the ids before {names}, which is kept, though transformers 5 closes it"
+        ));
+    }
+    Ok(())
+}
+
+fn note_unapplied(settings: &Settings, codec: &dyn Codec) -> Result<()> {
+    let config = &settings.config;
+    if config.or("add_eos_token", false)? {
+        config.note("sets 'add_eos_token', which is for training and is not applied");
+    }
+    if config.or("sanitize_control_tokens", false)? {
+        config.note("sets 'sanitize_control_tokens', but such tokens in a message stay tokens");
+    }
+    let first = codec.encode("a").ok().and_then(|sample| codec.token(*sample.get_ids().first()?));
+    let adds_space = first.is_some_and(|token| token.starts_with(['Ġ', '\u{2581}', ' ']));
+    if config.or("add_prefix_space", adds_space)? != adds_space {
+        config.note(format!(
+            "sets 'add_prefix_space' to {}, but the vocabulary's file says otherwise, and wins",
+            !adds_space
+        ));
+    }
+    Ok(())
 }
 
 /// Reads one id or a list of them. Some configs hold -1 for none.
@@ -91,64 +283,4 @@ fn token_ids(value: Option<Value>) -> Vec<u32> {
         one => Vec::from_iter(one),
     };
     values.iter().filter_map(|value| value.as_u64()?.try_into().ok()).collect()
-}
-
-/// Reads the added tokens, keyed by their ids.
-fn added_tokens(files: &Files, settings: &Config) -> Result<BTreeMap<usize, AddedToken>> {
-    #[derive(Deserialize)]
-    struct Described {
-        content: String,
-        #[serde(default)]
-        lstrip: bool,
-        #[serde(default)]
-        rstrip: bool,
-    }
-    let older = files.json("added_tokens.json")?;
-    let older = older
-        .unread()
-        .into_iter()
-        .filter_map(|(text, id)| Some((id.as_u64()? as usize, AddedToken::from(text, true))));
-    let newer =
-        settings.or("added_tokens_decoder", BTreeMap::<usize, Described>::new())?.into_iter();
-    let newer = newer.map(|(id, token)| {
-        (id, AddedToken::from(token.content, true).lstrip(token.lstrip).rstrip(token.rstrip))
-    });
-    Ok(older.chain(newer).collect())
-}
-
-/// A `tokenizer.model` is SentencePiece's, except that GLM-4's is tiktoken's.
-fn from_model(
-    bytes: &[u8],
-    family: &str,
-    mut added: BTreeMap<usize, AddedToken>,
-    (adds_space, legacy): (Option<bool>, bool),
-) -> tokenizers::Result<Box<dyn Codec>> {
-    if let Some((mut pieces, splitter)) =
-        parse_tiktoken(bytes).filter(|_| family == "chatglm").zip(Splitter::named("glm4"))
-    {
-        append(&mut pieces, &added)?;
-        return splitter.with_scores(pieces, added.into_values().collect());
-    }
-    let (mut pieces, mut spacing) = sentencepiece::parse(bytes)?;
-    glm::append_special_tokens(family, &mut pieces);
-    append(&mut pieces, &added)?;
-    added.retain(|&id, token| pieces[id].text == token.content);
-    spacing.prefix = match (adds_space.unwrap_or(spacing.prefix != Prefix::Never), legacy) {
-        (false, _) => Prefix::Never,
-        (true, false) => Prefix::AtStart,
-        (true, true) => Prefix::EachSegment,
-    };
-    sentencepiece::codec(pieces, spacing, added.into_values().collect())
-}
-
-/// Gives each added token beyond the vocabulary its own id.
-fn append(pieces: &mut Vec<Piece>, added: &BTreeMap<usize, AddedToken>) -> tokenizers::Result<()> {
-    for (&id, token) in added.range(pieces.len()..) {
-        if id >= MAX_VOCABULARY {
-            return Err(format!("an added token has the id {id}").into());
-        }
-        pieces.resize(id, Piece { text: String::new(), score: 0.0, kind: Kind::Unused });
-        pieces.push(Piece { text: token.content.clone(), score: 0.0, kind: Kind::Control });
-    }
-    Ok(())
 }

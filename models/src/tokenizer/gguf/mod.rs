@@ -11,7 +11,7 @@ use serde_json::Value;
 use self::codec::GgufCodec;
 use self::pre_tokenizer::PreTokenizer;
 use self::vocabulary::Vocabulary;
-use super::codec::Codec;
+use super::codec::{Codec, Pipeline};
 use super::guard::guarded;
 use super::pieces::{Kind, Piece};
 use super::sentencepiece::{self, Prefix, Spacing};
@@ -135,7 +135,7 @@ impl Algorithm {
     }
 
     /// llama.cpp merges into any token, whatever its type, so the codec is told of no special ones.
-    fn codec(self, pieces: &[Piece]) -> tokenizers::Result<Box<dyn Codec>> {
+    fn codec(self, pieces: &[Piece]) -> tokenizers::Result<Box<dyn Pipeline>> {
         let ordinary = |piece: &Piece| Piece { kind: Kind::Normal, ..piece.clone() };
         match self {
             Self::SentencePiece { adds_space } => {
