@@ -24,6 +24,11 @@ impl JobContext {
         Self { monitor, launcher, shares_process: false }
     }
 
+    /// Returns the context for one of several runs, whose manifest keeps only its own notices.
+    pub fn for_part(&self) -> Self {
+        Self { monitor: self.monitor.for_part(), ..self.clone() }
+    }
+
     pub fn template_check(&self) -> Option<TemplateCheck> {
         let launcher = self.launcher.clone()?;
         Some(TemplateCheck::new(move || launcher.command(TEMPLATE_CHECK)))

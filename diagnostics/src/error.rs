@@ -58,3 +58,9 @@ pub fn abridged(text: &str) -> String {
         None => text.into(),
     }
 }
+
+/// Tells whether the error is only that the reader of the output has gone.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<std::io::Error>();
+    cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
+}

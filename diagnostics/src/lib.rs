@@ -6,6 +6,6 @@ mod error;
 mod event;
 mod monitor;
 
-pub use error::{BadInput, Cancelled, OrRefuse, abridged};
+pub use error::{BadInput, Cancelled, OrRefuse, abridged, is_closed_pipe};
 pub use event::{Event, Level, Progress, Unit};
 pub use monitor::{Meter, Monitor};

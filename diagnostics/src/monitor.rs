@@ -18,12 +18,25 @@ pub struct Monitor {
     cancelled: Arc<AtomicBool>,
     /// The notes and warnings that have been sent, since each is sent only once.
     sent: Arc<Mutex<HashSet<String>>>,
+    notices: Arc<Mutex<Vec<String>>>,
 }
 
 impl Monitor {
     /// The listener may be called from any of the job's threads.
     pub fn new(listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        Self { listener: Arc::new(listener), cancelled: Arc::default(), sent: Arc::default() }
+        let (cancelled, sent, notices) = Default::default();
+        Self { listener: Arc::new(listener), cancelled, sent, notices }
+    }
+
+    /// Returns a monitor for one part of a job, whose [`Self::notices`] are that part's alone.
+    #[must_use]
+    pub fn for_part(&self) -> Self {
+        Self { notices: Arc::default(), ..self.clone() }
+    }
+
+    /// Lists the notes and warnings so far, for a record to keep.
+    pub fn notices(&self) -> Vec<String> {
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// The job stops soon after anyone sets the flag.
@@ -50,10 +63,14 @@ impl Monitor {
     }
 
     pub fn send(&self, event: &Event) {
-        if let Event::Notice { level: Level::Note | Level::Warning, text } = event
-            && !self.sent.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone())
-        {
-            return;
+        if let Event::Notice { level: Level::Note | Level::Warning, text } = event {
+            let mut notices = self.notices.lock().unwrap_or_else(PoisonError::into_inner);
+            if !notices.contains(text) {
+                notices.push(text.clone());
+            }
+            if !self.sent.lock().unwrap_or_else(PoisonError::into_inner).insert(text.clone()) {
+                return;
+            }
         }
         (self.listener)(event);
     }
@@ -130,6 +147,16 @@ mod tests {
         let notice = |level, text: &str| Event::Notice { level, text: text.into() };
         let expected = [(Level::Note, "a"), (Level::Info, "b"), (Level::Info, "b")];
         assert_eq!(Vec::from_iter(events), expected.map(|(level, text)| notice(level, text)));
+    }
+
+    #[test]
+    fn each_part_keeps_a_note_that_the_listener_hears_once() {
+        let (monitor, events) = recording();
+        let parts = [monitor.for_part(), monitor.for_part()];
+        parts[0].warn("own");
+        parts.iter().for_each(|part| part.note("shared"));
+        assert_eq!(parts.map(|part| part.notices()), [vec!["own", "shared"], vec!["shared"]]);
+        assert_eq!((monitor.notices().len(), events.try_iter().count()), (0, 2));
     }
 
     #[test]

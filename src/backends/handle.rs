@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use corvid_diagnostics::Monitor;
 use serde::{Deserialize, Serialize};
 
 use super::answerer::Usage;
@@ -46,6 +47,14 @@ impl ModelHandle {
 
     pub fn local(&self) -> Option<&LoadedModel> {
         if let Self::Local(model) = self { Some(model) } else { None }
+    }
+
+    /// Returns the monitor that it was opened with, which has its notices.
+    pub fn monitor(&self) -> &Monitor {
+        match self {
+            Self::Local(local) => &local.model.monitor,
+            Self::Served(server) => server.monitor(),
+        }
     }
 
     pub fn label(&self) -> String {

@@ -184,7 +184,12 @@ impl LocalSpec {
     }
 
     pub fn placement(&self, monitor: &Monitor) -> Result<Placement> {
-        device::choose(&self.load.device, &self.load.kernels, self.threads(), monitor)
+        let placement =
+            device::choose(&self.load.device, &self.load.kernels, self.threads(), monitor)?;
+        if self.load.split && placement.devices.len() == 1 {
+            monitor.note("--split has no effect on one device; list several in --device");
+        }
+        Ok(placement)
     }
 
     pub fn memory(&self, placement: &Placement) -> Result<MemoryPlan> {

@@ -62,6 +62,9 @@ struct ModelSideArgs {
     /// Also run the base at another batch size, to show what rounding alone changes; always on for a GPU
     #[arg(long)]
     noise_floor: bool,
+    /// Time the sides alternately so often, on a part of the items; 0 takes the speed from their runs
+    #[arg(long, value_name = "N", default_value_t = ModelSides::DEFAULT_TIMING_ROUNDS)]
+    timing_rounds: usize,
     #[command(flatten)]
     items: ItemArgs,
     #[arg(long, help = format!("{MODEL_HELP}; repeat it for several, the base first"), help_heading = "Model")]
@@ -93,6 +96,7 @@ impl ModelSideArgs {
             text: self.text.map(|path| TextSpec { path, window: self.text_window }),
             kl_tokens: self.kl_tokens,
             noise_floor: self.noise_floor,
+            timing_rounds: self.timing_rounds,
         }
     }
 }

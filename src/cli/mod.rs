@@ -30,13 +30,14 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use corvid_diagnostics::BadInput;
+use corvid_diagnostics::{BadInput, is_closed_pipe};
 use corvid_kernels::Platform;
 use corvid_models::TemplateCheck;
 
+use self::output::Stdout;
 use crate::context::{JobContext, Launcher, TEMPLATE_CHECK};
 use crate::jobs::bench::BenchWorker;
-use crate::jobs::compare::SideWorker;
+use crate::jobs::compare::{SideWorker, TimingWorker};
 use crate::jobs::worker::WorkerSpec;
 use crate::{sandbox, terminal};
 
@@ -89,6 +90,8 @@ enum Command {
     BenchWorker,
     #[command(name = SideWorker::SUBCOMMAND, hide = true)]
     SideWorker,
+    #[command(name = TimingWorker::SUBCOMMAND, hide = true)]
+    TimingWorker,
     #[command(name = sandbox::SUBCOMMAND, hide = true)]
     Sandbox,
     #[command(name = TEMPLATE_CHECK, hide = true)]
@@ -108,10 +111,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     // A reader such as `head` has all that it wants.
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
+    if is_closed_pipe(&error) {
         return ExitCode::SUCCESS;
     }
     terminal::print_line(format!("error: {error:#}"));
@@ -125,7 +125,9 @@ fn execute(command: Command) -> Result<()> {
 
     let launcher = std::env::current_exe().ok().map(|program| Launcher { program });
     let context = &JobContext::new(terminal::monitor(), launcher.clone());
-    let out = &mut io::BufWriter::new(io::stdout());
+    // These can go on for long, so they stop when their reader does.
+    let is_stream = matches!(command, Command::Score(_) | Command::Tasks(_) | Command::Sandbox);
+    let out = &mut io::BufWriter::new(Stdout { outlives_reader: !is_stream });
     match command {
         Command::Run(run) => run.execute(out, context),
         Command::Bench(bench) => bench.execute(out, context),
@@ -143,6 +145,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Completions(completions) => completions.execute(&program(), out),
         Command::BenchWorker => worker::serve::<BenchWorker>(launcher),
         Command::SideWorker => worker::serve::<SideWorker>(launcher),
+        Command::TimingWorker => worker::serve::<TimingWorker>(launcher),
         Command::Sandbox => sandbox::serve(io::stdin().lock(), out),
         Command::TemplateCheck => TemplateCheck::serve(io::stdin(), out),
     }?;

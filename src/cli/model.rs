@@ -1,13 +1,16 @@
 //! The flags that choose a model, and say how it is loaded or reached.
 
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::slice::from_ref;
 
+use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
+use corvid_diagnostics::Monitor;
 use corvid_models::Precision;
 
 use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
-use crate::backends::{LoadOptions, LocalSpec, ModelSpec, RuntimeOptions};
+use crate::backends::{LoadOptions, LocalSpec, ModelOptions, ModelSpec, RuntimeOptions};
 
 pub const MODEL_HELP: &str =
     "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a GGUF file";
@@ -108,16 +111,25 @@ pub fn thread_count() -> RangedU64ValueParser<usize> {
 }
 
 impl ModelArgs {
-    pub fn spec(self) -> ModelSpec {
-        match self.endpoint {
-            None => ModelSpec::Local(self.local.spec()),
+    pub fn spec(self, monitor: &Monitor) -> Result<ModelSpec> {
+        let (local, options) = (self.local.spec(), self.server.options());
+        let spec = match self.endpoint {
+            None => ModelSpec::Local(local.clone()),
             Some(url) => ModelSpec::Served(ServedSpec {
-                name: self.local.model,
+                name: local.name,
                 endpoint: RawUrl(url),
                 key_variable: Some(KEY_VARIABLE.into()),
-                options: self.server.options(),
+                options,
             }),
-        }
+        };
+        let given = ModelOptions {
+            precision: local.precision,
+            load: &local.load,
+            runtime: local.runtime,
+            server: options,
+        };
+        given.check_used_by(from_ref(&spec), monitor)?;
+        Ok(spec)
     }
 }
 

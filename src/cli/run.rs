@@ -10,6 +10,7 @@ use super::dry_run;
 use super::items::{ItemArgs, LimitArg};
 use super::model::ModelArgs;
 use super::results::ResultArgs;
+use crate::backends::ModelSpec;
 use crate::context::JobContext;
 use crate::jobs::run::{self, RunSpec};
 use crate::records::run::Shard;
@@ -39,10 +40,11 @@ pub struct RunArgs {
 impl RunArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
         let items = self.items.spec(self.task, self.limit);
-        if self.model.local.dry_run {
-            return dry_run::print(out, run::dry_run(&self.model.local.spec(), &items, context)?);
+        let (is_dry_run, model) = (self.model.local.dry_run, self.model.spec(&context.monitor)?);
+        if let (true, ModelSpec::Local(local)) = (is_dry_run, &model) {
+            return dry_run::print(out, run::dry_run(local, &items, context)?);
         }
-        let spec = RunSpec { model: self.model.spec(), items, shard: self.shard, out: self.out };
+        let spec = RunSpec { model, items, shard: self.shard, out: self.out };
         self.results.print(out, &run::run(&spec, context)?)
     }
 }

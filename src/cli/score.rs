@@ -10,6 +10,7 @@ use corvid_diagnostics::{OrRefuse, refuse};
 
 use super::dry_run;
 use super::model::ModelArgs;
+use crate::backends::ModelSpec;
 use crate::context::JobContext;
 use crate::jobs;
 use crate::jobs::score::{Input, score};
@@ -33,12 +34,13 @@ const FORMAT: &str = r#"Requests:
 impl ScoreArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
         let input = self.input()?;
-        if self.model.local.dry_run {
-            let found = jobs::dry_run::check(&self.model.local.spec(), input.requests(), context)?;
-            return dry_run::print(out, found);
+        let is_dry_run = self.model.local.dry_run;
+        let stats_file = if is_dry_run { None } else { self.stats_file()? };
+        let model = self.model.spec(&context.monitor)?;
+        if let (true, ModelSpec::Local(local)) = (is_dry_run, &model) {
+            return dry_run::print(out, jobs::dry_run::check(local, input.requests(), context)?);
         }
-        let stats_file = self.stats_file()?;
-        let stats = score(&self.model.spec(), &input, out, context)?;
+        let stats = score(&model, &input, out, context)?;
         if let Some(mut file) = stats_file {
             // A pipe or a device has no length to cut.
             let _ = file.set_len(0);

@@ -1,9 +1,11 @@
 //! Grades answers that were recorded elsewhere, into a run folder.
 
 use std::path::PathBuf;
+use std::slice::from_ref;
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
+use corvid_tasks::check_options_are_used;
 use serde::{Deserialize, Serialize};
 
 use super::data::{published, task_error};
@@ -27,6 +29,7 @@ pub fn grade(spec: &GradeSpec, context: &JobContext) -> Result<FinishedRun> {
         refuse!("'{}' is several tasks; pass the one that was answered", spec.task);
     };
     let (info, published) = (task.info(), published(&context.monitor));
+    check_options_are_used(&spec.items.task_options, from_ref(&info)).map_err(task_error)?;
     let mut setup = spec.items.setup(&info, &published, context)?;
     let graded = corvid_tasks::grade(&**task, &spec.answers, &mut setup).map_err(task_error)?;
     context.monitor.check()?;

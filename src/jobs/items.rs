@@ -98,9 +98,10 @@ impl ItemSpec {
             let episodes = setup.episodes(&**task).map_err(task_error)?;
             let limit =
                 self.limit.map(usize::from).or(size(&info)).unwrap_or(episodes.default_size);
+            let (_, available) = episodes.all.size_hint();
             selected.push(SelectedTask {
                 name: info.name,
-                record: task_record(&**task, &setup, limit)?,
+                record: TaskRecord { available, ..task_record(&**task, &setup, limit)? },
                 episodes: Box::new(episodes.all.take(limit)),
             });
         }
@@ -183,5 +184,6 @@ pub fn task_record(task: &dyn Task, setup: &Setup, limit: usize) -> Result<TaskR
         (None, None) => None,
     };
     let (version, options) = (task.info().version, setup.options.clone());
-    Ok(TaskRecord { version, source: setup.source, materials_sha256, own, options, limit })
+    let (source, available) = (setup.source, None);
+    Ok(TaskRecord { version, source, materials_sha256, own, options, limit, available })
 }

@@ -38,8 +38,9 @@ pub fn merge(spec: &MergeSpec, context: &JobContext) -> Result<FinishedRun> {
 
     let in_order = parts.iter().sorted_by_key(|part| part.manifest.shard);
     let launches = in_order.flat_map(|part| part.manifest.launches.clone()).collect();
-    let manifest =
+    let mut manifest =
         Manifest { shard: Shard::WHOLE, launches, trials: None, ..first.manifest.clone() };
+    manifest.add_notices(parts.iter().flat_map(|part| part.manifest.notices.clone()).collect());
     let (mut folder, kept) = RunFolder::open(&spec.out, manifest.clone(), &context.monitor)?;
     for SavedShard { mut index, .. } in parts {
         context.monitor.check()?;

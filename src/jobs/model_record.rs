@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use corvid_models::{Model, Signature};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::backends::{LoadedModel, ModelHandle, device};
@@ -38,6 +39,7 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
 }
 
 /// All that can change under a model's name.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
     sha256: String,
     gguf_reader_version: u32,

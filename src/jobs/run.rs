@@ -1,10 +1,13 @@
 //! The main job: puts tasks to a model, into a run folder.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
+use corvid_diagnostics::Monitor;
 use corvid_models::resolved_short_name;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::dry_run::{self, DryRun};
@@ -15,7 +18,7 @@ use super::{folder_name, model_record};
 use crate::backends::{LocalSpec, ModelHandle, ModelSpec, Usage};
 use crate::context::JobContext;
 use crate::machine::{self, Machine};
-use crate::records::run::{Launch, Manifest, RunFolder, Shard};
+use crate::records::run::{EpisodeKey, Launch, Manifest, RunFolder, SavedEpisodes, Shard};
 use crate::records::storage;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,10 +36,20 @@ pub fn run(spec: &RunSpec, context: &JobContext) -> Result<FinishedRun> {
     spec.out.iter().try_for_each(|path| storage::check_unlocked(path))?;
     let mut model = spec.model.open(context)?;
     let path = spec.out.clone().unwrap_or_else(|| default_folder(spec, &model));
-    let answered =
-        run_into(&mut model, &path, tasks, spec.items.options.seed, spec.shard, context)?;
+    let seed = spec.items.options.seed;
+    let manifest = Manifest { shard: spec.shard, ..manifest_for(&model, &tasks, seed)? };
+    let answered = run_into(&mut model, &path, tasks, manifest, context)?;
     drop(model);
-    answered.finish()
+    answered.tell_of_surplus(&context.monitor);
+    let run = answered.finish()?;
+    let has_template =
+        matches!(&spec.model, ModelSpec::Local(local) if local.load.chat_template.is_some());
+    if has_template && run.tasks().iter().all(|task| task.prompting == "raw") {
+        context.monitor.note(
+            "--chat-template has no effect on plain-text prompts; pass --chat to put them in it",
+        );
+    }
+    Ok(run)
 }
 
 /// Tells what a run of these items would do, without the weights.
@@ -54,32 +67,47 @@ pub struct AnsweredRun {
     launch: Launch,
     title: String,
     tasks: Vec<String>,
+    /// The episodes that the folder holds beyond each task's limit, from an earlier job.
+    surplus: BTreeMap<String, usize>,
 }
 
 impl AnsweredRun {
+    pub fn tell_of_surplus(&self, monitor: &Monitor) {
+        for (task, episodes) in &self.surplus {
+            monitor.warn(format!(
+                "the folder already holds {episodes} episodes of {task} beyond this --limit, and the scores include them; pass another --out for the smaller sample"
+            ));
+        }
+    }
+
     pub fn finish(self) -> Result<FinishedRun> {
         FinishedRun::close(self.folder, Some(self.launch), self.title, self.tasks)
     }
 }
 
-/// Runs the shard's episodes that the folder at `path` lacks.
+pub fn manifest_for(model: &ModelHandle, tasks: &[SelectedTask], seed: u64) -> Result<Manifest> {
+    Ok(Manifest::new(model_record::of(model)?, seed, SelectedTask::records(tasks)))
+}
+
+/// Runs the episodes of the manifest's shard that the folder at `path` lacks.
 pub fn run_into(
     model: &mut ModelHandle,
     path: &Path,
     tasks: Vec<SelectedTask>,
-    seed: u64,
-    shard: Shard,
+    manifest: Manifest,
     context: &JobContext,
 ) -> Result<AnsweredRun> {
     let (monitor, launch) = (&context.monitor, launch_beginning_now(model));
-    let names = Vec::from_iter(tasks.iter().map(|task| task.name.clone()));
-    let manifest = Manifest::new(model_record::of(model)?, seed, SelectedTask::records(&tasks));
-    let manifest = Manifest { shard, launches: vec![launch.clone()], ..manifest };
+    let (names, shard) =
+        (Vec::from_iter(tasks.iter().map(|task| task.name.clone())), manifest.shard);
+    let manifest = Manifest { launches: vec![launch.clone()], ..manifest };
     let (mut folder, saved) = RunFolder::open(path, manifest, monitor)?;
+    let surplus = surplus(&tasks, &saved);
 
     let start = Instant::now();
     let save = |key: &_, trials| folder.append(key, trials);
     let usage = model.answer(&mut EpisodeWorkload::new(tasks, shard, &saved, monitor, save))?;
+    folder.add_notices([model.monitor().notices(), monitor.notices()].concat());
     let launch = Launch {
         settings: model.settings(),
         seconds: Some(start.elapsed().as_secs_f64()),
@@ -91,7 +119,14 @@ pub fn run_into(
         Shard::WHOLE => model.label(),
         shard => format!("{}, shard {shard}", model.label()),
     };
-    Ok(AnsweredRun { folder, launch, title, tasks: names })
+    Ok(AnsweredRun { folder, launch, title, tasks: names, surplus })
+}
+
+fn surplus(tasks: &[SelectedTask], saved: &SavedEpisodes) -> BTreeMap<String, usize> {
+    let is_beyond_limit = |key: &&EpisodeKey| {
+        tasks.iter().any(|task| task.name == key.task && key.episode >= task.record.limit)
+    };
+    saved.iter().filter(is_beyond_limit).counts_by(|key| key.task.clone()).into_iter().collect()
 }
 
 fn launch_beginning_now(model: &ModelHandle) -> Launch {

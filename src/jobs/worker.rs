@@ -52,7 +52,7 @@ enum Message<T> {
 /// Does the work in a worker, or in this process if the front has no launcher.
 pub fn delegate<S: WorkerSpec>(spec: &S, context: &JobContext) -> Result<S::Output> {
     let Some(launcher) = &context.launcher else {
-        return spec.work(&JobContext { shares_process: true, ..context.clone() });
+        return spec.work(&JobContext { shares_process: true, ..context.for_part() });
     };
     let input = Input { version: VERSION.into(), spec: serde_json::to_value(spec)? };
     let input = serde_json::to_string(&input)?;

@@ -83,6 +83,7 @@ impl Compare {
                     .map(|path| TextSpec { path, window: TextSpec::DEFAULT_WINDOW }),
                 kl_tokens: ModelSides::DEFAULT_KL_TOKENS,
                 noise_floor: false,
+                timing_rounds: ModelSides::DEFAULT_TIMING_ROUNDS,
             })),
         })
     }

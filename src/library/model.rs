@@ -7,8 +7,7 @@ use corvid_diagnostics::Unit;
 use super::{Error, Options, Reply, Request, Scores, Task};
 use crate::backends::{FixedWorkload, ModelHandle};
 use crate::context::JobContext;
-use crate::jobs::run::run_into;
-use crate::records::run::Shard;
+use crate::jobs::run::{manifest_for, run_into};
 
 /// A local model with its weights loaded, or a served one.
 ///
@@ -50,10 +49,13 @@ impl Model {
 
     /// Runs the task into a run folder. As with `corvid run`, the same call again resumes it.
     pub fn run(&mut self, task: &Task, folder: impl AsRef<Path>) -> Result<Scores, Error> {
-        let Self { handle, context } = self;
+        let (handle, context) = (&mut self.handle, &self.context.for_part());
         let mut run = || {
-            let (tasks, seed) = (vec![task.select(context)?], task.seed_of_items());
-            run_into(handle, folder.as_ref(), tasks, seed, Shard::WHOLE, context)?.finish()
+            let tasks = vec![task.select(context)?];
+            let manifest = manifest_for(handle, &tasks, task.seed_of_items())?;
+            let answered = run_into(handle, folder.as_ref(), tasks, manifest, context)?;
+            answered.tell_of_surplus(&context.monitor);
+            answered.finish()
         };
         run().map(|run| Scores::of(run.tasks().pop())).map_err(Error)
     }

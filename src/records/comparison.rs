@@ -14,7 +14,7 @@ pub struct Comparison {
     pub sides: Vec<Side>,
     /// Each side but the base has a pair for each headline measure of each task.
     pub pairs: Vec<Pair>,
-    /// The notes say what was left out, and what differs besides the weights.
+    /// The notes say what failed, what was left out, and what differs besides the weights.
     pub notes: Vec<String>,
 }
 
@@ -54,6 +54,10 @@ pub struct Side {
     /// The tokens computed a second, and the ratio of that to the base's.
     pub tokens_per_s: Option<f64>,
     pub speed_up: Option<f64>,
+    /// The lowest and the highest ratio of the rounds in which the sides were timed alternately.
+    /// Without it, the speed is that of the side's own run.
+    #[serde(default)]
+    pub speed_up_range: Option<[f64; 2]>,
     /// The divergence over all the tasks.
     pub divergence: Option<Divergence>,
     pub text: Option<TextScore>,
@@ -111,8 +115,15 @@ pub struct Pair {
     pub delta: f64,
     /// The interval for this pair by itself. One cluster gives none.
     pub ci95: Option<[f64; 2]>,
-    /// The verdict rests on this interval, which is widened for the number of tests and of looks.
+    /// The verdict rests on this interval, which is widened for the number of tests and of looks,
+    /// and for whatever the items with only one side's score would have shown.
     pub verdict_interval: Option<[f64; 2]>,
+    /// The p value of an exact test of no change, where the sample allows one.
+    #[serde(default)]
+    pub exact_p: Option<f64>,
+    /// The number of items, beyond the `n`, that both sides were asked and only one has a score for.
+    #[serde(default)]
+    pub one_sided: usize,
     /// These count how many of the `n` got worse, and how many got better.
     pub lost: usize,
     pub gained: usize,
@@ -123,6 +134,21 @@ pub struct Pair {
     pub verdict: Verdict,
     /// About this `n` would settle an inconclusive verdict.
     pub n_to_settle: Option<usize>,
+    #[serde(default)]
+    pub remedy: Option<Remedy>,
+}
+
+/// What would settle an inconclusive verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Remedy {
+    /// About this many episodes would.
+    MoreEpisodes { limit: usize },
+    /// The items that only one side has a score for leave it open.
+    MissingScores,
+    /// The task has too few items, or no number of them would do. The change is within this margin,
+    /// in the points that `--margin` takes.
+    WiderMargin { points: f64 },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use crate::backends::LocalSettings;
 use crate::machine::Machine;
 
 /// Repeats of a quiet machine lie closer than this share of their median.
-const BUSY_SPREAD: f64 = 0.1;
+pub const BUSY_SPREAD: f64 = 0.1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "test", rename_all = "snake_case")]

@@ -94,19 +94,27 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     })
 }
 
-/// Leaves the old file or the whole new one, whenever it is interrupted.
+/// Replaces a file of a folder that can be resumed.
 pub fn replace(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
 ) -> Result<()> {
-    let draft = path.with_extension("draft");
+    write_atomically(path, write).with_context(|| unwritable(path))
+}
+
+/// Leaves the old file or the whole new one, whenever it is interrupted.
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> io::Result<()> {
+    let draft = path.with_added_extension("draft");
     let attempt = || {
         let mut out = BufWriter::new(File::create(&draft)?);
         write(&mut out)?;
         out.into_inner()?.sync_all()?;
         fs::rename(&draft, path)
     };
-    attempt().inspect_err(|_| _ = fs::remove_file(&draft)).with_context(|| unwritable(path))?;
+    attempt().inspect_err(|_| _ = fs::remove_file(&draft))?;
     // This makes the new name last, on systems where a folder can be flushed.
     let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
     Ok(())

@@ -1,5 +1,7 @@
 //! A comparison's tables, and its charts of score against speed and size.
 
+use corvid_tasks::chart::{Axis, Dot, Measurement};
+use corvid_tasks::{Direction, Range};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -8,8 +10,6 @@ use super::reported_run::ReportedRun;
 use super::task_results::TaskResults;
 use super::units::{GIB, MIB, bytes, rate};
 use crate::records::comparison::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
-use corvid_tasks::Direction;
-use corvid_tasks::chart::{Axis, Dot, Measurement};
 
 #[derive(Serialize)]
 pub struct Changes<'a> {
@@ -17,7 +17,8 @@ pub struct Changes<'a> {
     headings: Vec<&'static str>,
     sides: Vec<SideRow<'a>>,
     measures: Vec<MeasureRows<'a>>,
-    notes: Vec<String>,
+    advice: Vec<String>,
+    speed_note: Option<String>,
     /// The first figure sums up the others.
     figures: Vec<Figure>,
 }
@@ -57,7 +58,7 @@ const COLUMNS: [Column; 10] = [
     ("Weights", |side| side.weight_bytes.map(bytes)),
     ("Peak memory", |side| side.peak_bytes.map(bytes)),
     ("Tokens/s", |side| side.tokens_per_s.map(rate)),
-    ("Speed-up", |side| side.speed_up.map(|ratio| format!("{ratio:.2}×"))),
+    ("Speed-up", |side| Some(side.speed_up_text()?.replace('x', "×"))),
     ("Same top token", |side| agreement(side.divergence?, Support::Vocabulary)),
     ("Same top choice", |side| agreement(side.divergence?, Support::Choices)),
     ("Mean KL", |side| side.divergence.map(|own| nats(own.kl, Some(own.kl_over)))),
@@ -83,7 +84,7 @@ impl<'a> Changes<'a> {
         runs: &'a [ReportedRun],
         results: &[TaskResults],
     ) -> Self {
-        let Comparison { sides, pairs, notes, .. } = comparison;
+        let Comparison { sides, pairs, .. } = comparison;
         let side_runs = Vec::from_iter(sides.iter().zip(runs));
         let columns =
             COLUMNS.iter().filter(|(_, cell)| sides.iter().any(|own| cell(own).is_some()));
@@ -93,15 +94,14 @@ impl<'a> Changes<'a> {
             cells: columns.clone().map(|(_, cell)| cell(side)).collect(),
             verdicts: verdicts(pairs.iter().filter(|pair| pair.other == side.label)),
         });
-        let differences = side_runs.iter().flat_map(|(side, run)| {
-            let unsaid =
-                side.differences.iter().filter(|own| !notes.iter().any(|note| note.contains(*own)));
-            unsaid.map(|difference| format!("{} also differs: {difference}", run.name))
-        });
 
         let measure_of = |pair: &Pair| {
             let own = results.iter().find(|own| own.cohort.info().name == pair.task)?;
             own.cohort.measure(&pair.metric)
+        };
+        let advice = |pair: &Pair| {
+            let (_, run) = side_runs.iter().find(|(side, _)| side.label == pair.other)?;
+            Some(format!("{} on {}, {}: {}", run.name, pair.task, pair.measure(), pair.advice()?))
         };
         let (mut measures, mut figures) = (Vec::new(), Vec::new());
         for (task, metric) in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
@@ -109,8 +109,9 @@ impl<'a> Changes<'a> {
             let own = Vec::from_iter(own);
             let measure = measure_of(own[0]).map_or(metric.as_str(), |measure| measure.label);
             measures.push(MeasureRows::new(measure, &own, &side_runs));
+            let range = measure_of(own[0]).map_or(Range::Fraction, |measure| measure.range);
             figures.extend(Figure::new(
-                trade_offs(&format!("{task}, {measure}"), measure, own[0].unit, &side_runs, &own),
+                trade_offs(&format!("{task}, {measure}"), measure, range, &side_runs, &own),
                 "An error bar is the 95% interval of the paired change from the base.",
             ));
         }
@@ -123,7 +124,7 @@ impl<'a> Changes<'a> {
         let count = accuracies.iter().unique_by(|pair| (&pair.task, &pair.metric)).count();
         if count > 1 {
             let panels =
-                trade_offs("Mean accuracy", "Accuracy", Unit::Share, &side_runs, &accuracies);
+                trade_offs("Mean accuracy", "Accuracy", Range::Fraction, &side_runs, &accuracies);
             let caption = format!(
                 "The mean of the {count} accuracies above that have an interval, each weighed by \
                  its n. Error bars are a 95% interval of the change from the base, which errs on \
@@ -135,22 +136,10 @@ impl<'a> Changes<'a> {
             sides: side_rows.collect(),
             headings: columns.map(|(heading, _)| *heading).collect(),
             measures,
-            notes: notes
-                .iter()
-                .map(|note| without_folders(note, &side_runs))
-                .chain(differences)
-                .collect(),
+            advice: pairs.iter().filter_map(advice).collect(),
+            speed_note: comparison.speed_note(),
             figures,
         }
-    }
-}
-
-/// A note opens with a side's label, which may hold a path that the page leaves out.
-fn without_folders(note: &str, side_runs: &[SideRun]) -> String {
-    let about = side_runs.iter().filter(|(side, _)| note.starts_with(&side.label));
-    match about.max_by_key(|(side, _)| side.label.len()) {
-        Some((side, run)) if run.title != side.label => note.replacen(&side.label, &run.name, 1),
-        _ => note.into(),
     }
 }
 
@@ -190,7 +179,7 @@ impl<'a> MeasureRows<'a> {
                 base: level(pair.base_value),
                 other: level(pair.other_value),
                 delta: change(pair.delta),
-                interval: pair.ci95.map(|ends| ends.map(change).join(" to ")),
+                interval: pair.verdict_interval.map(|ends| ends.map(change).join(" to ")),
                 gauge: gauge.draw(run.series, measurement, behind),
                 kl: pair.kl.map(|kl| nats(kl, pair.kl_over)),
                 pair,
@@ -204,15 +193,15 @@ impl<'a> MeasureRows<'a> {
 fn trade_offs(
     title: &str,
     label: &str,
-    unit: Unit,
+    range: Range,
     side_runs: &[SideRun],
     pairs: &[&Pair],
 ) -> Vec<DrawnPanel> {
-    let measurements = Vec::from_iter(side_runs.iter().map(|(side, _)| score(side, pairs)));
+    let measurements = Vec::from_iter(side_runs.iter().map(|(side, _)| score(side, pairs, range)));
     // The margin keeps marks off the frame, and a small gap from filling the chart.
     let extent = measurements.iter().flatten().flat_map(|measurement| measurement.extent());
     let extent = extent.flat_map(|value| [value - 0.005, value + 0.005]);
-    let up = match unit {
+    let up = match pairs[0].unit {
         Unit::Share => Axis::spanning(label, extent.map(|end| end.clamp(0.0, 1.0))).in_percent(),
         Unit::Score => Axis::spanning(label, extent),
     };
@@ -241,7 +230,8 @@ fn trade_offs(
 /// Returns the mean over the pairs' measures, each weighed by its `n`. The intervals' ends are
 /// averaged too, which errs on the wide side however the measures are correlated. It returns `None`
 /// for a side that lacks one of them, whose mean would be of other things.
-fn score(side: &Side, pairs: &[&Pair]) -> Option<Measurement> {
+fn score(side: &Side, pairs: &[&Pair], range: Range) -> Option<Measurement> {
+    let [lowest, highest] = range.limits();
     let (mut mean, mut total) = (Measurement { value: 0.0, interval: Some([0.0; 2]) }, 0.0);
     for measure in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
         let mut own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == measure).peekable();
@@ -249,7 +239,8 @@ fn score(side: &Side, pairs: &[&Pair]) -> Option<Measurement> {
         let Measurement { value, interval } = match own.find(|pair| pair.other == side.label) {
             Some(Pair { base_value, other_value, ci95, .. }) => Measurement {
                 value: *other_value,
-                interval: ci95.map(|ends| ends.map(|end| base_value + end)),
+                interval: ci95
+                    .map(|ends| ends.map(|end| (base_value + end).clamp(lowest, highest))),
             },
             None if first.base == side.label => Measurement::exact(first.base_value),
             None => return None,

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod export;
+mod notices;
 mod page;
 mod plot;
 mod reported_run;
@@ -12,13 +13,11 @@ mod task_results;
 mod trials;
 mod units;
 
-use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::slice::from_ref;
 
-use anyhow::{Context, Result};
-use corvid_diagnostics::OrRefuse;
+use anyhow::Result;
 
 pub use self::export::write_csv;
 use self::reported_run::ReportedRun;
@@ -28,20 +27,14 @@ use crate::records::storage::replace;
 
 pub const FILE: &str = "report.html";
 
-/// Writes the page to a path of the user's choice, which need not be a plain file.
-pub fn write(path: &Path, runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<()> {
-    let page = render(runs, comparison)?;
-    create(path)?.write_all(page.as_bytes()).with_context(|| unfinished(path))
-}
-
-/// Writes the page into a comparison's folder, where a kill must not leave half a page.
-pub fn write_whole(path: &Path, runs: &[SavedRun], comparison: &Comparison) -> Result<()> {
+/// Writes the page into a comparison's folder.
+pub fn write_comparison(path: &Path, runs: &[SavedRun], comparison: &Comparison) -> Result<()> {
     let page = render(runs, Some(comparison))?;
     replace(path, |out| out.write_all(page.as_bytes()))
 }
 
 /// With a comparison, `runs` are in the order of its sides. Flips are against the first.
-fn render(runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<String> {
+pub fn render(runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<String> {
     let summaries = Vec::from_iter(runs.iter().map(SavedRun::summary));
     page::render(&ReportedRun::all(runs, &summaries, comparison), comparison)
 }
@@ -50,16 +43,4 @@ fn render(runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<String> 
 pub fn write_beside(run: &SavedRun, summary: &Summary) -> Result<()> {
     let page = page::render(&ReportedRun::all(from_ref(run), from_ref(summary), None), None)?;
     replace(&run.path.join(FILE), |out| out.write_all(page.as_bytes()))
-}
-
-/// Makes the file, and its folder.
-pub fn create(path: &Path) -> Result<File> {
-    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    folder.and_then(|()| File::create(path)).or_refuse(|cause| {
-        format!("cannot write {}: {cause}; name a file that may be written", path.display())
-    })
-}
-
-pub fn unfinished(path: &Path) -> String {
-    format!("cannot finish {}; free some space, then run the same command", path.display())
 }

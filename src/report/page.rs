@@ -11,7 +11,7 @@ use super::run_details::RunDetails;
 use super::scoreboard::Scoreboard;
 use super::sections::{FamilySection, Section};
 use super::task_results::TaskResults;
-use super::trials;
+use super::{notices, trials};
 use crate::records::comparison::Comparison;
 
 const TEMPLATES: [(&str, &str); 4] = [
@@ -29,6 +29,7 @@ pub fn render(runs: &[ReportedRun], comparison: Option<&Comparison>) -> Result<S
     let credits = results.iter().map(|own| own.cohort.info().credit);
     let values = context! {
         runs => Vec::from_iter(runs.iter().map(RunDetails::new)),
+        notices => notices::of(runs, comparison),
         changes => comparison.map(|comparison| Changes::new(comparison, runs, &results)),
         boards => Vec::from_iter(results.iter().map(|own| Scoreboard::new(own, runs))),
         unlike_items => tasks < results.len(),

@@ -4,10 +4,12 @@ use indicatif::{HumanBytes, HumanCount};
 use itertools::Itertools;
 
 use super::Markup;
-use crate::records::comparison::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
+use crate::records::comparison::{
+    Comparison, Divergence, Pair, Remedy, Side, Support, Unit, Verdict,
+};
 
 const SIDE: [&str; 7] = ["", "size", "memory", "speed-up", "same top", "KL", "KL p99"];
-const PAIR: [&str; 7] = ["measure", "score", "change", "95% interval", "lost", "gained", "verdict"];
+const PAIR: [&str; 7] = ["measure", "score", "change", "interval", "lost", "gained", "verdict"];
 
 impl Comparison {
     pub fn text(&self, markup: Markup) -> String {
@@ -50,20 +52,35 @@ impl Comparison {
             Vec::from_iter(sizes).join(", ")
         );
         let header = SIDE.iter().chain(&PAIR).map(|&name| name.into()).collect();
-        let mut parts = vec![markup.text(&title), markup.table(header, rows, 1)];
+        let bullet = if markup == Markup::Markdown { "- " } else { "" };
+        let lines = |lines: &[String]| {
+            lines.iter().map(|line| format!("{bullet}{}", markup.text(line))).join("\n")
+        };
+        let mut parts =
+            vec![markup.text(&title), lines(&self.notes), markup.table(header, rows, 1)];
         parts.extend(self.text_table(markup, &names));
 
         let verdicts = self.sides.iter().zip(&names).skip(1).flat_map(|(side, name)| {
             let sentence = |pair| format!("{}: {}", measure(pair), in_words(pair, name, names[0]));
             Vec::from_iter(own_pairs(side).into_iter().map(sentence))
         });
-        let bullet = if markup == Markup::Markdown { "- " } else { "" };
-        let lines = |lines: Vec<String>| {
-            lines.iter().map(|line| format!("{bullet}{}", markup.text(line))).join("\n")
+        parts.push(lines(&Vec::from_iter(verdicts)));
+        parts.push(lines(&Vec::from_iter(self.legend())));
+        parts.into_iter().filter(|part| !part.is_empty()).join("\n\n")
+    }
+
+    /// Says how the speed-ups were measured, if there are any.
+    pub fn speed_note(&self) -> Option<String> {
+        let side = self.sides.iter().skip(1).find(|side| side.speed_up.is_some())?;
+        let method = match side.speed_up_range {
+            Some(_) => {
+                "A speed-up is the median of rounds in which the sides were timed alternately, with their range."
+            }
+            None => {
+                "A speed-up marked ~ is from one run of each side, so it includes whatever else the machine did then."
+            }
         };
-        parts.push(lines(verdicts.collect()));
-        parts.push(lines(self.legend().chain(self.notes.iter().cloned()).collect()));
-        parts.join("\n\n")
+        Some(method.into())
     }
 
     /// Returns the model that all sides share, if any, and what sets each apart.
@@ -109,19 +126,29 @@ impl Comparison {
         let choices = over(Support::Choices).map(|_| {
             "A figure marked * is over each item's choices, not over the vocabulary.".into()
         });
-        let widened = self.pairs.iter().any(|pair| pair.ci95 != pair.verdict_interval);
-        let widened = widened.then(|| {
-            "A verdict rests on a wider interval than the one shown, which allows for the number of tests."
-                .into()
-        });
-        [vocabulary, choices, widened].into_iter().flatten()
+        let interval = match self.pairs.iter().all(|pair| pair.ci95 == pair.verdict_interval) {
+            true => "Each verdict rests on the 95% interval shown.",
+            false => {
+                "Each verdict rests on the interval shown. Together, a side's intervals hold with 95% confidence."
+            }
+        };
+        [Some(interval.into()), self.speed_note(), vocabulary, choices].into_iter().flatten()
     }
 }
 
 impl Side {
+    pub fn speed_up_text(&self) -> Option<String> {
+        let ratio = self.speed_up?;
+        Some(match self.speed_up_range {
+            _ if ratio == 1.0 => "1.00x".into(),
+            Some([low, high]) => format!("{ratio:.2}x ({low:.2} to {high:.2})"),
+            None => format!("~{ratio:.2}x"),
+        })
+    }
+
     fn cells(&self, name: &str) -> Vec<String> {
         let size = |bytes: Option<usize>| bytes.map(|bytes| HumanBytes(bytes as u64).to_string());
-        let speed_up = self.speed_up.map(|ratio| format!("{ratio:.2}x"));
+        let speed_up = self.speed_up_text();
         let costs = [Some(name.into()), size(self.weight_bytes), size(self.peak_bytes), speed_up];
         [costs.map(Option::unwrap_or_default).into(), divergence(self.divergence)].concat()
     }
@@ -139,12 +166,36 @@ fn divergence(divergence: Option<Divergence>) -> Vec<String> {
 }
 
 impl Pair {
-    fn measure(&self) -> &str {
+    /// Says what would settle an inconclusive verdict.
+    pub fn advice(&self) -> Option<String> {
+        let sample = self.n_to_settle.map(|n| {
+            let [needed, has] = [n, self.n].map(|count| HumanCount(count as u64));
+            format!("A sample of about {needed} would settle it, where this one has {has}")
+        });
+        Some(match (self.remedy, sample) {
+            (Some(Remedy::MoreEpisodes { limit }), sample) => {
+                let sample = sample.unwrap_or("It needs more episodes".into());
+                format!("{sample}; run the sides with --limit {limit}.")
+            }
+            (Some(Remedy::MissingScores), _) => format!(
+                "It depends on the {} items that only one side has a score for; mend what failed, and run that side again.",
+                self.one_sided
+            ),
+            (Some(Remedy::WiderMargin { points }), _) => format!(
+                "The task has too few items to settle it at this margin; the sides are the same within --margin {points}."
+            ),
+            (None, _) if self.verdict != Verdict::Inconclusive => return None,
+            (None, sample) => sample.unwrap_or("These items cannot settle it".into()) + ".",
+        })
+    }
+
+    pub fn measure(&self) -> &str {
         self.label.as_ref().unwrap_or(&self.metric)
     }
 
     fn cells(&self) -> Vec<String> {
-        let interval = self.ci95.map(|ends| ends.map(|end| self.change(end)).join(" to "));
+        let interval =
+            self.verdict_interval.map(|ends| ends.map(|end| self.change(end)).join(" to "));
         let verdict = format!("{:?}", self.verdict).to_lowercase();
         let (lost, gained) = (self.lost.to_string(), self.gained.to_string());
         vec![
@@ -175,19 +226,12 @@ impl Pair {
 fn in_words(pair: &Pair, side: &str, base: &str) -> String {
     let points = if pair.unit == Unit::Share { " points" } else { "" };
     let size = |delta: f64| format!("{}{points}", pair.change(delta.abs()).trim_start_matches('+'));
-    match (pair.verdict, pair.n_to_settle) {
-        (Verdict::Worse, _) => format!("{side} is worse than {base}, by {}.", size(pair.delta)),
-        (Verdict::Better, _) => format!("{side} is better than {base}, by {}.", size(pair.delta)),
-        (Verdict::Same, _) => {
-            format!("{side} is the same as {base}, within {}.", size(pair.margin))
-        }
-        (Verdict::Inconclusive, Some(n)) => format!(
-            "{side} against {base} is inconclusive. A sample of about {} would settle it, where this one has {}.",
-            HumanCount(n as u64),
-            HumanCount(pair.n as u64)
-        ),
-        (Verdict::Inconclusive, None) => {
-            format!("{side} against {base} is inconclusive. It needs more episodes.")
+    match pair.verdict {
+        Verdict::Worse => format!("{side} is worse than {base}, by {}.", size(pair.delta)),
+        Verdict::Better => format!("{side} is better than {base}, by {}.", size(pair.delta)),
+        Verdict::Same => format!("{side} is the same as {base}, within {}.", size(pair.margin)),
+        Verdict::Inconclusive => {
+            format!("{side} against {base} is inconclusive. {}", pair.advice().unwrap_or_default())
         }
     }
 }

@@ -60,6 +60,19 @@ mod tests {
         }
     }
 
+    /// A comparison advises a larger limit only where there are that many episodes.
+    #[test]
+    fn a_task_that_ends_says_where() {
+        for task in catalogue() {
+            let info = task.info();
+            let episodes = task.episodes(&crate::testing::setup(info.sources[0], 0)).unwrap();
+            let (_, available) = episodes.all.size_hint();
+            let enough = 2 * info.default_size;
+            let expected = available.unwrap_or(enough).min(enough);
+            assert_eq!(episodes.all.take(enough).count(), expected, "{}", info.name);
+        }
+    }
+
     #[test]
     fn the_headline_measures_of_ability_are_judged() {
         use crate::Direction::{HigherIsBetter, LowerIsBetter};

@@ -4,17 +4,23 @@ use serde_json::{Value, json};
 
 use crate::support::{Sandbox, folder_from, from_lines, list, number, to_lines};
 
-fn compare(sandbox: &Sandbox, arguments: &str) -> Value {
+pub fn compare(sandbox: &Sandbox, arguments: &str) -> Value {
     serde_json::from_str(&sandbox.corvid(&format!("compare --json {arguments}")).succeeded().stdout)
         .unwrap()
 }
 
-fn pair<'a>(found: &'a Value, metric: &str) -> &'a Value {
+pub fn pair<'a>(found: &'a Value, metric: &str) -> &'a Value {
     list(&found["pairs"]).iter().find(|pair| pair["metric"] == metric).unwrap()
 }
 
 /// A run folder in which the first items of a task are answered rightly, except those `wrong`.
-fn graded(sandbox: &Sandbox, name: &str, task: &str, items: usize, wrong: impl Fn(usize) -> bool) {
+pub fn graded(
+    sandbox: &Sandbox,
+    name: &str,
+    task: &str,
+    items: usize,
+    wrong: impl Fn(usize) -> bool,
+) {
     let export =
         sandbox.corvid(&format!("tasks export {task} --limit {items}")).succeeded().lines();
     let answers = export.iter().enumerate().map(|(index, item)| {
@@ -164,7 +170,8 @@ fn what_differs_besides_the_weights_is_named() {
     let outcome = sandbox
         .corvid("compare --json --model tiny --model retrained --model altered --limit 2")
         .succeeded();
-    assert!(outcome.stderr.starts_with("warning: altered differs"), "{}", outcome.stderr);
+    let first = outcome.stderr.lines().find(|line| !line.starts_with("note:")).unwrap();
+    assert!(first.starts_with("warning: altered differs"), "{}", outcome.stderr);
     let sides = &serde_json::from_str::<Value>(&outcome.stdout).unwrap()["sides"];
     assert_eq!(
         json!([sides[1]["differences"], sides[1]["divergence"]["kl_over"]]),
@@ -259,7 +266,7 @@ mod interrupted {
     use crate::mishap::{SIGNALS, contents, files_under, signal_when, with_room_for};
 
     const CALL: &str = "compare --json --model tiny --precision f32,q4_0 --threads 1 --limit 8 \
-        --until-decided --budget 16 --text text.txt --text-window 32 --kl-tokens 200 --out";
+        --timing-rounds 1 --until-decided --budget 16 --text text.txt --text-window 32 --kl-tokens 200 --out";
 
     fn sandbox_with_text(lines: usize) -> Sandbox {
         let sandbox = Sandbox::new();

@@ -278,7 +278,7 @@ fn compare_says_first_where_a_gguf_and_its_source_tokenize_apart() {
             format!("compare --model source --model tiny.gguf --task two.jsonl --out {legacy}");
         let stderr = sandbox.corvid(&call).succeeded().stderr;
         let first = stderr.lines().find(|line| line.contains("tiny.gguf")).unwrap();
-        let says_so = first.contains("from source in the token ids for 1 of the 2 items of two");
+        let says_so = first.contains("from the base in the token ids for 1 of the 2 items of two");
         assert_eq!(says_so && first.contains("marked"), !legacy, "{stderr}");
     }
 }

@@ -24,6 +24,7 @@ mod llama_server;
 mod mishap;
 mod models;
 mod n_back;
+mod notices;
 mod own_task;
 mod parity;
 mod python;
@@ -37,8 +38,11 @@ mod shards;
 #[cfg(target_os = "linux")]
 mod slurm;
 #[cfg(unix)]
+mod statuses;
+#[cfg(unix)]
 mod submit;
 mod support;
 mod tasks;
 mod thematic;
+mod verdicts;
 mod workloads;

@@ -1,8 +1,9 @@
-//! What can befall a long command: a signal, or a full disk.
+//! What can befall a long command: a signal, a file that changes, or a full disk.
 #![cfg(unix)]
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,13 +29,35 @@ pub fn signal_when(
     std::thread::sleep(delay);
     if child.try_wait().unwrap().is_none() {
         let target = format!("{}{}", if signal == "INT" { "-" } else { "" }, child.id());
-        let mut kill = Command::new("sh");
-        kill.args(["-c", r#"kill -s "$0" -- "$1""#, signal, &target]).status().unwrap();
+        send(signal, &target);
     }
     let output = child.wait_with_output().unwrap();
     let [stdout, stderr] =
         [output.stdout, output.stderr].map(|own| String::from_utf8_lossy(&own).into());
     Outcome { code: output.status.code(), stdout, stderr }
+}
+
+/// Stops the command and its workers once it has said the `words`, and goes on after the `change`.
+pub fn paused_at(
+    sandbox: &Sandbox,
+    arguments: &str,
+    words: &str,
+    change: impl FnOnce(),
+) -> Outcome {
+    let mut child = sandbox.command(arguments).process_group(0).spawn().unwrap();
+    let (mut said, mut stderr) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+    while !stderr.contains(words) {
+        assert!(said.read_line(&mut stderr).unwrap() > 0, "{stderr}");
+    }
+    send("STOP", &format!("-{}", child.id()));
+    change();
+    send("CONT", &format!("-{}", child.id()));
+    said.read_to_string(&mut stderr).unwrap();
+    Outcome { code: child.wait().unwrap().code(), stdout: String::new(), stderr }
+}
+
+fn send(signal: &str, target: &str) {
+    Command::new("sh").args(["-c", r#"kill -s "$0" -- "$1""#, signal, target]).status().unwrap();
 }
 
 /// No file may grow beyond so many blocks of 512 bytes. A write is cut short there, as on a full disk.

@@ -127,9 +127,9 @@ fn the_papers_charts_are_drawn_from_the_answers() {
     assert_eq!(hit_rates.count(), 3, "one for each task, and one across them");
     assert_holds(
         &panels(&page).join("\n"),
-        &["Hit rate\nFalse alarm rate\nAccuracy\nd′\na, 1-back\na, 2-back"],
+        &["Hit rate\nFalse alarm rate\nAccuracy\nd&#39;\na, 1-back\na, 2-back"],
     );
-    let d_prime = between(&page, "aria-label=\"d′\"", "</svg>")[0];
+    let d_prime = between(&page, "aria-label=\"d&#39;\"", "</svg>")[0];
     assert_holds(d_prime, &["a: 4.65", "GPT-3.5: 3.53", "GPT-3.5: 1.01"]);
 }
 
@@ -198,6 +198,7 @@ fn a_comparison_folder_gives_its_table_and_its_trade_offs() {
         "pairs": [{
             "task": "digit-matrices", "metric": "accuracy", "unit": "share", "base": "m at f32", "other": "m at q4_0",
             "base_value": 0.75, "other_value": 0.25, "n": 8, "clusters": 8, "delta": -0.5, "ci95": [-0.8, -0.1],
+            "verdict_interval": [-0.9, -0.05],
             "lost": 4, "gained": 0, "margin": 0.02, "verdict": "worse",
         }],
         "notes": [],
@@ -207,13 +208,13 @@ fn a_comparison_folder_gives_its_table_and_its_trade_offs() {
     sandbox.corvid("report c").succeeded();
     let page = sandbox.read("c/report.html");
     let rows = [
-        "50 MiB 2,500 2.50× 90.0% 0.0123 (choices)",
-        "worse −50.0 −80.0 to −10.0 75.0% 25.0% 8 4 0",
+        "50 MiB 2,500 ~2.50× 90.0% 0.0123 (choices)",
+        "worse −50.0 −90.0 to −5.0 75.0% 25.0% 8 4 0",
     ];
     assert_holds(&words(&page), &rows);
     assert_holds(
         &page,
-        &["against speed", "against size", "small: 25% (−5% to 65%)", "the &lt;template&gt;"],
+        &["against speed", "against size", "small: 25% (0% to 65%)", "the &lt;template&gt;"],
     );
 
     sandbox.edit_json("c/comparison.json", |value| {

@@ -54,7 +54,7 @@ pub struct ServedSpec {
 }
 
 /// Each of these means what its flag does.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct ServerOptions {
     pub concurrency: NonZeroUsize,
     pub retries: u32,

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use corvid_diagnostics::refuse;
 use corvid_tasks::{Criterion, Direction, Measure};
+use itertools::Itertools;
 
 use super::divergence::KlSamples;
-use super::pairing::{Matched, Paired};
+use super::pairing::{Matched, OneSided, Paired};
 use super::sides;
-use super::verdict::{ALPHA, DecisionRule, Look};
+use super::verdict::{ALPHA, DecisionRule, Evidence, Look};
 use crate::records::comparison::{Comparison, Divergence, Pair, Side, Support, Verdict};
 use crate::records::run::SavedRun;
 
@@ -26,6 +27,9 @@ struct PairedTest {
     measure: Measure,
     criterion: Criterion,
     paired: Paired,
+    one_sided: OneSided,
+    episodes: usize,
+    available: Option<usize>,
     divergence: Option<Divergence>,
 }
 
@@ -57,7 +61,8 @@ fn paired_tests(
 ) -> Result<Vec<PairedTest>> {
     let (mut tests, mut all_samples, mut obstacles) =
         (Vec::new(), KlSamples::default(), Vec::new());
-    for task in base.manifest.known_tasks() {
+    let tasks = [base, other].into_iter().flat_map(|run| run.manifest.known_tasks());
+    for task in tasks.unique_by(|task| task.info().name) {
         let info = task.info();
         let matched = match Matched::new(&*task, base, other) {
             Ok(matched) => matched,
@@ -67,21 +72,39 @@ fn paired_tests(
             }
         };
         let samples = KlSamples::over_choices(&matched.trials);
-        let (divergence, mut left_out) = (samples.divergence(Support::Choices), matched.unmatched);
-        for measure in info.measures {
-            let Some((criterion, paired)) = measure.criterion().zip(matched.paired(&measure))
-            else {
-                continue;
-            };
-            left_out = left_out.max(matched.unmatched + paired.one_sided);
-            let task = info.name.clone();
-            tests.push(PairedTest { task, measure, criterion, paired, divergence });
-        }
-        if left_out > 0 {
+        let (divergence, Matched { episodes, available, unmatched, .. }) =
+            (samples.divergence(Support::Choices), &matched);
+        if *unmatched > 0 {
             notes.push(format!(
-                "{}: {left_out} items of {} are left out, since only one side has a score for them.",
+                "{}: {unmatched} items of {} are left out, since only one side was asked them.",
                 side.label, info.name
             ));
+        }
+        for measure in info.measures {
+            let Some(criterion) = measure.criterion() else { continue };
+            let (paired, one_sided) = (matched.paired(&measure), matched.one_sided(&measure));
+            if one_sided.count > 0 {
+                let (label, count) = (measure.label, one_sided.count);
+                let effect = match paired {
+                    Some(_) => "the change leaves them out, and the verdict allows for any score",
+                    None => "that measure is left out",
+                };
+                notes.push(format!(
+                    "{}: in {}, only one side has a score on {label} ({}) for {count} items, so {effect}.",
+                    side.label, info.name, measure.name
+                ));
+            }
+            let (task, episodes, available) = (info.name.clone(), *episodes, *available);
+            tests.extend(paired.map(|paired| PairedTest {
+                task,
+                measure,
+                criterion,
+                paired,
+                one_sided,
+                episodes,
+                available,
+                divergence,
+            }));
         }
         all_samples.extend(samples);
     }
@@ -109,10 +132,12 @@ impl PairedTest {
             Direction::HigherIsBetter => (falls, rises),
             Direction::LowerIsBetter => (rises, falls),
         };
+        let evidence = Evidence::new(change, n, self.one_sided, self.measure.range);
         // One model that gives the same answers twice needs no statistics.
-        let verdict =
-            if is_same_model && lost + gained == 0 { Verdict::Same } else { rule.verdict(&change) };
-        let growth = (verdict == Verdict::Inconclusive).then(|| rule.growth_to_settle(&change));
+        let is_twin = is_same_model && lost + gained + self.one_sided.count == 0;
+        let verdict = if is_twin { Verdict::Same } else { rule.verdict(&evidence) };
+        let unsettled = (verdict == Verdict::Inconclusive).then_some(&evidence);
+        let growth = unsettled.and_then(|evidence| rule.growth_to_settle(evidence));
         Pair {
             task: self.task,
             metric: self.measure.name.into(),
@@ -125,15 +150,19 @@ impl PairedTest {
             n,
             clusters,
             delta: change.mean,
-            ci95: change.interval(ALPHA),
-            verdict_interval: change.interval(rule.alpha),
+            ci95: evidence.of_pairs().interval(ALPHA),
+            verdict_interval: if is_twin { Some([0.0; 2]) } else { evidence.interval(rule.alpha) },
+            exact_p: change.exact_p(),
+            one_sided: self.one_sided.count,
             lost,
             gained,
             kl: self.divergence.map(|divergence| divergence.kl),
             kl_over: self.divergence.map(|divergence| divergence.kl_over),
             margin: rule.margin,
             verdict,
-            n_to_settle: growth.flatten().map(|factor| (factor * n as f64).ceil() as usize),
+            n_to_settle: growth.map(|factor| (factor * n as f64).ceil() as usize),
+            remedy: unsettled
+                .and_then(|evidence| rule.remedy(evidence, self.episodes, self.available)),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Compares precisions, models or saved runs item by item, each against the first.
 //!
 //! `analysis` makes a comparison out of run folders. `models` first fills those folders, with one
-//! `worker` for each side, and then adds the KL over the whole vocabulary.
+//! `worker` for each side, and then adds the KL over the whole vocabulary and the `timing`.
 
 mod analysis;
 mod cache;
 mod divergence;
+mod inputs;
 mod models;
 mod pairing;
 mod plan;
@@ -13,6 +14,7 @@ mod sides;
 mod spec;
 mod states;
 mod text;
+mod timing;
 mod tokenization;
 mod transcripts;
 mod verdict;
@@ -30,6 +32,7 @@ use self::analysis::Rules;
 use self::cache::StateCache;
 use self::plan::Plan;
 pub use self::spec::{CompareSpec, ModelSides, Sides, TextSpec};
+pub use self::timing::TimingWorker;
 pub use self::worker::SideWorker;
 use super::folder_name;
 use crate::context::JobContext;
@@ -93,7 +96,7 @@ fn compare_models(
 
 fn save(folder: &Path, comparison: &Comparison, runs: &[SavedRun]) -> Result<()> {
     write_json(&folder.join(Comparison::FILE), comparison)?;
-    report::write_whole(&folder.join(report::FILE), runs, comparison)
+    report::write_comparison(&folder.join(report::FILE), runs, comparison)
 }
 
 fn default_folder(sides: &Sides) -> PathBuf {

@@ -5,14 +5,17 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use corvid_models::Head;
+use itertools::Itertools;
 
 use super::analysis::{self, Rules};
 use super::cache::{CacheKey, StateCache};
 use super::divergence::KlSamples;
 use super::plan::{Plan, PlannedSide};
+use super::timing::time_alternately;
 use super::worker::{CachedStates, SideWorker};
 use crate::backends::{LaunchSettings, LocalSpec};
 use crate::context::JobContext;
+use crate::jobs::model_record::Fingerprint;
 use crate::jobs::worker::delegate;
 use crate::records::comparison::{Comparison, Support};
 use crate::records::run::SavedRun;
@@ -45,10 +48,17 @@ pub fn run(
             delegate(&worker(&plan, side, &episodes), context)?;
         }
     };
+    comparison.notes.splice(..0, plan.notes.drain(..));
     for ((side, planned), own) in comparison.sides.iter_mut().zip(&plan.sides).zip(&states) {
         (side.run, side.text) = (planned.name.clone().into(), own.text.map(|(score, _)| score));
     }
     add_divergence(&plan, &mut comparison, &states, context)?;
+    time_alternately(&plan, &mut comparison.sides, context)?;
+    // The last two steps read the models again, and no worker checked them there.
+    for PlannedSide { model, hashes, .. } in plan.sides.iter().unique_by(|side| &side.model.name) {
+        hashes
+            .check_model(&model.name, &Fingerprint::of(&model.open(context)?, model.threads())?)?;
+    }
     Ok((comparison, runs))
 }
 
@@ -62,6 +72,7 @@ fn worker(plan: &Plan, side: &PlannedSide, episodes: &Episodes) -> SideWorker {
         base: None,
         text: plan.spec.text.clone(),
         kl_tokens: plan.spec.kl_tokens,
+        hashes: side.hashes.clone(),
     }
 }
 
@@ -77,7 +88,11 @@ fn noise_floor(plan: &Plan) -> Result<Option<PlannedSide>> {
     model.runtime.batch_tokens =
         NonZeroUsize::new(settings.batch_tokens / 3).or(NonZeroUsize::new(3));
     let is_wanted = plan.spec.noise_floor || !settings.device.starts_with("cpu");
-    Ok(is_wanted.then(|| PlannedSide { name: format!("{}-noise", base.name), model }))
+    Ok(is_wanted.then(|| PlannedSide {
+        name: format!("{}-noise", base.name),
+        model,
+        ..base.clone()
+    }))
 }
 
 /// Only the present looks count, though a folder may hold more from an earlier call.

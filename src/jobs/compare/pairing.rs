@@ -16,6 +16,9 @@ pub struct Matched<'a> {
     pub trials: Vec<[&'a Trial; 2]>,
     /// The number of trials that only one side has.
     pub unmatched: usize,
+    /// The number of episodes that both sides were asked, and the number that the task has.
+    pub episodes: usize,
+    pub available: Option<usize>,
     cluster_factor: Option<&'static str>,
 }
 
@@ -28,8 +31,15 @@ pub struct Paired {
     pub clusters: usize,
     pub falls: usize,
     pub rises: usize,
-    pub one_sided: usize,
     pub change: Change,
+}
+
+/// The items that only one side has a value for.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct OneSided {
+    pub count: usize,
+    /// The least and the most that their differences could add up to.
+    pub bounds: [f64; 2],
 }
 
 impl<'a> Matched<'a> {
@@ -38,7 +48,7 @@ impl<'a> Matched<'a> {
         let name = task.info().name;
         let of = |run: &'a SavedRun| run.manifest.tasks.get(&name).zip(run.trials.get(&name));
         let ((record, ours), (own, theirs)) =
-            of(base).zip(of(other)).ok_or("only one side ran it")?;
+            (of(base).ok_or("the base did not run it")?, of(other).ok_or("only the base ran it")?);
         let seeds = [base, other].map(|run| run.manifest.seed);
         if record.source != own.source {
             return Err(format!(
@@ -62,19 +72,32 @@ impl<'a> Matched<'a> {
         };
         let trials = Vec::from_iter(ours.iter().filter_map(partner));
         let unmatched = ours.len() + theirs.len() - 2 * trials.len();
-        Ok(Self { trials, unmatched, cluster_factor: task.cluster_factor() })
+        let episodes = trials.last().map_or(0, |[last, _]| last.episode + 1);
+        let (available, cluster_factor) =
+            (record.available.or(own.available), task.cluster_factor());
+        Ok(Self { trials, unmatched, episodes, available, cluster_factor })
+    }
+
+    pub fn one_sided(&self, measure: &Measure) -> OneSided {
+        let ([lowest, highest], mut found) = (measure.range.limits(), OneSided::default());
+        for (_, values) in self.values(measure.estimator) {
+            let [least, most] = match values {
+                [Some(base), None] => [lowest - base, highest - base],
+                [None, Some(other)] => [other - highest, other - lowest],
+                _ => continue,
+            };
+            found.count += 1;
+            found.bounds = [found.bounds[0] + least, found.bounds[1] + most];
+        }
+        found
     }
 
     pub fn paired(&self, measure: &Measure) -> Option<Paired> {
-        let (mut clusters, mut one_sided) = (BTreeMap::<_, Vec<[f64; 2]>>::new(), 0);
+        let mut clusters = BTreeMap::<_, Vec<[f64; 2]>>::new();
         for (trial, values) in self.values(measure.estimator) {
             let level = self.cluster_factor.and_then(|factor| trial.level(factor));
-            match values {
-                [Some(base), Some(other)] => {
-                    clusters.entry(level.ok_or(trial.episode)).or_default().push([base, other])
-                }
-                [None, None] => {}
-                _ => one_sided += 1,
+            if let [Some(base), Some(other)] = values {
+                clusters.entry(level.ok_or(trial.episode)).or_default().push([base, other]);
             }
         }
         let (unit, scale) = match measure.estimator {
@@ -95,7 +118,6 @@ impl<'a> Matched<'a> {
             clusters: clusters.len(),
             falls: pairs().filter(|[base, other]| other < base).count(),
             rises: pairs().filter(|[base, other]| other > base).count(),
-            one_sided,
             change: Change::of(&Vec::from_iter(clusters.values().map(differences)), scale),
         })
     }

@@ -6,7 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_models::{Model, Signature, resolved_short_name};
+use itertools::Itertools;
 
+use super::inputs::InputHashes;
 use super::spec::{ModelSides, TextSpec};
 use super::text::Windows;
 use super::tokenization;
@@ -16,7 +18,7 @@ use crate::context::JobContext;
 use crate::jobs::folder_name::safe_name;
 use crate::jobs::items::SelectedTask;
 use crate::jobs::model_record::Fingerprint;
-use crate::records::run::{Manifest, SavedRun, TaskRecord};
+use crate::records::run::{Manifest, TaskRecord};
 
 /// Without a budget, a task may grow to this many times its first look.
 const DEFAULT_GROWTH: usize = 16;
@@ -26,12 +28,16 @@ pub struct Plan<'a> {
     pub folder: &'a Path,
     pub sides: Vec<PlannedSide>,
     pub samples: BTreeMap<String, TaskSample>,
+    /// The comparison opens with these.
+    pub notes: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct PlannedSide {
     /// The name of its run folder.
     pub name: String,
     pub model: LocalSpec,
+    pub hashes: InputHashes,
 }
 
 /// How much of a task the sides answer.
@@ -49,7 +55,6 @@ impl<'a> Plan<'a> {
             );
         }
         spec.text.as_ref().map(TextSpec::read).transpose()?;
-        tokenization::warn_where_apart(spec, context)?;
         let tasks = SelectedTask::records(&spec.items.select(context)?);
         let sample = |&TaskRecord { limit, .. }: &TaskRecord| {
             let budget = spec.budget.unwrap_or(limit.saturating_mul(DEFAULT_GROWTH)).max(1);
@@ -57,64 +62,94 @@ impl<'a> Plan<'a> {
             TaskSample { look: Look::first(limit.min(budget)), budget }
         };
         let samples = tasks.iter().map(|(task, record)| (task.clone(), sample(record))).collect();
-        let (mut plan, mut base) = (Self { spec, folder, sides: Vec::new(), samples }, None);
-        for name in &spec.models {
-            let local = LocalSpec::new(name, spec.precisions[0], &spec.load, spec.runtime);
-            let (model, first_side) = (local.open(context)?, plan.sides.len());
-            for &precision in &spec.precisions {
-                plan.add_side(LocalSpec { precision, ..local.clone() }, &model, context)?;
+        if spec.budget.is_some_and(|budget| tasks.values().any(|task| task.limit > budget)) {
+            context
+                .monitor
+                .note("--budget is below a task's limit, so its first look is cut to the budget");
+        }
+        // Hashing reads all the weights, so every cheaper check comes first.
+        let models: Vec<_> =
+            spec.models.iter().map(|name| OpenModel::new(name, spec, context)).try_collect()?;
+        let mut notes = Vec::new();
+        for other in &models[1..] {
+            let name = &other.sides[0].0.name;
+            if let Some(places) =
+                tokenization::places_apart([&models[0].model, &other.model], spec, context)?
+            {
+                let note = format!(
+                    "{name} differs from the base in the token ids for {places}, so a change there is not the effect of its weights alone; to isolate a precision, pass one --model with several --precision"
+                );
+                context.monitor.warn(&note);
+                notes.push(note + ".");
             }
-            if let Some(text) = &spec.text {
-                Windows::read(text, &model)?;
-            }
-            let signature = Signature::of(&model, &model.whole_architecture()?)?;
-            let differences =
-                base.get_or_insert(signature.clone()).differences(&signature).join(", ");
+            let differences = models[0].signature.differences(&other.signature).join(", ");
             if !differences.is_empty() {
                 context.monitor.warn(format!(
                     "{name} differs from the base in more than its weights: {differences}"
                 ));
             }
-            plan.check_resumable(&model, &plan.sides[first_side..], &tasks)?;
+        }
+        let mut plan = Self { spec, folder, sides: Vec::new(), samples, notes };
+        for OpenModel { model, sides, .. } in models {
+            let fingerprint = Fingerprint::of(&model, sides[0].0.threads())?;
+            let hashes =
+                InputHashes::new(fingerprint, &tasks, spec.text.as_ref(), &context.monitor)?;
+            for (model, precision) in sides {
+                let name = plan.unused_name(&model.name, &precision);
+                let side = PlannedSide { name, model, hashes: hashes.clone() };
+                plan.check_resumable(&side, &tasks)?;
+                plan.sides.push(side);
+            }
         }
         Ok(plan)
     }
 
-    fn add_side(&mut self, local: LocalSpec, model: &Model, context: &JobContext) -> Result<()> {
-        let footprint = model.footprint(local.precision)?;
-        // Only the worker asks a GPU for its memory, so that this process holds none of it.
-        if local.is_for_the_cpu() {
-            local.memory(&local.placement(&context.monitor)?)?.check(model, &footprint)?;
-        }
-        let model_name = resolved_short_name(&local.name);
-        let mut name = safe_name(&format!("{model_name}-{}", footprint.precision));
-        if self.sides.iter().any(|earlier| earlier.name == name) {
-            name += &format!("-{}", self.sides.len() + 1);
-        }
-        self.sides.push(PlannedSide { name, model: local });
-        Ok(())
+    fn unused_name(&self, model: &str, precision: &str) -> String {
+        let name = safe_name(&format!("{}-{precision}", resolved_short_name(model)));
+        let is_taken = self.sides.iter().any(|earlier| earlier.name == name);
+        if is_taken { format!("{name}-{}", self.sides.len() + 1) } else { name }
     }
 
     /// A side would refuse its own folder too, but only after the sides before it had changed theirs.
     fn check_resumable(
         &self,
-        model: &Model,
-        sides: &[PlannedSide],
+        side: &PlannedSide,
         tasks: &BTreeMap<String, TaskRecord>,
     ) -> Result<()> {
-        let runs = sides.iter().map(|side| self.folder.join(&side.name));
-        if !runs.clone().any(|run| SavedRun::is_at(&run)) {
-            return Ok(());
+        let run = self.folder.join(&side.name);
+        let Some(mut earlier) = Manifest::read(&run)? else { return Ok(()) };
+        let (model, seed) =
+            (side.hashes.model.applied_to(&earlier.model), self.spec.items.options.seed);
+        earlier
+            .continue_with(Manifest::new(model, seed, tasks.clone()))
+            .or_refuse(|what| format!("{} was made with {what}; pass another --out", run.display()))
+    }
+}
+
+/// A model without its weights, which fits the machine at each precision and can read the text.
+struct OpenModel {
+    model: Model,
+    signature: Signature,
+    /// The spec of each side, and the name of the precision that it comes to.
+    sides: Vec<(LocalSpec, String)>,
+}
+
+impl OpenModel {
+    fn new(name: &str, spec: &ModelSides, context: &JobContext) -> Result<Self> {
+        let local = |precision| LocalSpec::new(name, precision, &spec.load, spec.runtime);
+        let (model, mut sides) = (local(spec.precisions[0]).open(context)?, Vec::new());
+        for local in spec.precisions.iter().copied().map(local) {
+            let footprint = model.footprint(local.precision)?;
+            // Only the worker asks a GPU for its memory, so that this process holds none of it.
+            if local.is_for_the_cpu() {
+                local.memory(&local.placement(&context.monitor)?)?.check(&model, &footprint)?;
+            }
+            sides.push((local, footprint.precision));
         }
-        let fingerprint = Fingerprint::of(model, sides[0].model.threads())?;
-        for run in runs {
-            let Some(mut earlier) = Manifest::read(&run)? else { continue };
-            let (model, seed) =
-                (fingerprint.applied_to(&earlier.model), self.spec.items.options.seed);
-            earlier.continue_with(Manifest::new(model, seed, tasks.clone())).or_refuse(|what| {
-                format!("{} was made with {what}; pass another --out", run.display())
-            })?;
+        if let Some(text) = &spec.text {
+            Windows::read(text, &model)?;
         }
-        Ok(())
+        let signature = Signature::of(&model, &model.whole_architecture()?)?;
+        Ok(Self { model, signature, sides })
     }
 }

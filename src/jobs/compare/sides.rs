@@ -32,6 +32,9 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
             ));
         }
         notes.extend(failures(run).map(|failures| format!("{label}: {failures}.")));
+        if manifest.trials.is_none() {
+            notes.push(format!("{label} has not finished, so its trials are the quickest ones, and no fair sample; run its command again."));
+        }
         let tokens_per_s = speed(manifest);
         let speed_up = tokens_per_s.zip(speed(base)).map(|(own, base)| own / base);
         if speed_up.is_some() && circumstances(manifest) != circumstances(base) {
@@ -52,12 +55,18 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
             ..Side::default()
         });
     }
+    let labels = sides.iter().map(|side| &*side.label);
+    notes.extend(Manifest::labelled_notices(labels.zip(runs.iter().map(|run| &run.manifest))));
     (sides, notes)
 }
 
 pub fn failures(run: &SavedRun) -> Option<String> {
-    let (count, first) = TaskSummary::count_failures(run.trials.values().flatten())?;
-    Some(format!("{count} items had a request fail; the first is {first}"))
+    let trials = || run.trials.values().flatten();
+    let (count, first) = TaskSummary::count_failures(trials())?;
+    Some(format!(
+        "{count} of its {} items had a request fail; the first is {first}",
+        trials().count()
+    ))
 }
 
 pub fn are_same_model(base: &SavedRun, other: &SavedRun) -> bool {

@@ -46,10 +46,12 @@ pub struct ModelSides {
     pub text: Option<TextSpec>,
     pub kl_tokens: usize,
     pub noise_floor: bool,
+    pub timing_rounds: usize,
 }
 
 impl ModelSides {
     pub const DEFAULT_KL_TOKENS: usize = 10_000;
+    pub const DEFAULT_TIMING_ROUNDS: usize = 3;
 }
 
 /// Running text, for perplexity and KL.

@@ -7,32 +7,15 @@ use corvid_tasks::Item;
 
 use super::spec::ModelSides;
 use super::text::Windows;
-use crate::backends::LocalSpec;
 use crate::backends::engine::token_ids;
 use crate::context::JobContext;
 
-/// Warns of each model that gets other token ids than the base for an item or for the text.
-pub fn warn_where_apart(spec: &ModelSides, context: &JobContext) -> Result<()> {
-    let open =
-        |name| LocalSpec::new(name, spec.precisions[0], &spec.load, spec.runtime).open(context);
-    let [base, others @ ..] = &spec.models[..] else { return Ok(()) };
-    for name in others.iter().filter(|name| *name != base) {
-        let places = places_apart([&open(base)?, &open(name)?], spec, context)?;
-        if !places.is_empty() {
-            context.monitor.warn(format!(
-                "{name} differs from {base} in the token ids for {}, so a change there is not the effect of its weights alone; to isolate a precision, pass one --model with several --precision",
-                places.join(", and for ")
-            ));
-        }
-    }
-    Ok(())
-}
-
-fn places_apart(
+/// Names the items and the text for which the two models get other token ids, if there are any.
+pub fn places_apart(
     models: [&Model; 2],
     spec: &ModelSides,
     context: &JobContext,
-) -> Result<Vec<String>> {
+) -> Result<Option<String>> {
     let mut places = Vec::new();
     for task in spec.items.select(context)? {
         let (mut all, mut apart, mut first) = (0, 0, None);
@@ -53,7 +36,7 @@ fn places_apart(
         let [base, other] = models.map(|model| Windows::tokens(&text, model));
         places.extend((base? != other?).then(|| path.to_string()));
     }
-    Ok(places)
+    Ok((!places.is_empty()).then(|| places.join(", and for ")))
 }
 
 /// A request that fails is reported when it runs.

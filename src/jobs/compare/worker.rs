@@ -9,17 +9,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::cache::{CacheKey, StateCache};
+use super::inputs::InputHashes;
 use super::spec::TextSpec;
 use super::text::Windows;
 use super::transcripts::Transcripts;
 use crate::backends::{LoadedModel, LocalSpec, ModelHandle};
 use crate::context::JobContext;
-use crate::jobs::items::ItemSpec;
+use crate::jobs::items::{ItemSpec, SelectedTask};
 use crate::jobs::os_path;
-use crate::jobs::run::run_into;
+use crate::jobs::run::{manifest_for, run_into};
 use crate::jobs::worker::WorkerSpec;
 use crate::records::comparison::TextScore;
-use crate::records::run::{SavedRun, Shard};
+use crate::records::run::SavedRun;
 
 #[derive(Serialize, Deserialize)]
 pub struct SideWorker {
@@ -35,6 +36,7 @@ pub struct SideWorker {
     pub base: Option<String>,
     pub text: Option<TextSpec>,
     pub kl_tokens: usize,
+    pub hashes: InputHashes,
 }
 
 /// Where a side's hidden states are in the cache.
@@ -50,19 +52,30 @@ impl WorkerSpec for SideWorker {
     type Output = CachedStates;
 
     fn work(&self, context: &JobContext) -> Result<CachedStates> {
-        let unlimited = ItemSpec { limit: Some(NonZeroUsize::MAX), ..self.items.clone() };
-        let tasks = unlimited.select(context)?.into_iter().filter_map(|task| {
-            let limit = *self.episodes.get(&task.name)?;
-            Some(task.first(limit))
-        });
+        let tasks = first_episodes(&self.items, &self.episodes, context)?;
         let mut model = ModelHandle::Local(Box::new(self.model.load(context)?));
-        let (run, seed) = (self.folder.join(&self.name), self.items.options.seed);
-        run_into(&mut model, &run, tasks.collect(), seed, Shard::WHOLE, context)?.finish()?;
+        let manifest = manifest_for(&model, &tasks, self.items.options.seed)?;
+        self.hashes.check_run(&manifest)?;
+        run_into(&mut model, &self.folder.join(&self.name), tasks, manifest, context)?.finish()?;
         match (&self.base, &mut model) {
             (Some(base), ModelHandle::Local(model)) => self.record_states(model, base, context),
             _ => Ok(CachedStates::default()),
         }
     }
+}
+
+/// Takes that many `episodes` of each task, in place of the items' limit.
+pub fn first_episodes(
+    items: &ItemSpec,
+    episodes: &BTreeMap<String, usize>,
+    context: &JobContext,
+) -> Result<Vec<SelectedTask>> {
+    let unlimited = ItemSpec { limit: Some(NonZeroUsize::MAX), ..items.clone() };
+    let tasks = unlimited.select(context)?.into_iter().filter_map(|task| {
+        let limit = *episodes.get(&task.name)?;
+        Some(task.first(limit))
+    });
+    Ok(tasks.collect())
 }
 
 impl SideWorker {
@@ -89,6 +102,7 @@ impl SideWorker {
         }
         if let Some(text) = &self.text {
             let windows = Windows::read(text, &model.model)?;
+            self.hashes.check_text(text, monitor)?;
             let key = CacheKey::of((&side, &windows, kl_tokens));
             cached.text = Some((windows.score(model, *kl_tokens, &cache, key)?, key));
         }

@@ -7,7 +7,7 @@ use corvid_diagnostics::{OrRefuse, refuse};
 
 use super::spec::{ForgeSpec, NameAtUrl};
 use crate::backends::served::{Endpoint, KEY_VARIABLE, RawUrl, ServedSpec};
-use crate::backends::{LocalSpec, ModelHandle, ModelSpec};
+use crate::backends::{LocalSpec, ModelHandle, ModelOptions, ModelSpec};
 use crate::context::JobContext;
 use crate::jobs::model_record::{self, Fingerprint};
 use crate::records::forge::ModelRole;
@@ -55,6 +55,9 @@ impl<'a> Models<'a> {
                 }
             });
         }
+        let ForgeSpec { precision, ref load, runtime, server, .. } = *spec;
+        ModelOptions { precision, load, runtime, server }
+            .check_used_by(&specs, &context.monitor)?;
         let open = specs.iter().map(|_| None).collect();
         Ok(Self { specs, writers, judges, open, context })
     }

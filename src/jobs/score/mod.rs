@@ -9,6 +9,7 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use corvid_diagnostics::{is_closed_pipe, refuse};
 use corvid_tasks::{Answer, Failure, Request};
 use serde::Serialize;
 use serde_json::Value;
@@ -58,7 +59,12 @@ pub fn score(
     });
     let mut lines = LineWorkload { input, out, unwritten: VecDeque::new(), stats };
     let start = Instant::now();
-    let usage = model.answer(&mut lines)?;
+    let usage = match (model.answer(&mut lines), &lines.stats.first_error) {
+        (Err(error), Some(first)) if is_closed_pipe(&error) => {
+            refuse!("a request failed before the output was closed, on {first}")
+        }
+        (usage, _) => usage?,
+    };
     Ok(Stats { seconds: start.elapsed().as_secs_f64(), usage, ..lines.stats })
 }
 
@@ -113,12 +119,13 @@ impl LineWorkload<'_> {
             self.unwritten.pop_front_if(|next| next.answer.is_some())
         {
             let answer = answer.map_err(|cause| Failure::Other(format!("line {line}: {cause}")));
-            writeln!(self.out, "{}", wire::format(&id, &answer, self.stats.random_weights)?)?;
+            let reply = wire::format(&id, &answer, self.stats.random_weights)?;
             self.stats.items += 1;
             if let Err(cause) = answer {
                 self.stats.errors += 1;
                 self.stats.first_error.get_or_insert(cause.to_string());
             }
+            writeln!(self.out, "{reply}")?;
         }
         Ok(self.out.flush()?)
     }

@@ -16,7 +16,8 @@ use crate::records::storage::{lock, scan, write_json};
 pub struct RunFolder {
     path: PathBuf,
     manifest: Manifest,
-    log: Log,
+    /// A finished folder has none until a trial is added, so it stays finished whatever fails.
+    log: Option<Log>,
     _lock: File,
 }
 
@@ -29,8 +30,9 @@ impl RunFolder {
         let shown = path.display();
         let lock = lock(path)?;
         let earlier = Manifest::read(path)?;
+        let finished_trials = earlier.as_ref().and_then(|earlier| earlier.trials);
         let resumed = earlier.is_some();
-        let manifest = match earlier {
+        let mut manifest = match earlier {
             Some(mut earlier) => {
                 earlier.continue_with(launch).or_refuse(|what| {
                     format!("{shown} was made with {what}; pass another --out")
@@ -42,23 +44,43 @@ impl RunFolder {
             }
             None => launch,
         };
+        manifest.add_notices(monitor.notices());
         let mut kept = Index::read(&path.join(TRIALS))?;
         kept.forget_failures();
-        write_json(&path.join(MANIFEST), &manifest)?;
-        let log = Log::continue_after(&kept)?;
+        let mut folder = Self { path: path.into(), manifest, log: None, _lock: lock };
+        if finished_trials != Some(kept.trials()) {
+            if resumed {
+                kept.rewrite()?;
+            }
+            folder.log()?;
+        }
         if resumed {
             monitor.info(format!("resuming {shown}: kept {} trials", kept.trials()));
         }
-        let folder = Self { path: path.into(), manifest, log, _lock: lock };
         Ok((folder, kept.episodes.into_keys().collect()))
     }
 
-    pub fn append(&mut self, key: &EpisodeKey, trials: Vec<Trial>) -> Result<()> {
-        self.log.append(key.episode, trials)
+    /// The first call saves the manifest, which marks the folder as unfinished.
+    fn log(&mut self) -> Result<&mut Log> {
+        match &mut self.log {
+            Some(log) => Ok(log),
+            unopened => {
+                write_json(&self.path.join(MANIFEST), &self.manifest)?;
+                Ok(unopened.insert(Log::open(&self.path.join(TRIALS))?))
+            }
+        }
     }
 
-    pub fn append_all(&mut self, episodes: &Index) -> Result<()> {
-        self.log.append_all(episodes)
+    pub fn add_notices(&mut self, notices: Vec<String>) {
+        self.manifest.add_notices(notices);
+    }
+
+    pub fn append(&mut self, key: &EpisodeKey, trials: Vec<Trial>) -> Result<()> {
+        self.log()?.append(key.episode, trials)
+    }
+
+    pub fn append_all(&mut self, index: &Index) -> Result<()> {
+        if index.episodes.is_empty() { Ok(()) } else { self.log()?.append_all(index) }
     }
 
     /// Adds episodes that were graded elsewhere. Those that are here already must be the same.
@@ -81,7 +103,7 @@ impl RunFolder {
             );
         }
         let mut fresh = episodes.into_iter().filter(|(episode, _)| !saved.contains_key(episode));
-        fresh.try_for_each(|(episode, trials)| self.log.append(episode, trials))
+        fresh.try_for_each(|(episode, trials)| self.log()?.append(episode, trials))
     }
 
     /// Records the launch's work, orders the trials and sums them up. `write_report` is called
@@ -94,7 +116,11 @@ impl RunFolder {
         if let Some((begun, ended)) = self.manifest.launches.last_mut().zip(launch) {
             *begun = ended;
         }
-        self.manifest.trials = Some(self.log.close()?);
+        let index = Index::read(&self.path.join(TRIALS))?;
+        if self.log.take().is_some() {
+            index.rewrite()?;
+        }
+        self.manifest.trials = Some(index.trials());
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
         let run = SavedRun::read(&self.path)?;
         let summary = run.summary();

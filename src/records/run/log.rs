@@ -93,11 +93,9 @@ pub struct Log {
 }
 
 impl Log {
-    /// Goes on after the episodes of `kept`, and drops all else.
-    pub fn continue_after(kept: &Index) -> Result<Self> {
-        kept.rewrite()?;
-        let journal = Journal::open(&kept.path).with_context(|| unwritable(&kept.path))?;
-        Ok(Self { path: kept.path.clone(), journal })
+    pub fn open(path: &Path) -> Result<Self> {
+        let journal = Journal::open(path).with_context(|| unwritable(path))?;
+        Ok(Self { path: path.into(), journal })
     }
 
     pub fn append(&mut self, episode: usize, trials: Vec<Trial>) -> Result<()> {
@@ -111,13 +109,5 @@ impl Log {
 
     pub fn append_all(&mut self, other: &Index) -> Result<()> {
         other.copy_to(&mut self.journal).with_context(|| unwritable(&self.path))
-    }
-
-    /// Sorts the file, and says how many trials it holds.
-    pub fn close(self) -> Result<usize> {
-        drop(self.journal);
-        let index = Index::read(&self.path)?;
-        index.rewrite()?;
-        Ok(index.trials())
     }
 }

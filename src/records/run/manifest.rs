@@ -29,6 +29,9 @@ pub struct Manifest {
     pub trials: Option<usize>,
     /// A launch is one time that a model worked on this folder.
     pub launches: Vec<Launch>,
+    /// The notes and warnings of every job that has worked on this folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
 }
 
 /// The model that answered.
@@ -88,6 +91,9 @@ pub struct TaskRecord {
     pub own: Option<OwnTaskRecord>,
     pub options: Options,
     pub limit: usize,
+    /// The number of episodes that the task has, unless it can draw more without end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub available: Option<usize>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -115,7 +121,25 @@ impl Manifest {
     /// Describes a whole run that no model has worked on yet.
     pub fn new(model: ModelRecord, seed: u64, tasks: BTreeMap<String, TaskRecord>) -> Self {
         let (format_version, shard) = (Self::FORMAT_VERSION, Shard::WHOLE);
-        Self { format_version, model, seed, shard, tasks, trials: None, launches: Vec::new() }
+        let (trials, launches, notices) = Default::default();
+        Self { format_version, model, seed, shard, tasks, trials, launches, notices }
+    }
+
+    pub fn add_notices(&mut self, notices: Vec<String>) {
+        self.notices = self.notices.drain(..).chain(notices).unique().collect();
+    }
+
+    /// Lists the notices of several runs. One that they do not all have opens with its runs' names.
+    pub fn labelled_notices<'a>(
+        runs: impl Iterator<Item = (&'a str, &'a Self)> + Clone,
+    ) -> Vec<String> {
+        let labelled = |notice: &String| {
+            let (with, without): (Vec<_>, Vec<_>) =
+                runs.clone().partition(|(_, manifest)| manifest.notices.contains(notice));
+            let names = with.iter().map(|(name, _)| name).join(", ");
+            format!("{}: {notice}.", if without.is_empty() { "Note" } else { &names })
+        };
+        runs.clone().flat_map(|(_, manifest)| &manifest.notices).unique().map(labelled).collect()
     }
 
     /// Reads the manifest in the `folder`, if there is one.
@@ -163,6 +187,7 @@ impl Manifest {
         let known = Vec::from_iter(self.launches.iter().map(|launch| json!(launch)));
         let is_new = |launch: &Launch| !known.contains(&json!(launch));
         self.launches.extend(later.launches.into_iter().filter(is_new));
+        self.add_notices(later.notices);
         self.trials = None;
         Ok(())
     }

@@ -18,7 +18,7 @@ const PANELS: [(&str, &str, Statistic); 4] = [
     (HIT_RATE, "Hit rate", Tally::hit_rate),
     (FALSE_ALARM_RATE, "False alarm rate", Tally::false_alarm_rate),
     (Measure::ACCURACY, "Accuracy", Tally::accuracy),
-    (D_PRIME, "d′", Tally::d_prime),
+    (D_PRIME, "d'", Tally::d_prime),
 ];
 
 const CAPTION: &str = "Means over blocks. As in the paper, error bars are one standard error.";
@@ -102,7 +102,7 @@ fn histograms(cohort: &Cohort) -> Chart {
     let tallest = counts.iter().flat_map(|(.., counts)| counts).copied().fold(0.0, f64::max);
     let panels = counts.into_iter().map(|(run, n, counts)| {
         let plot = Plot::Histogram {
-            axis: Axis::new("d′", [-BEST_D_PRIME, BEST_D_PRIME], 2.0),
+            axis: Axis::new("d'", [-BEST_D_PRIME, BEST_D_PRIME], 2.0),
             counted: "Blocks".into(),
             counts: counts.into(),
             tallest,
@@ -113,7 +113,7 @@ fn histograms(cohort: &Cohort) -> Chart {
     });
     Chart::new(
         panels,
-        "The d′ of each block, in 20 bins from the worst possible to the best. A d′ of 0, which \
+        "The d' of each block, in 20 bins from the worst possible to the best. A d' of 0, which \
          is chance, counts to the right of the dashed line.",
     )
 }

@@ -1,6 +1,10 @@
 //! The mean of paired differences that come in clusters, and its interval.
 
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
+use statrs::function::beta::beta_reg;
+
+/// Up to this many changed clusters, every way of flipping their signs is tried.
+const MAX_PERMUTED: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scale {
@@ -23,6 +27,8 @@ pub struct Change {
     /// The variance of the differences' sum: by cluster, and as if all were independent.
     variance: f64,
     naive_variance: f64,
+    /// The p value of the permutation test, where few enough clusters changed.
+    permutation_p: Option<f64>,
 }
 
 impl Change {
@@ -33,6 +39,8 @@ impl Change {
         let mean = all().sum::<f64>() / pairs;
         let squared_excess = |group: &[f64]| group.iter().map(|d| d - mean).sum::<f64>().powi(2);
         let unbiased = |squares: f64, count: f64| squares * count / (count - 1.0).max(1.0);
+        let is_sign_test = scale == Scale::Marks && pairs == count;
+        let sums = clusters.iter().map(|group| group.iter().sum()).filter(|&sum| sum != 0.0);
         Self {
             mean,
             scale,
@@ -42,6 +50,7 @@ impl Change {
             rises: all().filter(|&d| d > 0.0).count() as f64,
             variance: unbiased(clusters.iter().map(|group| squared_excess(group)).sum(), count),
             naive_variance: unbiased(all().map(|d| squared_excess(&[d])).sum(), pairs),
+            permutation_p: if is_sign_test { None } else { permutation_p(&Vec::from_iter(sums)) },
         }
     }
 
@@ -54,13 +63,30 @@ impl Change {
             rises: self.rises * factor,
             variance: self.variance * factor,
             naive_variance: self.naive_variance * factor,
+            permutation_p: self.permutation_p.map(|p| p.powf(factor)),
             ..self
         }
     }
 
-    /// Returns an interval that misses the true change with probability `alpha`. A single cluster
-    /// gives none.
+    /// Returns an interval that misses the true change with probability `alpha`. It holds 0 unless
+    /// the exact test rules that out too. A single cluster gives none.
     pub fn interval(&self, alpha: f64) -> Option<[f64; 2]> {
+        let [low, high] = self.asymptotic_interval(alpha)?;
+        let may_be_chance = self.exact_p().is_some_and(|p| p > alpha);
+        Some(if may_be_chance { [low.min(0.0), high.max(0.0)] } else { [low, high] })
+    }
+
+    /// Returns the two-sided p value of no change: McNemar's exact test for independent marks, and
+    /// otherwise a permutation test of the clusters' signs.
+    pub fn exact_p(&self) -> Option<f64> {
+        if self.scale != Scale::Marks || self.clusters != self.pairs {
+            return self.permutation_p;
+        }
+        let (fewer, more) = (self.falls.min(self.rises), self.falls.max(self.rises));
+        Some(if fewer == more { 1.0 } else { (2.0 * beta_reg(more, fewer + 1.0, 0.5)).min(1.0) })
+    }
+
+    fn asymptotic_interval(&self, alpha: f64) -> Option<[f64; 2]> {
         let level = 1.0 - alpha / 2.0;
         let student =
             || Some(StudentsT::new(0.0, 1.0, self.clusters - 1.0).ok()?.inverse_cdf(level));
@@ -102,6 +128,20 @@ impl Change {
     }
 }
 
+/// Returns the share of all choices of sign whose total is as far from 0 as that of the `sums`.
+fn permutation_p(sums: &[f64]) -> Option<f64> {
+    if sums.len() > MAX_PERMUTED {
+        return None;
+    }
+    let mut totals = vec![0.0];
+    for sum in sums {
+        totals = totals.iter().flat_map(|total| [total + sum, total - sum]).collect();
+    }
+    // Totals that are equal may differ by rounding.
+    let observed = sums.iter().sum::<f64>().abs() * (1.0 - 1e-9);
+    Some(totals.iter().filter(|total| total.abs() >= observed).count() as f64 / totals.len() as f64)
+}
+
 #[cfg(test)]
 mod tests {
     use rand::Rng;
@@ -130,6 +170,34 @@ mod tests {
             Change::of(&singles([1.0, 2.0, 4.0, 4.5, 7.0, 3.0]), Scale::Scores { step: 0.0 });
         assert_close(change.interval(0.05).unwrap(), [1.3716202, 5.7950464]);
         assert!(Change::of(&[vec![1.0, 0.0, -1.0]], Scale::Marks).interval(0.05).is_none());
+    }
+
+    /// The expected values are from `scipy.stats.binomtest` and `scipy.stats.permutation_test`.
+    #[test]
+    fn exact_tests_match_scipy() {
+        let mcnemar = |(falls, rises)| {
+            let marks = [vec![-1.0; falls], vec![1.0; rises], vec![0.0; 9]].concat();
+            Change::of(&singles(marks), Scale::Marks).exact_p().unwrap()
+        };
+        assert_close(
+            [(4, 0), (21, 51), (3, 3), (0, 0)].map(mcnemar),
+            [0.125, 0.0005349642, 1.0, 1.0],
+        );
+        let scores = singles([1.0, 2.0, -0.5, 4.5, 0.0, 7.0, -3.0, 2.5]);
+        assert_eq!(Change::of(&scores, Scale::Scores { step: 0.0 }).exact_p(), Some(0.203125));
+    }
+
+    #[test]
+    fn a_few_equal_changes_do_not_exclude_zero() {
+        for (scale, size) in
+            [(Scale::Marks, 1), (Scale::Marks, 20), (Scale::Scores { step: 0.1 }, 1)]
+        {
+            let high = |clusters| {
+                Change::of(&vec![vec![-1.0; size]; clusters], scale).interval(0.05).unwrap()[1]
+            };
+            // Five losses in five have p = 0.0625, and six in six have p = 0.03125.
+            assert!((2..=5).all(|clusters| high(clusters) >= 0.0) && high(6) < 0.0, "{scale:?}");
+        }
     }
 
     fn flip(random: &mut ChaCha8Rng, fall: f64, rise: f64) -> f64 {
