@@ -167,6 +167,10 @@ def items() -> Iterator[bytes]:
     yield b"\0" + table.encode()
     for task in ["digit-matrices", "counterfactual"]:
         yield b"\0" + corvid("export", task, "--limit", "2").encode()
+    item = {"context": "a", "answer": ["b", "c"], "choices": ["b", "d"], "A": 1, "B": 2}
+    example = {"input": "a", "target": ["b"], "target_scores": {"b": 1, "c": 0}}
+    for document in [[item, item], {"task_prefix": "a", "examples": [example]}]:
+        yield b"\0" + json.dumps(document, indent=1).encode()
     yield b"\x01" + head("verbal_analogies/two_choice.csv", 4)
     yield b"\x02" + head("verbal_analogies/five_pair.csv", 4)
     stories = "Base,Literally similar story,Mere-Appearance Match,True Analogy Story,"
@@ -195,6 +199,8 @@ def answers() -> Iterator[bytes]:
     for task, own in exported.items():
         lines = [{"id": item["id"], "response": item["answer"], "choice": "a"} for item in own]
         yield f"{task} a.jsonl\n".encode() + "\n".join(map(json.dumps, lines)).encode()
+        scores = [{"token_logprobs": [-1.0]}] * len(own[0].get("choices", []))
+        yield f"{task} a.json\n".encode() + json.dumps([lines[0] | {"choices": scores}]).encode()
     letters = [{"stimulus": "BBC"[place % 3], "response": "m"} for place in range(24)]
     block = [entry | {"target": "-m-"[place % 3]} for place, entry in enumerate(letters)]
     yield b"n-back/verbal a.json\n" + json.dumps({"1back_0": block}).encode()

@@ -54,8 +54,8 @@ pub fn setup(source: Source) -> Setup<'static> {
             ending: Ending::Finished,
         })
     };
-    let options = Options::default();
-    Setup { seed: 0, source, options, materials: None, published: &EMPTY, python: Arc::new(python) }
+    let (options, python, notify) = (Options::default(), Arc::new(python), Arc::new(drop));
+    Setup { seed: 0, source, options, materials: None, published: &EMPTY, python, notify }
 }
 
 pub fn sum_up(task: &dyn Task, setup: &Setup, trials: Vec<Trial>) {

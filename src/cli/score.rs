@@ -23,6 +23,9 @@ pub struct ScoreArgs {
     /// Write the time taken and the token counts here, as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+    /// Also continue each request that has choices, as `run` does, unless its max_tokens is 0
+    #[arg(long)]
+    free_answers: bool,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -33,7 +36,7 @@ const FORMAT: &str = r#"Requests:
 
 impl ScoreArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
-        let input = self.input()?;
+        let input = self.input(context)?;
         let is_dry_run = self.model.local.dry_run;
         let stats_file = if is_dry_run { None } else { self.stats_file()? };
         let model = self.model.spec(&context.monitor)?;
@@ -52,15 +55,16 @@ impl ScoreArgs {
         Ok(())
     }
 
-    fn input(&self) -> Result<Input> {
+    fn input(&self, context: &JobContext) -> Result<Input> {
+        let (free_answers, monitor) = (self.free_answers, context.monitor.clone());
         if self.file.as_os_str() == "-" {
-            return Input::new("standard input".into(), io::stdin());
+            return Input::new("standard input".into(), io::stdin(), free_answers, monitor);
         }
         let name = self.file.display().to_string();
         let file = File::open(&self.file).or_refuse(|cause| {
             format!("cannot read {name}: {cause}; pass a JSON Lines file, or - for standard input")
         })?;
-        Input::new(name, file)
+        Input::new(name, file, free_answers, monitor)
     }
 
     /// The file is opened before the work, so that a bad path costs nothing, and emptied after it.

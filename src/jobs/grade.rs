@@ -5,7 +5,7 @@ use std::slice::from_ref;
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
-use corvid_tasks::check_options_are_used;
+use corvid_tasks::Source;
 use serde::{Deserialize, Serialize};
 
 use super::data::{published, task_error};
@@ -29,10 +29,16 @@ pub fn grade(spec: &GradeSpec, context: &JobContext) -> Result<FinishedRun> {
         refuse!("'{}' is several tasks; pass the one that was answered", spec.task);
     };
     let (info, published) = (task.info(), published(&context.monitor));
-    check_options_are_used(&spec.items.task_options, from_ref(&info)).map_err(task_error)?;
+    spec.items.check_are_used(from_ref(&info), &context.monitor)?;
     let mut setup = spec.items.setup(&info, &published, context)?;
     let graded = corvid_tasks::grade(&**task, &spec.answers, &mut setup).map_err(task_error)?;
     context.monitor.check()?;
+    // The answers themselves may show that they are to the published items.
+    if spec.items.materials.is_some() && setup.source != Source::Supplied {
+        refuse!("the answers are to the published items; leave out --materials");
+    } else if spec.items.source.is_some_and(|source| source != setup.source) {
+        context.monitor.note("the answers are to the published items, so --source is not used");
+    }
 
     let limit = graded.iter().map(|(episode, _)| episode + 1).max().unwrap_or(0);
     let tasks = [(info.name.clone(), task_record(&**task, &setup, limit)?)].into();

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
-use corvid_diagnostics::{OrRefuse, refuse};
+use corvid_diagnostics::{Monitor, OrRefuse, refuse};
 use corvid_tasks::{
     Episode, GivenOptions, Info, Options, OwnTask, Published, Setup, Source, Task, catalogue,
     check_options_are_used, select,
@@ -67,12 +68,12 @@ impl ItemSpec {
     pub fn select(&self, context: &JobContext) -> Result<Vec<SelectedTask>> {
         if self.tasks.is_empty() {
             let suite = catalogue().into_iter().filter(|task| task.info().suite_size > 0);
-            let suite = self.options.offering_the_source(suite.collect())?;
+            let suite = self.options.offering_the_source(suite.collect(), &context.monitor)?;
             return self.select_from(suite, |info| Some(info.suite_size), context);
         }
         let mut tasks = Vec::new();
         for name in &self.tasks {
-            tasks.extend(self.options.offering_the_source(tasks_named(name)?)?);
+            tasks.extend(self.options.offering_the_source(tasks_named(name)?, &context.monitor)?);
         }
         self.select_from(tasks, |_| None, context)
     }
@@ -86,7 +87,7 @@ impl ItemSpec {
         context: &JobContext,
     ) -> Result<Vec<SelectedTask>> {
         let infos = Vec::from_iter(tasks.iter().map(|task| task.info()));
-        check_options_are_used(&self.options.task_options, &infos).map_err(task_error)?;
+        self.options.check_are_used(&infos, &context.monitor)?;
         let (published, mut selected) = (published(&context.monitor), Vec::<SelectedTask>::new());
         for (task, info) in tasks.iter().zip(infos) {
             match selected.iter().find(|earlier| earlier.name == info.name) {
@@ -116,6 +117,7 @@ impl ItemOptions {
         published: &'a Published,
         context: &JobContext,
     ) -> Result<Setup<'a>> {
+        let monitor = context.monitor.clone();
         Ok(Setup {
             seed: self.seed,
             source: self.source_for(info)?,
@@ -123,18 +125,50 @@ impl ItemOptions {
             materials: self.materials.as_deref(),
             published,
             python: sandbox::interpreter(context.launcher.clone()),
+            notify: Arc::new(move |notice| monitor.note(notice)),
         })
     }
 
-    /// A group such as `all` means those of its tasks that have the source asked for.
-    fn offering_the_source(&self, mut tasks: Vec<Box<dyn Task>>) -> Result<Vec<Box<dyn Task>>> {
-        if let Some(first) = tasks.first().map(|task| task.info()) {
-            tasks.retain(|task| self.source_for(&task.info()).is_ok());
-            if tasks.is_empty() {
-                self.source_for(&first)?;
+    /// Refuses or notes each option that none of `tasks` would act on.
+    pub fn check_are_used(&self, tasks: &[Info], monitor: &Monitor) -> Result<()> {
+        check_options_are_used(&self.task_options, tasks).map_err(task_error)?;
+        let source = self.source.filter(|&source| source != Source::Supplied);
+        if tasks.iter().all(|task| task.sources == [Source::Supplied]) {
+            if let Some(flag) =
+                self.materials.as_ref().map(|_| "--materials").or(source.map(|_| "--source"))
+            {
+                refuse!("a task file holds its own items; leave out {flag}");
+            }
+            if self.seed != 0 {
+                monitor.note("--seed changes neither a task file's items nor their order");
             }
         }
-        Ok(tasks)
+        if self.materials.is_some() && source.is_some() {
+            refuse!("--materials replaces the items that --source names; leave one of them out");
+        }
+        if self.chat && !tasks.iter().any(|task| task.completion) {
+            monitor.note("--chat changes nothing, since every prompt is a chat already");
+        }
+        Ok(())
+    }
+
+    /// A group such as `all` means those of its tasks that have the source asked for.
+    fn offering_the_source(
+        &self,
+        tasks: Vec<Box<dyn Task>>,
+        monitor: &Monitor,
+    ) -> Result<Vec<Box<dyn Task>>> {
+        let (kept, others): (Vec<_>, Vec<_>) =
+            tasks.into_iter().partition(|task| self.source_for(&task.info()).is_ok());
+        if let Some(first) = others.first() {
+            if kept.is_empty() {
+                self.source_for(&first.info())?;
+            }
+            let flag = if self.materials.is_some() { "--materials" } else { "this --source" };
+            let names = Vec::from_iter(others.iter().map(|task| task.info().name)).join(", ");
+            monitor.note(format!("the tasks that do not take {flag} are left out: {names}"));
+        }
+        Ok(kept)
     }
 
     fn source_for(&self, Info { name, sources, .. }: &Info) -> Result<Source> {

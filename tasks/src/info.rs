@@ -81,4 +81,7 @@ pub struct OwnTaskRecord {
     pub sha256: String,
     pub(crate) completion: bool,
     pub(crate) chance: Option<f64>,
+    /// The keys of the conditions that results are not broken down by, in order of name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) labels: Vec<String>,
 }

@@ -32,6 +32,9 @@ pub struct Item {
     pub choices: Vec<String>,
     /// The right text, which equals one of the choices, if there are any.
     pub answer: String,
+    /// Further right texts, which only a user's own items have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
     pub scoring: Scoring,
     pub stop: Vec<String>,
     /// A limit of 0 asks for no free answer.
@@ -39,6 +42,14 @@ pub struct Item {
 }
 
 impl Item {
+    pub(crate) fn right_answers(&self) -> impl Iterator<Item = &String> {
+        [&self.answer].into_iter().chain(&self.aliases)
+    }
+
+    pub(crate) fn accepts_choice(&self, choice: &str) -> bool {
+        choice == self.answer || self.aliases.iter().any(|alias| alias.trim() == choice.trim())
+    }
+
     /// Returns the request for the free answer and then that for the choices, each if the item has
     /// one.
     pub fn requests(&self) -> Vec<Request> {

@@ -17,10 +17,12 @@ mod given_options;
 mod grading;
 mod info;
 mod item;
+mod join;
 mod letter_strings;
 mod measure;
 mod n_back;
 mod named;
+mod notices;
 mod option;
 mod options;
 mod own;
@@ -45,6 +47,7 @@ mod verbal_analogies;
 
 pub use catalogue::{catalogue, select};
 pub use episode::{Episode, Episodes, Step};
+pub use files::json::parse_object;
 pub use findings::{AnalysisInput, Findings};
 pub use given_options::{
     DeclaredOption, check_options_are_used, declared_options, option_arguments, option_labels,

@@ -1,8 +1,6 @@
 //! The simplest episode: one item, asked once.
 
-use crate::{
-    Answer, Episode, Generation, Item, Outcome, Recorded, Recording, Reply, Request, Step, Trial,
-};
+use crate::{Answer, Episode, Generation, Item, Outcome, Recording, Reply, Request, Step, Trial};
 
 /// Marks a free answer, and may add flags and details to its trial.
 type GradeReply = Box<dyn Fn(&Generation, &mut Trial) -> Outcome + Send>;
@@ -51,18 +49,9 @@ impl Question {
 
     /// Returns the question's trial, if the recording answers it.
     pub fn recorded_trial(&self, recording: &Recording) -> Option<Trial> {
-        let Recorded { reply, choice } = recording.get(&self.item.id)?;
+        let recorded = recording.get(&self.item.id)?;
         let mut trial = Trial::unanswered(&self.item);
-        match reply {
-            Ok(reply) if self.item.max_tokens > 0 => {
-                self.record(reply.clone().cut(&self.item.stop), &mut trial);
-            }
-            Ok(reply) => trial.record_pick(&self.item, &reply.text),
-            Err(failure) => trial.record_failure(failure),
-        }
-        if let Some(choice) = choice {
-            trial.record_pick(&self.item, choice);
-        }
+        recorded.enter(&self.item, &mut trial, |reply, trial| self.record(reply, trial));
         Some(trial)
     }
 

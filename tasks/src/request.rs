@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -18,6 +19,15 @@ impl Message {
     pub fn assistant(content: impl Into<String>) -> Self {
         Self { role: "assistant".into(), content: content.into() }
     }
+
+    /// Returns a notice if the message, as JSON gives it, holds more than a model is sent.
+    pub fn doubt_about(message: &Value) -> Option<&'static str> {
+        let is_read = |name: &str| name == "role" || name == "content";
+        let mut fields = message.as_object()?.iter();
+        fields.any(|(name, value)| !is_read(name) && !value.is_null()).then_some(
+            "a message has fields besides role and content, which are not sent; put their text into its content",
+        )
+    }
 }
 
 /// Flattened into a record, a context is the field `context` or `messages`.
@@ -29,6 +39,17 @@ pub enum Context {
     /// Messages, which are sent in the model's chat format, with the assistant's turn opened.
     #[serde(rename = "messages")]
     Chat(Vec<Message>),
+}
+
+impl Context {
+    /// Returns the plain text, or each message's.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &String> {
+        let (text, messages) = match self {
+            Self::Text(text) => (Some(text), &[][..]),
+            Self::Chat(messages) => (None, &messages[..]),
+        };
+        text.into_iter().chain(messages.iter().map(|message| &message.content))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

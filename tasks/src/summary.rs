@@ -36,8 +36,11 @@ pub type Metrics = Named<Metric>;
 pub struct Metric {
     pub value: f64,
     pub n: usize,
-    /// A count has no interval, nor has the mean of one value.
+    /// A count has no interval, nor has a mean of few values or of equal ones.
     pub ci95: Option<[f64; 2]>,
+    /// The reason that a mean has no interval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_interval: Option<String>,
     #[serde(flatten)]
     basis: Basis,
     pub chance: Option<f64>,
@@ -89,14 +92,15 @@ impl Metric {
     pub(crate) fn new(measure: &Measure, trials: &[&Trial]) -> Option<Self> {
         let marks = |mark: fn(&Trial) -> _| Proportion::of(trials.iter().copied().filter_map(mark));
         let mean = |values: Vec<f64>| {
-            let Mean { value, n, sem, ci95 } = Mean::of(&values)?;
-            Some((value, n, ci95, Basis::Mean { sem }))
+            let mean = Mean::of(&values)?;
+            let interval = mean.interval_within(measure.range.limits());
+            Some((mean.value, mean.n, Some(interval), Basis::Mean { sem: mean.sem }))
         };
-        let (value, n, ci95, basis) = match measure.estimator {
+        let (value, n, interval, basis) = match measure.estimator {
             Estimator::Share(mark) => {
-                let share = marks(mark);
+                let share = Some(marks(mark)).filter(|share| share.trials > 0)?;
                 let basis = Basis::Share { correct: share.successes, wald95: share.wald() };
-                (share.value(), share.trials, (share.trials > 0).then(|| share.wilson()), basis)
+                (share.value(), share.trials, Some(Ok(share.wilson())), basis)
             }
             Estimator::Count(mark) => {
                 let Proportion { successes, trials } = marks(mark);
@@ -110,7 +114,8 @@ impl Metric {
         (n > 0).then_some(Self {
             value,
             n,
-            ci95,
+            ci95: interval.clone().and_then(Result::ok),
+            no_interval: interval.and_then(Result::err),
             basis,
             chance: measure.chance,
             references: Vec::new(),

@@ -1,13 +1,14 @@
 //! What a task is.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
 use crate::chart::{Chart, Cohort, RunResults, breakdown};
 use crate::{
     AnalysisInput, Answers, Episodes, Findings, Info, Level, Options, OwnTaskRecord, Published,
-    Reference, Source,
+    Reference, Source, Trial,
 };
 
 /// A task holds no items. It reads or draws them for each [`Setup`], and can sum up a run without
@@ -32,6 +33,11 @@ pub trait Task: Send + Sync {
     /// Returns the factor whose levels share their material, where that goes beyond an episode.
     fn cluster_factor(&self) -> Option<&'static str> {
         None
+    }
+
+    /// Returns the answer that a free reply comes to, so that equal answers can be counted.
+    fn stated_answer<'a>(&self, trial: &'a Trial) -> Option<&'a str> {
+        trial.response.as_deref().map(str::trim)
     }
 
     /// Adds the paper's analyses, and whatever else a reader of the scores should know.
@@ -75,6 +81,8 @@ pub struct Setup<'a> {
     pub materials: Option<&'a Path>,
     pub published: &'a Published,
     pub python: crate::Interpreter,
+    /// Takes each notice of what a user's file has that was passed over, or may be misread.
+    pub notify: Arc<dyn Fn(String) + Send + Sync>,
 }
 
 impl Setup<'_> {

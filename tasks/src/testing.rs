@@ -34,7 +34,8 @@ pub fn setup(source: Source, seed: u64) -> Setup<'static> {
     let published = if source == Source::Published { &*FILLED } else { &*EMPTY };
     let python =
         Arc::new(|_: &[String]| Err(crate::Failure::Other("these tests run no Python".into())));
-    Setup { seed, source, options: Options::default(), materials: None, published, python }
+    let (options, notify) = (Options::default(), Arc::new(drop));
+    Setup { seed, source, options, materials: None, published, python, notify }
 }
 
 /// Returns a path in the copy of the authors' repositories.

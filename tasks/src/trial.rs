@@ -77,8 +77,12 @@ fn is_one(size: &usize) -> bool {
 
 impl Trial {
     pub(crate) const NO_LOGPROBS: &str = "no_logprobs";
+    pub(crate) const NOT_A_CHOICE: &str = "not_a_choice";
+    pub(crate) const NO_FREE_ANSWER: &str = "no_free_answer";
 
     pub(crate) fn unanswered(item: &Item) -> Self {
+        let aliases =
+            (!item.aliases.is_empty()).then(|| ("aliases".into(), item.aliases.clone().into()));
         Self {
             task: item.task.clone(),
             id: item.id.clone(),
@@ -94,7 +98,7 @@ impl Trial {
             chosen: None,
             choice_correct: None,
             flags: Vec::new(),
-            details: serde_json::Map::new(),
+            details: aliases.into_iter().collect(),
             original: None,
             error: None,
         }
@@ -124,9 +128,9 @@ impl Trial {
     /// Records a choice that was recorded elsewhere, without scores.
     pub(crate) fn record_pick(&mut self, item: &Item, pick: &str) {
         self.chosen = item.choices.iter().position(|choice| choice.trim() == pick.trim());
-        self.choice_correct = Some(pick.trim() == item.answer.trim());
+        self.choice_correct = Some(item.right_answers().any(|key| key.trim() == pick.trim()));
         if self.chosen.is_none() {
-            self.flag("not_a_choice");
+            self.flag(Self::NOT_A_CHOICE);
         }
     }
 
@@ -144,7 +148,8 @@ impl Trial {
         // A model that cannot tell any choices apart has not chosen the first.
         let indifferent = merits.len() > 1 && merits.iter().all(|&merit| merit == merits[0]);
         self.chosen = best(merits).filter(|_| !indifferent);
-        self.choice_correct = Some(self.chosen.is_some_and(|i| item.choices[i] == item.answer));
+        self.choice_correct =
+            Some(self.chosen.is_some_and(|i| item.accepts_choice(&item.choices[i])));
         self.choices =
             Vec::from_iter(item.choices.iter().zip(scores).map(|(text, score)| ScoredChoice {
                 text: text.clone(),

@@ -134,6 +134,45 @@ fn a_good_workbook_runs_under_the_cap() {
 }
 
 #[test]
+fn a_number_that_a_workbook_shows_otherwise_gets_a_notice() {
+    let sandbox = Sandbox::empty();
+    let row =
+        r#"<row r="20"><c r="A20" t="str"><v>Half is</v></c><c r="D20" s="1"><v>0.5</v></c></row>"#;
+    let percent = ("xl/styles.xml", "</cellXfs>", r#"<xf numFmtId="9"/>"#);
+    fs::write(sandbox.path("t.xlsx"), workbook(&[percent, (SHEET, "</sheetData>", row)])).unwrap();
+    let notices = sandbox.corvid("tasks export t.xlsx").succeeded().stderr;
+    assert!(
+        notices.contains("under 'Answer' are read without") && notices.contains("sheets"),
+        "{notices}"
+    );
+}
+
+#[test]
+fn what_a_workbooks_values_do_not_show_gets_a_notice() {
+    let sandbox = Sandbox::empty();
+    let export = |mark: &str, text: &str| {
+        fs::write(sandbox.path("t.xlsx"), workbook(&[(SHEET, mark, text)])).unwrap();
+        sandbox.corvid("tasks export t.xlsx").succeeded()
+    };
+    let merged = |range| format!(r#"<mergeCells><mergeCell ref="{range}"/></mergeCells>"#);
+    let title = export("</worksheet>", &merged("A1:D1")).stderr;
+    for (mark, text, words) in [
+        ("</sheetData>", r#"<row r="20" hidden="1"></row>"#, "are hidden"),
+        ("</sheetData>", r#"<row r="20"><c r="A20"><f>1+1</f><v/></c></row>"#, "wrote formulas"),
+        ("</worksheet>", &merged("E2:E3"), "are merged"),
+    ] {
+        let notices = export(mark, text).stderr;
+        assert!(notices.contains(words) && !title.contains(words), "{notices}");
+    }
+
+    // Excel writes a carriage return as an escape.
+    let cell = |place, text| format!(r#"<c r="{place}" t="inlineStr"><is><t>{text}</t></is></c>"#);
+    let row = format!(r#"<row r="20">{}{}</row>"#, cell("A20", "Q_x000D_\nA:"), cell("D20", "b"));
+    let items = export("</sheetData>", &row).lines();
+    assert!(items.iter().any(|item| item["context"] == "Q\nA:"), "{items:?}");
+}
+
+#[test]
 fn bad_workbooks_are_refused() {
     let rows = |rows: &str| workbook(&[(SHEET, "</sheetData>", rows)]);
     let cell = |place: String| format!(r#"<row><c r="{place}"><v>1</v></c></row>"#);

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::server::{Served, Server};
-use crate::support::{Sandbox, finish, folder_from, to_lines};
+use crate::support::{Sandbox, finish, folder_from, from_lines, to_lines};
 
 const GRADE: &str = "grade --task digit-matrices --answers answers.jsonl --out a";
 
@@ -116,4 +116,92 @@ fn the_published_matrices_give_gpt3s_score_and_smollm2s() {
         [right("a", "accuracy"), right("a", "choice_accuracy"), right("b", "choice_accuracy")],
         [978, 1108, 668]
     );
+}
+
+/// Returns the task's summary after `run`, and after an export, `score` and `grade`.
+fn run_and_graded(sandbox: &Sandbox, task: &str, options: &str, limit: usize) -> [Value; 2] {
+    let export = sandbox.corvid(&format!("tasks export {task} --limit {limit} {options}"));
+    let scored = sandbox.feed("score --model long --free-answers -", export.succeeded().stdout);
+    std::fs::write(sandbox.path("replies.jsonl"), scored.succeeded().stdout).unwrap();
+    let commands =
+        [format!("run --model long --limit {limit}"), "grade --answers replies.jsonl".into()];
+    commands.map(|command| {
+        sandbox.corvid(&format!("{command} --task {task} {options} --out out")).succeeded();
+        let summary = sandbox.json("out/summary.json");
+        std::fs::remove_dir_all(sandbox.path("out")).unwrap();
+        summary["tasks"].as_object().unwrap().values().next().unwrap().clone()
+    })
+}
+
+fn with_a_long_context() -> Sandbox {
+    let sandbox = Sandbox::empty();
+    sandbox.model("long", 0, json!({"max_position_embeddings": 8192}));
+    sandbox
+}
+
+#[test]
+fn an_export_that_is_scored_and_graded_gives_the_figures_of_a_run() {
+    let sandbox = with_a_long_context();
+    let table =
+        "context,answer,choice1,choice2,scoring\n1 + 1 =,2,2,33,mean\n9 x 9 =,81,1,81,sum\n";
+    std::fs::write(sandbox.path("sums.csv"), table).unwrap();
+    for (task, options, limit) in [
+        ("sums.csv", "", 2),
+        ("sums.csv", "--chat", 2),
+        ("digit-matrices", "", 12),
+        ("digit-matrices/balanced", "--chat", 4),
+        ("digit-matrices/symbols", "", 4),
+        ("digit-matrices/moved-blank", "", 4),
+        ("letter-strings", "", 2),
+        ("verbal-analogies/fresh", "", 12),
+        ("verbal-analogies/five-pair-fresh", "", 6),
+        ("story-analogies", "", 1),
+        ("thematic/likelihood", "", 6),
+    ] {
+        let [run, graded] = run_and_graded(&sandbox, task, options, limit);
+        assert!(!run["metrics"].as_object().unwrap().is_empty());
+        for key in ["trials", "metrics", "outcomes", "flags", "by"] {
+            assert_eq!(run[key], graded[key], "{task} {options}: {key}");
+        }
+    }
+}
+
+#[test]
+fn scores_alone_give_the_choices_and_leave_the_free_answers_out() {
+    let sandbox = Sandbox::new();
+    let export = sandbox.corvid("tasks export digit-matrices --limit 12").succeeded().stdout;
+    let scored = sandbox.feed("score --model tiny -", export).succeeded();
+    std::fs::write(sandbox.path("answers.jsonl"), scored.stdout).unwrap();
+    for notices in [scored.stderr, sandbox.corvid(GRADE).succeeded().stderr] {
+        assert_eq!(notices.matches("--free-answers").count(), 1, "{notices}");
+    }
+    sandbox.corvid("run --model tiny --task digit-matrices --limit 12 --out b").succeeded();
+    let [graded, run] = ["a", "b"]
+        .map(|run| sandbox.json(&format!("{run}/summary.json"))["tasks"]["digit-matrices"].take());
+    assert_eq!(graded["metrics"], json!({"choice_accuracy": run["metrics"]["choice_accuracy"]}));
+    assert_eq!(graded["outcomes"]["failed"], 0);
+}
+
+#[test]
+fn scored_items_that_follow_one_another_are_graded_with_a_notice() {
+    let sandbox = with_a_long_context();
+    for task in [
+        "n-back/verbal --forced-choice",
+        "verbal-analogies/five-pair",
+        "digit-matrices/easy-to-hard",
+    ] {
+        let export = sandbox.corvid(&format!("tasks export {task} --limit 1")).succeeded();
+        let scored = sandbox.feed("score --model long -", &export.stdout).succeeded();
+        std::fs::write(sandbox.path("replies.jsonl"), &scored.stdout).unwrap();
+        let out = task.split('/').next().unwrap();
+        let graded =
+            sandbox.corvid(&format!("grade --task {task} --answers replies.jsonl --out {out}"));
+        assert!(graded.succeeded().stderr.contains("figures may differ"));
+        let trials = from_lines(&sandbox.read(&format!("{out}/trials.jsonl")));
+        assert_eq!(trials.len(), export.lines().len());
+        for (trial, reply) in trials.iter().zip(scored.lines()) {
+            assert_eq!(trial["choices"][1]["logprob"], reply["choices"][1]["logprob"]);
+            assert!(trial["choice_correct"].is_boolean());
+        }
+    }
 }

@@ -174,3 +174,21 @@ fn tokenize_needs_no_weights_and_never_truncates() {
     assert_eq!(ids("--no-special"), [json!([17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 263])]);
     assert_eq!(list(&ids("")[0])[..2], [0, 17]);
 }
+
+#[test]
+fn what_a_request_holds_besides_is_named_once() {
+    let requests = [
+        json!({"id": 1, "context": "a", "choices": [" b"], "answer": " b", "max_tokens": 0}),
+        json!({"context": "Bees make", "choices": ["honey"], "system": "Be brief."}),
+        json!({"context": "a", "max_tokens": 1, "system": "Be brief."}),
+        json!({"messages": [{"role": "user", "content": "Hi", "name": "Al"}], "max_tokens": 1}),
+    ];
+    let sandbox = Sandbox::new();
+    let notices = sandbox.feed("score --model tiny -", to_lines(&requests)).succeeded().stderr;
+    for words in ["line 2 of standard input: nothing reads 'system'", "no space", "besides role"] {
+        assert_eq!(notices.matches(words).count(), 1, "{notices}");
+    }
+    assert!(!notices.contains("line 1") && !notices.contains("line 3"), "{notices}");
+    let twice = r#"{"context": "a", "choices": ["b"], "choices": ["c"]}"#;
+    sandbox.feed("score --model tiny -", twice).refused(&["'choices' comes twice"]);
+}

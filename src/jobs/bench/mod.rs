@@ -48,6 +48,11 @@ pub struct BenchSpec {
 
 pub fn bench(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
     let (items, setups) = (spec.scoring_items(), spec.setups());
+    if spec.limit == 0 && spec.items != ItemOptions::default() {
+        context
+            .monitor
+            .note("--limit 0 leaves scoring out, so the options that choose items do nothing");
+    }
     let tasks = if spec.limit == 0 { Vec::new() } else { items.select(context)? };
     let tasks = tasks.into_iter().map(|task| task.name).collect();
     let model = setups[0].open(context)?;

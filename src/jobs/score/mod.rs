@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use corvid_diagnostics::{is_closed_pipe, refuse};
-use corvid_tasks::{Answer, Failure, Request};
+use corvid_tasks::{Answer, Failure, Reply, Request};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -80,7 +80,7 @@ struct LineWorkload<'a> {
 struct Unwritten {
     line: usize,
     id: Value,
-    answer: Option<Answer>,
+    answer: Option<Result<Vec<Reply>, Failure>>,
 }
 
 impl Workload for LineWorkload<'_> {
@@ -92,19 +92,19 @@ impl Workload for LineWorkload<'_> {
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
             };
             let (line, turn_id) = (raw.number, self.stats.items + self.unwritten.len());
-            let wire::Line { id, request } = raw.parse();
-            let answer = request.as_ref().err().map(|cause| Err(Failure::Other(cause.clone())));
+            let wire::Line { id, requests, .. } = self.input.parse(raw);
+            let answer = requests.as_ref().err().map(|cause| Err(Failure::Other(cause.clone())));
             self.unwritten.push_back(Unwritten { line, id, answer });
-            match request {
-                Ok(request) => return Ok(Some((turn_id, vec![request]))),
+            match requests {
+                Ok(requests) => return Ok(Some((turn_id, requests))),
                 Err(_) => self.write_answered()?,
             }
         }
         Ok(None)
     }
 
-    fn on_answers(&mut self, id: TurnId, mut answers: Vec<Answer>) -> Result<Option<Vec<Request>>> {
-        self.unwritten[id - self.stats.items].answer = answers.pop();
+    fn on_answers(&mut self, id: TurnId, answers: Vec<Answer>) -> Result<Option<Vec<Request>>> {
+        self.unwritten[id - self.stats.items].answer = Some(answers.into_iter().collect());
         Ok(None)
     }
 

@@ -1,14 +1,37 @@
 //! The JSON Lines that `corvid score` reads and writes.
 
-use corvid_tasks::{Answer, ChoiceScore, Context, Reply, Request, best};
+use corvid_tasks::{
+    ChoiceScore, Context, Failure, Finish, Message, Reply, Request, best, parse_object,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 const DEFAULT_MAX_TOKENS: usize = 64;
 
-/// Other fields are passed over, so that an export can be scored. These, in any letter case, would
-/// be a request that we silently failed to follow.
+/// The fields of a request, and those of an export that only grading needs.
+const FIELDS: [&str; 12] = [
+    "id",
+    "context",
+    "messages",
+    "choices",
+    "stop",
+    "max_tokens",
+    "temperature",
+    "task",
+    "condition",
+    "answer",
+    "aliases",
+    "scoring",
+];
+
+const NO_FREE_ANSWER: &str = "a request with choices is only scored, so its stop and max_tokens do \
+                              nothing; pass --free-answers to have it continued too";
+const BY_SUM: &str = "its scoring is not used, and best is by summed log-probability; `corvid \
+                      grade` applies an item's own rule";
+
+/// Any other field is passed over with a notice. These, in any letter case, are surely a request
+/// that we would fail to follow.
 const LOOKALIKES: [(&str, &[&str]); 3] = [
     ("choices", &["choices", "choice", "options"]),
     ("stop", &["stop", "stops", "until"]),
@@ -18,29 +41,52 @@ const LOOKALIKES: [(&str, &[&str]); 3] = [
 pub struct Line {
     /// The id is null if the line has none.
     pub id: Value,
-    pub request: Result<Request, String>,
+    /// The choices to score, the text to generate, or both in that order.
+    pub requests: Result<Vec<Request>, String>,
+    /// The causes and fixes of whatever was passed over, or may be a mistake.
+    pub notices: Vec<String>,
 }
 
-pub fn parse(bytes: &[u8]) -> Line {
-    let fields = std::str::from_utf8(bytes)
-        .map_err(|_| "it is not UTF-8; save the file as UTF-8".to_owned())
-        .and_then(|text| {
-            serde_json::from_str::<Map<_, _>>(text).map_err(|cause| {
-                let cause = cause.to_string().replace("at line 1 column", "at column");
-                format!("it is not a JSON object ({cause}); write one whole request a line")
-            })
-        });
-    let id = fields.as_ref().ok().and_then(|fields| fields.get("id")).cloned();
-    Line { id: id.unwrap_or_default(), request: fields.and_then(|fields| request(&fields)) }
-}
-
-fn request(fields: &Map<String, Value>) -> Result<Request, String> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Stop {
-        One(String),
-        Many(Vec<String>),
+impl Line {
+    pub fn unreadable(cause: String) -> Self {
+        Self { id: Value::Null, requests: Err(cause), notices: Vec::new() }
     }
+}
+
+/// With `free_answers`, a line that has choices is also continued, unless its `max_tokens` is 0.
+pub fn parse(bytes: &[u8], free_answers: bool) -> Line {
+    let text =
+        std::str::from_utf8(bytes).map_err(|_| "it is not UTF-8; save the file as UTF-8".into());
+    let fields = match text.and_then(parse_object) {
+        Ok(fields) => fields,
+        Err(cause) => return Line::unreadable(cause),
+    };
+    let requests = requests(&fields, free_answers);
+    let notices = requests.as_ref().map(|requests| notices(&fields, requests)).unwrap_or_default();
+    Line { id: fields.get("id").cloned().unwrap_or_default(), requests, notices }
+}
+
+fn notices(fields: &Map<String, Value>, requests: &[Request]) -> Vec<String> {
+    let given = |name| fields.get(name).filter(|value| !value.is_null());
+    let is_only_scored = matches!(requests, [Request::Score { .. }]);
+    let wants_text = given("max_tokens").map_or(given("stop").is_some(), |count| count != 0.0);
+    let messages = given("messages").and_then(Value::as_array).into_iter().flatten();
+    let doubts = (requests.iter().flat_map(Request::doubts))
+        .chain(messages.filter_map(Message::doubt_about))
+        .chain((is_only_scored && wants_text).then_some(NO_FREE_ANSWER))
+        .chain(
+            given("scoring")
+                .filter(|&rule| rule != "sum" && given("choices").is_some())
+                .map(|_| BY_SUM),
+        );
+    let unread = fields.keys().filter(|name| !FIELDS.contains(&name.as_str()));
+    let unread = unread.map(|name| {
+        format!("nothing reads '{name:.40}'; a request has context or messages, choices, stop and max_tokens")
+    });
+    doubts.map(String::from).chain(unread).collect()
+}
+
+fn requests(fields: &Map<String, Value>, free_answers: bool) -> Result<Vec<Request>, String> {
     for key in fields.keys() {
         let resembles = |(name, spellings): &&(&str, &[&str])| {
             key != name && spellings.contains(&key.to_lowercase().trim())
@@ -62,8 +108,20 @@ fn request(fields: &Map<String, Value>) -> Result<Request, String> {
         (None, Some(messages)) => Context::Chat(messages),
         _ => return Err("a request takes either 'context' or 'messages'; give exactly one".into()),
     };
-    if let Some(choices) = field(fields, "choices", "a list of strings")? {
-        return Ok(Request::Score { context, choices });
+    let Some(choices) = field(fields, "choices", "a list of strings")? else {
+        return Ok(vec![generation(fields, context)?]);
+    };
+    let free = free_answers.then(|| generation(fields, context.clone())).transpose()?;
+    let free = free.filter(|request| !matches!(request, Request::Generate { max_tokens: 0, .. }));
+    Ok([Request::Score { context, choices }].into_iter().chain(free).collect())
+}
+
+fn generation(fields: &Map<String, Value>, context: Context) -> Result<Request, String> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Stop {
+        One(String),
+        Many(Vec<String>),
     }
     let stop = match field(fields, "stop", "a list of strings")? {
         Some(Stop::One(stop)) => vec![stop],
@@ -95,6 +153,9 @@ struct Output<'a> {
     id: &'a Value,
     #[serde(flatten)]
     body: Body<'a>,
+    /// The free answer of a line that also has choices.
+    #[serde(flatten)]
+    more: Option<Body<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     random_weights: bool,
 }
@@ -102,9 +163,19 @@ struct Output<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Body<'a> {
-    Scores { choices: Vec<Choice<'a>>, best: Option<usize> },
-    Text { text: &'a str, finish: &'a str },
-    Error { error: String },
+    Scores {
+        choices: Vec<Choice<'a>>,
+        best: Option<usize>,
+    },
+    Text {
+        text: &'a str,
+        finish: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stopped_by: Option<&'a str>,
+    },
+    Error {
+        error: String,
+    },
 }
 
 #[derive(Serialize)]
@@ -113,19 +184,37 @@ struct Choice<'a> {
     token_logprobs: &'a [f32],
 }
 
-pub fn format(id: &Value, answer: &Answer, random_weights: bool) -> serde_json::Result<String> {
-    let body = match answer {
-        Ok(Reply::Scores(scores)) => Body::Scores {
-            choices: Vec::from_iter(scores.iter().map(|score| Choice {
-                logprob: score.sum(),
-                token_logprobs: &score.token_logprobs,
-            })),
-            best: best(scores.iter().map(ChoiceScore::sum)),
-        },
-        Ok(Reply::Text(generation)) => {
-            Body::Text { text: &generation.text, finish: generation.finish.name() }
+impl<'a> From<&'a Reply> for Body<'a> {
+    fn from(reply: &'a Reply) -> Self {
+        match reply {
+            Reply::Scores(scores) => Self::Scores {
+                choices: Vec::from_iter(scores.iter().map(|score| Choice {
+                    logprob: score.sum(),
+                    token_logprobs: &score.token_logprobs,
+                })),
+                best: best(scores.iter().map(ChoiceScore::sum)),
+            },
+            Reply::Text(generation) => Self::Text {
+                text: &generation.text,
+                finish: generation.finish.name(),
+                stopped_by: match &generation.finish {
+                    Finish::Stop(stop) => Some(stop),
+                    Finish::Eos | Finish::Length => None,
+                },
+            },
         }
-        Err(failure) => Body::Error { error: failure.to_string() },
+    }
+}
+
+/// Takes the replies to a line's requests.
+pub fn format(
+    id: &Value,
+    replies: &Result<Vec<Reply>, Failure>,
+    random_weights: bool,
+) -> serde_json::Result<String> {
+    let (body, more) = match replies {
+        Ok(replies) => (Body::from(&replies[0]), replies.get(1).map(Body::from)),
+        Err(failure) => (Body::Error { error: failure.to_string() }, None),
     };
-    serde_json::to_string(&Output { id, body, random_weights })
+    serde_json::to_string(&Output { id, body, more, random_weights })
 }

@@ -100,6 +100,7 @@ fn question(id: String, messages: Vec<Message>, offset: isize) -> Question {
         context: Context::Chat(messages),
         choices: Vec::new(),
         answer,
+        aliases: Vec::new(),
         scoring: Scoring::Sum,
         stop: Vec::new(),
         max_tokens: 32,

@@ -33,6 +33,7 @@ impl Puzzle {
             context: Context::Chat(vec![Message::user(prompt)]),
             choices: Vec::new(),
             answer: key.answer.clone(),
+            aliases: Vec::new(),
             scoring: Scoring::Sum,
             stop: Vec::new(),
             // The authors set no limit. GPT-4's longest chain of thought has 2,910 characters.

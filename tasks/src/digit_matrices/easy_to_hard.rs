@@ -167,6 +167,7 @@ fn authors_marks(path: &Path) -> Result<Answers> {
                 context: Context::Text(String::new()),
                 choices: Vec::new(),
                 answer: String::new(),
+                aliases: Vec::new(),
                 scoring: Scoring::Mean,
                 stop: Vec::new(),
                 max_tokens: 0,

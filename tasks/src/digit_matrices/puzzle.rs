@@ -26,6 +26,7 @@ impl Puzzle {
             context: Context::Text(format!("{earlier}{}", problem.prompt())),
             choices: problem.choices.iter().map(|choice| self.closed(choice)).collect(),
             answer: self.closed(problem.answer()),
+            aliases: Vec::new(),
             scoring: Scoring::Mean,
             stop: vec!["]".into(), "\n".into()],
             max_tokens: MAX_TOKENS,

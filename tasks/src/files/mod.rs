@@ -2,11 +2,14 @@
 
 pub mod archive;
 mod array;
+mod delimited;
 mod grid;
+pub mod json;
 mod limits;
 pub mod npz;
 mod pickle;
 mod table;
+mod unseen;
 mod workbook;
 
 use std::fs::File;
@@ -17,9 +20,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use self::limits::{MAX_BYTES, too_large};
+use self::limits::too_large;
 pub use archive::{Files, gather, pack, unpack};
-pub use limits::{check_json, check_record_size, json_lines};
+pub use limits::{MAX_BYTES, check_json, check_record_size};
 pub use npz::{Mark, Npz};
 pub use table::{Row, Table, heading_key};
 

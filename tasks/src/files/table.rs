@@ -3,14 +3,16 @@
 //! The headings are found by name, on any sheet and under any title rows. Their letter case, spaces,
 //! hyphens and underscores do not matter. Blank rows are passed over.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::grid::{Cell, Grid};
+use super::delimited::{self, Reading};
+use super::grid::{Cell, Grid, Sheet};
 use super::limits::{Budget, MAX_RECORD_BYTES, MAX_VALUES, too_large};
 use super::{decode, read, workbook};
+use crate::notices::{quoted, unread};
 
 const SEPARATORS: [u8; 4] = *b",\t;|";
 
@@ -23,7 +25,15 @@ pub struct Table {
     pub headings: Vec<String>,
     /// The index of each column, by the key of its heading.
     columns: HashMap<String, usize>,
+    /// The rows above the headings.
+    titles: Grid,
     rows: Grid,
+    /// By column, a row of a workbook with a number that is shown otherwise than it is read.
+    formatted: BTreeMap<usize, usize>,
+    /// The workbook's other sheets that hold something.
+    other_sheets: Vec<String>,
+    /// The reasons that a workbook's cells may not be read as they are shown.
+    doubts: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,19 +54,17 @@ impl Table {
             "{name} is an old .xls, or has a password; save it as a plain .xlsx or CSV"
         );
         let table = if bytes.starts_with(b"PK\x03\x04") {
-            let sheets = workbook::sheets(bytes).map_err(|cause| {
+            let (sheets, unseen) = workbook::sheets(bytes).map_err(|cause| {
                 anyhow!("{name} is not a usable .xlsx workbook ({cause}); save its items as CSV")
             })?;
-            let mut tables = sheets.into_iter().filter_map(|grid| Self::find(name, grid, required));
-            let table = tables.next();
-            ensure!(tables.next().is_none(), "{name} has such a table on two sheets; keep one");
-            table
+            Self::from_sheets(name, sheets, required)?
+                .map(|table| Self { doubts: unseen.doubts(), ..table })
         } else {
             Self::from_text(name, &decode(name, bytes)?, required)?
         };
         let mut table = table.ok_or_else(|| {
             anyhow!(
-                "{name} has no row with the headings {}; add one above the items",
+                "{name} has no row with the headings {}; add one above the items, or rename the columns",
                 required.join(", ")
             )
         })?;
@@ -65,6 +73,8 @@ impl Table {
                 bail!("{name} has two columns headed '{heading:.80}'; rename one");
             }
         }
+        // Files that are joined end to end each bring their headings.
+        table.rows.retain(|(_, cells)| !repeats(&table.headings, cells));
         ensure!(!table.rows.is_empty(), "{name} has nothing under its headings; add the items");
         table.check_size()?;
         Ok(table)
@@ -84,24 +94,42 @@ impl Table {
         Ok(())
     }
 
+    fn from_sheets(name: &str, sheets: Vec<Sheet>, required: &[&str]) -> Result<Option<Self>> {
+        let (mut found, mut other_sheets) = (None, Vec::new());
+        for Sheet { name: sheet, grid, formatted } in sheets {
+            let is_empty = grid.is_empty();
+            match Self::find(name, grid, required) {
+                Some(table) => ensure!(
+                    found.replace(Self { formatted, ..table }).is_none(),
+                    "{name} has such a table on two sheets; keep one"
+                ),
+                None => other_sheets.extend((!is_empty).then_some(sheet)),
+            }
+        }
+        Ok(found.map(|table| Self { other_sheets, ..table }))
+    }
+
     fn from_text(name: &str, text: &str, required: &[&str]) -> Result<Option<Self>> {
         let mut too_many = false;
         let readings = SEPARATORS.into_iter().rev().filter_map(|separator| {
-            let records = records(text, separator);
-            too_many |= records.is_none();
-            let (grid, unclosed) = records?;
-            Some((Self::find(name, grid, required)?, unclosed))
+            let reading = delimited::read(text, separator);
+            too_many |= reading.is_none();
+            let Reading { grid, misquoted } = reading?;
+            Some((Self::find(name, grid, required)?, misquoted))
         });
-        let Some((table, unclosed)) = readings.max_by_key(|(table, _)| table.headings.len()) else {
+        let Some((table, misquoted)) = readings.max_by_key(|(table, _)| table.headings.len())
+        else {
             ensure!(
                 !too_many,
                 "{name} is too large: it holds more than {MAX_VALUES} cells; split it"
             );
             return Ok(None);
         };
-        if let Some(number) = unclosed {
+        let last_title = table.titles.last().map_or(0, |&(number, _)| number);
+        if let Some(number) = misquoted.into_iter().find(|&number| number > last_title) {
             bail!(
-                "row {number} of {name} opens a quotation mark that never closes; double any that is part of the text"
+                "row {number} of {name} opens a quotation mark that does not close at the end of \
+                 its cell; put the whole cell in quotes, and double any that is part of the text"
             );
         }
         let headed = |column: usize| table.headings.get(column).is_some_and(|h| !h.is_empty());
@@ -122,13 +150,62 @@ impl Table {
             })
         })?;
         let rows = grid.split_off(place + 1);
-        let headings = grid[place].1.iter().map(|cell| cell.as_deref().unwrap_or("").trim().into());
-        Some(Self {
-            name: name.into(),
-            headings: headings.collect(),
-            columns: HashMap::new(),
-            rows,
-        })
+        let (_, headings) = grid.pop()?;
+        let headings = headings.iter().map(|cell| cell.as_deref().unwrap_or("").trim().into());
+        let (columns, formatted, other_sheets, doubts) = Default::default();
+        let (name, headings) = (name.into(), headings.collect());
+        Some(Self { name, headings, columns, titles: grid, rows, formatted, other_sheets, doubts })
+    }
+
+    /// Names whatever the file holds that is not read as it is shown.
+    pub fn notices(&self) -> Vec<String> {
+        let name = &self.name;
+        let mut notices =
+            Vec::from_iter(self.doubts.iter().map(|doubt| format!("in {name}, {doubt}")));
+        let heading = |column: usize| self.headings.get(column).filter(|own| !own.is_empty());
+        if let Some(sheets) = quoted(&self.other_sheets) {
+            notices.push(format!(
+                "in {name}, nothing reads the sheets {sheets}, which lack the headings; move any items to the sheet that has them"
+            ));
+        }
+        let is_like_an_item =
+            |cells: &[Cell]| cells.iter().filter(|cell| is_filled(cell)).count() > 1;
+        if let Some((number, _)) = self.titles.iter().find(|(_, cells)| is_like_an_item(cells)) {
+            notices.push(format!(
+                "row {number} of {name} is above the headings, and is passed over; move any item below them"
+            ));
+        }
+        let unheaded = self.rows.iter().find_map(|(number, cells)| {
+            let mut cells = cells.iter().enumerate();
+            Some((
+                number,
+                cells.position(|(column, cell)| heading(column).is_none() && is_filled(cell))?,
+            ))
+        });
+        if let Some((number, column)) = unheaded {
+            notices.push(format!(
+                "row {number} of {name}: column {} has no heading, and is passed over; give it one",
+                column + 1
+            ));
+        }
+        let formatted = self.formatted.iter().filter(|&(_, &number)| number >= self.rows[0].0);
+        if let Some(columns) = quoted(formatted.filter_map(|(&column, _)| heading(column))) {
+            notices.push(format!(
+                "in {name}, the numbers under {columns} are read without their display format, so \
+                 that 50% is 0.5 and 007 is 7; format such a column as text, and type it again"
+            ));
+        }
+        notices
+    }
+
+    /// Returns the same, for a reader that takes only the `known` columns.
+    pub fn notices_given(&self, known: &[&str]) -> Vec<String> {
+        let keys = Vec::from_iter(known.iter().map(|heading| heading_key(heading)));
+        let is_unread =
+            |heading: &&String| !heading.is_empty() && !keys.contains(&heading_key(heading));
+        let mut notices = self.notices();
+        notices.extend(unread(&self.name, self.headings.iter().filter(is_unread), known));
+        notices
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
@@ -169,27 +246,11 @@ fn is_filled(cell: &Cell) -> bool {
     !cell.as_ref().is_ok_and(|text| text.trim().is_empty())
 }
 
-/// Returns the rows, and any row in which a quotation is left open, which the parser would let
-/// swallow the rest. It returns `None` for too many cells.
-fn records(text: &str, separator: u8) -> Option<(Grid, Option<usize>)> {
-    const END: &str = "\0";
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true);
-    let text = format!("{text}\n{END}");
-    // The parser builds a whole row before it can be counted. Most separators may be mere text.
-    if text.bytes().filter(|&byte| byte == separator).count() > 16 * MAX_VALUES {
-        return None;
-    }
-    let (mut grid, mut room, mut number) = (Grid::new(), Budget::default(), 0);
-    for record in builder.from_reader(text.as_bytes()).into_records().flatten() {
-        room.spend(record.len(), 0).ok()?;
-        // A spreadsheet counts the empty lines that the parser skips, and not the breaks in a cell.
-        let start = record.position().map_or(0, |position| position.byte() as usize);
-        number += 1 + text.as_bytes()[start..].iter().take_while(|&&byte| byte == b'\n').count();
-        grid.push((number, record.iter().map(|cell| Ok(cell.into())).collect()));
-    }
-    let unclosed = grid.pop_if(|(_, cells)| *cells == [Ok(END.into())]).is_none();
-    Some((grid, unclosed.then_some(number)))
+fn repeats(headings: &[String], cells: &[Cell]) -> bool {
+    let is_same = |(heading, cell): (&String, &Cell)| {
+        cell.as_ref().is_ok_and(|text| text.trim_start_matches('\u{feff}').trim() == heading)
+    };
+    cells.len() == headings.len() && headings.iter().zip(cells).all(is_same)
 }
 
 #[cfg(test)]
@@ -222,6 +283,8 @@ mod tests {
         for (bytes, words) in [
             (&b"context,choice1\n\na, b,c\n"[..], "row 3 of t.csv: it has more cells"),
             (b"context,choice1\na,b\n\"c,d\ne,f\n", "row 3 of t.csv opens a quotation"),
+            (b"context\tchoice1\n\"a\tb\n\"c\td\n", "row 2 of t.csv opens a quotation"),
+            (b"context,choice1\na,b\n\"Hi\" she said,c\n", "row 3 of t.csv opens a quotation"),
             (b"context,choice1\ncaf\xe9,b\n", "line 2 of t.csv is not UTF-8"),
             (b"context,choice1,Context\na,b,c\n", "two columns"),
             (b"prompt,choice1\na,b\n", "no row with the headings"),

@@ -52,6 +52,7 @@ impl Puzzle {
             context: Context::Text(prompt),
             choices: Vec::new(),
             answer: key.answer.clone(),
+            aliases: Vec::new(),
             scoring: Scoring::Sum,
             stop: stop.iter().map(|&stop| stop.into()).collect(),
             // The paper's 40 is too few where digits, or a letter's bytes, are tokens of their own.

@@ -10,13 +10,13 @@ use super::scores::{self, DEMONSTRATIONS, INVALID, Key, LURES, Tally, WRONG_LABE
 use super::stimuli::Rule;
 use super::variant::{Manipulation, Variant};
 use super::{PAPERS_N, figures};
-use crate::stats::{self, Estimate, KruskalWallis, MannWhitney, SignedRank};
+use crate::stats::{self, ALPHA, Estimate, KruskalWallis, MannWhitney, SignedRank};
 use crate::{Findings, Named, Trial};
-
-const ALPHA: f64 = 0.05;
 
 /// With fewer blocks, not even perfect blocks give a p below `ALPHA`.
 const BLOCKS_FOR_CAPACITY: usize = 5;
+
+const AT_CHANCE: &str = "d' is not shown to be above chance even at n = 1";
 
 const HISTOGRAM_BINS: usize = 20;
 
@@ -29,9 +29,15 @@ pub struct Blocks(pub BTreeMap<u64, Vec<Tally>>);
 pub fn the_papers_tests(trials: &[Trial], findings: &mut Findings) {
     let blocks = Blocks::new(trials, Key::AsAsked);
     blocks.report("", "", findings);
-    if let Ok(capacity) = blocks.capacity() {
-        let capacity = capacity.as_str().map_or(capacity.to_string(), String::from);
-        findings.note(format!("The capacity is {capacity}; the paper gives 3 for people."));
+    match blocks.capacity() {
+        Ok(capacity) => {
+            let capacity = capacity.as_str().map_or(capacity.to_string(), String::from);
+            findings.note(format!("The capacity is {capacity}; the paper gives 3 for people."));
+        }
+        Err(reason) if reason == AT_CHANCE => {
+            findings.note(format!("No capacity is given, since {reason}."));
+        }
+        Err(_) => {}
     }
     if let [Ok(signed), Ok(absolute)] =
         [Tally::d_prime, Tally::d_prime_abs].map(|statistic| blocks.kruskal_wallis(statistic))
@@ -189,6 +195,8 @@ impl Blocks {
         for (expected, (n, values)) in (1..).zip(self.values(Tally::d_prime)) {
             if n != expected || values.len() < BLOCKS_FOR_CAPACITY {
                 break;
+            } else if n == 1 && !is_above_chance(&values) {
+                return Err(AT_CHANCE.into());
             } else if above_one(&values)?.p >= ALPHA {
                 return Ok(n.into());
             }
@@ -196,6 +204,11 @@ impl Blocks {
         }
         highest.ok_or(format!("it needs {BLOCKS_FOR_CAPACITY} blocks at each n, from 1 up"))
     }
+}
+
+fn is_above_chance(values: &[f64]) -> bool {
+    mean(values) > 0.0
+        && stats::signed_rank(values.iter().copied()).is_ok_and(|test| test.p < ALPHA)
 }
 
 fn above_one(values: &[f64]) -> Estimate<SignedRank> {

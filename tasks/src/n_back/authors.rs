@@ -14,7 +14,7 @@ use super::options::{is_forced_choice, values_of_n};
 use super::scores::{DEMONSTRATIONS, PARSED};
 use super::variant::Variant;
 use super::{MATCH, NON_MATCH, PAPERS_N, STUDY, label};
-use crate::{Answers, Failure, Message, Options, Outcome, Published, Source, Trial, files};
+use crate::{Answers, Message, Options, Outcome, Published, Recorded, Source, Trial, files};
 
 #[derive(Deserialize)]
 struct Entry {
@@ -177,7 +177,7 @@ impl Stored {
         let mut trials = Vec::from_iter(conversation.places().map(|place| {
             let (item, mut trial) = conversation.unanswered(place, vec![shown[place].clone()]);
             match self.responses[place].as_str() {
-                "" => trial.record_failure(&Failure::Other("no response was recorded".into())),
+                "" => trial.record_failure(&Recorded::missing()),
                 answer => trial.record_response(answer.into(), Outcome::of(answer == item.answer)),
             }
             trial.flag(PARSED);

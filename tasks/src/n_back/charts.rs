@@ -71,7 +71,8 @@ fn against_n(lines: &[RunResults], published: impl Fn(&str, u64) -> Vec<Point>) 
         for (line, blocks) in lines.iter().zip(&blocks) {
             for (&n, tallies) in &blocks.0 {
                 let (value, sem) = mean_and_sem(tallies, statistic);
-                let interval = Some([value - sem, value + sem]);
+                let varies = tallies.iter().any(|&own| statistic(own) != statistic(tallies[0]));
+                let interval = varies.then_some([value - sem, value + sem]);
                 by_n.entry(n).or_default().push(line.point(Measurement { value, interval }));
             }
         }

@@ -110,6 +110,7 @@ impl Conversation {
             context: Context::Chat(messages),
             choices,
             answer: label(kind == Kind::Match).into(),
+            aliases: Vec::new(),
             scoring: Scoring::Sum,
             stop: Vec::new(),
             max_tokens,
@@ -228,17 +229,13 @@ impl Episode for Conversation {
         Vec::from_iter(self.places().filter_map(|place| {
             let recorded = recording.get(&self.id(place))?;
             let (item, mut trial) = self.unanswered(place, self.new_messages(place, true));
-            match &recorded.reply {
-                Ok(reply) if item.max_tokens > 0 => self.grade(reply.clone(), &mut trial),
-                Ok(reply) => trial.record_pick(&item, &reply.text),
-                Err(failure) => trial.record_failure(failure),
-            }
+            recorded.enter(&item, &mut trial, |reply, trial| self.grade(reply, trial));
             Some(trial)
         }))
     }
 }
 
-fn parse(reply: &str) -> Option<&'static str> {
+pub fn parse(reply: &str) -> Option<&'static str> {
     [MATCH, NON_MATCH].into_iter().find(|answer| reply.trim_start().starts_with(answer))
 }
 

@@ -25,7 +25,8 @@ use self::options::values_of_n;
 use self::variant::{Manipulation, VARIANTS, Variant};
 use crate::chart::{Chart, Cohort, RunResults};
 use crate::{
-    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Reference, Setup, Source, Task,
+    AnalysisInput, Answers, Episodes, Factor, Findings, Info, Level, Reference, Setup, Source,
+    Task, Trial,
 };
 
 const STUDY: &str = "n-back";
@@ -83,6 +84,10 @@ impl Task for Variant {
     fn references(&self, measure: &str, level: Option<Level>) -> Vec<Reference> {
         let blocks = self.design().blocks;
         figures::runs_of(self).filter_map(|run| run.reference(measure, level, blocks)).collect()
+    }
+
+    fn stated_answer<'a>(&self, trial: &'a Trial) -> Option<&'a str> {
+        conversation::parse(trial.response.as_ref()?)
     }
 
     fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {

@@ -3,57 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::Value;
 
-use crate::files::heading_key;
-use crate::{Condition, Context, Item, Scoring};
+use super::field::{Field, names_a_prompt_part};
+use super::keys;
+use crate::notices::quoted;
+use crate::{Condition, Context, Item, Scoring, files};
 
 const DEFAULT_MAX_TOKENS: usize = 64;
-
-/// What a heading, or a key in JSON, means.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Field {
-    Task,
-    Id,
-    Context,
-    Messages,
-    Answer,
-    Choices,
-    Choice(usize),
-    Scoring,
-    Stop,
-    MaxTokens,
-    Condition,
-}
-
-impl Field {
-    /// Refuses a name that was surely meant as a setting, rather than take it for a condition.
-    pub fn named(name: &str) -> Result<Self> {
-        let key = heading_key(name);
-        let after = |word| key.strip_prefix(word);
-        if let Some(Ok(number)) = after("choice").map(str::parse) {
-            return Ok(Self::Choice(number));
-        } else if after("choice")
-            .or(after("option"))
-            .is_some_and(|rest| rest.len() == 1 && key != "choices")
-        {
-            bail!("'{name}' looks like a choice; name the choices choice1, choice2 and so on");
-        }
-        Ok(match key.as_str() {
-            "task" => Self::Task,
-            "id" => Self::Id,
-            "context" => Self::Context,
-            "messages" => Self::Messages,
-            "answer" => Self::Answer,
-            "choices" => Self::Choices,
-            "scoring" => Self::Scoring,
-            "stop" => Self::Stop,
-            "maxtokens" => Self::MaxTokens,
-            "maxtoken" | "maxnewtokens" => bail!("'{name}' is not a setting; write max_tokens"),
-            "stops" | "until" => bail!("'{name}' is not a setting; write stop"),
-            _ => Self::Condition,
-        })
-    }
-}
 
 #[derive(Default)]
 pub struct Entry {
@@ -63,11 +20,17 @@ pub struct Entry {
     pub id: Option<String>,
     pub context: Option<Context>,
     pub answer: Option<String>,
+    pub aliases: Vec<String>,
     pub choices: BTreeMap<usize, String>,
     pub scoring: Option<Scoring>,
     pub stop: Option<Vec<String>>,
     pub max_tokens: Option<usize>,
+    /// The levels that are declared to be conditions.
     pub condition: Condition,
+    /// The columns that mean nothing else, and so are taken for conditions.
+    pub extras: Condition,
+    /// The reasons that its text may have been misread.
+    pub doubts: Vec<&'static str>,
 }
 
 impl Entry {
@@ -78,9 +41,10 @@ impl Entry {
             Field::Id => self.id = Some(text.into()),
             Field::Context => self.set_context(Context::Text(text.into()))?,
             Field::Answer => self.answer = Some(text.into()),
+            Field::Alias(_) => self.aliases.push(text.into()),
             Field::Choice(number) => _ = self.choices.insert(number, text.into()),
             Field::Stop => self.stop = Some(vec![text.into()]),
-            Field::Condition => _ = self.condition.insert(name.into(), text.into()),
+            Field::Extra => _ = self.extras.insert(name.into(), text.into()),
             Field::Scoring => {
                 self.scoring = Some(match text.trim().to_lowercase().as_str() {
                     "sum" => Scoring::Sum,
@@ -100,6 +64,9 @@ impl Entry {
             Field::Choices => bail!(
                 "'{name}' is not a list; write one in JSON, or use choice1, choice2 and so on"
             ),
+            Field::Aliases => {
+                bail!("'{name}' is not a list; write one in JSON, or use alias1, alias2 and so on")
+            }
             Field::Messages => {
                 bail!("'{name}' is not a list; write chats in JSON Lines, or pass --chat")
             }
@@ -115,25 +82,36 @@ impl Entry {
         Ok(())
     }
 
+    /// Tells whether the entry is as `corvid tasks export` writes an item of one of the `tasks`.
+    pub fn is_exported_from(&self, tasks: &[String]) -> bool {
+        let is_built_in = self.task.as_ref().is_some_and(|task| tasks.contains(task));
+        is_built_in && self.id.is_some() && self.extras.is_empty()
+    }
+
     pub fn item(mut self, task: &str, id: String) -> Result<Item> {
         let place = std::mem::take(&mut self.place);
+        let prompt = self.context.iter().flat_map(Context::texts);
+        let answers = self.answer.iter().chain(&self.aliases).chain(self.choices.values());
+        files::check_record_size(&place, prompt.chain(answers).map(String::len).sum())?;
         self.checked(task, id).map_err(|error| anyhow!("{place}: {error}"))
     }
 
     fn checked(self, task: &str, id: String) -> Result<Item> {
-        let Some(context) = self.context else { bail!("it has no context; add one") };
-        let Some(answer) = self.answer else { bail!("it has no answer; add the right text") };
+        let missing = |field| match quoted(self.extras.keys()) {
+            Some(others) => {
+                anyhow!("it has no {field}; add one, or rename one of {others} to {field}")
+            }
+            None => anyhow!("it has no {field}; add one"),
+        };
+        let context = self.context.ok_or_else(|| missing("context"))?;
+        let answer = self.answer.ok_or_else(|| missing("answer"))?;
+        check_all_is_sent(&context, &self.extras)?;
+
         let choices = Vec::from_iter(self.choices.into_values());
         ensure!(choices.len() != 1, "it has one choice; give at least two, or none");
         ensure!(!choices.contains(&String::new()), "a choice is empty; give each some text");
-        let exact = choices.iter().find(|&choice| *choice == answer);
-        let answer = match exact.or(choices.iter().find(|choice| choice.trim() == answer.trim())) {
-            Some(choice) => choice.clone(),
-            None if choices.is_empty() => answer,
-            None => bail!(
-                "the answer '{answer:.80}' is none of its choices; write the right choice's own text"
-            ),
-        };
+        let (answer, aliases) = keys::among(&choices, answer, self.aliases)?;
+
         let (stop, max_tokens) =
             (self.stop.unwrap_or(vec!["\n".into()]), self.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
         ensure!(!stop.contains(&String::new()), "a stop string is empty; remove it");
@@ -141,7 +119,13 @@ impl Entry {
             max_tokens > 0 || !choices.is_empty(),
             "it asks nothing; add choices, or raise max_tokens"
         );
-        let (condition, scoring) = (self.condition, self.scoring.unwrap_or(Scoring::Sum));
+
+        let mut condition = self.condition;
+        for (name, level) in self.extras {
+            let is_new = condition.get(&name).is_none_or(|declared| *declared == level);
+            ensure!(is_new, "it gives the condition '{name:.80}' two levels; keep one");
+            condition.insert(name, level);
+        }
         Ok(Item {
             task: task.into(),
             id,
@@ -149,9 +133,28 @@ impl Entry {
             context,
             choices,
             answer,
-            scoring,
+            aliases,
+            scoring: self.scoring.unwrap_or(Scoring::Sum),
             stop,
             max_tokens,
         })
     }
+}
+
+/// A question beside its passage would otherwise become a condition, and never be asked.
+fn check_all_is_sent(context: &Context, extras: &Condition) -> Result<()> {
+    for (name, level) in extras {
+        // A single word, such as `short`, is more likely the name of a level.
+        if let Value::String(text) = level
+            && text.trim().contains([' ', '?', '？'])
+            && names_a_prompt_part(name)
+        {
+            ensure!(
+                context.texts().any(|sent| sent.contains(text.trim())),
+                "the model would never see its '{name}'; put that text into the context, or rename \
+                 the column if it is a condition"
+            );
+        }
+    }
+    Ok(())
 }

@@ -1,30 +1,47 @@
-//! A user's own task, from JSON Lines or a table.
+//! A user's own task, from JSON or a table.
 
+mod big_bench;
+mod columns;
+mod doubts;
 mod entry;
-mod json_lines;
+mod field;
+mod json;
+mod keys;
+mod order;
 mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
+use self::columns::{Columns, check_no_hidden_choices};
 use self::entry::Entry;
 use crate::chart::{Chart, Cohort, Group, breakdown};
-use crate::episode::interleave;
+use crate::notices::Doubts;
 use crate::question::Question;
 use crate::{
-    Condition, Context, Episodes, Finish, Generation, Info, Item, Measure, Outcome, OwnTaskRecord,
-    Setup, Source, Task, files,
+    AnalysisInput, Condition, Context, Episodes, Findings, Finish, Info, Item, Measure, Outcome,
+    OwnTaskRecord, Setup, Source, Task, Trial, files, join,
 };
 
 pub struct OwnTask {
     record: OwnTaskRecord,
+    /// Version 1 asked by whole conditions, and cut a key at a stop string inside it. A file that
+    /// neither rule affects keeps that version, so that its folders still resume.
+    version: u32,
+    /// The items in the file's order.
     items: Vec<Item>,
+    /// Their indices in the order of asking.
+    order: Vec<usize>,
+    /// The row or line of each item.
+    places: Vec<String>,
+    notices: Vec<String>,
     grader: Option<Grader>,
 }
 
@@ -44,16 +61,6 @@ pub struct ItemDraft {
     pub condition: Condition,
 }
 
-impl ItemDraft {
-    fn text_bytes(&self) -> usize {
-        let prompt = match &self.context {
-            Context::Text(text) => text.len(),
-            Context::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
-        };
-        prompt + self.answer.len() + self.choices.iter().map(String::len).sum::<usize>()
-    }
-}
-
 impl OwnTask {
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -63,72 +70,92 @@ impl OwnTask {
     /// Checks a program's items as those of a file are. Without a grader, a free answer is right if
     /// it equals the item's.
     pub fn from_items(name: &str, items: Vec<ItemDraft>, grader: Option<Grader>) -> Result<Self> {
-        let entries = items.into_iter().zip(1..).map(|(draft, number)| {
-            let place = format!("item {number} of {name}");
-            files::check_record_size(&place, draft.text_bytes())?;
-            Ok(Entry {
-                place,
-                context: Some(draft.context),
-                answer: Some(draft.answer),
-                choices: draft.choices.into_iter().enumerate().collect(),
-                stop: draft.stop,
-                max_tokens: draft.max_tokens,
-                condition: draft.condition,
-                ..Entry::default()
-            })
+        let entries = items.into_iter().zip(1..).map(|(draft, number)| Entry {
+            place: format!("item {number} of {name}"),
+            context: Some(draft.context),
+            answer: Some(draft.answer),
+            choices: draft.choices.into_iter().enumerate().collect(),
+            stop: draft.stop,
+            max_tokens: draft.max_tokens,
+            condition: draft.condition,
+            ..Entry::default()
         });
-        Ok(Self { grader, ..Self::from_entries(name, name, entries.collect::<Result<_>>()?)? })
+        Ok(Self { grader, ..Self::from_entries(name, name, entries.collect())? })
     }
 
     fn new(name: &str, file: &str, bytes: &[u8]) -> Result<Self> {
-        let ending = file.to_lowercase();
+        let (ending, notices) = (file.to_lowercase(), RefCell::new(Vec::new()));
+        let notify = |notice| notices.borrow_mut().push(notice);
         let by_name = [".jsonl", ".json", ".ndjson"].iter().any(|json| ending.ends_with(json));
-        let entries =
-            if by_name || files::decode(file, bytes).is_ok_and(|text| text.starts_with('{')) {
-                json_lines::entries(file, &files::decode(file, bytes)?)?
-            } else {
-                table::entries(file, bytes)?
-            };
-        Self::from_entries(name, file, entries)
+        let entries = match files::decode(file, bytes) {
+            text if by_name || text.as_deref().is_ok_and(files::json::opens_a_record) => {
+                json::entries(file, &text?, &notify)?
+            }
+            _ => table::entries(file, bytes, &notify)?,
+        };
+        let mut task = Self::from_entries(name, file, entries)?;
+        task.notices.extend(notices.take());
+        Ok(task)
     }
 
     /// `origin` names where the entries came from, for an error.
-    fn from_entries(name: &str, origin: &str, entries: Vec<Entry>) -> Result<Self> {
+    fn from_entries(name: &str, origin: &str, mut entries: Vec<Entry>) -> Result<Self> {
         ensure!(!entries.is_empty(), "{origin} holds no items; add some");
+        let built_in = Vec::from_iter(crate::catalogue().iter().map(|task| task.info().name));
+        let is_export = entries.iter().all(|entry| entry.is_exported_from(&built_in));
+        let extras = BTreeSet::from_iter(entries.iter().flat_map(|entry| entry.extras.keys()));
+        let extras = extras.into_iter().cloned().collect();
+        let (mut doubts, mut places) = (Doubts::default(), Vec::new());
+        for entry in &mut entries {
+            doubts.add(&entry.place, entry.doubts.drain(..));
+            places.push(entry.place.clone());
+        }
         let items = items(name, entries)?;
+        check_no_hidden_choices(origin, &items, &extras)?;
+        places.iter().zip(doubts::of_each(&items)).for_each(|(place, own)| doubts.add(place, own));
 
-        let with_choices = Vec::from_iter(items.iter().filter(|item| !item.choices.is_empty()));
-        let chances = with_choices.iter().map(|Item { choices, answer, .. }| {
-            choices.iter().filter(|&choice| choice == answer).count() as f64 / choices.len() as f64
-        });
-        let record = OwnTaskRecord {
-            name: name.into(),
-            sha256: format!("{:x}", Sha256::digest(serde_json::to_vec(&items)?)),
-            completion: items.iter().any(|item| matches!(item.context, Context::Text(_))),
-            chance: (!with_choices.is_empty())
-                .then(|| chances.sum::<f64>() / with_choices.len() as f64),
+        let columns = Columns::of(&items);
+        let notices = doubts.notices().chain(keys::other_reading(origin, &items));
+        let notices = notices.chain(columns.notice(origin, &extras));
+        let notices = notices.chain(columns.doubts(origin, &extras)).collect();
+        let first_order = order::by_whole_conditions(&items);
+        let order = if is_export {
+            first_order.clone()
+        } else {
+            order::by_factors(&items, &columns.factors)
         };
-        Ok(Self { record, items, grader: None })
+        let is_affected = order != first_order || items.iter().any(keys::holds_a_stop);
+        let version = if is_affected { 2 } else { 1 };
+        let record = record(name, &items, version, columns.labels)?;
+        Ok(Self { record, version, items, order, places, notices, grader: None })
     }
 
     pub fn questions(&self) -> Episodes {
-        let (mut groups, mut places) = (Vec::<Vec<Item>>::new(), HashMap::new());
-        for item in &self.items {
-            let place = *places.entry(&item.condition).or_insert(groups.len());
-            groups.resize(groups.len().max(place + 1), Vec::new());
-            groups[place].push(item.clone());
-        }
-        let spread = Vec::from_iter(interleave(groups.into_iter().map(Vec::into_iter)));
+        let spread = Vec::from_iter(self.order.iter().map(|&index| self.items[index].clone()));
         let grader = self.grader.clone();
         let ask = move |item| question(item, grader.clone());
         Episodes::new(self.items.len(), spread.into_iter().map(ask))
+    }
+
+    /// With `chat`, a template and not the file joins a plain context to its answer.
+    fn notices(&self, chat: bool) -> Vec<String> {
+        let (mut joins, no_text) = (Doubts::default(), Context::Text(String::new()));
+        for (Item { context, choices, max_tokens, .. }, place) in
+            self.items.iter().zip(&self.places)
+        {
+            let context =
+                if chat && matches!(context, Context::Text(_)) { &no_text } else { context };
+            joins.add(place, join::doubts(context, choices, *max_tokens > 0));
+        }
+        joins.notices().chain(self.notices.iter().cloned()).collect()
     }
 }
 
 /// Such a task has no items, and can only sum up.
 impl From<OwnTaskRecord> for OwnTask {
     fn from(record: OwnTaskRecord) -> Self {
-        Self { record, items: Vec::new(), grader: None }
+        let (items, order, places, notices) = Default::default();
+        Self { record, version: 1, items, order, places, notices, grader: None }
     }
 }
 
@@ -138,7 +165,7 @@ impl Task for OwnTask {
             name: self.record.name.clone(),
             summary: "Your own items",
             credit: "",
-            version: 1,
+            version: self.version,
             main: false,
             sources: vec![Source::Supplied],
             completion: self.record.completion,
@@ -153,8 +180,23 @@ impl Task for OwnTask {
         }
     }
 
-    fn episodes(&self, _: &Setup) -> Result<Episodes> {
+    fn episodes(&self, setup: &Setup) -> Result<Episodes> {
+        self.notices(setup.options.chat).into_iter().for_each(&*setup.notify);
         Ok(self.questions())
+    }
+
+    fn analyse(&self, input: &AnalysisInput, findings: &mut Findings) {
+        let is_short_of_its_key = |trial: &&Trial| {
+            let length = |text: &str| text.trim().chars().count();
+            let reply = trial.response.as_deref().unwrap_or_default();
+            trial.outcome == Some(Outcome::CutOff) && length(reply) < length(&trial.answer)
+        };
+        let count = input.trials.iter().filter(is_short_of_its_key).count();
+        if count > 0 {
+            findings.note(format!(
+                "The token limit ended {count} replies before they were as long as their answers; raise max_tokens."
+            ));
+        }
     }
 
     fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
@@ -188,13 +230,36 @@ fn items(name: &str, entries: Vec<Entry>) -> Result<Vec<Item>> {
     Ok(items)
 }
 
+fn record(name: &str, items: &[Item], version: u32, labels: Vec<String>) -> Result<OwnTaskRecord> {
+    let mut hash = Sha256::new();
+    serde_json::to_writer(&mut hash, items)?;
+    // A program's own grader replaces the version, so the hash must tell the two apart too.
+    if version > 1 {
+        hash.update(version.to_le_bytes());
+    }
+    let with_choices = Vec::from_iter(items.iter().filter(|item| !item.choices.is_empty()));
+    let chances = with_choices.iter().map(|item| {
+        let right = item.choices.iter().filter(|choice| item.accepts_choice(choice));
+        right.count() as f64 / item.choices.len() as f64
+    });
+    Ok(OwnTaskRecord {
+        name: name.into(),
+        sha256: format!("{:x}", hash.finalize()),
+        completion: items.iter().any(|item| matches!(item.context, Context::Text(_))),
+        chance: (!with_choices.is_empty())
+            .then(|| chances.sum::<f64>() / with_choices.len() as f64),
+        labels,
+    })
+}
+
 fn question(item: Item, grader: Option<Grader>) -> Question {
-    // A reply never holds its stop string, though an answer such as `7 2]` may.
-    let key =
-        Generation { text: item.answer.trim().into(), finish: Finish::Eos }.cut(&item.stop).text;
+    let keys = item.right_answers().map(|key| keys::as_replied(key, &item.stop).to_owned());
+    let keys = Vec::from_iter(keys);
     let is_right = grader.unwrap_or_else(|| Arc::new(|reply, key| reply == key));
-    Question::new(item, move |reply, _| match is_right(reply.text.trim(), key.trim()) {
-        false if reply.finish == Finish::Length => Outcome::CutOff,
-        right => Outcome::of(right),
+    Question::new(item, move |reply, _| {
+        match keys.iter().any(|key| is_right(reply.text.trim(), key)) {
+            false if reply.finish == Finish::Length => Outcome::CutOff,
+            right => Outcome::of(right),
+        }
     })
 }

@@ -4,8 +4,8 @@ use super::NAME;
 use super::script::{Script, Turn};
 use crate::item::condition;
 use crate::{
-    Answer, Context, Episode, Failure, Finish, Generation, Item, Message, Recording, Reply,
-    Scoring, Step, Trial,
+    Answer, Context, Episode, Failure, Finish, Generation, Item, Message, Recorded, Recording,
+    Reply, Scoring, Step, Trial,
 };
 
 const MAX_TOKENS: usize = 256;
@@ -51,6 +51,7 @@ impl Conversation {
             context,
             choices: Vec::new(),
             answer: screens.first().map_or("", |screen| screen.expected).into(),
+            aliases: Vec::new(),
             scoring: Scoring::Sum,
             stop: Vec::new(),
             max_tokens: MAX_TOKENS,
@@ -110,7 +111,9 @@ impl Episode for Conversation {
     fn replay(&mut self, recording: &Recording) -> Vec<Trial> {
         while let Some(item) = self.item(&self.replies) {
             match recording.get(&item.id) {
-                Some(recorded) => self.record(&item, recorded.reply.clone()),
+                Some(recorded) => {
+                    self.record(&item, recorded.reply.clone().unwrap_or(Err(Recorded::missing())))
+                }
                 None => self.replies.push(None),
             }
         }

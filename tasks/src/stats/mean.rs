@@ -5,6 +5,15 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::Estimate;
 
+/// Student's interval assumes normal values, and a few bounded or tied ones are far from that.
+const VALUES_FOR_AN_INTERVAL: usize = 5;
+
+/// A p value from the t distribution is not exact for such values either.
+const VALUES_FOR_A_TEST: usize = 10;
+
+/// A smaller standard error is only rounding.
+const LEAST_SPREAD: f64 = 1e-12;
+
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Mean {
     pub value: f64,
@@ -28,6 +37,18 @@ impl Mean {
         let (sem, ci95) = spread.unzip();
         Some(Self { value, n, sem, ci95 })
     }
+
+    /// Returns Student's interval, cut to the `limits` of what the values can be, if the sample can
+    /// bear one.
+    pub fn interval_within(&self, [lowest, highest]: [f64; 2]) -> Estimate<[f64; 2]> {
+        match (self.ci95, self.sem) {
+            _ if self.n < VALUES_FOR_AN_INTERVAL => {
+                Err(format!("it needs {VALUES_FOR_AN_INTERVAL} values"))
+            }
+            (Some(ends), Some(LEAST_SPREAD..)) => Ok(ends.map(|end| end.clamp(lowest, highest))),
+            _ => Err("all its values are equal".into()),
+        }
+    }
 }
 
 /// Interpolates between the two nearest values, as NumPy and R do. It needs at least one value.
@@ -48,7 +69,10 @@ pub struct TTest {
 
 /// Runs a two-sided one-sample t-test.
 pub fn t_test(values: &[f64], expected: f64) -> Estimate<TTest> {
-    let Some(Mean { value, n, sem: Some(sem @ f64::EPSILON..), .. }) = Mean::of(values) else {
+    if values.len() < VALUES_FOR_A_TEST {
+        return Err(format!("it needs {VALUES_FOR_A_TEST} values, and has {}", values.len()));
+    }
+    let Some(Mean { value, n, sem: Some(sem @ LEAST_SPREAD..), .. }) = Mean::of(values) else {
         return Err("it needs two values that differ".into());
     };
     let t = (value - expected) / sem;
@@ -66,8 +90,8 @@ pub struct Correlation {
 pub fn pearson(pairs: impl IntoIterator<Item = (f64, f64)>) -> Estimate<Correlation> {
     let (xs, ys): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
     let n = xs.len();
-    if n < 5 {
-        return Err(format!("it needs 5 points, and there are {n}"));
+    if n < VALUES_FOR_A_TEST {
+        return Err(format!("it needs {VALUES_FOR_A_TEST} points, and there are {n}"));
     } else if [&xs, &ys].iter().any(|values| values.iter().all(|&value| value == values[0])) {
         return Err("one side has the same score everywhere".into());
     }
@@ -94,28 +118,32 @@ mod tests {
     use super::*;
     use crate::stats::assert_close;
 
-    const XS: [f64; 6] = [1.0, 2.0, 4.0, 4.5, 7.0, 3.0];
-    const YS: [f64; 6] = [0.5, 0.1, 0.9, 0.7, 0.8, 0.2];
+    const XS: [f64; 10] = [1.0, 2.0, 4.0, 4.5, 7.0, 3.0, 2.5, 6.0, 0.5, 5.0];
+    const YS: [f64; 10] = [0.5, 0.1, 0.9, 0.7, 0.8, 0.2, 0.4, 0.3, 0.6, 1.0];
 
     /// The expected values are from `scipy.stats.ttest_1samp(XS, 2)` and `pearsonr(XS, YS)`.
     #[test]
     fn tests_and_intervals_match_scipy() {
-        assert_close(Mean::of(&XS).unwrap().ci95.unwrap(), [1.3716202, 5.7950464]);
+        assert_close(Mean::of(&XS).unwrap().ci95.unwrap(), [2.0282894, 5.0717106]);
         let TTest { t, p, .. } = t_test(&XS, 2.0).unwrap();
-        assert_close([t, p], [1.8402423, 0.12510862]);
+        assert_close([t, p], [2.3042119, 0.04667657]);
         let Correlation { r, p, .. } = pearson(XS.into_iter().zip(YS)).unwrap();
-        assert_close([r, p], [0.6343993, 0.176062]);
+        assert_close([r, p], [0.3838597, 0.2734794]);
     }
 
     #[test]
     fn quantiles_match_numpy() {
-        assert_close([0.5, 0.99, 1.0].map(|share| quantile(&XS, share)), [3.5, 6.875, 7.0]);
+        assert_close([0.5, 0.99, 1.0].map(|share| quantile(&XS, share)), [3.5, 6.91, 7.0]);
     }
 
     #[test]
     fn too_little_gives_a_reason() {
         assert!(Mean::of(&[]).is_none() && Mean::of(&[1.0]).unwrap().ci95.is_none());
-        assert!(t_test(&[1.0, 1.0], 0.0).is_err());
+        assert!(t_test(&[0.1; 10], 0.0).is_err() && t_test(&XS[1..], 0.0).is_err());
+        assert!(pearson(XS.into_iter().zip(YS).skip(1)).is_err());
+        let interval = |values: &[f64]| Mean::of(values).unwrap().interval_within([0.0, 1.0]);
+        assert!(interval(&YS[..4]).is_err() && interval(&[0.1; 30]).is_err());
+        assert_eq!(interval(&[1.0, 1.0, 1.0, 1.0, 0.5]).unwrap()[1], 1.0);
         assert!(pearson(XS.map(|x| (x, 0.1))).unwrap_err().contains("same score"));
         assert_eq!(pearson(XS.map(|x| (x, x))).unwrap().p, 0.0);
     }

@@ -19,6 +19,9 @@ pub(crate) use ranks::{
 /// A result, or the reason that the data give none.
 pub type Estimate<T> = Result<T, String>;
 
+/// The level of the tasks' own tests.
+pub(crate) const ALPHA: f64 = 0.05;
+
 /// The normal distribution's 97.5th percentile.
 const Z: f64 = 1.959_963_984_540_054;
 

@@ -6,7 +6,7 @@ use std::ops::Add;
 use serde::Serialize;
 use statrs::distribution::{Binomial, Discrete};
 
-use super::{Estimate, Z};
+use super::{ALPHA, Estimate, Z};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Proportion {
@@ -97,7 +97,8 @@ pub struct Paired {
     pub base: f64,
     pub other: f64,
     pub delta: f64,
-    /// Agresti and Min's interval: Wald's, with half a pair added to each of the four cells.
+    /// Agresti and Min's interval: Wald's, with half a pair added to each of the four cells. It
+    /// reaches 0 whenever the exact test finds no change.
     pub ci95: [f64; 2],
     pub lost: usize,
     pub gained: usize,
@@ -116,8 +117,10 @@ impl Paired {
 
         let (size, down, up) = (n as f64 + 2.0, lost as f64 + 0.5, gained as f64 + 0.5);
         let reach = Z * (up + down - (up - down).powi(2) / size).sqrt();
-        let ci95 = [-reach, reach].map(|reach| ((up - down + reach) / size).clamp(-1.0, 1.0));
+        let [low, high] =
+            [-reach, reach].map(|reach| ((up - down + reach) / size).clamp(-1.0, 1.0));
         let p = binomial_test(Proportion::new(lost, lost + gained), 0.5).map_or(1.0, |test| test.p);
+        let ci95 = if p < ALPHA { [low, high] } else { [low.min(0.0), high.max(0.0)] };
         (n > 0).then_some(Self { n, base, other, delta: other - base, ci95, lost, gained, p })
     }
 }
@@ -150,6 +153,14 @@ mod tests {
         // Of 0 to 2 successes at a chance of 0.2, only 2 is as unlikely as 2.
         assert_close([p(51, 72, 0.5), p(2, 2, 0.2), p(3, 6, 0.5)], [0.0005349642, 0.04, 1.0]);
         assert!(binomial_test(Proportion::default(), 0.5).is_err());
+    }
+
+    #[test]
+    fn a_paired_interval_claims_no_change_that_the_exact_test_does_not() {
+        let all_lost = |items| Paired::of(vec![(true, false); items]).unwrap();
+        assert_close([all_lost(4).p], [0.125]);
+        assert_eq!(all_lost(4).ci95, [-1.0, 0.0]);
+        assert!(all_lost(6).ci95[1] < 0.0);
     }
 
     #[test]

@@ -8,6 +8,13 @@ use super::Estimate;
 /// The exact signed-rank distribution takes cubic time, and beyond this is all but normal.
 const EXACT_RANKS: usize = 300;
 
+/// Up to so many values, a test counts the arrangements of the ranks as they are, ties included.
+/// The papers' samples are larger, and get the papers' approximations.
+const SMALL_SAMPLE: usize = 25;
+
+/// The usual rule for approximating a test on ranks is so many values in each group.
+const GROUP_FOR_APPROXIMATION: usize = 5;
+
 const ALL_EQUAL: &str = "all the values are equal";
 
 struct Ranking {
@@ -32,6 +39,11 @@ impl Ranking {
         Self { ranks, untied: 1.0 - tied / excess(values.len().max(2)) }
     }
 
+    /// Returns twice each rank, which is a whole number even for ties.
+    fn doubled(&self) -> Vec<usize> {
+        self.ranks.iter().map(|rank| (2.0 * rank) as usize).collect()
+    }
+
     /// Counts the pairs in which one of the first `count` values exceeds one of the rest; a tie is
     /// half.
     fn wins_of_first(&self, count: usize) -> f64 {
@@ -50,8 +62,8 @@ pub struct KruskalWallis {
 
 /// Tests whether any group tends to lie above another, with a correction for ties.
 pub fn kruskal_wallis(groups: &[&[f64]]) -> Estimate<KruskalWallis> {
-    if groups.len() < 2 || groups.iter().any(|group| group.len() < 2) {
-        return Err("it needs two groups, and two values in each".into());
+    if groups.len() < 2 || groups.iter().any(|group| group.len() < GROUP_FOR_APPROXIMATION) {
+        return Err(format!("it needs two groups, and {GROUP_FOR_APPROXIMATION} values in each"));
     }
     let Ranking { ranks, untied } = Ranking::of(&groups.concat());
     if untied == 0.0 {
@@ -76,7 +88,8 @@ pub struct MannWhitney {
     pub r: f64,
 }
 
-/// Runs the test two-sided, by the normal approximation with corrections for ties and continuity.
+/// Runs the test two-sided. It is exact on a small sample, and otherwise takes the normal
+/// approximation with corrections for ties and continuity.
 pub fn mann_whitney(first: &[f64], second: &[f64]) -> Estimate<MannWhitney> {
     let ranking = Ranking::of(&[first, second].concat());
     let pairs = (first.len() * second.len()) as f64;
@@ -86,9 +99,33 @@ pub fn mann_whitney(first: &[f64], second: &[f64]) -> Estimate<MannWhitney> {
         return Err(ALL_EQUAL.into());
     }
     let u = ranking.wins_of_first(first.len());
-    let spread = (pairs * (ranking.ranks.len() + 1) as f64 / 12.0 * ranking.untied).sqrt();
-    let p = 2.0 * Normal::standard().sf(((u - pairs / 2.0).abs() - 0.5) / spread);
+    let p = if ranking.ranks.len() <= SMALL_SAMPLE {
+        2.0 * smaller_tail(&ranking.doubled(), first.len())
+    } else if first.len().min(second.len()) < GROUP_FOR_APPROXIMATION {
+        return Err(format!("it needs {GROUP_FOR_APPROXIMATION} values in each group"));
+    } else {
+        let spread = (pairs * (ranking.ranks.len() + 1) as f64 / 12.0 * ranking.untied).sqrt();
+        2.0 * Normal::standard().sf(((u - pairs / 2.0).abs() - 0.5) / spread)
+    };
     Ok(MannWhitney { u, p: p.min(1.0), r: 1.0 - 2.0 * u / pairs })
+}
+
+/// Returns the share of all groups of `size` whose sum of doubled ranks is at most, or else at
+/// least, that of the first `size`, whichever is smaller.
+fn smaller_tail(doubled: &[usize], size: usize) -> f64 {
+    // The number of groups, by their size and then by their sum.
+    let mut groups = vec![vec![0.0; doubled.iter().sum::<usize>() + 1]; size + 1];
+    groups[0][0] = 1.0;
+    for &rank in doubled {
+        for members in (1..=size).rev() {
+            for sum in rank..groups[0].len() {
+                groups[members][sum] += groups[members - 1][sum - rank];
+            }
+        }
+    }
+    let (counts, observed) = (&groups[size], doubled[..size].iter().sum::<usize>());
+    let total = |counts: &[f64]| counts.iter().sum::<f64>();
+    total(&counts[..=observed]).min(total(&counts[observed..])) / total(counts)
 }
 
 /// Returns the area under the ROC curve: the chance that a positive case scores above a negative
@@ -108,19 +145,21 @@ pub struct SignedRank {
     pub r: f64,
 }
 
-/// Runs Wilcoxon's test of whether differences lie above zero. Zeros are left out, and the p value
-/// is that of untied ranks.
+/// Runs Wilcoxon's test of whether differences lie above zero. Zeros are left out. Beyond a small
+/// sample, the p value is that of untied ranks.
 pub fn signed_rank(differences: impl IntoIterator<Item = f64>) -> Estimate<SignedRank> {
     let differences = Vec::from_iter(differences.into_iter().filter(|&value| value != 0.0));
     let count = differences.len();
     if count == 0 {
         return Err("it needs a difference other than zero".into());
     }
-    let ranks = Ranking::of(&Vec::from_iter(differences.iter().map(|value| value.abs()))).ranks;
-    let positive = differences.iter().zip(ranks).filter(|(value, _)| **value > 0.0);
+    let ranking = Ranking::of(&Vec::from_iter(differences.iter().map(|value| value.abs())));
+    let positive = differences.iter().zip(&ranking.ranks).filter(|(value, _)| **value > 0.0);
     let (t, all) = (positive.fold(0.0, |sum, (_, rank)| sum + rank), count * (count + 1) / 2);
-    let p = if count <= EXACT_RANKS {
-        rank_sum_chances(count)[t.ceil() as usize..].iter().sum()
+    let p = if count <= SMALL_SAMPLE {
+        rank_sum_chances(ranking.doubled())[(2.0 * t) as usize..].iter().sum()
+    } else if count <= EXACT_RANKS {
+        rank_sum_chances(1..=count)[t.ceil() as usize..].iter().sum()
     } else {
         let spread = ((all * (2 * count + 1)) as f64 / 12.0).sqrt();
         Normal::standard().sf((t - 0.5 - all as f64 / 2.0) / spread)
@@ -128,11 +167,10 @@ pub fn signed_rank(differences: impl IntoIterator<Item = f64>) -> Estimate<Signe
     Ok(SignedRank { t, p: p.min(1.0), r: 2.0 * t / all as f64 - 1.0 })
 }
 
-/// Returns the chance of each sum, where a coin decides whether each of the ranks 1 to `count` is
-/// in it.
-fn rank_sum_chances(count: usize) -> Vec<f64> {
+/// Returns the chance of each sum, where a coin decides whether each of the ranks is in it.
+fn rank_sum_chances(ranks: impl IntoIterator<Item = usize>) -> Vec<f64> {
     let mut chances = vec![1.0];
-    for rank in 1..=count {
+    for rank in ranks {
         chances.resize(chances.len() + rank, 0.0);
         for sum in (0..chances.len()).rev() {
             let with_it = sum.checked_sub(rank).map_or(0.0, |rest| chances[rest]);
@@ -149,16 +187,16 @@ mod tests {
 
     const XS: [f64; 6] = [1.0, 2.0, 4.0, 4.0, 7.0, 3.0];
     const YS: [f64; 5] = [0.5, 2.0, -1.0, 4.0, 0.5];
-    const ZS: [f64; 4] = [9.0, 7.0, 3.5, 8.0];
+    const ZS: [f64; 5] = [9.0, 7.0, 3.5, 8.0, 4.0];
 
     /// The expected values are from `scipy.stats.kruskal`, `mannwhitneyu` (asymptotic) and
     /// `wilcoxon` (greater).
     #[test]
     fn the_tests_match_scipy() {
         let KruskalWallis { h, p, .. } = kruskal_wallis(&[&XS, &YS, &ZS]).unwrap();
-        assert_close([h, p], [7.3508439, 0.025338712]);
-        let MannWhitney { u, p, .. } = mann_whitney(&XS, &YS).unwrap();
-        assert_close([u, p, auc(&XS, &YS).unwrap()], [24.5, 0.095704751, 0.81666667]);
+        assert_close([h, p], [7.5607196, 0.02281448]);
+        let MannWhitney { u, p, .. } = mann_whitney(&XS.repeat(3), &YS.repeat(3)).unwrap();
+        assert_close([u, p, auc(&XS, &YS).unwrap()], [220.5, 0.0017630883, 0.81666667]);
         let SignedRank { t, p, .. } = signed_rank([1.5, -0.5, 0.0, 3.0, -2.0, 4.0, 6.0]).unwrap();
         assert_close([t, p], [17.0, 0.109375]);
         let many = (1..=400).map(|rank| f64::from(if rank % 9 < 4 { -rank } else { rank }));
@@ -166,10 +204,20 @@ mod tests {
         assert_close([t, p], [44290.0, 0.035092724]);
     }
 
+    /// The expected values are from SciPy's tests over every permutation.
+    #[test]
+    fn small_samples_get_exact_p_values_even_with_ties() {
+        let p = |first: &[f64], second: &[f64]| mann_whitney(first, second).unwrap().p;
+        assert_close([p(&XS, &YS), p(&[1.0, 2.0, 3.0], &[4.0, 5.0, 6.0])], [0.0952381, 0.1]);
+        let tied = signed_rank([1.0, 1.0, 1.0, -1.0, 2.0, 2.0, -2.0, 3.0]).unwrap();
+        assert_close([tied.t, tied.p], [27.5, 0.12109375]);
+    }
+
     #[test]
     fn too_little_gives_a_reason() {
-        assert!(kruskal_wallis(&[&XS]).is_err() && kruskal_wallis(&[&XS, &[]]).is_err());
-        assert_eq!(kruskal_wallis(&[&[1.0; 3], &[1.0; 4]]).unwrap_err(), ALL_EQUAL);
+        assert!(kruskal_wallis(&[&XS]).is_err() && kruskal_wallis(&[&XS, &YS[1..]]).is_err());
+        assert!(mann_whitney(&XS.repeat(5), &YS[1..]).is_err());
+        assert_eq!(kruskal_wallis(&[&[1.0; 5], &[1.0; 6]]).unwrap_err(), ALL_EQUAL);
         assert_eq!(mann_whitney(&[1.0], &[1.0]).unwrap_err(), ALL_EQUAL);
         assert!(mann_whitney(&XS, &[]).is_err() && auc(&[], &XS).is_none());
         assert!(signed_rank([0.0]).is_err());

@@ -78,6 +78,7 @@ impl Comparison {
             context: Context::Text(prompt),
             choices: [Verdict::A, Verdict::B].map(choice).into(),
             answer: choice(key),
+            aliases: Vec::new(),
             scoring: Scoring::Sum,
             stop: Vec::new(),
             max_tokens: MAX_TOKENS,

@@ -69,7 +69,7 @@ impl Task for StoryAnalogies {
 
     fn episodes(&self, setup: &Setup) -> Result<Episodes> {
         let Materials { sets, are_the_papers } = match setup.source {
-            Source::Supplied => Materials::read(setup.materials()?)?,
+            Source::Supplied => Materials::read(setup.materials()?, &*setup.notify)?,
             _ => Materials::bundled(),
         };
         let (size, chat) = (sets.len() * CELLS.len(), setup.options.chat);
@@ -86,6 +86,10 @@ impl Task for StoryAnalogies {
 
     fn cluster_factor(&self) -> Option<&'static str> {
         Some("set")
+    }
+
+    fn stated_answer<'a>(&self, trial: &'a Trial) -> Option<&'a str> {
+        verdict(trial)?
     }
 
     fn has_the_papers_items(&self, input: &AnalysisInput) -> bool {

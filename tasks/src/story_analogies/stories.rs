@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::SETS;
 use crate::files::{Row, Table};
+use crate::notices::Notify;
 
 /// The headings as the authors' script has them: the source, then right and wrong, near and far.
 const HEADINGS: [&str; 5] = [
@@ -50,18 +51,33 @@ impl Materials {
         Self { sets: sets.expect("the bundled stories are well formed"), are_the_papers: false }
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, notify: Notify) -> Result<Self> {
         let table = Table::open(path, &HEADINGS)?;
+        table.notices_given(&HEADINGS).into_iter().for_each(notify);
         let mut rows = Vec::from_iter(table.rows());
         let in_place = Vec::from_iter(table.rows().filter(|row| PAPERS_ROWS.contains(&row.number)));
         let are_the_papers = in_place.len() == SETS && in_place.iter().any(is_the_printed_set);
         if are_the_papers {
+            if rows.len() > SETS {
+                notify(format!(
+                    "{} has the paper's layout, so only rows {} to {} are read; put other stories in a file of their own",
+                    path.display(),
+                    PAPERS_ROWS.start(),
+                    PAPERS_ROWS.end()
+                ));
+            }
             rows = in_place;
         } else if let [first, second, ..] = &rows[..]
             && !holds_prose(first)
             && holds_prose(second)
         {
-            rows.remove(0);
+            let cause = "it is taken for labels, and passed over; end each story with a full stop";
+            notify(rows.remove(0).error(cause).to_string());
+        }
+        if !are_the_papers && let Some(row) = rows.iter().find(|row| is_padded(row)) {
+            let cause = "a story starts or ends with white space, which is sent with it; remove it \
+                         here and in any later row";
+            notify(row.error(cause).to_string());
         }
         Ok(Self { sets: rows.iter().map(story_set).collect::<Result<_>>()?, are_the_papers })
     }
@@ -77,6 +93,10 @@ fn is_the_printed_set(row: &Row) -> bool {
 fn holds_prose(row: &Row) -> bool {
     let cells = HEADINGS.iter().filter_map(|heading| row.get(heading).ok());
     HashSet::<_>::from_iter(cells.filter(|text| text.contains(['.', '!', '?', '。']))).len() > 1
+}
+
+fn is_padded(row: &Row) -> bool {
+    HEADINGS.iter().filter_map(|heading| row.get(heading).ok()).any(|text| text.trim() != text)
 }
 
 /// The text is not trimmed, as in the authors' script.

@@ -153,7 +153,8 @@ fn only_a_row_without_stories_is_passed_over() {
         ("From experiment 2.,,,,\n", 18, "Base 1."),
         ("One.,Two.,Three.,Four.,Five.\n", 19, "One."),
     ] {
-        let read = Materials::read(file(&format!("{HEADINGS}{second_row}{}", rows(18))).path());
+        let read =
+            Materials::read(file(&format!("{HEADINGS}{second_row}{}", rows(18))).path(), &drop);
         let read = read.unwrap().sets;
         assert_eq!((read.len(), &*read[0].source), (sets, first));
     }
@@ -161,7 +162,8 @@ fn only_a_row_without_stories_is_passed_over() {
         ("One.,Two.,,Four.,Five.", "'False Analogy Story' is empty"),
         ("A.,B.,C.,D.,D.", "the same"),
     ] {
-        let read = Materials::read(file(&format!("{HEADINGS}{second_row}\n{}", rows(2))).path());
+        let read =
+            Materials::read(file(&format!("{HEADINGS}{second_row}\n{}", rows(2))).path(), &drop);
         let error = read.unwrap_err().to_string();
         assert!(error.starts_with("row 2 of") && error.contains(words), "{error}");
     }

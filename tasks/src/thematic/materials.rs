@@ -1,6 +1,6 @@
 //! Items in JSON Lines: the bundled ones, which a model wrote, a user's own, and the forge's.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -9,11 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::NAME;
 use super::puzzle::{CANDIDATES, Puzzle, SHOWN};
+use crate::files::json::{Object, Record};
 use crate::files::{self, Text};
+use crate::notices::{Notify, unread};
 use crate::prose::one_line;
 use crate::{Source, seed};
 
 pub const BUNDLED: &str = include_str!("items.jsonl");
+
+const FIELDS: [&str; 6] = ["id", "theme", "examples", "anti_examples", "answer", "distractors"];
 
 /// An item whose candidates are not yet in any order.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -28,27 +32,29 @@ pub struct Material {
 }
 
 pub fn bundled() -> Result<Vec<Material>> {
-    parse("the bundled items", BUNDLED)
+    parse("the bundled items", BUNDLED, &drop)
 }
 
-pub fn read(path: &Path) -> Result<Vec<Material>> {
+pub fn read(path: &Path, notify: Notify) -> Result<Vec<Material>> {
     let name = path.display().to_string();
-    parse(&name, &files::decode(&name, &files::read(path)?)?)
+    parse(&name, &files::decode(&name, &files::read(path)?)?, notify)
 }
 
-pub fn parse(name: &str, text: &str) -> Result<Vec<Material>> {
-    let (mut materials, mut ids) = (Vec::new(), HashSet::new());
-    for (number, line) in files::json_lines(name, text)? {
-        let material = Material::parse(line, materials.len() + 1)
-            .map_err(|cause| anyhow!("line {number} of {name}: {cause}"))?;
+pub fn parse(name: &str, text: &str, notify: Notify) -> Result<Vec<Material>> {
+    let (mut materials, mut ids, mut others) = (Vec::new(), HashSet::new(), BTreeSet::new());
+    for Record { place, fields } in files::json::records(name, text)? {
+        others.extend(fields.keys().filter(|key| !FIELDS.contains(&key.as_str())).cloned());
+        let material = Material::parse(fields, materials.len() + 1)
+            .map_err(|cause| anyhow!("{place}: {cause}"))?;
         ensure!(
             ids.insert(material.id.clone()),
-            "line {number} of {name} uses the id '{}' again; give each item its own",
+            "{place} uses the id '{:.80}' again; give each item its own",
             material.id
         );
         materials.push(material);
     }
     ensure!(!materials.is_empty(), "{name} holds no items; write one on each line");
+    unread(name, others, &FIELDS).into_iter().for_each(notify);
     Ok(materials)
 }
 
@@ -71,7 +77,7 @@ pub fn deal(materials: Vec<Material>, seed: u64) -> Vec<Puzzle> {
 }
 
 impl Material {
-    fn parse(line: &str, position: usize) -> Result<Self> {
+    fn parse(fields: Object, position: usize) -> Result<Self> {
         #[derive(Deserialize)]
         struct Line {
             id: Option<Text>,
@@ -81,11 +87,10 @@ impl Material {
             answer: Text,
             distractors: Vec<Text>,
         }
-        let line: Line = serde_json::from_str(line).map_err(|cause| {
+        let line: Line = serde_json::from_value(fields.into()).map_err(|cause| {
             anyhow!(
-                "{}; write each item as a JSON object on one line, with examples, anti_examples, \
-                 answer and distractors",
-                cause.to_string().replace("at line 1 column", "at column")
+                "{:.200}; give each item its examples, anti_examples, answer and distractors",
+                cause.to_string()
             )
         })?;
         let list = |field: &str, entries: Vec<Text>, count: usize| {

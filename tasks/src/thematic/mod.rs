@@ -80,7 +80,9 @@ impl Task for Method {
                 puzzles.shuffle(&mut seed::stream(NAME, "order", setup.seed));
                 puzzles
             }
-            Source::Supplied => materials::deal(materials::read(setup.materials()?)?, setup.seed),
+            Source::Supplied => {
+                materials::deal(materials::read(setup.materials()?, &*setup.notify)?, setup.seed)
+            }
             Source::Bundled | Source::Generated => {
                 materials::deal(materials::bundled()?, setup.seed)
             }

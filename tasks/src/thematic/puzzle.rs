@@ -40,6 +40,7 @@ impl Puzzle {
             context,
             choices,
             answer,
+            aliases: Vec::new(),
             scoring: Scoring::Mean,
             stop: Vec::new(),
             max_tokens,

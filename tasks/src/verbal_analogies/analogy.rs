@@ -1,9 +1,12 @@
 //! An analogy, and the tables that hold them: ours, the authors' and a user's.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 use super::Variant;
 use crate::files::{Row, Table};
+use crate::notices::{Notify, RESPELLED, has_respellings};
 use crate::prose::one_line;
 
 pub const RELATIONS: [&str; 7] =
@@ -41,13 +44,13 @@ impl Form {
             Self::TwoChoice => include_str!("two_choice.csv"),
             Self::FivePair => include_str!("five_pair.csv"),
         };
-        self.read("the bundled items", table.as_bytes()).expect("the bundled table is well formed")
+        self.read("the bundled items", table.as_bytes(), &drop)
+            .expect("the bundled table is well formed")
     }
 
-    pub fn read(self, name: &str, bytes: &[u8]) -> Result<Vec<Analogy>> {
-        let open = |form: Self| {
-            Table::new(name, bytes, &[form.stem(), &form.candidates().concat()].concat())
-        };
+    pub fn read(self, name: &str, bytes: &[u8], notify: Notify) -> Result<Vec<Analogy>> {
+        let columns = |form: Self| [form.stem(), &form.candidates().concat()].concat();
+        let open = |form: Self| Table::new(name, bytes, &columns(form));
         let other = if self == Self::TwoChoice { Self::FivePair } else { Self::TwoChoice };
         let table = match open(self) {
             Err(_) if open(other).is_ok() => bail!(
@@ -57,6 +60,8 @@ impl Form {
             ),
             table => table?,
         };
+        let known = [&columns(self)[..], &["Relation", "Distance"]].concat();
+        table.notices_given(&known).into_iter().for_each(notify);
         let mut relation = None;
         let analogies = table.rows().enumerate().map(|(number, row)| {
             // The authors name a relation only on the first row of its block.
@@ -75,7 +80,12 @@ impl Form {
                 foils: candidates,
             })
         });
-        analogies.collect()
+        let analogies = analogies.collect::<Result<Vec<_>>>()?;
+        let relations = BTreeSet::from_iter(analogies.iter().flat_map(|own| &own.relation));
+        if has_respellings(relations.into_iter()) {
+            notify(format!("in {name}, under 'Relation', {RESPELLED}"));
+        }
+        Ok(analogies)
     }
 
     fn stem(self) -> &'static [&'static str] {

@@ -43,6 +43,7 @@ impl Chain {
             context: Context::Text(format!("{}{stem}", self.earlier)),
             choices,
             answer: key.clone(),
+            aliases: Vec::new(),
             scoring: Scoring::Mean,
             stop: Vec::new(),
             max_tokens: 0,
@@ -87,7 +88,9 @@ impl Episode for Chain {
 
     fn replay(&mut self, recording: &Recording) -> Vec<Trial> {
         while let Some(question) = self.question() {
-            self.complete(&question.item, question.recorded_trial(recording));
+            let mut trial = question.recorded_trial(recording);
+            trial.iter_mut().for_each(give_a_tie_to_the_foil);
+            self.complete(&question.item, trial);
         }
         std::mem::take(&mut self.trials)
     }

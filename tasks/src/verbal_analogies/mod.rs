@@ -94,7 +94,7 @@ impl Task for Variant {
             Source::Published => ucla::analogies(setup.published)?,
             Source::Supplied => {
                 let path = setup.materials()?;
-                self.form.read(&path.display().to_string(), &files::read(path)?)?
+                self.form.read(&path.display().to_string(), &files::read(path)?, &*setup.notify)?
             }
             Source::Bundled | Source::Generated => self.form.bundled(),
         };

@@ -15,7 +15,7 @@ use crate::{ChoiceScore, Failure, Reply, Request, Source, Trial};
 const RESULTS: &str = "emergent_analogies_LLM/UCLA_VAT/UCLA_VAT_results.npz";
 
 fn read(form: Form, table: &str) -> anyhow::Result<Vec<Analogy>> {
-    form.read("t.csv", table.as_bytes())
+    form.read("t.csv", table.as_bytes(), &drop)
 }
 
 fn chain() -> Chain {

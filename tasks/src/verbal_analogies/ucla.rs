@@ -44,7 +44,7 @@ pub fn people() -> Proportion {
 }
 
 pub fn analogies(published: &Published) -> Result<Vec<Analogy>> {
-    Form::TwoChoice.read(ITEMS, &published.file(NAME, ITEMS)?)
+    Form::TwoChoice.read(ITEMS, &published.file(NAME, ITEMS)?, &drop)
 }
 
 /// Orders the analogies as GPT-3 was given them.

@@ -69,6 +69,7 @@ fn a_perfect_player_scores_the_best_d_prime_in_every_variant_and_at_every_n() {
 
 #[test]
 fn a_coin_scores_about_zero_except_on_the_papers_measure() {
+    let mut capacities = Vec::new();
     for variant in VARIANTS {
         let mut random = seed::stream("coin", variant.name, 0);
         let coin = |request: &Request| say(request, if random.random() { "m" } else { "-" });
@@ -76,7 +77,44 @@ fn a_coin_scores_about_zero_except_on_the_papers_measure() {
         // A block's d' has an SD of about 0.6, so this is four standard errors.
         assert!(metric(&summary, "d_prime").abs() < 0.2, "{}", variant.name);
         assert!(metric(&summary, "d_prime_abs") > 0.35);
-        assert_eq!(summary["analyses"]["capacity"]["value"], 1);
+        assert!(summary["flags"]["one_answer"].is_null());
+        capacities.extend(summary["analyses"]["capacity"]["value"].as_u64());
+    }
+    // One coin in twenty passes for better than chance.
+    assert!(capacities.len() <= 3 && capacities.iter().all(|&n| n == 1), "{capacities:?}");
+}
+
+/// SmolLM2-135M chooses so in the first six blocks.
+#[test]
+fn a_player_that_settles_on_another_answer_in_one_block_is_flagged_too() {
+    let mut turns = 0..;
+    let settled = |request: &Request| {
+        let turn = turns.next().unwrap();
+        say(request, if turn % 24 == 0 || turn / 24 == 3 { "m" } else { "-" })
+    };
+    let summary = summed_up(&run(super::VERBAL, super::forced(), 6, settled));
+    assert_eq!(summary["flags"]["one_answer"], 5 * 23 + 24);
+    assert!(summary["notes"].to_string().contains("throughout an episode"));
+    assert!(summary["analyses"]["capacity"]["unavailable"].is_string());
+}
+
+#[test]
+fn a_player_below_chance_has_no_capacity_and_one_with_a_single_answer_is_flagged() {
+    // It says m to the first stimulus, which never matches, and to no other.
+    let stubborn = |request: &Request| {
+        say(request, if seen(request.context()).len() == 1 { "m" } else { "-" })
+    };
+    for options in [Options::default(), super::forced()] {
+        for blocks in [6, 30] {
+            let summary = summed_up(&run(super::VERBAL, options.clone(), blocks, stubborn));
+            let (d_prime, notes) = (&summary["metrics"]["d_prime"], summary["notes"].to_string());
+            assert_eq!(format!("{:.2}", metric(&summary, "d_prime")), "-0.79");
+            assert!(d_prime["ci95"].is_null() && d_prime["no_interval"].is_string(), "{d_prime}");
+            assert!(summary["analyses"]["capacity"]["unavailable"].is_string());
+            assert_eq!(summary["flags"]["one_answer"], 23 * blocks);
+            assert!(notes.contains("nearly always") && notes.contains("no interval"), "{notes}");
+            assert_eq!(notes.contains("No capacity is given"), blocks == 30, "{notes}");
+        }
     }
 }
 

@@ -47,6 +47,11 @@ fn assert_figures(run: &str, ours: &Value, expected: &Value) {
     for (name, figure) in expected.as_object().unwrap().iter().filter(|(name, _)| *name != "status")
     {
         match name.as_str() {
+            // The reference gives a capacity of 1 even to a model at chance.
+            "capacity" if ours[name].is_null() => {
+                let [mean, sem] = [0, 1].map(|part| ours["d_prime"][0][part].as_f64().unwrap());
+                assert!(figure == 1 && mean < 2.0 * sem, "{run}: {mean} +- {sem}");
+            }
             "capacity" | "counts" => assert_eq!(&ours[name], figure, "{run}.{name}"),
             _ => assert_digits(&format!("{run}.{name}"), &ours[name], figure),
         }

@@ -30,7 +30,7 @@ fn length_rank(item: &Material) -> f64 {
 #[track_caller]
 fn assert_fair(items: &[Material]) {
     let lines = String::from_iter(items.iter().map(|item| format!("{}\n", json!(item))));
-    assert_eq!(materials::parse("forged", &lines).unwrap(), items);
+    assert_eq!(materials::parse("forged", &lines, &drop).unwrap(), items);
     let excess: f64 = items.iter().map(|item| length_rank(item) - 4.5).sum();
     assert!(excess.abs() <= 0.5, "{excess}");
 }

@@ -85,7 +85,7 @@ fn line(changes: Value) -> String {
 
 #[test]
 fn a_file_needs_no_ids_or_themes() {
-    let materials = parse("f", &[line(json!({})), line(json!({}))].join(" \n")).unwrap();
+    let materials = parse("f", &[line(json!({})), line(json!({}))].join(" \n"), &drop).unwrap();
     assert_eq!([&materials[0].id, &materials[1].id], ["1", "2"]);
     assert_eq!(materials[0].examples, ["4", "9", "16"]);
 }
@@ -102,8 +102,8 @@ fn a_faulty_item_is_named_with_its_fault() {
         (json!({"id": 1}), "the id '1' again"),
         (json!({"id": "published-6"}), "is taken"),
     ] {
-        let error = parse("f", &(line(json!({})) + &line(changes))).unwrap_err().to_string();
+        let error = parse("f", &(line(json!({})) + &line(changes)), &drop).unwrap_err().to_string();
         assert!(error.starts_with("line 2 of f") && error.contains(fault), "{error}");
     }
-    assert!(parse("f", "\n").unwrap_err().to_string().contains("no items"));
+    assert!(parse("f", "\n", &drop).unwrap_err().to_string().contains("no items"));
 }

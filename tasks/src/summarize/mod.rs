@@ -1,5 +1,9 @@
 //! Working out a task's summary from its trials.
 
+mod cautions;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::summary::Outcomes;
@@ -21,7 +25,8 @@ impl TaskSummary {
                 Some((measure.name.into(), metric))
             })))
         };
-        let by = factors(&info.factors, trials).into_iter().map(|(factor, order)| {
+        let labels = task.own_record().map(|record| record.labels).unwrap_or_default();
+        let by = factors(&info.factors, &labels, trials).into_iter().map(|(factor, order)| {
             let levels = levels(trials, factor, order).into_iter().map(|(name, trials)| {
                 let metrics = metrics(&trials, Some(Level { factor, name: &name }));
                 (name, metrics)
@@ -47,10 +52,17 @@ impl TaskSummary {
         if is_raw && 2 * silent.count() > trials.len() {
             findings.note("Most replies were empty, as a chat model's often are after plain text; try --chat.");
         }
+        if let Some(count) = flags.get(Trial::NOT_A_CHOICE) {
+            findings.note(format!(
+                "{count} recorded picks are none of their item's choices, and count as wrong. Record a \
+                 choice's own text, never its letter or its index."
+            ));
+        }
+        flags.extend(cautions::one_answer(task, trials, &mut findings));
         compare_with_originals(&info.measures, trials, &mut findings);
         task.analyse(input, &mut findings);
 
-        Self {
+        let mut summary = Self {
             source,
             prompting: if is_raw { "raw" } else { "chat" },
             trials: trials.len(),
@@ -61,15 +73,22 @@ impl TaskSummary {
             findings,
             failures: Self::count_failures(trials),
             info,
-        }
+        };
+        cautions::missing_intervals(&mut summary);
+        summary
     }
 }
 
 /// Returns each factor's name, with the order of its levels.
-fn factors<'a>(listed: &'a [Factor], trials: &'a [Trial]) -> Vec<(&'a str, &'a [&'static str])> {
+fn factors<'a>(
+    listed: &'a [Factor],
+    labels: &[String],
+    trials: &'a [Trial],
+) -> Vec<(&'a str, &'a [&'static str])> {
     if listed.is_empty() {
         let keys = BTreeSet::from_iter(trials.iter().flat_map(|trial| trial.condition.keys()));
-        return keys.into_iter().map(|key| (key.as_str(), [].as_slice())).collect();
+        let keys = keys.into_iter().filter(|key| labels.binary_search(key).is_err());
+        return keys.map(|key| (key.as_str(), [].as_slice())).collect();
     }
     listed.iter().map(|factor| (factor.name, factor.levels.as_slice())).collect()
 }

@@ -1,0 +1,46 @@
+//! The order in which items are asked, so that any `--limit` is spread over their conditions.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use crate::Item;
+use crate::episode::interleave;
+
+/// Finer factors would only split single items.
+const MAX_FACTORS: usize = 8;
+
+/// The levels of the first factor take turns, those of the second within each, and so on. It
+/// returns the items' indices.
+pub fn by_factors(items: &[Item], factors: &[String]) -> Vec<usize> {
+    spread(items, (0..items.len()).collect(), &factors[..factors.len().min(MAX_FACTORS)], 0)
+}
+
+/// Whole conditions take turns as they first come, which keeps the order that a study gave them.
+pub fn by_whole_conditions(items: &[Item]) -> Vec<usize> {
+    let groups = grouped(0..items.len(), |index| &items[index].condition);
+    interleave(groups.into_iter().map(Vec::into_iter)).collect()
+}
+
+/// Each group starts at another level, or a small limit would see only the first of a finer factor.
+fn spread(items: &[Item], indices: Vec<usize>, factors: &[String], start: usize) -> Vec<usize> {
+    let Some((factor, finer)) = factors.split_first() else { return indices };
+    let mut groups = grouped(indices, |index| items[index].condition.get(factor));
+    let count = groups.len();
+    groups.rotate_left(start % count);
+    let groups = groups.into_iter().zip(start..);
+    interleave(groups.map(|(group, start)| spread(items, group, finer, start).into_iter()))
+        .collect()
+}
+
+fn grouped<K: Hash + Eq>(
+    indices: impl IntoIterator<Item = usize>,
+    key: impl Fn(usize) -> K,
+) -> Vec<Vec<usize>> {
+    let (mut groups, mut places) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    for index in indices {
+        let place = *places.entry(key(index)).or_insert(groups.len());
+        groups.resize(groups.len().max(place + 1), Vec::new());
+        groups[place].push(index);
+    }
+    groups
+}
