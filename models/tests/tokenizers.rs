@@ -28,6 +28,7 @@ fn gguf_ids_match_llama_cpp_on_a_varied_text_with_special_tokens() {
         text: String,
         ids: Vec<u32>,
         literal: Vec<u32>,
+        end_tokens: Vec<u32>,
     }
     let reference =
         std::env::var("CORVID_REFERENCE").expect("set CORVID_REFERENCE; see docs/testing.md");
@@ -36,9 +37,11 @@ fn gguf_ids_match_llama_cpp_on_a_varied_text_with_special_tokens() {
     let cases: Vec<Case> = serde_json::from_str(&read("ids.json")).unwrap();
     let mut failures = Vec::new();
     assert!(cases.len() > 20);
-    for Case { model, text, ids, literal } in cases {
+    for Case { model, text, ids, literal, end_tokens } in cases {
         let text = read(&text);
         let tokenizer = Model::open_tokenizer(&model, &Default::default()).unwrap();
+        let ends = Vec::from_iter((0..1 << 18).filter(|&id| tokenizer.is_end(id)));
+        assert_eq!(ends, end_tokens, "{model}");
         let ours = [tokenizer.encode_with_bos(&text), tokenizer.encode_literally(&text)];
         for (ours, theirs) in ours.map(Result::unwrap).into_iter().zip([ids, literal]) {
             if ours != theirs {

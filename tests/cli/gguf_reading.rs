@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use corvid_models::fixtures::write_gguf;
+use corvid_models::{Model, TextStream};
 use serde_json::{Value, json};
 
 use crate::support::{Outcome, Sandbox, drift, folder_from, list, number, to_lines};
@@ -138,6 +139,22 @@ fn special_tokens_are_cut_out_as_llama_cpp_cuts_them() {
     ] {
         assert_eq!(tokenize_with(merged(pieces(), keys), text).lines(), [expected], "{text:?}");
     }
+}
+
+#[test]
+fn a_reply_spells_an_added_token_as_it_is_and_a_padding_row_not_at_all() {
+    let (sandbox, tokens) = (Sandbox::empty(), ["a", "Ġ", "<é>", "[PAD3]", "<|fim_pad|>", "</s>"]);
+    let keys = json!({
+        "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": [1, 1, 4, 5, 4, 1],
+        "tokenizer.ggml.merges": [], "tokenizer.ggml.eos_token_id": 0,
+    });
+    write_gguf(&sandbox.path("m.gguf"), keys).unwrap();
+    let path = sandbox.path("m.gguf").display().to_string();
+    let tokenizer = Model::open_tokenizer(&path, &Default::default()).unwrap();
+    let mut reply = TextStream::new(&tokenizer).unwrap();
+    [1, 2, 3, 0].into_iter().for_each(|id| reply.push(&tokenizer, id).unwrap());
+    assert_eq!(reply.text(), " <é>a");
+    assert_eq!(Vec::from_iter((0..6).filter(|&id| tokenizer.is_end(id))), [0, 4, 5]);
 }
 
 #[test]

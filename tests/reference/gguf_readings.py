@@ -110,8 +110,14 @@ def token_ids(model: Path, text: Path) -> Json:
         flags = ["--ids", "--log-disable", "--no-escape", *options]
         return json.loads(output("llama-tokenize", "-m", model, "-f", text, *flags))
 
-    literal = ids("--no-bos", "--no-parse-special")
-    return {"model": str(model), "text": text.name, "ids": ids(), "literal": literal}
+    log = output("llama-tokenize", "-m", model, "-p", "a")
+    return {
+        "model": str(model),
+        "text": text.name,
+        "ids": ids(),
+        "literal": ids("--no-bos", "--no-parse-special"),
+        "end_tokens": sorted(map(int, re.findall(r"EOG token += (\d+)", log))),
+    }
 
 
 def perplexity(model: Path, text: Path) -> float:

@@ -52,9 +52,11 @@ impl GgufCodec {
     }
 
     fn encode_matching(&self, text: &str, is_matched: fn(Kind) -> bool) -> Result<Encoding> {
-        let found = self.finder.find_overlapping_iter(text).map(|found| found.pattern());
+        // Collecting would first hold every match, and a run of spaces has dozens for each byte.
+        let mut found = BTreeSet::new();
+        found.extend(self.finder.find_overlapping_iter(text).map(|found| found.pattern()));
         let mut fragments = vec![Fragment { bytes: 0..text.len(), token: None }];
-        for id in BTreeSet::from_iter(found).into_iter().map(|pattern| self.special[pattern]) {
+        for id in found.into_iter().map(|pattern| self.special[pattern]) {
             if is_matched(self.pieces[id as usize].kind) {
                 fragments = self.cut(text, fragments, id);
             }

@@ -4,6 +4,8 @@ mod codec;
 mod pre_tokenizer;
 mod vocabulary;
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use corvid_diagnostics::{Monitor, OrRefuse, abridged};
 use serde_json::Value;
@@ -150,7 +152,7 @@ impl Algorithm {
             }
             Self::ByteLevel { pre_tokenizer, merges } => {
                 // A repeated merge keeps its first rank in llama.cpp, and its last in `tokenizers`.
-                let mut seen = std::collections::HashSet::with_capacity(merges.len());
+                let mut seen = HashSet::with_capacity(merges.len());
                 let merges =
                     Vec::from_iter(merges.iter().filter(|merge| seen.insert(*merge)).cloned());
                 pre_tokenizer.splitter.with_merges(pieces.iter().map(ordinary).collect(), &merges)
@@ -185,7 +187,7 @@ fn note_unapplied(config: &Config, monitor: &Monitor) {
             let consequence = match key {
                 "add_eos_token" => "no EOS follows a prompt, though llama.cpp puts one there",
                 "suppress_tokens" => "a reply may hold those tokens, though llama.cpp bars them",
-                _ => "the ids may not be those of the model's own tokenizer",
+                _ => "a prompt's ids or a reply's end may not be those of the file's source",
             };
             monitor.note(format!(
                 "{} sets 'tokenizer.ggml.{}', which is not applied: {consequence}",

@@ -1,6 +1,6 @@
 //! A GGUF's tokens, with the types and the roles that llama.cpp gives some of them by their names.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use corvid_diagnostics::{Monitor, abridged, refuse};
@@ -141,7 +141,7 @@ impl Vocabulary {
             let id = *self.ids.get(mark)?;
             (self.pieces[id as usize].kind == Kind::Normal).then(|| (id, mark.to_owned()))
         });
-        Vec::from_iter(std::collections::BTreeSet::from_iter(marks))
+        Vec::from_iter(BTreeSet::from_iter(marks))
     }
 
     fn set_kind(&mut self, name: &str, kind: Kind) -> Option<u32> {
