@@ -150,6 +150,9 @@ def weights() -> Iterator[bytes]:
         yield b"\x01" + file.getvalue()
         with zipfile.ZipFile(file) as saved:
             yield b"\x01" + archive(b"ZIP", {name: saved.read(name) for name in saved.namelist()})
+        legacy = io.BytesIO()
+        torch.save(tensors, legacy, _use_new_zipfile_serialization=False)
+        yield b"\x01" + legacy.getvalue()
 
 
 def items() -> Iterator[bytes]:

@@ -91,6 +91,16 @@ fn an_adapter_is_named_wherever_it_lies() {
     let sandbox = Sandbox::new();
     add_tensor(&sandbox, "model.layers.0.self_attn.q_proj.lora_A.default.weight");
     score(&sandbox).refused(&["unmerged adapter", "lora_A", "merge_and_unload"]);
+    edit(&sandbox, |tensors| {
+        let wrapped = |name: String| {
+            format!(
+                "base_model.model.{}",
+                name.replace("q_proj.weight", "q_proj.base_layer.weight")
+            )
+        };
+        *tensors = tensors.drain().map(|(name, tensor)| (wrapped(name), tensor)).collect();
+    });
+    score(&sandbox).refused(&["unmerged adapter", "base_layer"]);
     adapt(&sandbox);
     for file in [WEIGHTS, "tiny/config.json"] {
         fs::remove_file(sandbox.path(file)).unwrap();
@@ -162,6 +172,9 @@ fn weights_that_are_not_read_are_named_unless_they_are_a_copy() {
     fs::copy(sandbox.path(WEIGHTS), sandbox.path("tiny/a.safetensors")).unwrap();
     fs::rename(sandbox.path(WEIGHTS), sandbox.path("tiny/b.safetensors")).unwrap();
     score(&sandbox).refused(&["no weights", "only 'a.safetensors', 'b.safetensors'"]);
+    let stale = json!({"weight_map": {"lm_head.weight": "c.safetensors"}});
+    write(&sandbox, "model.safetensors.index.json", stale);
+    score(&sandbox).refused(&["no c.safetensors", "'a.safetensors'", "stale"]);
     let places = json!({"lm_head.weight": "a.safetensors", "model.norm.weight": "b.safetensors"});
     write(&sandbox, "model.safetensors.index.json", json!({"weight_map": places}));
     score(&sandbox).refused(&["b.safetensors", "second copy of"]);
@@ -194,6 +207,31 @@ fn settings_for_training_never_act() {
     changes_nothing(Some("'add_eos_token'"), |sandbox| {
         set(sandbox, "tokenizer_config.json", json!({"add_eos_token": true, "model_max_length": 2}))
     });
+}
+
+#[test]
+fn tokenizer_settings_that_yield_to_the_file_are_named() {
+    let cases = [
+        (json!({"fix_mistral_regex": false, "do_lower_case": false, "bos_token": "<s>"}), None),
+        (json!({"fix_mistral_regex": true}), Some("'fix_mistral_regex'")),
+        (json!({"do_lower_case": true}), Some("'do_lower_case'")),
+        (json!({"auto_map": {"AutoTokenizer": ["own.Tokenizer", null]}}), Some("'auto_map'")),
+        (json!({"bos_token": "</s>"}), Some("opens each text with the ids [0]")),
+    ];
+    for (changes, words) in cases {
+        changes_nothing(words, |sandbox| set(sandbox, "tokenizer_config.json", changes));
+    }
+}
+
+#[test]
+fn weights_that_a_trainer_never_gathered_are_refused_with_the_fix() {
+    const NAME: &str = "model.layers.1.mlp.up_proj.weight";
+    let sandbox = Sandbox::new();
+    edit(&sandbox, |tensors| {
+        let empty = tensors[NAME].flatten_all().unwrap().narrow(0, 0, 0).unwrap();
+        tensors.insert(NAME.into(), empty);
+    });
+    score(&sandbox).refused(&[NAME, "is empty", "zero_to_fp32.py"]);
 }
 
 #[test]

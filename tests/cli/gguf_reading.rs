@@ -141,6 +141,19 @@ fn special_tokens_are_cut_out_as_llama_cpp_cuts_them() {
     }
 }
 
+/// The expected ids follow from the patterns in llama.cpp's sources.
+#[test]
+fn minicpm_cuts_out_numbers_before_words_where_llama_3_does_not() {
+    for (name, expected) in [("minicpm5", json!([0, 3, 2])), ("llama-bpe", json!([0, 1, 1, 2]))] {
+        let keys = json!({
+            "tokenizer.ggml.tokens": ["a", "Ġ", "1", "ĠĠ"], "tokenizer.ggml.token_type": [1, 1, 1, 1],
+            "tokenizer.ggml.merges": [], "tokenizer.ggml.pre": name,
+            "tokenizer.ggml.add_bos_token": false,
+        });
+        assert_eq!(tokenize_with(keys, "a  1").lines(), [expected], "{name}");
+    }
+}
+
 #[test]
 fn a_reply_spells_an_added_token_as_it_is_and_a_padding_row_not_at_all() {
     let (sandbox, tokens) = (Sandbox::empty(), ["a", "Ġ", "<é>", "[PAD3]", "<|fim_pad|>", "</s>"]);

@@ -50,6 +50,14 @@ impl Checkpoint {
         let places: BTreeMap<String, String> = files.json(index_name)?.require("weight_map")?;
         for shard in BTreeSet::from_iter(places.values()) {
             let Some(path) = files.fetch(shard)? else {
+                let mut unlisted = weight_files(files);
+                unlisted.retain(|name| !places.values().any(|shard| shard == name));
+                if let Some(names) = listed(unlisted) {
+                    refuse!(
+                        "{files} has no {shard}, which {index_name} lists, but has {names}; if those are \
+                         the weights, the index is stale, so write it again"
+                    );
+                }
                 return Err(files.missing(&format!("{shard}, which {index_name} lists")));
             };
             let tensors = index(shard, &path)?;

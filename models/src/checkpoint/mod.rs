@@ -4,7 +4,6 @@ pub mod adapter;
 mod discover;
 mod file;
 pub mod finite;
-mod pickle;
 pub mod random;
 mod safetensors;
 mod torch;
@@ -118,6 +117,11 @@ impl Checkpoint {
         let dtype = self.dtype(name)?;
         let (file, entry) = &self.tensors[name];
         let (file, shown) = (&self.files[*file], self.files[*file].path.display());
+        if entry.shape == [0] {
+            refuse!(
+                "{shown}: '{name}' is empty, as in one process's share of a model under ZeRO-3 or FSDP; gather the weights, as zero_to_fp32.py does"
+            );
+        }
         if entry.shape != shape && (entry.shape != [rows] || columns != 1) {
             refuse!(
                 "{shown}: '{name}' has the shape {:?}, where the config calls for {shape:?}; check that the two belong together",

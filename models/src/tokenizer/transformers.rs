@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use corvid_diagnostics::OrRefuse;
+use corvid_diagnostics::{OrRefuse, abridged};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -64,6 +64,7 @@ impl Tokenizer {
         };
         let (bos, end_tokens) = (declared("bos_token")?.first().copied(), declared("eos_token")?);
         let bos_tokens = opening.tokens(&settings, bos)?;
+        warn_of_stale_opening(&settings, &*codec, &bos_tokens);
         let eos = end_tokens.first().copied();
         let mut tokenizer = Self { codec, bos_tokens: bos_tokens.clone(), bos, eos, end_tokens };
         glm::adapt(&settings.family, &mut tokenizer);
@@ -108,9 +109,24 @@ impl Opening {
     }
 }
 
+/// A post-processor states ids, which stay as they were when BOS is replaced or the vocabulary is
+/// trained anew.
+fn warn_of_stale_opening(settings: &Settings, codec: &dyn Codec, opening: &[u32]) {
+    let Some(bos) = settings.role("bos_token") else { return };
+    if !opening.is_empty() && codec.id(bos).is_some_and(|id| !opening.contains(&id)) {
+        settings.config.findings().warn(format!(
+            "{} makes '{}' the 'bos_token', but tokenizer.json opens each text with the ids \
+             {opening:?}, and wins, as in transformers; mend its 'post_processor'",
+            settings.config.origin(),
+            abridged(bos)
+        ));
+    }
+}
+
 fn unusable(name: &str, files: &Files) -> impl FnOnce(String) -> String {
     let file = format!("{name} of {files}");
-    move |cause| format!("{file} is unusable: {cause}; fetch it again, or add a tokenizer.json")
+    let fix = if name == "tokenizer.json" { "mend it" } else { "add a tokenizer.json" };
+    move |cause| format!("{file} is unusable: {cause}; fetch it again, or {fix}")
 }
 
 fn from_json(
@@ -139,6 +155,11 @@ fn from_json(
     }
     if parsed.has_dropout {
         findings.mark("no dropout");
+    }
+    if settings.config.get::<Value>("auto_map")?.is_some() && settings.family != "chatglm" {
+        settings.config.note(
+            "names code of its own in 'auto_map', which is not run; tokenizer.json alone gives the ids",
+        );
     }
     Ok(Vocabulary { codec: parsed.codec, opening: Opening::Stated(parsed.bos_tokens) })
 }
@@ -176,7 +197,7 @@ fn from_model(files: &Files, path: &Path, settings: &mut Settings) -> Result<Voc
         config.note(format!(
             "names the class {}, whose own rules are not applied; tokenizer.model is read as \
              SentencePiece reads it",
-            corvid_diagnostics::abridged(class)
+            abridged(class)
         ));
     }
     let (bytes, adds_space) = (read_bytes(path)?, adds_space.filter(|_| !is_generic));
@@ -265,7 +286,17 @@ fn note_unapplied(settings: &Settings, codec: &dyn Codec) -> Result<()> {
     if config.or("sanitize_control_tokens", false)? {
         config.note("sets 'sanitize_control_tokens', but such tokens in a message stay tokens");
     }
-    let first = codec.encode("a").ok().and_then(|sample| codec.token(*sample.get_ids().first()?));
+    if config.or("fix_mistral_regex", false)? {
+        config.note(
+            "sets 'fix_mistral_regex', but the vocabulary's file alone says how words are split; \
+             save the tokenizer with transformers to put the fix there",
+        );
+    }
+    let ids = |text| codec.encode(text).ok().map(|encoding| encoding.get_ids().to_vec());
+    if config.or("do_lower_case", false)? && ids("A") != ids("a") {
+        config.note("sets 'do_lower_case', but the vocabulary's file keeps the case, and wins");
+    }
+    let first = ids("a").and_then(|ids| codec.token(*ids.first()?));
     let adds_space = first.is_some_and(|token| token.starts_with(['Ġ', '\u{2581}', ' ']));
     if config.or("add_prefix_space", adds_space)? != adds_space {
         config.note(format!(

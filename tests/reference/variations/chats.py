@@ -22,8 +22,8 @@ OWN = {
     "variables": "{% if tools is not none %}tools{% endif %}{% for m in messages %}"
     "{{ m.role }}{{ unk_token or '=' }}{{ m.content | trim }}{{ pad_token or '.' }}{% endfor %}"
     "{% if add_generation_prompt %}assistant{{ unk_token or '=' }}{% endif %}",
-    "blocks": "{% for m in messages %}\n  {% if m.role == 'user' %}\n### Question\n{{ m.content }}\n"
-    "  {% else %}\n### Answer\n{% generation %}{{ m.content }}{% endgeneration %}"
+    "blocks": "{% for m in messages %}\n  {% if m.role == 'user' %}\n### Question\n"
+    "{{ m.content }}\n  {% else %}\n### Answer\n{% generation %}{{ m.content }}{% endgeneration %}"
     "{{ eos_token }}\n"
     "  {% endif %}\n{% endfor %}\n{% if add_generation_prompt %}\n### Answer\n{% endif %}",
 }

@@ -214,6 +214,7 @@ VARIATIONS = [
     Variation(
         "BOS flag on", setting(SETTINGS, add_bos_token=True), ("gpt2 json",), noted="add_bos_token"
     ),
+    Variation("new BOS", setting(SETTINGS, bos_token=MARKS[0]), WITH_BOS, noted="post_processor"),
     Variation("gap in the ids", listing(MARKS, gap=3), JSON + MERGES, noted="<|im_start|>"),
     Variation("other flags", stripping_end, WITH_BOS, noted="otherwise"),
     Variation("replaced list", replaced_list, noted="added_tokens.json"),

@@ -72,6 +72,17 @@ def state_dict(folder: Path) -> None:
     torch.save({"lr": 1e-4}, folder / "training_args.bin")
 
 
+def legacy_bin(folder: Path) -> None:
+    """The format before PyTorch 1.6, with the buffers that models of that time saved."""
+    buffers = {"h.0.attn.bias": torch.ones(1, 1, 3, 3).byte(), "position_ids": torch.arange(5)}
+    state = OrderedDict(take_weights(folder) | buffers)
+    torch.save(state, folder / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+
+
+def like_dialogpt(tensors: Tensors) -> Tensors:
+    return tensors | {"lm_head.decoder.weight": tensors["transformer.wte.weight"].clone()}
+
+
 def parameters(folder: Path) -> None:
     state = {name: torch.nn.Parameter(tensor) for name, tensor in take_weights(folder).items()}
     torch.save(state, folder / "pytorch_model.bin")
@@ -131,6 +142,7 @@ VARIATIONS = [
     Variation("bin shards", bin_shards),
     Variation("state dict", state_dict),
     Variation("parameters", parameters),
+    Variation("legacy bin", legacy_bin, inert=True),
     Variation("both formats", beside_bin(dict)),
     Variation("file named in the config", named_in_config),
     Variation(
@@ -158,6 +170,7 @@ VARIATIONS = [
         LLAMAS,
         noted="layers.9",
     ),
+    Variation("DialoGPT's head", rewriting(like_dialogpt), ("gpt2",), noted="lm_head.decoder"),
     Variation("second network", rewriting(with_teacher), noted="'ema."),
     Variation("stale bin", beside_bin(older), noted="pytorch_model.bin"),
     Variation(

@@ -59,9 +59,10 @@ impl PreTokenizer {
             "viking" => by(&[BLOOM, DIGIT]),
             "dbrx" | "smaug-bpe" | "chatglm-bpe" => by(&[&like_llama3(THREE_DIGITS)]),
             "glm4" => by(&[&like_llama3(THREE_DIGITS)]).ignoring_merges(),
-            "qwen2" | "deepseek-r1-qwen" | "stablelm2" | "megrez" | "kormo" => {
+            "qwen2" | "deepseek-r1-qwen" | "stablelm2" | "megrez" | "kormo" | "f2llmv2" => {
                 by(&[&like_llama3(DIGIT)])
             }
+            "minicpm5" => by(&[THREE_DIGITS, &like_llama3(THREE_DIGITS)]).ignoring_merges(),
             "qwen35" => by(&[&format!(
                 r"{CONTRACTION}|{LEAD}[\p{{L}}\p{{M}}]+|{DIGIT}| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{SPACES}"
             )]),

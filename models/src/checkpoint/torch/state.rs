@@ -1,78 +1,47 @@
-//! The index of a PyTorch `.bin` file: a zip of raw storages and one pickle that describes them.
+//! A pickled state dictionary, whose tensors are views of storages that lie elsewhere in the file.
 
-use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use candle_core::pickle::Object;
-use corvid_diagnostics::refuse;
 use corvid_kernels::WeightType;
-use zip::{CompressionMethod, ZipArchive};
 
-use super::pickle::unpickle;
-use super::{Entry, Index};
+use crate::checkpoint::{Entry, Index};
 
-const MAX_PICKLE: u64 = 16 << 20;
+/// Lists the tensors by name. One that is not a plain tensor has no view.
+pub fn views(state: &Object) -> Result<Vec<(&str, Option<View<'_>>)>> {
+    let Object::Dict(items) = state else { bail!("it holds no dictionary of tensors") };
+    let views = items.iter().filter_map(|item| match item {
+        (Object::Unicode(name), value @ Object::Reduce { .. }) => {
+            Some((name.as_str(), view(value)))
+        }
+        _ => None,
+    });
+    Ok(views.collect())
+}
 
-pub fn index(path: &Path) -> Result<Index> {
-    const PICKLE_START: [u8; 1] = [0x80];
-    let mut first = [0];
-    File::open(path)?.read_exact(&mut first)?;
-    if first == PICKLE_START {
-        refuse!(
-            "{} is in the format of PyTorch before 1.6; load it with transformers and save it again as safetensors",
-            path.display()
-        );
-    }
-    ensure!(ends_as_a_zip(File::open(path)?)?, "it does not end as a zip does");
-    let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
-    let folder = archive
-        .file_names()
-        .flatten()
-        .find_map(|name| Some(name.strip_suffix("data.pkl")?.to_owned()));
-    let folder = folder.context("it holds no data.pkl")?;
-    let mut pickle = Vec::new();
-    archive.by_name(&format!("{folder}data.pkl"))?.take(MAX_PICKLE).read_to_end(&mut pickle)?;
-    let Object::Dict(items) = unpickle(&pickle)? else {
-        bail!("it holds no dictionary of tensors")
-    };
-
+/// `locate` gives the bytes of the file that hold a storage.
+pub fn index(state: &Object, mut locate: impl FnMut(&str) -> Result<Range<u64>>) -> Result<Index> {
     let mut index = Index::new();
-    for (name, value) in &items {
-        let (Object::Unicode(name), Object::Reduce { .. }) = (name, value) else { continue };
-        let Some(view) = view(value) else {
+    for (name, view) in views(state)? {
+        let entry = if let Some(view) = view {
+            let Range { start, end } = locate(view.storage)?;
+            let entry = view.entry(start, end - start);
+            entry.with_context(|| format!("'{name}' overruns its storage"))?
+        } else {
             // It may be a tensor of another kind, so it must still be accounted for.
             let dtype = Err("an object other than a plain tensor".into());
-            let entry = Entry { dtype, shape: Vec::new(), offset: 0, column_major: false };
-            index.push((name.clone(), entry));
-            continue;
+            Entry { dtype, shape: Vec::new(), offset: 0, column_major: false }
         };
-        let storage = archive.by_name(&format!("{folder}data/{}", view.storage))?;
-        ensure!(storage.compression() == CompressionMethod::Stored, "'{name}' is compressed");
-        let start = storage.data_start().context("its zip directory is unreadable")?;
-        let entry = view
-            .entry(start, storage.size())
-            .with_context(|| format!("'{name}' overruns its storage"))?;
-        index.push((name.clone(), entry));
+        index.push((name.into(), entry));
     }
     Ok(index)
 }
 
-/// The zip reader would search all the gigabytes of a file that is cut short.
-fn ends_as_a_zip(mut file: File) -> Result<bool> {
-    const END_RECORD: &[u8] = b"PK\x05\x06";
-    const MAX_RECORD_BYTES: u64 = 22 + u16::MAX as u64;
-    let mut tail = Vec::new();
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_RECORD_BYTES)))?;
-    file.read_to_end(&mut tail)?;
-    Ok(tail.windows(END_RECORD.len()).any(|bytes| bytes == END_RECORD))
-}
-
 /// A tensor as a view of a storage. Its offset and strides count elements.
-struct View<'a> {
-    storage: &'a str,
-    class: &'a str,
+pub struct View<'a> {
+    pub storage: &'a str,
+    pub class: &'a str,
     offset: usize,
     shape: Vec<usize>,
     strides: Vec<usize>,

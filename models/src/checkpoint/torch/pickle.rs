@@ -8,17 +8,19 @@
 use anyhow::{Context, Result, ensure};
 use candle_core::pickle::{Object, Stack};
 
+pub const MAX_PICKLE: u64 = 16 << 20;
 /// The most objects that a pickle may make. A tensor costs about 200.
 const BUDGET: usize = 1 << 22;
 const MAX_DEPTH: usize = 32;
 
-pub fn unpickle(mut rest: &[u8]) -> Result<Object> {
+/// Reads one pickle, and leaves `rest` at its end.
+pub fn unpickle(rest: &mut &[u8]) -> Result<Object> {
     const TEXT: u8 = b'X';
     const LONG: u8 = 0x8a;
     let (mut stack, mut budget) = (Stack::empty(), BUDGET);
     loop {
         // candle trusts the lengths that these claim.
-        match *rest {
+        match **rest {
             [TEXT, a, b, c, d, ..] => ensure!(
                 u32::from_le_bytes([a, b, c, d]) as usize <= rest.len(),
                 "its pickle ends inside a text"
@@ -26,7 +28,7 @@ pub fn unpickle(mut rest: &[u8]) -> Result<Object> {
             [LONG, length, ..] => ensure!(length <= 8, "its pickle holds a huge number"),
             _ => {}
         }
-        if stack.read(&mut rest)? {
+        if stack.read(rest)? {
             return Ok(stack.finalize()?);
         }
         if let Some(top) = stack.stack().last() {
