@@ -105,7 +105,9 @@ def ask_transformers(folder: Path, template: str) -> Json:
     oracle.ends |= {tokenizer.get_vocab().get(mark) for mark in closing}
     asked = requests(tokenizer)
     replies = [answer(oracle, request) for request in asked]
-    kept = len(asked) if oracle.narrowest_lead > CLEAR_LEAD else -1
+    # One stray byte spoils its whole run of byte tokens in transformers, but not in Corvid.
+    is_spoiled = "<0x80>" in tokenizer.get_vocab() and "\ufffd\ufffd" in replies[-1]["text"]
+    kept = len(asked) if oracle.narrowest_lead > CLEAR_LEAD and not is_spoiled else -1
     return {"requests": asked[:kept], "replies": replies[:kept]}
 
 
@@ -139,6 +141,8 @@ def write_case(folder: Path, variations: list[Variation], template: str, place: 
     for variation in late:
         variation.apply(folder)
     noted = [own.noted for own in variations if own.noted]
+    if place == "a file":
+        noted.append("another chat template")
     return answers | {"noted": noted, "refused": [own.refused for own in variations if own.refused]}
 
 

@@ -87,6 +87,7 @@ class Oracle:
     def generate(self, prompt: list[int], stop: list[str], max_tokens: int) -> Json:
         # Decoding after a plain letter keeps a SentencePiece model's leading space.
         letter = self.tokenizer("a", add_special_tokens=False).input_ids
+        start = len(self.tokenizer.decode(letter, clean_up_tokenization_spaces=False))
         new: list[int] = []
         text = ""
         for _ in range(max_tokens):
@@ -96,7 +97,7 @@ class Oracle:
             new.append(int(logprobs.argmax()))
             if new[-1] in self.ends:
                 return {"text": text, "finish": "eos"}
-            text = self.tokenizer.decode(letter + new, clean_up_tokenization_spaces=False)[1:]
+            text = self.tokenizer.decode(letter + new, clean_up_tokenization_spaces=False)[start:]
             if cuts := [text.index(mark) for mark in stop if mark in text]:
                 return {"text": text[: min(cuts)], "finish": "stop"}
         return {"text": text, "finish": "length"}

@@ -26,7 +26,12 @@ pub fn gemma2(config: &mut Config) -> Result<Family> {
     let mut architecture = base_architecture(config)?;
     architecture.attention_soft_cap = config.positive("attn_logit_softcapping")?;
     set_windows(config, &mut architecture, |layer| layer % 2 == 0)?;
-    let rotary = rotary(&mut architecture, rotary::base(config)?, rotary::section(config)?)?;
+    let scaling = Scaling {
+        original_context: config.get("original_max_position_embeddings")?,
+        ..Scaling::whole_heads(rotary::base(config)?, &architecture)
+    };
+    let (rotary, context) = scaling.apply_as_transformers(rotary::section(config)?.as_ref())?;
+    architecture.limit_context(context);
     architecture.positions = Positions::Rotary(vec![rotary]);
     Ok(Family { architecture, layout: LAYOUT })
 }

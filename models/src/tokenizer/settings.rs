@@ -111,6 +111,14 @@ impl Saved {
             }
         }
     }
+
+    /// A token with a role is special, so it is not normalized unless it says so.
+    fn into_special_token(mut self) -> AddedToken {
+        if let Self::Described { special, .. } = &mut self {
+            *special = true;
+        }
+        self.into_token()
+    }
 }
 
 impl Settings {
@@ -232,7 +240,7 @@ fn roles(file: &Config) -> Result<Vec<(String, AddedToken)>> {
     }
     // Switches such as `add_bos_token` have the same ending.
     let tokens = values.into_iter().filter_map(|(role, value)| {
-        let token = Saved::deserialize(value).ok()?.into_token().special(true);
+        let token = Saved::deserialize(value).ok()?.into_special_token();
         (!token.content.is_empty()).then_some((role, token))
     });
     Ok(tokens.collect())
