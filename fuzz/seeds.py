@@ -116,6 +116,11 @@ def gguf() -> Iterator[bytes]:
         yield file
 
 
+def template() -> Iterator[bytes]:
+    recorded = json.loads((ROOT / "tests/reference/jinja.json").read_text())
+    yield from (source.encode() for source, _ in recorded["cases"])
+
+
 def vocabulary() -> Iterator[bytes]:
     model = sentencepiece_model_pb2.ModelProto()
     for rank, (piece, kind) in enumerate(zip(PIECES, KINDS, strict=True)):
@@ -236,6 +241,7 @@ def main() -> None:
         (gguf, ["models/src/gguf/*.rs", "models/src/tokenizer/*.rs", "models/src/rotary.rs"]),
         (items, ["tasks/src/own/*.rs", "tasks/src/verbal_analogies/analogy.rs"]),
         (replies, ["tasks/src/*/*.rs", "tasks/src/thematic/forge/replies.rs"]),
+        (template, ["models/src/chat/*.rs", "models/src/chat/jinja/*.rs"]),
         (vocabulary, ["models/src/tokenizer/*.rs"]),
         (weights, ["models/src/checkpoint/*.rs"]),
     ]:

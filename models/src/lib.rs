@@ -34,7 +34,7 @@ mod test_model;
 mod tokenizer;
 
 pub use architecture::Architecture;
-pub use chat::{ChatFormat, TemplateCheck, Thinking};
+pub use chat::{ChatFormat, Prompt, TemplateCheck, Thinking};
 pub use decoder::{Forward, Network};
 pub use head::Head;
 pub use load::Loaded;
@@ -43,6 +43,6 @@ pub use name::{ModelName, resolved_short_name, short_name};
 pub use placement::{Kernels, Placement};
 pub use precision::Precision;
 pub use recipe::Footprint;
-pub use signature::Signature;
+pub use signature::{ChatSignature, Signature};
 pub use test_model::{TestModel, TestOutput};
 pub use tokenizer::{Continuation, TextStream, Tokenizer, silence_caught_panics};

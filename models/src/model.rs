@@ -5,7 +5,7 @@ use corvid_diagnostics::Monitor;
 use corvid_kernels::type_name;
 
 use crate::architecture::Architecture;
-use crate::chat::{ChatFormat, Template, TemplateCheck};
+use crate::chat::{ChatFormat, Stored, TemplateCheck};
 use crate::family::{self, Family};
 use crate::findings::Findings;
 use crate::layout::Layout;
@@ -31,7 +31,7 @@ pub struct Model {
 
 #[derive(Debug, Clone, Default)]
 pub struct OpenOptions {
-    /// The path of a Jinja file, or the name of a built-in format.
+    /// The path of a Jinja file, or the name of a built-in format or of one of the model's templates.
     pub chat_template: Option<String>,
     pub random_weights: bool,
     pub monitor: Monitor,
@@ -43,24 +43,23 @@ pub struct OpenOptions {
 struct Description {
     family: Family,
     tokenizer: Tokenizer,
-    template: Option<String>,
+    chat: Stored,
     declared_name: Option<String>,
     precision: Option<String>,
 }
 
 impl Model {
     pub fn open(name: &str, options: &OpenOptions) -> Result<Self> {
-        let chosen = options.chat_template.as_deref().map(Template::chosen).transpose()?;
         let preloaded = Source::cached(name, "tokenizer.json").and_then(Preloaded::start);
         let source = Source::open(name, &options.monitor)?;
         let findings = Findings::new(&options.monitor);
-        let Description { family, mut tokenizer, template, declared_name, precision } =
+        let Description { family, mut tokenizer, chat, declared_name, precision } =
             match &source.gguf {
                 None => describe_transformers(&source, preloaded, options, &findings)?,
                 Some(file) => Description {
                     family: gguf::family(file, &options.monitor)?,
                     tokenizer: Tokenizer::from_gguf(&file.metadata, &options.monitor)?,
-                    template: file.chat_template(&options.monitor)?,
+                    chat: Stored::from_gguf(&file.metadata, file.chat_template(&options.monitor)?)?,
                     declared_name: file.metadata.get("general.name")?,
                     precision: file.precision()?,
                 },
@@ -68,13 +67,7 @@ impl Model {
         let names =
             [short_name(name).into(), resolved_short_name(name), declared_name.unwrap_or_default()];
         let is_vicuna = names.iter().any(|name| name.to_lowercase().contains("vicuna"));
-        let fallback = if is_vicuna { Template::Vicuna } else { Template::Transcript };
-        let chat = ChatFormat::new(
-            chosen.or(template.map(Template::Model)).unwrap_or(fallback),
-            &tokenizer,
-            options.template_check.clone(),
-            options.monitor.clone(),
-        );
+        let chat = ChatFormat::new(chat, is_vicuna, &tokenizer, options)?;
         tokenizer.add_template_end_tokens(chat.source());
         Ok(Self {
             chat,
@@ -118,7 +111,7 @@ const NO_TOKENIZER: &str =
 fn describe_transformers(
     Source { files, .. }: &Source,
     preloaded: Option<Preloaded>,
-    OpenOptions { random_weights, monitor, .. }: &OpenOptions,
+    OpenOptions { chat_template, random_weights, monitor, .. }: &OpenOptions,
     findings: &Findings,
 ) -> Result<Description> {
     if files.fetch("config.json")?.is_none() {
@@ -152,7 +145,7 @@ fn describe_transformers(
     Ok(Description {
         family,
         tokenizer,
-        template: Template::find(files)?,
+        chat: Stored::read(files, chat_template.as_deref())?,
         declared_name: config.get("_name_or_path")?,
         precision,
     })

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::architecture::Architecture;
+use crate::chat::Prompt;
 use crate::model::Model;
 
 /// This text holds what tokenizers most often disagree on: digits, runs of spaces, brackets and
@@ -23,18 +24,70 @@ const TOLERANCE: f32 = 1e-4;
 pub struct Signature {
     /// The hash of a fixed text's token ids, with the BOS tokens.
     token_ids_sha256: String,
-    /// The hash of a fixed conversation in the chat format.
-    chat_sha256: String,
+    #[serde(flatten)]
+    pub chat: ChatSignature,
     end_tokens: Vec<u32>,
     /// Each RoPE's gain, followed by its frequencies.
     rotary: Vec<Vec<f32>>,
     network: BTreeMap<String, f32>,
 }
 
+/// How a model is asked in a chat. Each default is what a manifest without that field was run with.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChatSignature {
+    /// The hash of a fixed conversation in the chat format.
+    chat_sha256: String,
+    /// A chat lacks the BOS that plain text gets, since the template writes none.
+    #[serde(default)]
+    chat_lacks_bos: bool,
+    /// What stands between that conversation's prompt and a choice.
+    #[serde(default)]
+    reply_opening: String,
+    /// A system message that the template rewrites stays in its own turn.
+    #[serde(default)]
+    rewrites_system_text: bool,
+}
+
+impl ChatSignature {
+    pub fn of(Model { chat, tokenizer, .. }: &Model) -> Self {
+        let conversation = [("user", PROBE), ("assistant", "Yes."), ("user", "Again")];
+        // A template that fails is reported when a task needs it.
+        let prompt = chat.render_quietly(&conversation).unwrap_or(Prompt::plain(""));
+        let lacks_bos = |ids: Vec<u32>| !ids.starts_with(tokenizer.bos_tokens());
+        Self {
+            chat_sha256: hash(&prompt.text),
+            chat_lacks_bos: prompt.tokens(tokenizer).is_ok_and(lacks_bos),
+            reply_opening: prompt.reply_opening,
+            rewrites_system_text: chat.rewrites_system_text(PROBE),
+        }
+    }
+
+    /// Tells how a chat and its choices reach the model otherwise than with `other`.
+    pub fn difference(&self, other: &Self) -> Option<String> {
+        let (ours, theirs) = (&self.reply_opening, &other.reply_opening);
+        if !self.has_same_text(other) {
+            Some("chats rendered as another text".into())
+        } else if self.chat_lacks_bos != other.chat_lacks_bos {
+            Some(format!("chats {} BOS", if self.chat_lacks_bos { "without" } else { "with" }))
+        } else if self.rewrites_system_text != other.rewrites_system_text {
+            Some("system messages in another turn".into())
+        } else {
+            (ours != theirs)
+                .then(|| format!("{ours:?} before each choice in a chat, not {theirs:?}"))
+        }
+    }
+
+    pub fn has_same_text(&self, other: &Self) -> bool {
+        self.chat_sha256 == other.chat_sha256
+    }
+}
+
+fn hash(text: &str) -> String {
+    format!("{:x}", Sha256::digest(text))
+}
+
 impl Signature {
     pub fn of(model: &Model, architecture: &Architecture) -> Result<Self> {
-        let hash = |text: String| format!("{:x}", Sha256::digest(text));
-        let conversation = [("user", PROBE), ("assistant", "Yes."), ("user", "Again")];
         let Architecture { heads, layers, .. } = architecture;
         let windows = layers.iter().filter_map(|layer| layer.sliding_window);
         let network = [
@@ -53,9 +106,8 @@ impl Signature {
         ];
         let rotaries = architecture.geometry().rotaries.iter();
         Ok(Self {
-            token_ids_sha256: hash(format!("{:?}", model.tokenizer.encode_with_bos(PROBE)?)),
-            // A template that fails is reported when a task needs it.
-            chat_sha256: hash(model.chat.render_quietly(&conversation).unwrap_or_default()),
+            token_ids_sha256: hash(&format!("{:?}", model.tokenizer.encode_with_bos(PROBE)?)),
+            chat: ChatSignature::of(model),
             end_tokens: model.tokenizer.end_tokens(),
             rotary: rotaries
                 .map(|rotary| [&[rotary.gain], &*rotary.frequencies].concat())
@@ -73,7 +125,7 @@ impl Signature {
         let ends = format!("end tokens ({:?}, not {:?})", other.end_tokens, self.end_tokens);
         let checks = [
             (self.token_ids_sha256 == other.token_ids_sha256, "token ids".into()),
-            (self.chat_sha256 == other.chat_sha256, "chat template".into()),
+            (self.chat.has_same_text(&other.chat), "chat template".into()),
             (self.end_tokens == other.end_tokens, ends),
             (same_rotary, "rotary settings".into()),
         ];

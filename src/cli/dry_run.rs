@@ -16,7 +16,11 @@ pub fn print(out: &mut impl Write, found: DryRun) -> Result<()> {
     writeln!(out, "Chat format: {chat_format}")?;
     if let Some((name, first)) = found.first {
         let (name, prompt) = (printable(&name), printable(&first.prompt));
-        writeln!(out, "\nFirst prompt ({name}):\n{prompt}\nToken ids: {:?}\n", first.tokens)?;
+        writeln!(out, "\nFirst prompt ({name}):\n{prompt}\nToken ids: {:?}", first.tokens)?;
+        if !first.before_choices.is_empty() {
+            writeln!(out, "Before each choice, as before a reply: {:?}", first.before_choices)?;
+        }
+        writeln!(out)?;
     }
     if let Some(longest) = found.longest {
         let fits = if longest <= context_length { "fits" } else { "does not fit" };

@@ -59,7 +59,7 @@ pub struct LocalArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct LoadArgs {
-    /// A Jinja file, vicuna or transcript, in place of the model's own chat template
+    /// A Jinja file, vicuna, transcript or one of the model's named templates, in place of its default
     #[arg(long, value_name = "TEMPLATE")]
     chat_template: Option<String>,
     /// Make up the weights from the config, for speed tests and sizing; answers then mean nothing

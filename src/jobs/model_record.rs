@@ -1,7 +1,7 @@
 //! Describes a model for a manifest, and tells whether it is still the one that a folder names.
 
 use anyhow::Result;
-use corvid_models::{Model, Signature};
+use corvid_models::{ChatSignature, Model, Signature};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -32,7 +32,7 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
         bos_tokens: model.tokenizer.bos_tokens().to_vec(),
         chat_format: model.chat.origin().into(),
         chat_template_sha256: template_hash(model),
-        thinking_switched_off: model.chat.knows_thinking(),
+        thinking_switched_off: model.chat.switches_thinking_off(),
         signature: Signature::of(model, &loaded.architecture)?,
         tensor_types: footprint.tensor_types.clone(),
     })))
@@ -44,6 +44,7 @@ pub struct Fingerprint {
     sha256: String,
     gguf_reader_version: u32,
     chat_template_sha256: String,
+    chat: ChatSignature,
     random_weights: bool,
 }
 
@@ -54,6 +55,7 @@ impl Fingerprint {
             sha256: model.fingerprint_unloaded(&device::thread_pool(threads)?)?,
             gguf_reader_version: model.gguf_reader_version(),
             chat_template_sha256: template_hash(model),
+            chat: ChatSignature::of(model),
             random_weights: model.random_weights,
         })
     }
@@ -61,7 +63,10 @@ impl Fingerprint {
     /// Returns the earlier record with this fingerprint in it, to be checked against the original.
     pub fn applied_to(&self, earlier: &ModelRecord) -> ModelRecord {
         let ModelRecord::Local(model) = earlier else { return earlier.clone() };
+        let mut signature = model.signature.clone();
+        signature.chat = self.chat.clone();
         ModelRecord::Local(Box::new(LocalModel {
+            signature,
             sha256: self.sha256.clone(),
             gguf_reader_version: self.gguf_reader_version,
             chat_template_sha256: self.chat_template_sha256.clone(),

@@ -120,9 +120,8 @@ impl ForgeFolder {
     /// Records what a model is, or refuses one that has changed under its name.
     pub fn record_model(&mut self, model: usize, record: ModelRecord) -> Result<()> {
         match &mut self.manifest.models[model] {
-            Some(earlier) => {
-                earlier.check_same(&record).or_refuse(|what| other_settings(&self.path, what))
-            }
+            Some(earlier) => check_same_in_chats(earlier, &record)
+                .or_refuse(|what| other_settings(&self.path, what)),
             unknown => {
                 *unknown = Some(record);
                 write_json(&self.path.join(MANIFEST), &self.manifest)
@@ -181,13 +180,16 @@ impl Manifest {
         self.models.resize(later.models.len(), None);
         for (model, earlier) in self.models.iter().enumerate() {
             if let Some(earlier) = earlier {
-                earlier
-                    .check_same(&now(model, earlier)?)
+                check_same_in_chats(earlier, &now(model, earlier)?)
                     .or_refuse(|what| other_settings(folder, what))?;
             }
         }
         Ok(self)
     }
+}
+
+fn check_same_in_chats(earlier: &ModelRecord, now: &ModelRecord) -> Result<(), String> {
+    earlier.check_same(now).and_then(|()| earlier.check_same_chats(now))
 }
 
 fn other_settings(folder: &Path, what: String) -> String {

@@ -42,7 +42,7 @@ fn wrap_trial(trial: &mut Trial) {
     trial.original.iter_mut().for_each(|original| wrap_trial(original));
 }
 
-/// An answer loses the space that joined it to plain text, since none follows a chat's header.
+/// An answer loses the space that joined it to plain text. In a chat, the template decides that.
 fn wrap_prompt<'a>(context: &mut Context, answers: impl IntoIterator<Item = &'a mut String>) {
     if let Context::Text(text) = context {
         *context = Context::Chat(vec![Message::user(std::mem::take(text))]);

@@ -80,6 +80,9 @@ pub struct OwnTaskRecord {
     /// The hash is of the items, so that it does not depend on how the file was saved.
     pub sha256: String,
     pub(crate) completion: bool,
+    /// Some of its items are chats.
+    #[serde(default)]
+    pub has_messages: bool,
     pub(crate) chance: Option<f64>,
     /// The keys of the conditions that results are not broken down by, in order of name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -1,45 +1,93 @@
 """Write how transformers renders real models' chat templates to FOLDER/templates.
 
-Usage: templates.py FOLDER LLAMA_CPP_SOURCES. The templates come from those sources.
+Usage: templates.py FOLDER LLAMA_CPP_SOURCES. The templates are all those in these sources.
 """
 
+import ast
 import json
+import re
 import sys
 from pathlib import Path
+from typing import Any
 
-from oracle import chat
-from transformers.utils.chat_template_utils import render_jinja_template
+import jinja
+from oracle import Json, chat
+from transformers import AutoConfig, AutoTokenizer
 
-NAMES = [
-    "meta-llama-Llama-3.1-8B-Instruct",
-    "meta-llama-Llama-3.2-3B-Instruct",
-    "Qwen-Qwen2.5-7B-Instruct",
-    "Qwen-Qwen3-0.6B",
-    "google-gemma-2-2b-it",
-    "microsoft-Phi-3.5-mini-instruct",
-    "mistralai-Mistral-Nemo-Instruct-2407",
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+CHOICE = "table"
+
+
+def system(text: str) -> list[Json]:
+    return [{"role": "system", "content": text}]
+
+
+CONVERSATIONS = [
+    chat("Chair is to seat as desk is to?"),
+    system("Be brief.") + chat("Hi"),
+    chat(' Say "é" <b> & it\'s 日本 🦉\n\n', " é\n", "Again?"),
+    system(" Two\n\nlines.\n") + chat("a", "-", "b", "m", "a"),
+    chat("Why?", "<think>\nHm.\n</think>\n\nSo.", "Sure?"),
+    chat("Go on.", "Once upon"),
 ]
-PINNED_DATE = "26 Jul 2024"
+
+
+def templates(sources: Path) -> dict[str, str]:
+    files = sorted((sources / "models/templates").glob("*.jinja"))
+    test = (sources / "tests/test-chat-template.cpp").read_text()
+    literal = r'"(?:[^"\\\n]|\\.)*"'
+    inline = re.findall(rf"^ *\/\* \.template_str= \*/ (?:U8C\()?((?:{literal}\s*)+)", test, re.M)
+    return {path.stem: path.read_text() for path in files} | {
+        f"test-{number}": ast.literal_eval(f"({text})") for number, text in enumerate(inline)
+    }
+
+
+def render(tokenizer: Any, messages: list[Json], **options: bool) -> str | None:
+    try:
+        text: str = tokenizer.apply_chat_template(
+            messages,
+            tokenize=False,
+            enable_thinking=False,
+            **options,
+        )
+    except Exception:
+        return None
+    return text
+
+
+def case(tokenizer: Any, messages: list[Json]) -> Json:
+    """Where the template refuses or drops the system's text, `merged` has it in the user's."""
+    prompt = render(tokenizer, messages, add_generation_prompt=True)
+    if messages[0]["role"] == "system" and messages[0]["content"].split()[0] not in (prompt or ""):
+        first = chat(f"{messages[0]['content']}\n\n{messages[1]['content']}")
+        return case(tokenizer, first + messages[2:]) | {"messages": messages, "merged": True}
+    reply = [{"role": "assistant", "content": CHOICE}]
+    replied = render(tokenizer, messages + reply, continue_final_message=True)
+    found: Json = {"messages": messages, "prompt": prompt}
+    if prompt is not None:
+        found["ids"] = tokenizer(prompt, add_special_tokens=False).input_ids
+        if replied is not None and replied.startswith(prompt):
+            found["replied"] = replied
+            found["replied_ids"] = tokenizer(replied, add_special_tokens=False).input_ids
+    return found
 
 
 def main(root: Path, sources: Path) -> None:
-    turns = chat(' Say "é" <b> ', "é\n", "Again?")
-    cases = []
-    for name in NAMES:
-        path = sources / "models/templates" / f"{name}.jinja"
-        system = [] if "gemma" in name else [{"role": "system", "content": "Be brief."}]
-        for messages in (turns[:1], system + turns):
-            prompts, _ = render_jinja_template(
-                [messages],
-                chat_template=path.read_text(),
-                add_generation_prompt=True,
-                enable_thinking=False,
-                date_string=PINNED_DATE,
-                bos_token="<s>",
-                eos_token="</s>",
-            )
-            cases.append({"template": str(path), "messages": messages, "prompt": prompts[0]})
-    (root / "templates.json").write_text(json.dumps(cases))
+    folder = root / "templates"
+    # This tokenizer puts a BOS before plain text, which a chat must not get.
+    tokenizer = AutoTokenizer.from_pretrained(
+        MODEL, add_bos_token=True, bos_token="<|im_start|>", pad_token="<empty_output>"
+    )
+    tokenizer.save_pretrained(folder / "model")
+    AutoConfig.from_pretrained(MODEL).save_pretrained(folder / "model")
+    cases = {}
+    with jinja.pinned_date():
+        for name, template in templates(sources).items():
+            (folder / f"{name}.jinja").write_text(template)
+            tokenizer.chat_template = template
+            cases[name] = [case(tokenizer, messages) for messages in CONVERSATIONS]
+    (folder / "cases.json").write_text(json.dumps({"choice": CHOICE, "templates": cases}))
+    (folder / "jinja.json").write_text(jinja.recorded() + "\n")
 
 
 if __name__ == "__main__":

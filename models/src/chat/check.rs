@@ -10,7 +10,7 @@ use std::{fmt, thread};
 
 use anyhow::{Result, anyhow};
 
-use super::jinja::{Jinja, RenderError};
+use super::jinja::{Jinja, RenderError, Switches};
 
 const MAX_SECONDS: u32 = 2;
 const MAX_MEMORY_BYTES: u32 = 1 << 30;
@@ -76,10 +76,13 @@ impl TemplateCheck {
 /// Returns the limit that sample conversations make the template exceed. Any other error may be due
 /// to these messages, and is reported when real ones meet it.
 fn exceeded_limit(source: &str) -> Option<RenderError> {
-    let jinja = Jinja::compile(source, ["<s>", "</s>"].map(String::from)).ok()?;
+    let jinja = Jinja::compile_alone(source).ok()?;
     let turns = [("user", "Which is next?"), ("assistant", "The fourth.")].into_iter().cycle();
     let turns = Vec::from_iter([("system", "Be brief.")].into_iter().chain(turns.take(TURNS)));
     let conversations = [&turns[1..2], &turns[..2], &turns[1..], &turns[..]];
-    let mut faults = conversations.into_iter().filter_map(|turns| jinja.render(turns).err());
+    let prompts = conversations.map(|turns| (turns, Switches::PROMPT));
+    let others = [(&turns[1..3], Switches::FINISHED), (&turns[1..2], Switches::THINKING)];
+    let renderings = prompts.into_iter().chain(others);
+    let mut faults = renderings.filter_map(|(turns, switches)| jinja.render(turns, switches).err());
     faults.find(|fault| !matches!(fault, RenderError::Other(_)))
 }

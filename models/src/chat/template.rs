@@ -1,11 +1,13 @@
-//! Where a chat template comes from.
+//! Which chat template is used.
 
 use std::path::Path;
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
 
-use crate::files::{Files, read_text};
+use super::stored::{DEFAULT, Named, named_in};
+use crate::config::Config;
+use crate::files::read_text;
 
 const TRANSCRIPT: &str = "{% for message in messages %}\
     {{ message.role | capitalize }}: {{ message.content }}\n{% endfor %}Assistant:";
@@ -27,37 +29,35 @@ pub enum Template {
     Vicuna,
     /// Each turn is labelled with its role.
     Transcript,
+    /// The model has templates of these names, but none for a plain chat.
+    Unchosen(String),
 }
 
 impl Template {
-    /// Reads the Jinja file, or picks the built-in format, that the user named.
-    pub(crate) fn chosen(name: &str) -> Result<Self> {
-        Ok(match name {
-            "vicuna" => Self::Vicuna,
-            "transcript" => Self::Transcript,
-            path if Path::new(path).is_file() => Self::File(read_text(Path::new(path))?),
-            other => refuse!(
-                "there is no chat template '{other}'; pass a Jinja file, vicuna or transcript"
+    /// Picks the built-in format, the file or the model's template that the user named.
+    pub(super) fn chosen(name: &str, mut stored: Named) -> Result<Self> {
+        let own = String::from_iter(stored.keys().map(|name| format!(", {name}")));
+        Ok(match (name, stored.remove(name)) {
+            ("vicuna", _) => Self::Vicuna,
+            ("transcript", _) => Self::Transcript,
+            (path, _) if Path::new(path).is_file() => Self::File(read_file(path)?),
+            (_, Some(template)) => Self::Model(template),
+            (other, None) => refuse!(
+                "there is no chat template '{other}'; pass a Jinja file{own}, vicuna or transcript"
             ),
         })
     }
 
-    /// Returns the template that the transformers layout holds, if any.
-    pub(crate) fn find(files: &Files) -> Result<Option<String>> {
-        #[derive(serde::Deserialize)]
-        #[serde(untagged)]
-        enum Templates {
-            One(String),
-            Named(Vec<std::collections::HashMap<String, String>>),
+    /// Picks the template for a user who named none.
+    pub(super) fn usual(mut stored: Named, is_vicuna: bool) -> Self {
+        match stored.remove(DEFAULT) {
+            Some(template) => Self::Model(template),
+            None if !stored.is_empty() => {
+                Self::Unchosen(Vec::from_iter(stored.into_keys()).join(", "))
+            }
+            None if is_vicuna => Self::Vicuna,
+            None => Self::Transcript,
         }
-        let inline = match files.json("tokenizer_config.json")?.get("chat_template")? {
-            Some(Templates::One(template)) => Some(template),
-            Some(Templates::Named(templates)) => (templates.into_iter())
-                .find(|entry| entry.get("name").is_some_and(|name| name == "default"))
-                .and_then(|mut entry| entry.remove("template")),
-            None => None,
-        };
-        Ok(files.text("chat_template.jinja")?.or(inline))
     }
 
     pub(super) fn source(&self) -> &str {
@@ -65,6 +65,23 @@ impl Template {
             Self::Model(source) | Self::File(source) => source,
             Self::Vicuna => VICUNA,
             Self::Transcript => TRANSCRIPT,
+            Self::Unchosen(_) => "",
         }
+    }
+
+    pub(super) fn is_built_in(&self) -> bool {
+        matches!(self, Self::Vicuna | Self::Transcript)
+    }
+}
+
+/// Reads a Jinja file, or the template in a file such as `tokenizer_config.json`.
+fn read_file(path: &str) -> Result<String> {
+    let text = read_text(Path::new(path))?;
+    if !path.ends_with(".json") {
+        return Ok(text);
+    }
+    match named_in(&Config::parse(path.into(), &text)?)?.remove(DEFAULT) {
+        Some(template) => Ok(template),
+        None => refuse!("{path} has no default 'chat_template'; pass a Jinja file"),
     }
 }

@@ -1,4 +1,5 @@
-//! The `tokenizers` crate panics on some damaged files, as it reads them or at their first use.
+//! The `tokenizers` crate panics on some damaged files, as it reads them or at their first use. So
+//! does minijinja on some templates.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};

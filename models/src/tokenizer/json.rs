@@ -16,6 +16,8 @@ pub struct TokenizerJson {
     pub appends: bool,
     /// The file skips merges at random, which suits only training.
     pub has_dropout: bool,
+    /// The token that the file would pad a batch with.
+    pub pad_token: Option<String>,
 }
 
 /// The two ways in which the classes that read `merges.txt` cut a text into words.
@@ -29,6 +31,7 @@ pub enum Words {
 pub fn parse(json: &str) -> tokenizers::Result<TokenizerJson> {
     check_json_size(json.as_bytes())?;
     let mut tokenizer = json.parse::<tokenizers::Tokenizer>()?.into_inner();
+    let pad_token = tokenizer.get_padding().map(|padding| padding.pad_token.clone());
     tokenizer.with_truncation(None)?.with_padding(None);
     let mut has_dropout = false;
     if let ModelWrapper::BPE(model) = tokenizer.get_model()
@@ -44,7 +47,7 @@ pub fn parse(json: &str) -> tokenizers::Result<TokenizerJson> {
     let (bos_tokens, appends) = (sample.get_ids()[..before].to_vec(), added[before..].contains(&1));
     // The post-processor would also trim spaces from the offsets, which decide what is scored.
     tokenizer.with_post_processor(None::<PostProcessorWrapper>);
-    Ok(TokenizerJson { codec: Box::new(tokenizer), bos_tokens, appends, has_dropout })
+    Ok(TokenizerJson { codec: Box::new(tokenizer), bos_tokens, appends, has_dropout, pad_token })
 }
 
 /// Builds the pipeline that transformers' classes build from the two files.

@@ -14,11 +14,14 @@ mod settings;
 mod stream;
 mod transformers;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow, bail};
 use corvid_diagnostics::{OrRefuse, refuse};
 use tokenizers::Encoding;
 
 use self::codec::Codec;
+pub(crate) use self::guard::guarded;
 pub use self::guard::silence_caught_panics;
 pub(crate) use self::preload::Preloaded;
 pub use self::stream::TextStream;
@@ -34,6 +37,9 @@ const END_NAMES: [&str; 7] = [
     "<end_of_turn>",
 ];
 
+/// The spellings of the tokens that have a role, under names such as `pad_token`.
+pub(crate) type Roles = BTreeMap<String, String>;
+
 pub struct Tokenizer {
     codec: Box<dyn Codec>,
     /// The tokens that the tokenizer puts before a text: BOS, none, or GLM's `[gMASK]<sop>`.
@@ -42,6 +48,8 @@ pub struct Tokenizer {
     eos: Option<u32>,
     /// Every token that ends a generation.
     end_tokens: Vec<u32>,
+    /// These are a chat template's variables. A role that the files leave open is undefined there.
+    pub(crate) roles: Roles,
 }
 
 /// A context and one choice, tokenized together.
@@ -64,7 +72,9 @@ impl Tokenizer {
         let codec = byte_level::Splitter::default()
             .with_scores(pieces, Vec::new())
             .map_err(|cause| anyhow!(cause))?;
-        Ok(Self { codec, bos_tokens: Vec::new(), bos: Some(0), eos: None, end_tokens: Vec::new() })
+        let (bos_tokens, end_tokens, roles) = Default::default();
+        let bytes = Self { codec, bos_tokens, bos: Some(0), eos: None, end_tokens, roles };
+        Ok(Self { roles: bytes.bos_and_eos(), ..bytes })
     }
 
     /// Returns the text's own tokens.
@@ -75,7 +85,7 @@ impl Tokenizer {
     /// Returns the text's tokens after the BOS tokens, which are not added twice.
     pub fn encode_with_bos(&self, text: &str) -> Result<Vec<u32>> {
         let ids = self.encode(text)?;
-        Ok([self.missing_bos(&ids), &ids].concat())
+        Ok([missing(&self.bos_tokens, &ids), &ids].concat())
     }
 
     /// Returns the tokens of running text, in which `<unk>` or `</s>` is spelled out like any
@@ -86,11 +96,25 @@ impl Tokenizer {
 
     /// Returns the tokens that a generation starts from. There is at least one.
     pub fn prompt(&self, text: &str) -> Result<Vec<u32>> {
-        let ids = self.encode_with_bos(text)?;
+        self.prompt_after(&self.bos_tokens, text)
+    }
+
+    pub(crate) fn prompt_after(&self, bos_tokens: &[u32], text: &str) -> Result<Vec<u32>> {
+        let ids = self.encode(text)?;
+        let ids = [missing(bos_tokens, &ids), &ids].concat();
         Ok(if ids.is_empty() { vec![self.start_token()?] } else { ids })
     }
 
     pub fn continuation(&self, context: &str, choice: &str) -> Result<Continuation> {
+        self.continuation_after(&self.bos_tokens, context, choice)
+    }
+
+    pub(crate) fn continuation_after(
+        &self,
+        bos_tokens: &[u32],
+        context: &str,
+        choice: &str,
+    ) -> Result<Continuation> {
         let encoding = self.encoding(&format!("{context}{choice}"))?;
         let (ids, offsets) = (encoding.get_ids(), encoding.get_offsets());
         // A special token such as Phi-3's `<|assistant|>` swallows the spaces after it, and is
@@ -108,7 +132,7 @@ impl Tokenizer {
         let Some(first) = (0..ids.len()).find(in_choice) else {
             bail!("the choice {choice:?} has no token to score; give each choice some text");
         };
-        let mut before = self.missing_bos(ids).to_vec();
+        let mut before = missing(bos_tokens, ids).to_vec();
         if before.is_empty() && first == 0 {
             before.push(self.start_token()?);
         }
@@ -138,9 +162,14 @@ impl Tokenizer {
         self.end_tokens.extend(used.filter_map(|name| self.codec.id(name)));
     }
 
-    /// Returns the spellings of BOS and EOS, for chat templates.
-    pub(crate) fn bos_and_eos(&self) -> [String; 2] {
-        [self.bos, self.eos].map(|id| id.and_then(|id| self.codec.token(id)).unwrap_or_default())
+    /// Spells BOS and EOS, whichever file declares them. One that is missing is empty.
+    pub(crate) fn bos_and_eos(&self) -> Roles {
+        let spell = |id: Option<u32>| id.and_then(|id| self.spelling(id)).unwrap_or_default();
+        [("bos_token".into(), spell(self.bos)), ("eos_token".into(), spell(self.eos))].into()
+    }
+
+    pub(crate) fn spelling(&self, id: u32) -> Option<String> {
+        self.codec.token(id)
     }
 
     fn encoding(&self, text: &str) -> Result<Encoding> {
@@ -160,13 +189,14 @@ impl Tokenizer {
         })
     }
 
-    fn missing_bos(&self, ids: &[u32]) -> &[u32] {
-        if ids.starts_with(&self.bos_tokens) { &[] } else { &self.bos_tokens }
-    }
-
     /// Returns the token that an empty context is conditioned on.
     fn start_token(&self) -> Result<u32> {
         let token = self.bos.or(self.eos);
         token.ok_or_else(|| anyhow!("the model has no BOS or EOS to start from; give a context"))
     }
+}
+
+/// Returns the BOS tokens, unless the ids begin with them already.
+fn missing<'a>(bos_tokens: &'a [u32], ids: &[u32]) -> &'a [u32] {
+    if ids.starts_with(bos_tokens) { &[] } else { bos_tokens }
 }

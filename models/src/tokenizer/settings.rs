@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokenizers::AddedToken;
 
+use super::Roles;
 use super::codec::Codec;
 use crate::config::Config;
 use crate::files::Files;
@@ -28,6 +29,8 @@ pub struct Settings {
     pub is_older: bool,
     /// The tokens that have a role, such as `pad_token`.
     roles: Vec<(String, AddedToken)>,
+    /// The roles that the vocabulary's own file gives. They matter only to chat templates.
+    pub implied: Roles,
     /// The special tokens without a role.
     extras: Vec<AddedToken>,
     /// This is `special_tokens_map.json`.
@@ -78,6 +81,17 @@ impl Class {
             (_, "bos_token") => Some("<s>"),
             (_, "eos_token") => Some("</s>"),
             _ => None,
+        }
+    }
+
+    /// Returns the token that a chat template sees in a role, unless the files say otherwise.
+    fn usual_in_templates(&self, role: &str) -> Option<&'static str> {
+        match (self, role) {
+            (Self::Generic | Self::Other(_), _) => None,
+            (Self::Gemma | Self::Llama, "unk_token") => Some("<unk>"),
+            (Self::Gemma, "pad_token") => Some("<pad>"),
+            (Self::Gemma, "mask_token") => Some("<mask>"),
+            _ => self.usual(role),
         }
     }
 }
@@ -140,6 +154,7 @@ impl Settings {
                 .map(|(id, saved)| (id, saved.into_token()))
                 .collect(),
             roles: roles(&config)?,
+            implied: Roles::new(),
             extras: extras(&config)?,
             older_roles: read("special_tokens_map.json")?,
             older_added: read("added_tokens.json")?,
@@ -187,6 +202,19 @@ impl Settings {
     /// Returns the spelling of the token that has the role, such as `eos_token`.
     pub fn role(&self, role: &str) -> Option<&str> {
         self.roles.iter().find(|(own, _)| own == role).map(|(_, token)| token.content.as_str())
+    }
+
+    /// Spells each role as transformers does for a template, which takes none from the model's config.
+    pub fn spellings(&self) -> Roles {
+        let open = ROLES.into_iter().filter(|role| !self.config.has(role));
+        let usual = open.filter_map(|role| {
+            let implied = self.implied.get(role).map(String::as_str);
+            Some((role, self.class.usual_in_templates(role).or(implied)?))
+        });
+        let named = self.roles.iter().map(|(role, token)| (&**role, &*token.content));
+        let mut spellings = Roles::new();
+        spellings.extend(usual.chain(named).map(|(role, text)| (role.into(), text.into())));
+        spellings
     }
 
     /// Lists the tokens that have a role or are called special, in the order that they are added.

@@ -43,7 +43,7 @@ impl Tokenizer {
     ) -> Result<Option<Self>> {
         let mut settings = Settings::read(files, config)?;
         let Vocabulary { mut codec, opening } = if let Some(path) = files.fetch("tokenizer.json")? {
-            from_json(files, &path, &settings, preloaded)?
+            from_json(files, &path, &mut settings, preloaded)?
         } else if let Some(path) = files.fetch("tokenizer.model")? {
             from_model(files, &path, &mut settings)?
         } else if let Some(path) = files.fetch("vocab.json")? {
@@ -66,7 +66,9 @@ impl Tokenizer {
         let bos_tokens = opening.tokens(&settings, bos)?;
         warn_of_stale_opening(&settings, &*codec, &bos_tokens);
         let eos = end_tokens.first().copied();
-        let mut tokenizer = Self { codec, bos_tokens: bos_tokens.clone(), bos, eos, end_tokens };
+        let roles = settings.spellings();
+        let mut tokenizer =
+            Self { codec, bos_tokens: bos_tokens.clone(), bos, eos, end_tokens, roles };
         glm::adapt(&settings.family, &mut tokenizer);
         // Only ChatGLM's own code adds tokens that a `tokenizer.json` does not.
         if settings.family != "chatglm" && tokenizer.bos_tokens != bos_tokens {
@@ -132,7 +134,7 @@ fn unusable(name: &str, files: &Files) -> impl FnOnce(String) -> String {
 fn from_json(
     files: &Files,
     path: &Path,
-    settings: &Settings,
+    settings: &mut Settings,
     preloaded: Option<Preloaded>,
 ) -> Result<Vocabulary> {
     let parsed = match preloaded.and_then(|preloaded| preloaded.take_for(path)) {
@@ -142,6 +144,7 @@ fn from_json(
             guarded(|| json::parse(&text)).or_refuse(unusable("tokenizer.json", files))?
         }
     };
+    settings.implied.extend(parsed.pad_token.map(|text| ("pad_token".into(), text)));
     let findings = settings.config.findings();
     for (is_set, setting) in [
         (parsed.has_dropout, "sets 'dropout'"),
@@ -206,6 +209,7 @@ fn from_model(files: &Files, path: &Path, settings: &mut Settings) -> Result<Voc
     // The codec has the listed tokens now, at the ids that they state.
     settings.added.clear();
     settings.fill_roles(|text| codec.id(text).is_some());
+    settings.implied.extend(codec.id("<unk>").map(|_| ("unk_token".into(), "<unk>".into())));
     Ok(Vocabulary { codec, opening: Opening::ByFlag { default: true } })
 }
 

@@ -1,7 +1,7 @@
 //! Turns requests into sequences of token ids, and checks them against the model's limits.
 
 use anyhow::{Result, bail, ensure};
-use corvid_models::Model;
+use corvid_models::{Model, Prompt};
 use corvid_tasks::{Context, Failure, Request};
 
 use super::detokenizer::Detokenizer;
@@ -24,6 +24,8 @@ pub struct Prepared {
 pub struct Preview {
     pub prompt: String,
     pub tokens: Vec<u32>,
+    /// What stands between the prompt and each choice, if the request has choices.
+    pub before_choices: String,
     /// Its length in tokens with the longest choice, or with all that it may generate.
     pub length: usize,
     /// The reason that it could not run, if there is one.
@@ -39,8 +41,12 @@ pub fn prepare(model: &Model, request: &Request, limits: Limits) -> Result<Prepa
 pub fn preview(model: &Model, request: &Request, limits: Limits) -> Result<Preview> {
     let (prepared, prompt) = (tokenize(model, request)?, render(model, request.context())?);
     Ok(Preview {
-        tokens: model.tokenizer.prompt(&prompt)?,
-        prompt,
+        tokens: prompt.tokens(&model.tokenizer)?,
+        prompt: prompt.text,
+        before_choices: match request {
+            Request::Score { .. } => prompt.reply_opening,
+            Request::Generate { .. } => String::new(),
+        },
         length: prepared.length(),
         problem: prepared.check(model, limits).err().map(|error| error.to_string()),
     })
@@ -89,8 +95,8 @@ impl Prepared {
 }
 
 fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
-    let (mut prepared, text) = (Prepared::default(), render(model, request.context())?);
-    request_size::check(request, &text, model.architecture.context)?;
+    let (mut prepared, prompt) = (Prepared::default(), render(model, request.context())?);
+    request_size::check(request, &prompt.text, model.architecture.context)?;
     match request {
         Request::Score { choices, .. } => {
             ensure!(
@@ -98,7 +104,7 @@ fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
                 "'choices' is empty; give at least one, or leave it out to generate"
             );
             for choice in choices {
-                let joined = model.tokenizer.continuation(&text, choice)?;
+                let joined = prompt.continuation(&model.tokenizer, choice)?;
                 let tokens = joined.tokens.len() - joined.first_scored;
                 let is_too_long = joined.tokens.len() > model.architecture.context;
                 prepared.merged_joins += usize::from(joined.merged);
@@ -118,21 +124,20 @@ fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
             ensure!(*max_tokens > 0, "'max_tokens' is 0; allow at least one token");
             ensure!(!stop.contains(&String::new()), "a stop string is empty; remove it");
             prepared.sequences.push((
-                model.tokenizer.prompt(&text)?,
+                prompt.tokens(&model.tokenizer)?,
                 Goal::Generate { tokens: *max_tokens, sampling },
             ));
-            let may_think = matches!(context, Context::Chat(_));
+            let reply_opening = matches!(context, Context::Chat(_)).then_some(prompt.reply_opening);
             prepared.detokenizer =
-                Some(Detokenizer::new(&model.tokenizer, stop.clone(), may_think)?);
+                Some(Detokenizer::new(&model.tokenizer, stop.clone(), reply_opening)?);
         }
     }
     Ok(prepared)
 }
 
-/// Returns the text that the model sees.
-pub fn render(model: &Model, context: &Context) -> Result<String> {
+pub fn render(model: &Model, context: &Context) -> Result<Prompt> {
     match context {
-        Context::Text(text) => Ok(text.clone()),
+        Context::Text(text) => Ok(Prompt::plain(text)),
         Context::Chat(messages) => model
             .chat
             .render(&Vec::from_iter(messages.iter().map(|turn| (&*turn.role, &*turn.content)))),

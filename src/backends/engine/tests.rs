@@ -125,7 +125,7 @@ fn a_conversation_computes_only_its_new_tokens() {
     for _ in 0..6 {
         messages.push(Message { role: "user".into(), content: "k".into() });
         let context = Context::Chat(messages.clone());
-        prompt = prepare::render(&model, &context).unwrap();
+        prompt = prepare::render(&model, &context).unwrap().text;
         let choices = vec!["m".into(), "-".into()];
         assert!(ask(&mut engine, vec![Request::Score { context, choices }])[0].is_ok());
         messages.push(Message { role: "assistant".into(), content: "m".into() });
@@ -159,7 +159,7 @@ fn a_free_answer_along_a_scored_choice_costs_nothing() {
 fn a_reasoning_trace_is_no_part_of_a_chat_answer() {
     let model = model();
     let context = Context::Chat(vec![Message { role: "user".into(), content: "Q".into() }]);
-    let prompt = prepare::render(&model, &context).unwrap();
+    let prompt = prepare::render(&model, &context).unwrap().text;
     let reply = |reply: &str| {
         let mut scripted =
             ScriptedModel(model.tokenizer.prompt(&format!("{prompt}{reply}")).unwrap());
@@ -173,6 +173,24 @@ fn a_reasoning_trace_is_no_part_of_a_chat_answer() {
     };
     assert_eq!(reply("<think>[1]?</think>\n\n2] 3"), text("2", Finish::Stop("]".into())));
     assert_eq!(reply("<think>[1]?</s>"), text("", Finish::Length));
+}
+
+#[test]
+fn the_newline_that_a_template_puts_before_a_reply_is_no_stop() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({})).unwrap();
+    let template =
+        "<s>{% for m in messages %}<{{ m.role }}>\n\n{{ m.content }}{% endfor %}<assistant>";
+    std::fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+    let reply = |reply: &str| {
+        let whole = model.tokenizer.prompt(&format!("<user>\n\nQ<assistant>{reply}")).unwrap();
+        let (context, stop) = (Context::Chat(vec![Message::user("Q")]), vec!["\n".into()]);
+        let request = Request::Generate { context, stop, max_tokens: 50, sampling: None };
+        ask(&mut new_engine(&model, &mut ScriptedModel(whole), LIMITS), vec![request]).remove(0)
+    };
+    assert_eq!(reply("\n\nyes\nno"), text("\n\nyes", Finish::Stop("\n".into())));
+    assert_eq!(reply("yes\nno"), text("yes", Finish::Stop("\n".into())));
 }
 
 #[test]

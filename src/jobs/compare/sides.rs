@@ -76,8 +76,12 @@ pub fn are_same_model(base: &SavedRun, other: &SavedRun) -> bool {
 
 fn differences(base: &Manifest, other: &Manifest) -> Vec<String> {
     let mut differences = match (&base.model, &other.model) {
-        (ModelRecord::Local(base), ModelRecord::Local(other)) => {
-            base.signature.differences(&other.signature)
+        (ModelRecord::Local(ours), ModelRecord::Local(theirs)) => {
+            let (ours, theirs) = (&ours.signature, &theirs.signature);
+            // Another text is among the signatures' differences already.
+            let matters = base.both_have_chats(other) && ours.chat.has_same_text(&theirs.chat);
+            let chats = theirs.chat.difference(&ours.chat).filter(|_| matters);
+            ours.differences(theirs).into_iter().chain(chats).collect()
         }
         (ModelRecord::Local(_), _) | (_, ModelRecord::Local(_)) => {
             vec!["perhaps token ids and template, which only a local run records".into()]

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_models::Signature;
-use corvid_tasks::{Options, OwnTask, OwnTaskRecord, Source, Task};
+use corvid_tasks::{Info, Options, OwnTask, OwnTaskRecord, Source, Task};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -74,7 +74,7 @@ pub struct LocalModel {
     pub bos_tokens: Vec<u32>,
     pub chat_format: String,
     pub chat_template_sha256: String,
-    /// It is a reasoning model, whose thinking was switched off.
+    /// A chat's prompt keeps the model from thinking, by the template's switch or an empty trace.
     pub thinking_switched_off: bool,
     pub signature: Signature,
     pub tensor_types: BTreeMap<String, String>,
@@ -175,10 +175,32 @@ impl Manifest {
         built_in.chain(own.map(|outline| Box::new(OwnTask::from(outline)) as _)).collect()
     }
 
+    /// Tells whether both runs send messages, which go through the chat template.
+    pub fn both_have_chats(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.chat_tasks(), other.chat_tasks());
+        // An earlier manifest does not say that a task file has chats among its plain items.
+        let is_shared = |name| self.tasks.contains_key(name) && other.tasks.contains_key(name);
+        !(ours.is_empty() || theirs.is_empty()) || ours.iter().chain(&theirs).any(is_shared)
+    }
+
+    fn chat_tasks(&self) -> Vec<String> {
+        let is_chat = |info: &Info| {
+            let Some(TaskRecord { options, own, .. }) = self.tasks.get(&info.name) else {
+                return false;
+            };
+            !info.completion || options.chat || own.as_ref().is_some_and(|own| own.has_messages)
+        };
+        let infos = self.known_tasks().into_iter().map(|task| task.info());
+        infos.filter(is_chat).map(|info| info.name).collect()
+    }
+
     /// Takes in later launches, or names what would make their trials incomparable.
     pub fn continue_with(&mut self, later: Self) -> Result<(), String> {
         self.check_comparable(&later)?;
         same("the shard", self.shard, later.shard)?;
+        if self.chat_tasks().is_empty() {
+            self.model.take_chat_rules(&later.model);
+        }
         for (name, new) in later.tasks {
             let limit = self.tasks.get(&name).map_or(0, |old| old.limit).max(new.limit);
             self.tasks.insert(name, TaskRecord { limit, ..new });
@@ -206,6 +228,9 @@ impl Manifest {
 
     fn check_comparable(&self, later: &Self) -> Result<(), String> {
         self.model.check_same(&later.model)?;
+        if self.both_have_chats(later) {
+            self.model.check_same_chats(&later.model)?;
+        }
         same("the seed", self.seed, later.seed)?;
         for (name, new) in &later.tasks {
             let Some(old) = self.tasks.get(name) else { continue };
@@ -232,6 +257,20 @@ impl ModelRecord {
         same("the precision", &old.precision, &new.precision)?;
         let [before, after] = [old, new].map(|model| short(&model.chat_template_sha256));
         same("a chat template that hashes to", before, after)
+    }
+
+    /// Names how an earlier Corvid put chats to the same model in another way.
+    pub fn check_same_chats(&self, later: &Self) -> Result<(), String> {
+        let (Self::Local(old), Self::Local(new)) = (self, later) else { return Ok(()) };
+        let difference = old.signature.chat.difference(&new.signature.chat);
+        difference.map_or(Ok(()), |what| Err(format!("another Corvid's rules for chats ({what})")))
+    }
+
+    fn take_chat_rules(&mut self, later: &Self) {
+        if let (Self::Local(old), Self::Local(new)) = (self, later) {
+            old.signature.chat = new.signature.chat.clone();
+            old.thinking_switched_off = new.thinking_switched_off;
+        }
     }
 
     pub fn label(&self) -> String {

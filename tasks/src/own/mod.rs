@@ -246,6 +246,7 @@ fn record(name: &str, items: &[Item], version: u32, labels: Vec<String>) -> Resu
         name: name.into(),
         sha256: format!("{:x}", hash.finalize()),
         completion: items.iter().any(|item| matches!(item.context, Context::Text(_))),
+        has_messages: items.iter().any(|item| matches!(item.context, Context::Chat(_))),
         chance: (!with_choices.is_empty())
             .then(|| chances.sum::<f64>() / with_choices.len() as f64),
         labels,

@@ -17,7 +17,7 @@ use super::codec::{Codec, Pipeline};
 use super::guard::guarded;
 use super::pieces::{Kind, Piece};
 use super::sentencepiece::{self, Prefix, Spacing};
-use super::{Tokenizer, glm};
+use super::{Roles, Tokenizer, glm};
 use crate::config::Config;
 
 /// Keys that change neither the ids of a prompt nor a reply in llama.cpp.
@@ -90,8 +90,10 @@ impl Tokenizer {
         }
 
         let bos_tokens = Vec::from_iter(bos.filter(|_| adds_bos));
+        let (codec, roles) = (Box::new(codec), Default::default());
         let mut tokenizer =
-            Self { codec: Box::new(codec), bos_tokens: bos_tokens.clone(), bos, eos, end_tokens };
+            Self { codec, bos_tokens: bos_tokens.clone(), bos, eos, end_tokens, roles };
+        tokenizer.roles = spell_roles(&config, &tokenizer)?;
         glm::adapt(&family, &mut tokenizer);
         if tokenizer.bos_tokens != bos_tokens {
             monitor.note(format!(
@@ -100,6 +102,20 @@ impl Tokenizer {
         }
         Ok(tokenizer)
     }
+}
+
+/// The file gives its tokens their roles by id.
+fn spell_roles(config: &Config, tokenizer: &Tokenizer) -> Result<Roles> {
+    let mut roles = tokenizer.bos_and_eos();
+    // The format has this spelling of "separator".
+    for (role, key) in
+        [("unk", "unknown"), ("pad", "padding"), ("sep", "seperator"), ("mask", "mask")]
+    {
+        let id = config.get::<i64>(&format!("{key}_token_id"))?;
+        let text = id.and_then(|id| tokenizer.spelling(id.try_into().ok()?));
+        roles.extend(text.map(|text| (format!("{role}_token"), text)));
+    }
+    Ok(roles)
 }
 
 impl Algorithm {

@@ -1,8 +1,19 @@
 //! Chat formats, seen through `--dry-run`.
 
+mod cases;
+mod earlier_folders;
+mod real;
+mod replies;
+mod stored;
+mod thinking;
+
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, folder_from, list};
+use crate::support::Sandbox;
+
+/// This template labels each turn, and writes no BOS.
+const LABELLED: &str =
+    "{% for m in messages %}{{ m.role + ': ' + m.content + '\n' }}{% endfor %}assistant:";
 
 fn turns(turns: &[(&str, &str)]) -> Value {
     turns.iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
@@ -18,9 +29,22 @@ fn prompt(sandbox: &Sandbox, options: &str, messages: Value) -> (String, Vec<u32
 }
 
 fn with_template(template: &str, messages: &[(&str, &str)]) -> String {
+    prompt(&templated(template), "--model tiny", turns(messages)).0
+}
+
+/// Returns a sandbox whose model has this template.
+fn templated(template: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    std::fs::write(sandbox.path("chat.jinja"), template).unwrap();
-    prompt(&sandbox, "--model tiny --chat-template chat.jinja", turns(messages)).0
+    sandbox.edit_json("tiny/tokenizer_config.json", |settings| {
+        settings["chat_template"] = template.into()
+    });
+    sandbox
+}
+
+/// Returns what is said on standard error about the chat.
+fn notices(sandbox: &Sandbox, messages: &[(&str, &str)]) -> String {
+    let request = json!({"messages": turns(messages), "max_tokens": 1}).to_string();
+    sandbox.feed("score - --dry-run --model tiny", request).succeeded().stderr
 }
 
 fn without_template(sandbox: &Sandbox, name: &str) {
@@ -31,11 +55,34 @@ fn without_template(sandbox: &Sandbox, name: &str) {
 }
 
 #[test]
-fn a_prompt_has_one_bos_whether_or_not_the_template_writes_it() {
-    for options in ["--model tiny", "--model tiny --chat-template transcript"] {
-        let (_, ids) = prompt(&Sandbox::new(), options, turns(&[("user", "Hi")]));
-        assert!(ids[0] == 0 && !ids[1..].contains(&0), "{ids:?}");
+fn a_chat_has_only_the_bos_that_its_template_writes() {
+    let bos_places = |sandbox: &Sandbox, options| {
+        let (_, ids) = prompt(sandbox, options, turns(&[("user", "Hi")]));
+        Vec::from_iter((0..ids.len()).filter(|&place| ids[place] == 0))
+    };
+    assert!(bos_places(&templated(LABELLED), "--model tiny").is_empty());
+    assert!(notices(&templated(LABELLED), &[("user", "Hi")]).contains("writes no <s>"));
+    let sandbox = Sandbox::new();
+    assert_eq!(notices(&sandbox, &[("user", "Hi")]), "");
+    assert_eq!(bos_places(&sandbox, "--model tiny"), [0]);
+    assert_eq!(bos_places(&sandbox, "--model tiny --chat-template transcript"), [0]);
+    assert_eq!(bos_places(&sandbox, "--model tiny --chat-template vicuna"), [0]);
+}
+
+#[test]
+fn a_template_that_leaves_out_the_users_text_gets_a_warning() {
+    let in_parts = "{% for part in messages[0].content %}{{ part.text }}{% endfor %}A:";
+    for (template, is_warned_of) in [(in_parts, true), ("llama3", true), (LABELLED, false)] {
+        let notices = notices(&templated(template), &[("user", "Hi")]);
+        assert_eq!(notices.contains("leaves the user's text out"), is_warned_of, "{notices}");
     }
+}
+
+#[test]
+fn system_text_that_a_template_rewrites_stays_in_its_turn() {
+    let template = LABELLED.replace("m.content", "m.content.replace('/terse', '')");
+    let messages = [("system", "Be/terse brief."), ("user", "Hi")];
+    assert_eq!(with_template(&template, &messages), "system: Be brief.\nuser: Hi\nassistant:");
 }
 
 #[test]
@@ -74,20 +121,9 @@ fn system_text_survives_a_template_that_refuses_or_drops_it() {
         "{{% if messages[0].role == 'system' %}}{{{{ raise_exception('no') }}}}{{% endif %}}{dropping}"
     );
     for template in [dropping, &refusing] {
-        assert_eq!(
-            with_template(template, &[("system", "Be brief."), ("user", "Hi")]),
-            "Be brief.\n\nHi"
-        );
-    }
-}
-
-#[test]
-fn thinking_is_switched_off_in_each_kind_of_template() {
-    let switch = "A:{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}";
-    let opening = "A:<think>\n\n";
-    let closing = "{{ messages[0].content.split('</think>')[0][:0] }}A:";
-    for template in [switch, opening, closing] {
-        assert_eq!(with_template(template, &[("user", "Hi")]), "A:<think>\n\n</think>\n\n");
+        let messages = [("system", "Be brief."), ("user", "Hi")];
+        assert_eq!(with_template(template, &messages), "Be brief.\n\nHi");
+        assert!(notices(&templated(template), &messages).contains("opens the user's"));
     }
 }
 
@@ -121,25 +157,6 @@ fn a_choice_follows_the_chat_header_with_no_separator() {
     let choices = Vec::from_iter(chats.flat_map(|item| item["choices"].as_array()).flatten());
     assert!(!choices.is_empty());
     assert_eq!(choices.iter().find(|choice| choice.as_str().unwrap().starts_with(' ')), None);
-}
-
-#[test]
-#[ignore = "needs CORVID_REFERENCE"]
-fn real_templates_render_as_in_transformers() {
-    let sandbox = Sandbox::new();
-    sandbox.model("long", 0, json!({"max_position_embeddings": 2048}));
-    let cases = std::fs::read(folder_from("CORVID_REFERENCE").join("templates.json")).unwrap();
-    let cases: Value = serde_json::from_slice(&cases).unwrap();
-    assert!(!list(&cases).is_empty());
-    for case in list(&cases) {
-        let options =
-            format!("--model long --chat-template {}", case["template"].as_str().unwrap());
-        assert_eq!(
-            prompt(&sandbox, &options, case["messages"].clone()).0,
-            case["prompt"],
-            "{options}"
-        );
-    }
 }
 
 #[test]

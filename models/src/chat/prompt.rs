@@ -1,0 +1,57 @@
+//! The text that a model continues, and how a reply follows it.
+
+use anyhow::Result;
+
+use crate::tokenizer::{Continuation, Tokenizer};
+
+pub struct Prompt {
+    pub text: String,
+    /// What a template writes between its prompt and a reply, such as a space.
+    pub reply_opening: String,
+    /// Plain text gets the tokenizer's BOS, and a chat has only what its template writes.
+    pub(crate) gets_bos: bool,
+}
+
+impl Prompt {
+    pub fn plain(text: &str) -> Self {
+        Self { text: text.into(), reply_opening: String::new(), gets_bos: true }
+    }
+
+    /// Returns the tokens that a generation starts from. There is at least one.
+    pub fn tokens(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        tokenizer.prompt_after(self.bos_tokens(tokenizer), &self.text)
+    }
+
+    /// Tokenizes the choice where a reply would stand. The marks that open a reply are context. The
+    /// spaces after them are scored with the choice, since its first token may hold them.
+    pub fn continuation(&self, tokenizer: &Tokenizer, choice: &str) -> Result<Continuation> {
+        let (marks, spaces) = self.reply_opening.split_at(self.reply_opening.trim_end().len());
+        let spaces = if choice.is_empty() || choice.starts_with(spaces) { "" } else { spaces };
+        let (context, choice) = (format!("{}{marks}", self.text), format!("{spaces}{choice}"));
+        tokenizer.continuation_after(self.bos_tokens(tokenizer), &context, &choice)
+    }
+
+    fn bos_tokens<'a>(&self, tokenizer: &'a Tokenizer) -> &'a [u32] {
+        if self.gets_bos { tokenizer.bos_tokens() } else { &[] }
+    }
+}
+
+/// Finds what parts the prompt from a reply, given all that the template writes before that reply.
+pub fn reply_opening<'a>(prompt: &str, before_reply: &'a str) -> &'a str {
+    if let Some(opening) = before_reply.strip_prefix(prompt) {
+        return opening;
+    }
+    // A template may write the earlier turns otherwise once a reply follows them. The spaces before
+    // the reply still count if they follow the word that the prompt ends with.
+    let ((ours, our_spaces), (theirs, spaces)) = (last_word(prompt), last_word(before_reply));
+    spaces.strip_prefix(our_spaces).filter(|_| ours.eq_ignore_ascii_case(theirs)).unwrap_or("")
+}
+
+/// Returns the last word or tag, and the spaces after it.
+fn last_word(text: &str) -> (&str, &str) {
+    let (words, spaces) = text.split_at(text.trim_end().len());
+    (
+        words.rsplit(|own: char| own.is_whitespace() || "<[".contains(own)).next().unwrap_or(""),
+        spaces,
+    )
+}
