@@ -8,7 +8,7 @@ use std::{env, fs, process};
 use corvid_models::{TextStream, Tokenizer};
 use corvid_tasks::fuzzing::{Files, pack, zip};
 use corvid_tasks::{
-    Ending, AnalysisInput, Execution, Options, Published, Setup, Source, Task, TaskSummary, Trial,
+    AnalysisInput, Ending, Execution, Options, Published, Setup, Source, Task, TaskSummary, Trial,
 };
 
 /// Writes to a folder of this process's own.

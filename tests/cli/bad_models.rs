@@ -382,7 +382,7 @@ fn a_runaway_template_fails_the_chat_and_nothing_else() {
         (often("{% set n.s = ('x' * (9999999 + a)) | upper | length %}"), ENDED),
         ("{% set n = namespace(s='') %}{% for m in messages %}{% set n.s = n.s + n.s + m.content %}{% endfor %}".into(), ENDED),
         ("{{ ([1] * 99999999999) | list | length }}".into(), ENDED),
-        ("{{ 'a\nb' | indent(99999999999) }}".into(), ENDED),
+        ("{{ 'a\nb' | indent(99999999999) }}".into(), "too great"),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}".into(), "chat template failed"),
         (format!("{{{{ {} }}}}", "(".repeat(99_999)), "chat template failed"),
         (format!("{{{{ a{} }}}}", " + a".repeat(99_999)), ENDED),

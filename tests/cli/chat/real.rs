@@ -6,7 +6,7 @@ use corvid_models::{Model, OpenOptions};
 use corvid_tasks::Message;
 use serde::Deserialize;
 
-use crate::support::{Sandbox, folder_from, from_lines};
+use crate::support::{Sandbox, folder_from, number};
 
 #[derive(Deserialize)]
 struct Recorded {
@@ -89,11 +89,18 @@ fn the_committed_small_templates_are_as_transformers_renders_them_today() {
 #[ignore = "needs the hub"]
 fn smollm2_in_vicunas_format_gets_143_of_the_fresh_analogies() {
     let sandbox = Sandbox::empty();
-    let model = "--model HuggingFaceTB/SmolLM2-135M --precision f32 --chat-template vicuna";
-    sandbox
-        .corvid(&format!("run {model} --chat --task verbal-analogies/fresh --out a"))
-        .succeeded();
-    let trials = from_lines(&sandbox.read("a/trials.jsonl"));
-    let right = trials.iter().filter(|trial| trial["choice_correct"] == true);
-    assert_eq!((right.count(), trials.len()), (143, 210));
+    let run = "run --model HuggingFaceTB/SmolLM2-135M --chat-template vicuna --chat --task verbal-analogies/fresh";
+    let right = |precision| {
+        sandbox.corvid(&format!("{run} --precision {precision} --out {precision}")).succeeded();
+        let summary = sandbox.json(&format!("{precision}/summary.json"));
+        ["choice_accuracy", "choice_accuracy_by_sum"].map(|name| {
+            let metric = &summary["tasks"]["verbal-analogies/fresh"]["metrics"][name];
+            assert_eq!(metric["n"], 210);
+            (number(&metric["value"]) * 210.0).round() as usize
+        })
+    };
+    // These are transformers' counts. Without the space they are 123 and 137.
+    assert_eq!(right("f32"), [144, 143]);
+    // One item is won by 0.016 nats, so at bf16 it depends on the processor's kernels.
+    assert!(right("auto")[0].abs_diff(143) <= 1);
 }
