@@ -109,11 +109,6 @@ impl ChatFormat {
         }
         self.noticed.call_once(|| self.send_notices());
         let prompt = self.render_fitted(messages, &|change| self.monitor.note(change))?;
-        if let [.., ("assistant", last)] = messages
-            && !prompt.text.trim_end().ends_with(last.trim_end())
-        {
-            self.monitor.warn("a chat ends with the assistant's message, so a new turn follows that one; to continue it instead, move its text to the start of each choice");
-        }
         if self.sample().is_some_and(trace::is_closed) && !trace::is_closed(&prompt.text) {
             self.monitor.warn("the chat template switches thinking off, but not for some of these messages; remove what asks for it there, such as /think");
         }

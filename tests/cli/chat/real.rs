@@ -99,7 +99,7 @@ fn smollm2_in_vicunas_format_gets_143_of_the_fresh_analogies() {
             (number(&metric["value"]) * 210.0).round() as usize
         })
     };
-    // These are transformers' counts. Without the space they are 123 and 137.
+    // These are transformers' counts, by the mean and by the sum.
     assert_eq!(right("f32"), [144, 143]);
     // One item is won by 0.016 nats, so at bf16 it depends on the processor's kernels.
     assert!(right("auto")[0].abs_diff(143) <= 1);

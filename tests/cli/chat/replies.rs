@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{notices, templated, turns};
+use super::{templated, turns};
 use crate::support::{Sandbox, list, number};
 
 /// Makes a template that writes a user's turn, a reply and its generation prompt in these ways.
@@ -78,13 +78,4 @@ fn a_run_in_vicunas_format_scores_each_choice_after_a_space() {
         json!({"messages": item["messages"], "choices": ["a"]}).to_string(),
     );
     assert!(shown.succeeded().stdout.contains("Before each choice, as before a reply: \" \""));
-}
-
-#[test]
-fn a_reply_that_the_template_does_not_continue_gets_a_warning() {
-    let begun = [("user", "Q"), ("assistant", "It is")];
-    assert!(notices(&Sandbox::new(), &begun).contains("a new turn follows"));
-    let continuing =
-        "<s>{% for m in messages %}{{ m.content + ('' if loop.last else '|') }}{% endfor %}";
-    assert_eq!(notices(&templated(continuing), &begun), "");
 }
