@@ -226,6 +226,12 @@ def answers() -> Iterator[bytes]:
     yield f"{task} a.npz\n".encode() + kept
 
 
+def headers() -> Iterator[bytes]:
+    yield from [b"../cache/x?etag=1", b"//cdn.test/x", b'"api";r=0;t=55', b"55"]
+    yield from [b"Sun, 06 Nov 1994 08:49:37 GMT", b"socks5://a:b@proxy.test:1080"]
+    yield b".hub.test,192.0.2.0/25,[::1]:80"
+
+
 def dictionary(patterns: list[str]) -> str:
     """The short strings in the source files, which are mostly what a parser looks for."""
     files = [file for pattern in patterns for file in ROOT.glob(pattern)]
@@ -239,6 +245,7 @@ def main() -> None:
         (answers, ["tasks/src/recorded.rs", "tasks/src/*/authors.rs"]),
         (arrays, ["tasks/src/files/npz.rs", "tasks/src/files/pickle.rs"]),
         (gguf, ["models/src/gguf/*.rs", "models/src/tokenizer/*.rs", "models/src/rotary.rs"]),
+        (headers, ["hub/src/http/*.rs"]),
         (items, ["tasks/src/own/*.rs", "tasks/src/verbal_analogies/analogy.rs"]),
         (replies, ["tasks/src/*/*.rs", "tasks/src/thematic/forge/replies.rs"]),
         (template, ["models/src/chat/*.rs", "models/src/chat/jinja/*.rs"]),

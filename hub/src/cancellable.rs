@@ -6,7 +6,7 @@
 use std::io::{self, Cursor, Read};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use corvid_diagnostics::{Cancelled, Monitor};
@@ -25,6 +25,15 @@ pub fn call<T: Send + 'static>(
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new().spawn(move || _ = sender.send(work()))?;
     receive(&receiver, monitor)?.context("the thread of a request to the hub failed")
+}
+
+pub fn sleep(duration: Duration, monitor: &Monitor) -> Result<(), Cancelled> {
+    let start = Instant::now();
+    while let Some(rest) = duration.checked_sub(start.elapsed()) {
+        monitor.check()?;
+        thread::sleep(rest.min(POLL_INTERVAL));
+    }
+    Ok(())
 }
 
 /// Returns `None` once the sender is gone.

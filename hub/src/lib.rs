@@ -8,13 +8,17 @@ mod cancellable;
 mod checksum;
 mod client;
 mod download;
+mod environment;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod http;
 mod repository;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod transport;
 
 pub use checksum::file_sha256;
-pub use http::http_agent;
+pub use http::{HttpClient, asked_wait};
 pub use repository::Repository;
 pub use settings::Hub;

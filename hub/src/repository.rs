@@ -3,16 +3,20 @@
 use std::fs;
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use corvid_diagnostics::{Cancelled, Monitor, refuse};
 use hf_hub::{Cache, CacheRepo, Repo, RepoType};
 
-use crate::cache::{create_parent, link, unwritable};
+use crate::cache::create_parent;
 use crate::checksum::is_sha1;
 use crate::client::Client;
 use crate::download::download;
 use crate::settings::Hub;
+use crate::transport::{Patience, Unavailable};
+
+const OFFLINE: &str = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE";
 
 /// One commit of a model's repository.
 pub struct Repository {
@@ -20,8 +24,12 @@ pub struct Repository {
     commit: String,
     folder: PathBuf,
     cached: CacheRepo,
-    /// There is no client while offline.
-    client: Option<Client>,
+    symlinks: bool,
+    client: Client,
+    /// The hub has not confirmed the commit, which the cache holds. If the hub then turns out to be
+    /// unavailable, the cache stands in for it.
+    may_fall_back: bool,
+    offline: AtomicBool,
 }
 
 impl Repository {
@@ -30,34 +38,35 @@ impl Repository {
         let repo = Repo::with_revision(id.into(), RepoType::Model, revision.into());
         let folder = hub.cache.join(repo.folder_name());
         let cached = Cache::new(hub.cache.clone()).repo(repo);
-        let mut client = (!hub.offline).then(|| Client::new(hub, id, monitor));
-        let cached_commit = fs::read_to_string(folder.join("refs").join(revision)).ok();
-        let cached_commit =
-            cached_commit.map(|commit| commit.trim().to_owned()).filter(|commit| is_sha1(commit));
+        let Hub { mut offline, symlinks, .. } = hub;
+        let client = Client::new(hub, id, monitor);
+        let known = fs::read_to_string(folder.join("refs").join(revision)).unwrap_or_default();
+        let known = known.trim();
+        let is_usable = is_sha1(known) && (offline || cached.pointer_path(known).is_dir());
 
-        let commit = match (&client, cached_commit) {
-            _ if is_sha1(revision) => revision.into(),
-            (None, Some(commit)) => commit,
-            (None, None) => {
-                refuse!("{id} is not in the cache, and HF_HUB_OFFLINE is set; unset it")
-            }
-            (Some(online), cached_commit) => match (online.commit(revision), cached_commit) {
-                (Ok(commit), cached_commit) => {
-                    if cached_commit.as_ref() != Some(&commit) {
-                        cached.create_ref(&commit).with_context(|| unwritable(&folder))?;
-                    }
-                    commit
-                }
-                (Err(error), _) if error.is::<Cancelled>() => return Err(error),
-                (Err(error), Some(commit)) => {
+        let (commit, is_confirmed) = match is_usable.then(|| known.to_owned()) {
+            _ if is_sha1(revision) => (revision.into(), false),
+            Some(commit) if offline => (commit, false),
+            None if offline => refuse!("{id} is not in the cache, and {OFFLINE} is set; unset it"),
+            None => (client.commit(revision, Patience::Retry)?, true),
+            Some(commit) => match client.commit(revision, Patience::OneTry) {
+                Ok(commit) => (commit, true),
+                Err(error) if error.is::<Cancelled>() => return Err(error),
+                Err(error) => {
                     monitor.note(format!("using the cached {id}, since {error:#}"));
-                    client = None;
-                    commit
+                    // A busy hub is still worth waiting for, should a file be missing.
+                    offline = !error.downcast_ref().is_some_and(|own: &Unavailable| own.answered);
+                    (commit, false)
                 }
-                (Err(error), None) => return Err(error),
             },
         };
-        Ok(Self { id: id.into(), commit, folder, cached, client })
+        if is_confirmed && commit != known {
+            // A cache that is read-only may still hold every file.
+            let _ = cached.create_ref(&commit);
+        }
+        let may_fall_back = !is_confirmed && cached.pointer_path(&commit).is_dir();
+        let (id, offline) = (id.into(), offline.into());
+        Ok(Self { id, commit, folder, cached, symlinks, client, may_fall_back, offline })
     }
 
     pub fn id(&self) -> &str {
@@ -69,7 +78,11 @@ impl Repository {
     }
 
     pub fn is_offline(&self) -> bool {
-        self.client.is_none()
+        self.offline.load(Ordering::Relaxed)
+    }
+
+    fn online(&self) -> Option<&Client> {
+        (!self.is_offline()).then_some(&self.client)
     }
 
     /// Returns the cache's folder for this commit's files.
@@ -90,15 +103,15 @@ impl Repository {
 
     /// Lists the files that the hub has. The list is empty while offline.
     pub fn list(&self) -> Result<Vec<String>> {
-        let Some(client) = &self.client else { return Ok(Vec::new()) };
-        let listing = client.listing(&self.commit)?;
+        let Some(client) = self.online() else { return Ok(Vec::new()) };
+        let listing = client.listing(&self.commit, Patience::Retry)?;
         let files = listing["siblings"].as_array().into_iter().flatten();
         Ok(files.filter_map(|file| file["rfilename"].as_str().map(String::from)).collect())
     }
 
     /// Reads a file without storing it. Returns `None` if it is cached or the hub is out of reach.
     pub fn stream_uncached(&self, name: &str) -> Result<Option<impl Read + use<>>> {
-        let client = self.client.as_ref().filter(|_| !self.snapshot().join(name).is_file());
+        let client = self.online().filter(|_| !self.snapshot().join(name).is_file());
         client.map(|client| Ok(client.read(&self.commit, name, 0)?.1)).transpose()
     }
 
@@ -109,10 +122,19 @@ impl Repository {
         if path.is_file() {
             return Ok(Some(path));
         }
-        let Some(client) = self.client.as_ref().filter(|_| !absence.exists()) else {
+        let Some(client) = self.online().filter(|_| !absence.exists()) else {
             return Ok(None);
         };
-        let Some(file) = client.metadata(&self.commit, name)? else {
+        let file = match client.metadata(&self.commit, name) {
+            Err(error) if self.may_fall_back && error.is::<Unavailable>() => {
+                let warning = format!("{name} of {} is not cached, and {error}", self.id);
+                client.monitor().warn(warning);
+                self.offline.store(true, Ordering::Relaxed);
+                return Ok(None);
+            }
+            file => file?,
+        };
+        let Some(file) = file else {
             // The marker only saves a request. It is written only for a commit that has given other
             // files.
             if self.snapshot().is_dir() {
@@ -120,9 +142,7 @@ impl Repository {
             }
             return Ok(None);
         };
-        let blob = self.folder.join("blobs").join(&file.hash);
-        download(client, &file, &self.folder, &blob)?;
-        link(&blob, &path, name).with_context(|| unwritable(&self.folder))?;
+        download(client, &file, &self.folder, &path, self.symlinks)?;
         Ok(Some(path))
     }
 }

@@ -10,7 +10,7 @@ use crate::family::{self, Family};
 use crate::findings::Findings;
 use crate::layout::Layout;
 use crate::name::{resolved_short_name, short_name};
-use crate::source::Source;
+use crate::source::{Need, Source};
 use crate::tokenizer::{Preloaded, Tokenizer};
 use crate::{checkpoint, generation_config, gguf};
 
@@ -51,7 +51,7 @@ struct Description {
 impl Model {
     pub fn open(name: &str, options: &OpenOptions) -> Result<Self> {
         let preloaded = Source::cached(name, "tokenizer.json").and_then(Preloaded::start);
-        let source = Source::open(name, &options.monitor)?;
+        let source = Source::open(name, Need::Weights, &options.monitor)?;
         let findings = Findings::new(&options.monitor);
         let Description { family, mut tokenizer, chat, declared_name, precision } =
             match &source.gguf {
@@ -84,7 +84,7 @@ impl Model {
 
     /// Opens the tokenizer alone, which works for any architecture.
     pub fn open_tokenizer(name: &str, monitor: &Monitor) -> Result<Tokenizer> {
-        let Source { files, gguf } = Source::open(name, monitor)?;
+        let Source { files, gguf } = Source::open(name, Need::Tokenizer, monitor)?;
         match gguf {
             Some(file) => Tokenizer::from_gguf(&file.metadata, monitor),
             None => {

@@ -16,8 +16,14 @@ pub struct Source {
     pub gguf: Option<Gguf>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Weights,
+    Tokenizer,
+}
+
 impl Source {
-    pub fn open(name: &str, monitor: &Monitor) -> Result<Self> {
+    pub fn open(name: &str, need: Need, monitor: &Monitor) -> Result<Self> {
         let (files, gguf) = match ModelName::parse(name)? {
             ModelName::GgufFile(path) => {
                 let path = numbered_part(path);
@@ -28,10 +34,10 @@ impl Source {
                 let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
                 (Files::Folder(folder.into()), Some(file))
             }
-            ModelName::Folder(folder) => find_gguf(Files::Folder(folder), None)?,
+            ModelName::Folder(folder) => find_gguf(Files::Folder(folder), None, need)?,
             ModelName::Hub { id, revision, variant } => {
                 let repository = Repository::open(Hub::from_env()?, &id, &revision, monitor)?;
-                find_gguf(Files::Hub(Box::new(repository)), variant)?
+                find_gguf(Files::Hub(Box::new(repository)), variant, need)?
             }
         };
         Ok(Self { gguf: gguf.map(|name| Gguf::open(&files, &name, monitor)).transpose()?, files })
@@ -68,10 +74,13 @@ fn gguf_models<'a>(files: &Files, names: &'a [String]) -> Vec<(&'a str, &'a str)
 }
 
 /// With no variant, the transformers layout comes first, and then a lone GGUF.
-fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<String>)> {
+fn find_gguf(files: Files, variant: Option<String>, need: Need) -> Result<(Files, Option<String>)> {
     // Many GGUF repositories hold a config that names the family and little else.
     const STUB_KEYS: usize = 3;
-    if variant.is_none() && files.json("config.json")?.unread().len() > STUB_KEYS {
+    if variant.is_none()
+        && files.json("config.json")?.unread().len() > STUB_KEYS
+        && (need == Need::Tokenizer && has_tokenizer(&files)? || !has_only_ggufs(&files))
+    {
         return Ok((files, None));
     }
     if let Some(cached) = variant
@@ -96,4 +105,17 @@ fn find_gguf(files: Files, variant: Option<String>) -> Result<(Files, Option<Str
         },
     };
     Ok((files, chosen.map(String::from)))
+}
+
+fn has_tokenizer(files: &Files) -> Result<bool> {
+    Ok(files.fetch("tokenizer.json")?.is_some() || files.fetch("tokenizer.model")?.is_some())
+}
+
+/// Tells whether all the weights are GGUFs, beside which a publisher may have left the source's config.
+fn has_only_ggufs(files: &Files) -> bool {
+    let has = |names: &[String], part| names.iter().any(|name| name.contains(part));
+    let has_others = |names: &[String]| has(names, ".safetensors") || has(names, "pytorch_model");
+    // A mirror may serve files and list none.
+    !has_others(&files.local_names())
+        && files.list().is_ok_and(|names| has(&names, ".gguf") && !has_others(&names))
 }

@@ -37,4 +37,13 @@ pub struct ServerSettings {
     /// These two are absent if nothing of their kind was scored.
     pub scores_text: Option<bool>,
     pub scores_chat: Option<bool>,
+    /// The fields that were sent to switch thinking off, and not refused.
+    #[serde(default)]
+    pub thinking_switches: Vec<String>,
+    /// The replies in which the model thought. It is absent where they were not counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replies_with_trace: Option<u64>,
+    /// The server put plain prompts into the model's chat template.
+    #[serde(default)]
+    pub templates_text: bool,
 }

@@ -101,7 +101,7 @@ pub struct ServerArgs {
     /// How long to wait for one reply
     #[arg(long, value_name = "SECONDS", default_value_t = ServerOptions::DEFAULT.timeout_seconds)]
     timeout: NonZeroU32,
-    /// Tokens to allow beyond each answer's own, for a model that thinks first
+    /// Tokens to allow beyond each answer's own, for a model to think first; 0 switches thinking off
     #[arg(long, value_name = "N", default_value_t = 0)]
     reasoning_tokens: usize,
 }

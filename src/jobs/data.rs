@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use corvid_diagnostics::{BadInput, Monitor, refuse};
-use corvid_hub::http_agent;
+use corvid_hub::HttpClient;
 use corvid_tasks::{EnvironmentError, Published, Repository};
 
 /// Puts the files of the tasks `names`, or of all, in the cache, and returns their paths.
@@ -33,9 +33,8 @@ fn download(repository: &Repository, monitor: &Monitor) -> Result<Box<dyn Read>>
     let Repository { name, commit, .. } = repository;
     let host = env::var("CORVID_DATA_ENDPOINT").unwrap_or("https://codeload.github.com".into());
     monitor.info(format!("downloading {name} at {commit:.7}"));
-    let response = http_agent()
-        .get(format!("{}/{name}/tar.gz/{commit}", host.trim_end_matches('/')))
-        .call()?;
+    let response = HttpClient::from_env()
+        .get(&format!("{}/{name}/tar.gz/{commit}", host.trim_end_matches('/')))?;
     ensure!(response.status().is_success(), "the server answered {}", response.status());
     Ok(Box::new(response.into_body().into_reader()))
 }

@@ -21,4 +21,5 @@ pub mod report;
 pub mod run;
 pub mod score;
 pub mod submit;
+mod unscored;
 pub mod worker;

@@ -14,7 +14,7 @@ use super::dry_run::{self, DryRun};
 use super::episodes::EpisodeWorkload;
 use super::finished::FinishedRun;
 use super::items::{ItemSpec, SelectedTask};
-use super::{folder_name, model_record};
+use super::{folder_name, model_record, unscored};
 use crate::backends::{LocalSpec, ModelHandle, ModelSpec, Usage};
 use crate::context::JobContext;
 use crate::machine::{self, Machine};
@@ -101,7 +101,10 @@ pub fn run_into(
     let (names, shard) =
         (Vec::from_iter(tasks.iter().map(|task| task.name.clone())), manifest.shard);
     let manifest = Manifest { launches: vec![launch.clone()], ..manifest };
-    let (mut folder, saved) = RunFolder::open(path, manifest, monitor)?;
+    let (mut folder, mut saved) = RunFolder::open(path, manifest, monitor)?;
+    if let ModelHandle::Served(server) = model {
+        unscored::reopen(server, &tasks, &mut folder, &mut saved)?;
+    }
     let surplus = surplus(&tasks, &saved);
 
     let start = Instant::now();

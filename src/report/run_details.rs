@@ -41,6 +41,7 @@ impl RunDetails {
         let machine = busy().map(machine).unique().join("; ");
 
         let mut record = model(&run.manifest.model);
+        record.push(("Thinking", served_thinking(launches)));
         record.push(("Seed", run.manifest.seed.to_string()));
         let counts = [("Tokens computed", computed), ("Tokens requested", requested)];
         let counts = counts.into_iter().filter(|(_, count)| *count > 0);
@@ -80,6 +81,20 @@ fn model(subject: &ModelRecord) -> Vec<(&'static str, String)> {
         ModelRecord::Recorded { .. } => {
             vec![("Answers", "Recorded elsewhere, and graded here".into())]
         }
+    }
+}
+
+/// The text is empty unless a served model thought, or was asked not to.
+fn served_thinking(launches: &[Launch]) -> String {
+    let served = launches.iter().filter_map(|launch| match &launch.settings {
+        LaunchSettings::Served(server) => Some(server),
+        LaunchSettings::Local(_) => None,
+    });
+    let traces = served.clone().filter_map(|server| server.replies_with_trace);
+    match traces.fold(0, u64::saturating_add) {
+        0 if served.clone().all(|server| server.thinking_switches.is_empty()) => String::new(),
+        0 => "Asked to be off, and seen in no reply".into(),
+        traces => format!("Seen in {} replies", HumanCount(traces)),
     }
 }
 

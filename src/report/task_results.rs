@@ -81,6 +81,7 @@ impl<'a> TaskResults<'a> {
         let task = &self.cohort.info().name;
         *task == results.summary.info.name
             && self.record.options == record.options
+            && self.cohort.runs[0].summary.prompting == results.summary.prompting
             && Materials::of(self.first_run, task) == Materials::of(run, task)
             && sorted_ids(self.cohort.runs[0].trials) == sorted_ids(results.trials)
     }

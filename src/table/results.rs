@@ -110,7 +110,11 @@ pub fn remarks(task: &TaskSummary) -> impl Iterator<Item = String> {
 
 /// Puts a summary's `prompting` into words.
 pub fn prompt_format(prompting: &str) -> &'static str {
-    if prompting == "raw" { "raw text" } else { "chat" }
+    match prompting {
+        "raw" => "raw text",
+        "templated" => "text that the server wrapped in its chat template",
+        _ => "chat",
+    }
 }
 
 /// Explains the words of the overview's column of items.
@@ -123,6 +127,7 @@ fn explain_items(tasks: &[&TaskSummary]) -> String {
     });
     let formats = tasks.iter().map(|task| match task.prompting {
         "raw" => "Raw prompts are sent as plain text, without a chat template.",
+        "templated" => "Templated prompts are plain text that the server wrapped as a chat.",
         _ => "Chat prompts are sent as messages, in the model's chat template.",
     });
     sources.chain(formats).unique().map(|sentence| format!("{sentence}\n")).collect()

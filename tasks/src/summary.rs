@@ -13,7 +13,7 @@ pub struct TaskSummary {
     #[serde(skip)]
     pub info: Info,
     pub source: Source,
-    /// The prompts' format: `raw` text, or `chat` in the model's template.
+    /// The prompts' format: `raw` text, `chat` in the model's template, or `templated` by a server.
     pub prompting: &'static str,
     pub trials: usize,
     pub metrics: Metrics,
@@ -70,6 +70,22 @@ impl TaskSummary {
     /// Returns a factor's levels, each with its scores.
     pub fn levels(&self, factor: &str) -> &[(String, Metrics)] {
         self.by.0.iter().find(|(own, _)| own == factor).map_or(&[], |(_, levels)| &levels.0)
+    }
+
+    /// Records that a server put the plain prompts into a chat template, so they were not raw.
+    pub fn mark_templated(&mut self) {
+        if self.prompting != "raw" {
+            return;
+        }
+        self.prompting = "templated";
+        let levels = self.by.0.iter_mut().flat_map(|(_, levels)| &mut levels.0);
+        for metrics in levels.map(|(_, metrics)| metrics).chain([&mut self.metrics]) {
+            metrics.0.iter_mut().for_each(|(_, metric)| metric.references.clear());
+        }
+        self.findings.note(
+            "The server wrapped these prompts in the model's chat template, so the published \
+             figures, which are for raw prompts, are left out.",
+        );
     }
 
     /// Returns how many of the trials had a request fail, and the first one's id and cause.

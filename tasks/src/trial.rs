@@ -76,7 +76,8 @@ fn is_one(size: &usize) -> bool {
 }
 
 impl Trial {
-    pub(crate) const NO_LOGPROBS: &str = "no_logprobs";
+    /// This flag marks a trial whose choices the server could not score.
+    pub const NO_LOGPROBS: &str = "no_logprobs";
     pub(crate) const NOT_A_CHOICE: &str = "not_a_choice";
     pub(crate) const NO_FREE_ANSWER: &str = "no_free_answer";
 

@@ -17,6 +17,7 @@ mod gguf;
 mod gguf_reading;
 mod grade;
 mod help;
+mod hub;
 mod interruption;
 mod letters;
 mod library;
@@ -33,6 +34,8 @@ mod run;
 mod score;
 mod seeded;
 mod served;
+mod served_scores;
+mod served_thinking;
 mod server;
 mod shards;
 #[cfg(target_os = "linux")]

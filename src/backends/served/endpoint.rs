@@ -1,6 +1,7 @@
 //! A server's URL, in whichever way it was written.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::Result;
@@ -46,9 +47,16 @@ impl FromStr for Endpoint {
         Ok(Self {
             base: format!("{scheme}://{authority}{}", if path.is_empty() { "/v1" } else { path }),
             query: uri.query().map(|query| format!("?{query}")).unwrap_or_default(),
-            is_local: ["localhost", "127.0.0.1", "[::1]"].contains(&authority.host()),
+            is_local: is_local(authority.host()),
         })
     }
+}
+
+/// Servers print `0.0.0.0` as their address, and that too means this machine.
+fn is_local(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
 }
 
 impl fmt::Display for Endpoint {
@@ -66,4 +74,10 @@ fn an_endpoint_may_be_written_in_any_usual_way() {
     for url in ["localhost:8000", "ftp://localhost", "", "http://me:secret@localhost"] {
         assert!(!url.parse::<Endpoint>().err().unwrap().to_string().contains("secret"));
     }
+}
+
+#[test]
+fn every_name_of_this_machine_is_local() {
+    let hosts = ["LocalHost", "127.0.1.1", "0.0.0.0", "[::1]", "192.0.2.1", "localhost.test"];
+    assert_eq!(hosts.map(is_local), [true, true, true, true, false, false]);
 }

@@ -3,10 +3,10 @@
 //! Stop strings are not sent. A server removes the one that it met without saying which, and would
 //! also meet them inside a model's thinking, so the reply is cut here.
 
-use corvid_models::Thinking;
 use corvid_tasks::{Context, Failure, Finish, Generation, Sampling};
 use serde_json::{Value, json};
 
+use super::trace::{Parted, Trace};
 use super::{Outcome, Server};
 
 impl Server {
@@ -28,34 +28,65 @@ impl Server {
             fields["seed"] = (seed % (1 << 31)).into();
             (fields["top_k"], fields["min_p"]) = ((-1).into(), 0.into());
         }
-        match self.complete(context, &fields)? {
-            Ok(reply) => Ok(generation(context, &reply["choices"][0])),
+        let reply = match context {
+            Context::Text(_) => self.complete(context, &fields)?,
+            Context::Chat(_) => self.chat(context, fields)?,
+        };
+        let reply = match reply {
+            Ok(reply) => reply,
+            Err(error) => return self.failure(context, error).map(Err),
+        };
+        let finish = match finish(&reply) {
+            Ok(finish) => finish,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let parted = match context {
+            Context::Text(_) => {
+                let answer = reply["choices"][0]["text"].as_str().map(String::from);
+                Ok(Parted { trace: Trace::Unmarked, answer })
+            }
+            Context::Chat(_) => self.part(&reply, finish == Finish::Length)?,
+        };
+        match parted {
+            Ok(parted) => Ok(self.generation(parted, finish)),
             Err(error) => self.failure(context, error).map(Err),
         }
     }
+
+    /// A model that has had no room to think, or whose answer was lost, has not answered wrongly.
+    fn generation(&self, parted: Parted, finish: Finish) -> Result<Generation, Failure> {
+        let is_cut_off = finish == Finish::Length;
+        let text = match parted.answer {
+            Some(answer) => answer,
+            None if is_cut_off && self.reasoning_tokens > 0 => {
+                let fix = "raise --reasoning-tokens, in a new folder";
+                self.monitor().warn(format!("some replies were cut off before an answer; {fix}"));
+                String::new()
+            }
+            None if is_cut_off => return Err(Failure::Other(NO_ROOM_TO_THINK.into())),
+            None if parted.trace.has_thoughts() => return Err(Failure::Other(ALL_TRACE.into())),
+            None => return Err(server_fault("the server's reply holds no text")),
+        };
+        Ok(Generation { text, finish })
+    }
 }
 
-fn generation(context: &Context, choice: &Value) -> Result<Generation, Failure> {
-    let failure = |what: &str| {
-        Failure::Other(format!("{what}; see the server's log, and run the same command again"))
-    };
-    let finish = match choice["finish_reason"].as_str() {
-        Some("length") => Finish::Length,
-        Some(reason @ ("content_filter" | "abort" | "error")) => {
-            return Err(failure(&format!("the server ended its reply with '{reason}'")));
+const NO_ROOM_TO_THINK: &str = "the model spent its token limit on thinking, which the server \
+    does not switch off; pass --reasoning-tokens 4000, in a new folder";
+
+const ALL_TRACE: &str = "the reply is a reasoning trace with no answer; check that the server's \
+    reasoning parser suits the model, or pass --reasoning-tokens to leave thinking on";
+
+fn finish(reply: &Value) -> Result<Finish, Failure> {
+    match reply["choices"][0]["finish_reason"].as_str() {
+        Some("length" | "model_length" | "max_tokens") => Ok(Finish::Length),
+        Some(reason @ ("content_filter" | "abort" | "error" | "insufficient_system_resource")) => {
+            Err(server_fault(&format!("the server ended its reply with '{reason}'")))
         }
-        _ => Finish::Eos,
-    };
-    let text = match context {
-        Context::Text(_) => choice["text"].as_str(),
-        // A model that was cut off while it thought has said nothing yet.
-        Context::Chat(_) => match choice["message"]["content"].as_str() {
-            Some(content) => Some(Thinking::strip(content).unwrap_or_default()),
-            None => (finish == Finish::Length).then_some(""),
-        },
-    };
-    Ok(Generation {
-        text: text.ok_or_else(|| failure("the server's reply holds no text"))?.into(),
-        finish,
-    })
+        _ => Ok(Finish::Eos),
+    }
+}
+
+fn server_fault(what: &str) -> Failure {
+    Failure::Other(format!("{what}; see the server's log, and run the same command again"))
 }

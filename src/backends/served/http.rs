@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use corvid_diagnostics::{Monitor, refuse};
-use corvid_hub::http_agent;
+use corvid_hub::{HttpClient, asked_wait};
 use serde_json::Value;
-use ureq::Agent;
+use ureq::Proxy;
 
 use super::{Endpoint, lock};
 
@@ -29,15 +29,35 @@ pub enum RequestError {
         status: u16,
         message: String,
     },
-    /// The fault outlasted the retries.
-    Exhausted(String),
+    /// The fault outlasted the retries. The status is that of the last reply, if one came.
+    Exhausted {
+        status: Option<u16>,
+        cause: String,
+    },
+}
+
+impl RequestError {
+    pub fn is_too_long(&self) -> bool {
+        // Servers use these words for a prompt beyond the context.
+        const WORDS: [&str; 6] = [
+            "context length",
+            "context_length",
+            "context window",
+            "context size",
+            "maximum model length",
+            "prompt is too long",
+        ];
+        let Self::Refused { message, .. } = self else { return false };
+        WORDS.iter().any(|words| message.to_lowercase().contains(words))
+    }
 }
 
 pub struct Http {
     pub endpoint: Endpoint,
     key: Option<String>,
     policy: RetryPolicy,
-    agent: Agent,
+    client: HttpClient,
+    proxy: Option<Proxy>,
     pub monitor: Monitor,
     /// The server asked for no request before this time, which holds for every thread.
     not_before: Mutex<Instant>,
@@ -60,14 +80,22 @@ impl Http {
         if key.as_ref().is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
             refuse!("the API key holds a character that no key has; set it again");
         }
+        let client = HttpClient::from_env();
+        let proxy =
+            if endpoint.is_local { None } else { client.proxy_for(&endpoint.base.parse()?)? };
         Ok(Self {
             endpoint,
             key,
             policy,
-            agent: http_agent(),
+            client,
+            proxy,
             monitor,
             not_before: Instant::now().into(),
         })
+    }
+
+    pub fn retries(&self) -> u32 {
+        self.policy.retries
     }
 
     /// The outer error is one that every request would meet.
@@ -78,7 +106,9 @@ impl Http {
             let not_before = *lock(&self.not_before);
             std::thread::sleep(not_before.saturating_duration_since(Instant::now()));
             self.monitor.check()?;
-            let (cause, asked) = match self.send(route, body) {
+            let response = self.send(route, body);
+            let status = response.as_ref().ok().map(|response| response.status);
+            let (cause, asked) = match response {
                 Ok(Response { status: 200..300, body, .. }) => {
                     match serde_json::from_str::<Value>(&body) {
                         Ok(reply) if reply["choices"].is_array() => return Ok(Ok(reply)),
@@ -101,8 +131,8 @@ impl Http {
                 Ok(Response { status, retry_after, body }) => {
                     let message = self.message(&body);
                     // llama.cpp refuses `echo` with a 500.
-                    if !matches!(status, 408 | 409 | 429 | 500 | 502..) || message.contains("echo")
-                    {
+                    let refuses_echo = status == 500 && message.contains("echo");
+                    if !matches!(status, 408 | 409 | 429 | 500 | 502..) || refuses_echo {
                         return Ok(Err(RequestError::Refused { status, message }));
                     }
                     (format!("the server answered {status} ({message})"), retry_after)
@@ -111,7 +141,7 @@ impl Http {
                 Err(ureq::Error::Timeout(ureq::Timeout::Global)) => {
                     let cause =
                         format!("no reply came within {timeout:?}, which --timeout can raise");
-                    return Ok(Err(RequestError::Exhausted(cause)));
+                    return Ok(Err(RequestError::Exhausted { status, cause }));
                 }
                 Err(error) if attempt == retries && is_unreachable(&error) => bail!(
                     "cannot reach {endpoint} ({}); check that the server is up, then run the same command to resume",
@@ -122,14 +152,15 @@ impl Http {
                 }
             };
             if attempt == retries {
-                return Ok(Err(RequestError::Exhausted(format!("{cause}, {} times", retries + 1))));
+                let cause = format!("{cause}, {} times", retries + 1);
+                return Ok(Err(RequestError::Exhausted { status, cause }));
             }
             attempt += 1;
             self.wait(&cause, attempt, asked)?;
         }
     }
 
-    fn wait(&self, cause: &str, attempt: u32, asked: Option<Duration>) -> Result<()> {
+    pub fn wait(&self, cause: &str, attempt: u32, asked: Option<Duration>) -> Result<()> {
         let own = FIRST_WAIT.saturating_mul(1 << (attempt - 1).min(16)).min(LONGEST_OWN_WAIT);
         let wait = asked.unwrap_or(own);
         if wait > LONGEST_ASKED_WAIT {
@@ -148,25 +179,18 @@ impl Http {
     }
 
     fn send(&self, route: &str, body: &Value) -> Result<Response, ureq::Error> {
-        let Endpoint { base, query, is_local } = &self.endpoint;
-        let mut config = (self.agent.post(format!("{base}/{route}{query}")).config())
-            .max_redirects(0)
-            .timeout_recv_response(None)
-            .timeout_recv_body(None)
+        let Endpoint { base, query, .. } = &self.endpoint;
+        let config = (self.client.agent().post(format!("{base}/{route}{query}")).config())
+            .proxy(self.proxy.clone())
             .timeout_global(Some(self.policy.timeout));
-        if *is_local {
-            config = config.proxy(None);
-        }
         let mut request = config.build().content_type("application/json");
         if let Some(key) = &self.key {
             request = request.header("authorization", format!("Bearer {key}"));
         }
         let mut response = request.send(body.to_string())?;
-        let retry_after =
-            response.headers().get("retry-after").and_then(|value| value.to_str().ok());
         Ok(Response {
             status: response.status().as_u16(),
-            retry_after: retry_after.and_then(parse_retry_after),
+            retry_after: asked_wait(&response),
             body: response
                 .body_mut()
                 .with_config()
@@ -197,27 +221,5 @@ fn is_unreachable(error: &ureq::Error) -> bool {
             ![BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof].contains(&error.kind())
         }
         _ => true,
-    }
-}
-
-/// Reads a number of seconds, or a date.
-fn parse_retry_after(value: &str) -> Option<Duration> {
-    if let Ok(seconds) = value.trim().parse() {
-        return Duration::try_from_secs_f64(seconds).ok();
-    }
-    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
-    Some(date.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        assert_eq!(parse_retry_after("3"), Some(Duration::from_secs(3)));
-        assert_eq!(parse_retry_after("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
-        assert!(parse_retry_after("Fri, 01 Jan 2100 00:00:00 GMT").unwrap() > LONGEST_ASKED_WAIT);
-        assert_eq!([parse_retry_after("-1"), parse_retry_after("soon")], [None, None]);
     }
 }

@@ -3,12 +3,15 @@
 mod endpoint;
 mod generate;
 mod http;
+mod probe;
 mod queue;
 mod score;
+mod thinking;
+mod trace;
 
 use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -20,15 +23,18 @@ use serde_json::{Map, Value, json};
 
 pub use self::endpoint::{Endpoint, RawUrl};
 use self::http::{Http, RequestError, RetryPolicy};
+pub use self::probe::PromptKind;
 pub use self::queue::Queue;
+use self::thinking::{TEMPLATE_SWITCH, ThinkingState};
 use super::settings::ServerSettings;
 
 /// The environment variable that holds the key for `--endpoint`.
 pub const KEY_VARIABLE: &str = "OPENAI_API_KEY";
 
 /// A server may refuse these fields, and a request can do without them.
-const OPTIONAL_FIELDS: [&str; 10] = [
+const OPTIONAL_FIELDS: [&str; 11] = [
     "max_tokens",
+    TEMPLATE_SWITCH,
     "repetition_penalty",
     "repeat_penalty",
     "top_k",
@@ -40,8 +46,7 @@ const OPTIONAL_FIELDS: [&str; 10] = [
     "temperature",
 ];
 
-/// OpenAI, vLLM, SGLang and llama.cpp use these words for a prompt that is beyond the context.
-const TOO_LONG: [&str; 4] = ["context length", "context_length", "context window", "context size"];
+const OLLAMA_FINGERPRINT: &str = "fp_ollama";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ServedSpec {
@@ -82,25 +87,40 @@ impl ServedSpec {
         let http = Http::new(self.endpoint.0.parse()?, key, policy, monitor.clone())?;
         let (model, concurrency) = (self.name.clone(), concurrency.get());
         monitor.info(format!("{model} at {}, {concurrency} requests at a time", http.endpoint));
-        let (refused, scores, tokens) = Default::default();
-        Ok(Arc::new(Server { model, reasoning_tokens, concurrency, http, refused, scores, tokens }))
+        let (refused, scores, thinking, templates_text, tokens) = Default::default();
+        Ok(Arc::new(Server {
+            model,
+            reasoning_tokens,
+            concurrency,
+            http,
+            refused,
+            scores,
+            thinking,
+            templates_text,
+            tokens,
+        }))
     }
 }
 
 pub struct Server {
     pub model: String,
-    /// These are added to every limit, for a model that thinks before it answers.
+    /// These are added to every limit, for a model that thinks first. At 0, thinking is switched off.
     pub reasoning_tokens: usize,
     pub concurrency: usize,
     http: Http,
     refused: Mutex<BTreeSet<&'static str>>,
     /// These say whether it scores plain text, and chats. Each is probed when it is first needed.
     scores: [Mutex<Option<bool>>; 2],
+    thinking: ThinkingState,
+    templates_text: AtomicBool,
     tokens: AtomicU64,
 }
 
 /// The outer error ends the run; the inner one fails a request.
 type Outcome<T> = Result<Result<T, Failure>>;
+
+/// The outer error ends the run; the inner one is the server's word on one request.
+type Exchange<T> = Result<Result<T, RequestError>>;
 
 impl Server {
     pub fn monitor(&self) -> &Monitor {
@@ -109,12 +129,16 @@ impl Server {
 
     pub fn settings(&self) -> ServerSettings {
         let [scores_text, scores_chat] = self.scores.each_ref().map(|scores| *lock(scores));
+        let refused = lock(&self.refused).iter().map(|&name| name.into()).collect();
         ServerSettings {
             endpoint: self.http.endpoint.to_string(),
             concurrency: self.concurrency,
-            refused: lock(&self.refused).iter().map(|&name| name.into()).collect(),
+            refused,
             scores_text,
             scores_chat,
+            thinking_switches: self.thinking_switches(),
+            replies_with_trace: Some(self.thinking.replies_with_trace.load(Ordering::Relaxed)),
+            templates_text: self.templates_text.load(Ordering::Relaxed),
         }
     }
 
@@ -128,7 +152,7 @@ impl Server {
     }
 
     /// Sends the context with `fields`, less any that the server turns out to refuse.
-    fn complete(&self, context: &Context, fields: &Value) -> Result<Result<Value, RequestError>> {
+    fn complete(&self, context: &Context, fields: &Value) -> Exchange<Value> {
         let (route, prompt) = match context {
             Context::Text(text) => ("completions", json!({"prompt": text})),
             Context::Chat(messages) => ("chat/completions", json!({"messages": messages})),
@@ -149,13 +173,17 @@ impl Server {
                 }
             }
             let reply = self.http.post(route, &json!(body))?;
-            let Err(RequestError::Refused { status: 400 | 422, message }) = &reply else {
-                let tokens =
-                    reply.as_ref().ok().and_then(|reply| reply["usage"]["total_tokens"].as_u64());
-                self.tokens.fetch_add(tokens.unwrap_or(0), Ordering::Relaxed);
-                return Ok(reply);
+            let name = match &reply {
+                Ok(reply) => {
+                    self.observe(context, reply);
+                    None
+                }
+                Err(error @ RequestError::Refused { status: 400 | 422, message }) => {
+                    refused_field(message, &body).filter(|_| !error.is_too_long())
+                }
+                Err(_) => None,
             };
-            let Some(name) = refused_field(message, &body) else { return Ok(reply) };
+            let Some(name) = name else { return Ok(reply) };
             if lock(&self.refused).insert(name) && name == "temperature" {
                 self.monitor()
                     .note("the server refuses a temperature, so its answers are not greedy");
@@ -163,13 +191,38 @@ impl Server {
         }
     }
 
+    fn refuses(&self, field: &str) -> bool {
+        lock(&self.refused).contains(field)
+    }
+
+    /// Takes from a reply what it tells about the server.
+    fn observe(&self, context: &Context, reply: &Value) {
+        let tokens = reply["usage"]["total_tokens"].as_u64();
+        self.tokens.fetch_add(tokens.unwrap_or(0), Ordering::Relaxed);
+        if reply["system_fingerprint"] != OLLAMA_FINGERPRINT {
+            return;
+        }
+        self.monitor().note(
+            "Ollama may shorten a prompt that exceeds its context without saying so, and takes \
+             top_k, min_p and repeat_penalty from the model's own settings",
+        );
+        if let Context::Text(_) = context {
+            self.templates_text.store(true, Ordering::Relaxed);
+            self.monitor().warn(
+                "Ollama wraps a plain prompt in the model's chat template, so these are not raw \
+                 prompts; pass --chat, or give the model's GGUF file to --model",
+            );
+        }
+    }
+
     /// An error that every request would have ends the run.
     fn failure(&self, context: &Context, error: RequestError) -> Result<Failure> {
         let (endpoint, model) = (&self.http.endpoint, &self.model);
+        let is_too_long = error.is_too_long();
         Ok(match error {
-            RequestError::Refused { message, .. } if is_too_long(&message) => Failure::TooLong(
-                format!("the server refused it ({message}); serve the model with a longer context"),
-            ),
+            RequestError::Refused { message, .. } if is_too_long => Failure::TooLong(format!(
+                "the server refused it ({message}); serve the model with a longer context"
+            )),
             RequestError::Refused { status: 404 | 405, message } => {
                 let fix = "check --endpoint and --model";
                 match context {
@@ -184,25 +237,23 @@ impl Server {
             RequestError::Refused { status, message } => Failure::Other(format!(
                 "the server answered {status} ({message}); see its log, and run the same command again"
             )),
-            RequestError::Exhausted(cause) => {
+            RequestError::Exhausted { cause, .. } => {
                 Failure::Other(format!("{cause}; run the same command to try it again"))
             }
         })
     }
 }
 
-fn is_too_long(message: &str) -> bool {
-    TOO_LONG.iter().any(|words| message.to_lowercase().contains(words))
-}
-
 /// Returns the field that a refusal names, if the request can go again without it.
 fn refused_field(message: &str, body: &Map<String, Value>) -> Option<&'static str> {
     let words = Vec::from_iter(message.split(|c: char| !c.is_alphanumeric() && c != '_'));
-    let named =
-        |name| words.contains(&if name == "max_tokens" { "max_completion_tokens" } else { name });
-    OPTIONAL_FIELDS
-        .into_iter()
-        .find(|&name| body.contains_key(name) && named(name) && !is_too_long(message))
+    let is_named = |name| match name {
+        "max_tokens" => words.contains(&"max_completion_tokens"),
+        // vLLM refuses it under the shorter name, for a model with Mistral's tokenizer.
+        TEMPLATE_SWITCH => words.contains(&name) || words.contains(&"chat_template"),
+        _ => words.contains(&name),
+    };
+    OPTIONAL_FIELDS.into_iter().find(|&name| body.contains_key(name) && is_named(name))
 }
 
 /// No panic can leave what these mutexes guard half changed, so poisoning is ignored.

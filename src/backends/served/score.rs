@@ -3,17 +3,28 @@
 //! Plain text goes by `echo`. A chat goes by vLLM's `prompt_logprobs`, with the choice as the start
 //! of the assistant's turn.
 
-use anyhow::Result;
+use std::cmp::Reverse;
+
 use corvid_tasks::{ChoiceScore, Context, Failure, Message};
 use serde_json::{Value, json};
 
-use super::http::RequestError;
-use super::{Outcome, Server, lock};
+use super::{Exchange, Outcome, PromptKind, Server};
 
-const PROBE: [&str; 2] = ["One, two, three, four, five, six,", " seven"];
+/// A reply of one token, which shows what a chat template writes before any reply.
+const SENTINEL: &str = "x";
 
-/// A token's text, and its log-probability unless it is the first.
-type Token = (String, Option<f64>);
+pub struct Token {
+    pub text: String,
+    /// The first token has none.
+    pub logprob: Option<f64>,
+}
+
+impl Token {
+    /// Rounding may lift a log-probability just above 0, but no further.
+    pub fn has_logit(&self) -> bool {
+        self.logprob > Some(0.01)
+    }
+}
 
 impl Server {
     pub(super) fn score(&self, context: &Context, choices: &[String]) -> Outcome<Vec<ChoiceScore>> {
@@ -21,7 +32,7 @@ impl Server {
             return Ok(Err(Failure::Other(
                 "there is no choice, or an empty one; give each some text".into(),
             )));
-        } else if !self.scores(context)? {
+        } else if !self.scores(PromptKind::of(context))? {
             return Ok(Err(Failure::NoLogprobs));
         }
         let mut scores = Vec::new();
@@ -30,71 +41,59 @@ impl Server {
                 Ok(tokens) => tokens,
                 Err(error) => return self.failure(context, error).map(Err),
             };
-            let logprobs = tokens.iter().map(|(_, logprob)| Some((*logprob)? as f32));
-            match logprobs.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) {
-                Some(token_logprobs) => scores.push(ChoiceScore { token_logprobs }),
-                None => return Ok(Err(Failure::Other(UNSCORED.into()))),
+            match checked_score(choice, &tokens) {
+                Ok(score) => scores.push(score),
+                Err(cause) => return Ok(Err(Failure::Other(cause.into()))),
             }
         }
         Ok(Ok(scores))
     }
 
-    /// Some servers accept `echo` and score only what they generate, so the probe reads the reply.
-    fn scores(&self, context: &Context) -> Result<bool> {
-        let (kind, known, probe) = match context {
-            Context::Text(_) => ("plain text", &self.scores[0], Context::Text(PROBE[0].into())),
-            Context::Chat(_) => {
-                ("a chat", &self.scores[1], Context::Chat(vec![Message::user(PROBE[0])]))
-            }
-        };
-        let mut known = lock(known);
-        if known.is_none() {
-            let tokens = match self.echo(&probe, PROBE[1])? {
-                Err(RequestError::Exhausted(cause)) => {
-                    anyhow::bail!("{cause}; run the same command to resume")
-                }
-                tokens => tokens.unwrap_or_default(),
-            };
-            let scored = tokens.iter().filter(|(_, logprob)| logprob.is_some_and(|p| p < 0.0));
-            let ending = String::from_iter(tokens.iter().map(|(text, _)| text.as_str()));
-            let scores = scored.count() > 2 && ending.ends_with(PROBE[1].trim());
-            if !*known.insert(scores) {
-                self.monitor().note(format!(
-                    "the server gives no log-probabilities for {kind}, so choices cannot be scored"
-                ));
-            }
-        }
-        Ok(*known == Some(true))
-    }
-
     /// Returns the tokens that cover any character of the choice.
-    fn own_tokens(
-        &self,
-        context: &Context,
-        choice: &str,
-    ) -> Result<Result<Vec<Token>, RequestError>> {
+    fn own_tokens(&self, context: &Context, choice: &str) -> Exchange<Vec<Token>> {
         let mut tokens = match self.echo(context, choice)? {
             Ok(tokens) => tokens,
             error => return Ok(error),
         };
-        let mut tail = String::new();
-        let start = tokens.iter().rposition(|(text, _)| {
-            tail.insert_str(0, text);
-            tail.len() >= choice.len()
-        });
-        if let Some(start) = start.filter(|_| choice.is_ascii() && tail.ends_with(choice)) {
-            return Ok(Ok(tokens.split_off(start)));
+        let start = match start_of(choice, &tokens).filter(|_| choice.is_ascii()) {
+            Some(start) => Ok(start),
+            // Servers spell part of a character each in their own way, and some drop a token's
+            // space. The choice then starts where the tokens part from those that precede any choice.
+            None => self.tokens_before_a_choice(context)?.map(|before| {
+                tokens.iter().zip(&before).take_while(|(a, b)| a.text == b.text).count()
+            }),
+        };
+        let start = match (start, context) {
+            // A space belongs to the choice if the template writes it only along with a reply.
+            (Ok(start @ 1..), Context::Chat(_)) if tokens[start - 1].text == " " => {
+                let prompt = self.echo(context, "")?;
+                let is_joint = prompt.map(|prompt| prompt.len() == start - 1);
+                match (is_joint, choice.strip_prefix(' ')) {
+                    // As with a local model, a choice that brings its own space gets no second one.
+                    (Ok(true), Some(rest)) if !rest.is_empty() => {
+                        return self.own_tokens(context, rest);
+                    }
+                    (is_joint, _) => is_joint.map(|is_joint| start - usize::from(is_joint)),
+                }
+            }
+            (start, _) => start,
+        };
+        Ok(start.map(|start| tokens.split_off(start)))
+    }
+
+    /// A template may write more before a reply than it does to ask for one, such as an empty trace.
+    fn tokens_before_a_choice(&self, context: &Context) -> Exchange<Vec<Token>> {
+        if let Context::Text(_) = context {
+            return self.echo(context, "");
         }
-        // Servers spell part of a character each in their own way, and some drop a token's space.
-        // The choice then starts where the tokens part from those of the context alone.
-        Ok(self.echo(context, "")?.map(|alone| {
-            let shared = tokens.iter().zip(&alone).take_while(|(a, b)| a.0 == b.0).count();
-            tokens.split_off(shared)
+        Ok(self.echo(context, SENTINEL)?.map(|mut tokens| {
+            tokens.pop();
+            tokens
         }))
     }
 
     /// Returns every token of the context and the choice, or none if the server gives none.
-    fn echo(&self, context: &Context, choice: &str) -> Result<Result<Vec<Token>, RequestError>> {
+    pub(super) fn echo(&self, context: &Context, choice: &str) -> Exchange<Vec<Token>> {
         Ok(match context {
             Context::Text(text) => {
                 // Not every server takes a limit of 0.
@@ -105,10 +104,12 @@ impl Server {
             }
             Context::Chat(messages) => {
                 let started = !choice.is_empty();
-                let fields = json!({
+                let mut fields = json!({
                     "prompt_logprobs": 0, "max_tokens": 1, "temperature": 0,
                     "continue_final_message": started, "add_generation_prompt": !started,
                 });
+                // A choice is scored where an answer would begin, and not where a trace would.
+                self.switch_thinking_off(&mut fields);
                 let messages =
                     messages.iter().cloned().chain(started.then(|| Message::assistant(choice)));
                 self.complete(&Context::Chat(messages.collect()), &fields)?
@@ -118,8 +119,33 @@ impl Server {
     }
 }
 
-const UNSCORED: &str =
-    "the server left a token of a choice unscored; check that the context is not empty";
+/// Gives a score only if the tokens are the whole choice, and each has a log-probability.
+fn checked_score(choice: &str, tokens: &[Token]) -> Result<ChoiceScore, &'static str> {
+    // Servers agree on how to spell visible ASCII, and on nothing else.
+    let mut spelled = tokens.iter().flat_map(|token| token.text.bytes());
+    let mut visible = choice.bytes().filter(u8::is_ascii_graphic);
+    if tokens.is_empty() || !visible.all(|own| spelled.any(|byte| byte.eq_ignore_ascii_case(&own)))
+    {
+        return Err("the server scored only part of a choice; check that it shortens no prompt");
+    } else if tokens.iter().any(Token::has_logit) {
+        return Err("the server gave a score above 0; set it to return log-probabilities");
+    }
+    let logprobs = tokens.iter().map(|token| Some(token.logprob? as f32));
+    let token_logprobs = logprobs.collect::<Option<_>>().ok_or(
+        "the server left a token of a choice unscored; check that the context is not empty",
+    )?;
+    Ok(ChoiceScore { token_logprobs })
+}
+
+/// Returns the first of the last tokens that spell the choice, if they do.
+fn start_of(choice: &str, tokens: &[Token]) -> Option<usize> {
+    let mut tail = String::new();
+    let start = tokens.iter().rposition(|token| {
+        tail.insert_str(0, &token.text);
+        tail.len() >= choice.len()
+    });
+    start.filter(|_| tail.ends_with(choice))
+}
 
 /// Takes the columns `tokens` and `token_logprobs`, or the rows under `content`.
 fn echoed(reply: &Value) -> Vec<Token> {
@@ -136,16 +162,19 @@ fn echoed(reply: &Value) -> Vec<Token> {
     tokens
 }
 
-/// Each entry is null, or maps the id of the prompt's token to its score.
+/// Each entry is null, or maps the id of the prompt's token to its score. The likeliest token may
+/// stand beside it.
 fn prompt_logprobs(reply: &Value) -> Vec<Token> {
     Vec::from_iter(list(&reply["prompt_logprobs"]).iter().map(|entry| {
-        let own = entry.as_object().and_then(|by_id| by_id.values().next()).unwrap_or(&Value::Null);
+        let scores = entry.as_object().into_iter().flat_map(|by_id| by_id.values());
+        let own = scores.min_by_key(|score| Reverse(score["rank"].as_u64()));
+        let own = own.unwrap_or(&Value::Null);
         token(&own["decoded_token"], &own["logprob"])
     }))
 }
 
 fn token(text: &Value, logprob: &Value) -> Token {
-    (text.as_str().unwrap_or_default().into(), logprob.as_f64())
+    Token { text: text.as_str().unwrap_or_default().into(), logprob: logprob.as_f64() }
 }
 
 fn list(value: &Value) -> &[Value] {

@@ -10,6 +10,7 @@ use corvid_tasks::Trial;
 
 use super::log::{EpisodeKey, Index, Log};
 use super::{Launch, MANIFEST, Manifest, SUMMARY, SavedRun, Summary, TRIALS};
+use crate::backends::served::PromptKind;
 use crate::records::storage::{lock, scan, write_json};
 
 /// A run folder that this process alone writes to.
@@ -69,6 +70,22 @@ impl RunFolder {
                 Ok(unopened.insert(Log::open(&self.path.join(TRIALS))?))
             }
         }
+    }
+
+    /// Lists the episodes whose choices a server could not score.
+    pub fn unscored(&self) -> Result<Vec<(EpisodeKey, PromptKind)>> {
+        let episodes = Index::read(&self.path.join(TRIALS))?.episodes.into_iter();
+        Ok(episodes.filter_map(|(key, entry)| Some((key, entry.unscored?))).collect())
+    }
+
+    /// Drops the episodes, so that they can run again.
+    pub fn forget(&mut self, episodes: &[EpisodeKey]) -> Result<()> {
+        // The folder is marked as unfinished before it loses a trial.
+        self.log()?;
+        self.log = None;
+        let mut kept = Index::read(&self.path.join(TRIALS))?;
+        episodes.iter().for_each(|key| _ = kept.episodes.remove(key));
+        kept.rewrite()
     }
 
     pub fn add_notices(&mut self, notices: Vec<String>) {

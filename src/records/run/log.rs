@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use corvid_tasks::Trial;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
+use crate::backends::served::PromptKind;
 use crate::records::storage::{Journal, replace, scan, unwritable};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,6 +27,8 @@ pub struct Entry {
     /// The number of trials that it has when it is whole.
     size: usize,
     failed: bool,
+    /// The kind of prompt whose choices the server could not score.
+    pub unscored: Option<PromptKind>,
 }
 
 /// The whole episodes of a file. One that a crash cut short is left out, though some of its lines
@@ -42,14 +46,20 @@ impl Index {
             episode: usize,
             episode_size: Option<usize>,
             error: Option<String>,
+            #[serde(default)]
+            flags: Vec<String>,
+            messages: Option<IgnoredAny>,
         }
         let mut episodes = BTreeMap::<_, Entry>::new();
         if path.exists() {
-            scan(path, |Line { task, episode, episode_size, error }, bytes| {
+            scan(path, |Line { task, episode, episode_size, error, flags, messages }, bytes| {
                 let entry = episodes.entry(EpisodeKey { task, episode }).or_default();
                 entry.lines.push(bytes);
                 entry.size = episode_size.unwrap_or(1);
                 entry.failed |= error.is_some();
+                if flags.iter().any(|flag| flag == Trial::NO_LOGPROBS) {
+                    entry.unscored = Some(messages.map_or(PromptKind::Text, |_| PromptKind::Chat));
+                }
             })?;
         }
         episodes.retain(|_, entry| entry.lines.len() == entry.size);
