@@ -32,7 +32,7 @@ pub struct Linear<B: Backend + ?Sized> {
 /// [`project`](Self::project) and [`attention`](Self::attention) in each layer, and ends with
 /// [`select`](Self::select) and [`head`](Self::head).
 pub trait Backend: Send + 'static {
-    /// Activations in f32, with one row for each token.
+    /// Activations, with one row for each token.
     type Rows;
     /// A weight matrix, with one row for each output.
     type Matrix: Send;
@@ -45,6 +45,11 @@ pub trait Backend: Send + 'static {
 
     /// Returns the kernels' name, for the run's manifest.
     fn name(&self) -> String;
+
+    /// Runs a forward pass, or the loading of a layer, and then frees what the system kept for it.
+    fn scoped<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
 
     /// Stacks `parts` into one matrix. They are equally wide, but may differ in type.
     fn matrix(&self, parts: Vec<Weights>) -> Result<Self::Matrix>;
@@ -75,6 +80,16 @@ pub trait Backend: Send + 'static {
     fn linear(&self, x: &Self::Rows, linear: &Linear<Self>) -> Result<Self::Rows>;
 
     fn add(&self, x: Self::Rows, y: &Self::Rows) -> Result<Self::Rows>;
+
+    /// Adds the norm of `x` to the `residual`. A backend may fuse the two.
+    fn add_normed(
+        &self,
+        residual: Self::Rows,
+        x: &Self::Rows,
+        norm: &Norm<Self::Vector>,
+    ) -> Result<Self::Rows> {
+        self.add(residual, &self.norm(x, norm)?)
+    }
 
     /// Applies `activation`. If `gated`, it activates each row's first half (the gate), and
     /// multiplies that by the second half (the up projection).

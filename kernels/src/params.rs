@@ -103,6 +103,15 @@ impl Rotary {
             .map(|angle| (angle.cos() * self.gain, angle.sin() * self.gain))
             .unzip()
     }
+
+    /// Returns a number of positions beyond `last`, and for each its cosines and then its sines. A GPU
+    /// gets them from the CPU, since its own fast sines lose their accuracy at large angles.
+    pub(crate) fn table_past(&self, last: u32) -> (u32, Vec<f32>) {
+        let (count, pairs) = ((last + 1).max(256).next_power_of_two(), self.frequencies.len());
+        let (cos, sin) = self.table(0..count);
+        let values = cos.chunks(pairs).zip(sin.chunks(pairs)).flat_map(|(cos, sin)| [cos, sin]);
+        (count, Vec::from_iter(values).concat())
+    }
 }
 
 /// The parameters of one layer's attention.

@@ -1,6 +1,7 @@
 //! A weight tensor in the form that files store, before a backend packs it.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use candle_core::quantized::{QTensor, ggml_file::qtensor_from_ggml};
@@ -23,7 +24,19 @@ pub struct Weights {
     dtype: WeightType,
     rows: usize,
     columns: usize,
-    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    storage: Storage,
+}
+
+enum Storage {
+    Bytes(Box<dyn AsRef<[u8]> + Send + Sync>),
+    /// The bytes are put together on first use, which on CUDA never comes.
+    Slices(Slices, OnceLock<Vec<u8>>),
+}
+
+/// Rows that are slices of one short run of bytes, each from its own start.
+pub(crate) struct Slices {
+    pub run: Vec<u8>,
+    pub starts: Vec<usize>,
 }
 
 impl Weights {
@@ -38,8 +51,21 @@ impl Weights {
             "{size} bytes are not {rows} x {columns} values of {}",
             type_name(dtype)
         );
-        let bytes = Box::new(bytes);
-        Ok(Self { dtype, rows, columns, bytes })
+        Ok(Self { dtype, rows, columns, storage: Storage::Bytes(Box::new(bytes)) })
+    }
+
+    /// Returns a matrix whose rows are `columns` of these values, each from the start of one of the
+    /// `rows`. A GPU can make a large one from the little that is here.
+    pub fn slices_from(&self, rows: &[usize], columns: usize) -> Result<Self> {
+        let (run, starts) =
+            (self.bytes().to_vec(), Vec::from_iter(rows.iter().map(|row| row * self.row_size())));
+        let fits = |size| starts.iter().all(|start| start + size <= run.len());
+        ensure!(
+            !rows.is_empty() && Self::size_of(self.dtype, [1, columns]).is_some_and(fits),
+            "{columns} values are no slice"
+        );
+        let storage = Storage::Slices(Slices { run, starts }, OnceLock::new());
+        Ok(Self { dtype: self.dtype, rows: rows.len(), columns, storage })
     }
 
     pub fn from_f32(shape: [usize; 2], values: &[f32]) -> Result<Self> {
@@ -62,11 +88,22 @@ impl Weights {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        (*self.bytes).as_ref()
+        match &self.storage {
+            Storage::Bytes(bytes) => (**bytes).as_ref(),
+            Storage::Slices(Slices { run, starts }, bytes) => bytes.get_or_init(|| {
+                Vec::from_iter(starts.iter().map(|&start| &run[start..][..self.row_size()]))
+                    .concat()
+            }),
+        }
     }
 
-    fn row_size(&self) -> usize {
-        self.bytes().len() / self.rows
+    #[cfg(feature = "cuda")]
+    pub(crate) fn slices(&self) -> Option<&Slices> {
+        if let Storage::Slices(slices, _) = &self.storage { Some(slices) } else { None }
+    }
+
+    pub(crate) fn row_size(&self) -> usize {
+        self.columns / self.dtype.block_size() * self.dtype.type_size()
     }
 
     pub(crate) fn row(&self, row: usize) -> &[u8] {

@@ -67,7 +67,7 @@ struct Layer<B: Backend> {
 
 impl<B: Backend> Forward for Decoder<B> {
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
-        self.predict(batch, None)
+        B::scoped(|| self.predict(batch, None))
     }
 
     fn reserve(&mut self, slots: usize) -> Result<()> {
@@ -80,7 +80,7 @@ impl<B: Backend> Forward for Decoder<B> {
 impl<B: Backend> Network for Decoder<B> {
     fn forward_with_states(&mut self, batch: &Batch) -> Result<(Vec<Prediction>, Vec<f32>)> {
         let mut states = Vec::new();
-        Ok((self.predict(batch, Some(&mut states))?, states))
+        Ok((B::scoped(|| self.predict(batch, Some(&mut states)))?, states))
     }
 }
 
@@ -102,9 +102,7 @@ impl<B: Backend> Layer<B> {
         attended: &B::Rows,
     ) -> Result<B::Rows> {
         let add_projection = |residual, input: &_, linear, post_norm: &Option<_>| match post_norm {
-            Some(norm) => {
-                backend.add(residual, &backend.norm(&backend.linear(input, linear)?, norm)?)
-            }
+            Some(norm) => backend.add_normed(residual, &backend.linear(input, linear)?, norm),
             None => backend.project(input, None, linear, Epilogue::AddTo(residual)),
         };
         let hidden =
@@ -206,7 +204,7 @@ impl<B: Backend> Decoder<B> {
             layers: (devices.enumerate())
                 .map(|(index, device)| {
                     loader.backend = &backends[device];
-                    loader.layer(index, device, kv)
+                    B::scoped(|| loader.layer(index, device, kv))
                 })
                 .collect::<Result<_>>()?,
             final_norm: loader.norm(Role::FinalNorm)?,

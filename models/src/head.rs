@@ -31,7 +31,9 @@ impl Head {
         let Architecture { hidden_size, vocabulary, logit_soft_cap: soft_cap, .. } = *architecture;
         let linear = Linear { matrix: backend.matrix(vec![weights])?, bias: None };
         let project = move |states: &[f32]| {
-            backend.download(&backend.linear(&backend.upload(states, hidden_size)?, &linear)?)
+            B::scoped(|| {
+                backend.download(&backend.linear(&backend.upload(states, hidden_size)?, &linear)?)
+            })
         };
         let project = RefCell::new(Box::new(project) as Projection);
         Ok(Self { hidden_size, vocabulary, soft_cap, project, threads })

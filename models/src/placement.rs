@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
+#[cfg(feature = "cuda")]
+use corvid_kernels::Cuda;
 use corvid_kernels::{Backend, Batch, Cpu, Device, Isa, KvType, Portable, Prediction, Weights};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -16,10 +18,11 @@ use crate::recipe::Footprint;
 pub enum Kernels {
     /// Our CPU kernels for one instruction set. They start threads of their own.
     Tuned { isa: Isa, threads: usize },
-    /// candle's operations, which run on any device.
+    /// candle's operations, which run on the CPU and on Metal.
     Portable,
-    /// The portable backend, with each CUDA kernel of ours that passes its self-test.
-    Cuda,
+    /// Our kernels for NVIDIA's GPUs. Without `tensor_cores`, attention uses the plain one.
+    #[cfg(feature = "cuda")]
+    Cuda { tensor_cores: bool },
 }
 
 #[derive(Debug, Clone)]
@@ -83,42 +86,47 @@ impl Placement {
         layers_by_device: &[usize],
         read_tensor: ReadTensor,
     ) -> Result<BuiltDecoder> {
-        self.threads.install(|| {
-            let (devices, mut fallbacks) = (self.devices.iter().cloned(), Vec::new());
-            if let Kernels::Tuned { isa, threads } = self.kernels {
-                let cpus = devices.map(|_| Cpu::new(isa, threads)).collect::<Result<Vec<_>>>()?;
-                let kernels = cpus[0].name();
-                let decoder = Decoder::load(cpus, layers_by_device, architecture, kv, read_tensor)?;
-                return Ok(BuiltDecoder { decoder: Box::new(decoder), kernels, fallbacks });
+        #[cfg_attr(not(feature = "cuda"), allow(unused_mut))]
+        let (devices, mut fallbacks) = (self.devices.iter(), Vec::new());
+        let layout = (layers_by_device, architecture, kv);
+        let (decoder, kernels) = self.threads.install(|| match self.kernels {
+            Kernels::Tuned { isa, threads } => load(
+                devices.map(|_| Cpu::new(isa, threads)).collect::<Result<_>>()?,
+                layout,
+                read_tensor,
+            ),
+            Kernels::Portable => {
+                load(devices.cloned().map(Portable::new).collect(), layout, read_tensor)
             }
-            let mut backends = Vec::from_iter(devices.map(Portable::new));
-            if matches!(self.kernels, Kernels::Cuda) {
-                for backend in &mut backends {
-                    fallbacks.extend(backend.try_cuda_kernels(&architecture.geometry(), kv)?);
-                }
+            #[cfg(feature = "cuda")]
+            Kernels::Cuda { tensor_cores } => {
+                let backends = devices.map(|device| {
+                    let mut backend = Cuda::new(device)?;
+                    let fault = backend.prepare_attention(architecture.heads, kv, tensor_cores)?;
+                    fallbacks.extend(fault.map(|fault| format!("on {device}, {fault}")));
+                    Ok(backend)
+                });
+                load(backends.collect::<Result<_>>()?, layout, read_tensor)
             }
-            let kernels = backends[0].name();
-            let decoder = Decoder::load(backends, layers_by_device, architecture, kv, read_tensor)?;
-            let decoder: Box<dyn Network> = match self.forward_threads() {
-                Some(threads) => Box::new(OnThreads { decoder, threads }),
-                None => Box::new(decoder),
-            };
-            Ok(BuiltDecoder { decoder, kernels, fallbacks })
-        })
+        })?;
+        let decoder = match self.forward_threads() {
+            Some(threads) => Box::new(OnThreads { decoder, threads }),
+            None => decoder,
+        };
+        Ok(BuiltDecoder { decoder, kernels, fallbacks })
     }
 
     pub(crate) fn build_head(&self, architecture: &Architecture, weights: Weights) -> Result<Head> {
-        let forward_threads = self.forward_threads();
+        let (device, threads) = (&self.devices[0], self.forward_threads());
         match self.kernels {
-            Kernels::Tuned { isa, threads } => {
-                Head::new(Cpu::new(isa, threads)?, architecture, weights, forward_threads)
+            Kernels::Tuned { isa, threads: count } => {
+                Head::new(Cpu::new(isa, count)?, architecture, weights, threads)
             }
-            Kernels::Portable | Kernels::Cuda => Head::new(
-                Portable::new(self.devices[0].clone()),
-                architecture,
-                weights,
-                forward_threads,
-            ),
+            Kernels::Portable => {
+                Head::new(Portable::new(device.clone()), architecture, weights, threads)
+            }
+            #[cfg(feature = "cuda")]
+            Kernels::Cuda { .. } => Head::new(Cuda::new(device)?, architecture, weights, threads),
         }
     }
 
@@ -130,9 +138,22 @@ impl Placement {
     }
 }
 
+/// Returns the decoder, and the name of its kernels.
+fn load<B: Backend>(
+    backends: Vec<B>,
+    (layers_by_device, architecture, kv): (&[usize], &Architecture, KvType),
+    read_tensor: ReadTensor,
+) -> Result<(Box<dyn Network>, String)> {
+    let kernels = backends[0].name();
+    Ok((
+        Box::new(Decoder::load(backends, layers_by_device, architecture, kv, read_tensor)?),
+        kernels,
+    ))
+}
+
 /// A decoder whose work runs on the placement's threads, and so never on rayon's global ones.
 struct OnThreads {
-    decoder: Decoder<Portable>,
+    decoder: Box<dyn Network>,
     threads: Arc<ThreadPool>,
 }
 

@@ -32,7 +32,7 @@ pub struct TestModel {
 /// The answers of a test model on one placement.
 pub struct TestOutput {
     pub predictions: Vec<Prediction>,
-    /// Each CUDA kernel that gave way to the portable one, with the reason.
+    /// Each CUDA kernel that gave way to a plainer one, with the reason.
     pub fallbacks: Vec<String>,
 }
 
@@ -58,7 +58,11 @@ impl TestModel {
             ("bloom", json!({})),
         ];
         let precisions = ["f16", "bf16", "q8_0", "q5_0", "q4_0", "q5_k_m", "q4_k_m"];
+        // Tensor cores serve only 16-bit keys, so the kinds of attention run at f16 too.
+        let attention = ["mistral", "qwen3", "phi3", "gemma2", "bloom"];
+        let at_f16 = kinds.clone().into_iter().filter(|(family, _)| attention.contains(family));
         (kinds.into_iter().map(|(family, changes)| Self::new(family, changes, "f32")))
+            .chain(at_f16.map(|(family, changes)| Self::new(family, changes, "f16")))
             .chain(precisions.map(|precision| Self::new("llama", json!({}), precision)))
             .collect()
     }

@@ -36,8 +36,6 @@ fn candle_llama(folder: &Path, tokens: &[u32]) -> Vec<Vec<f32>> {
 fn ours(folder: &Path, kernels: Kernels, tokens: &[u32], batch_size: usize) -> Vec<Vec<f32>> {
     let model = Model::open(folder.to_str().unwrap(), &Default::default()).unwrap();
     let mut loaded = model.load(Precision::Auto, &Placement::cpu(kernels)).unwrap();
-    // A CPU cannot have the CUDA kernels, so they fall back.
-    assert_eq!(loaded.fallbacks.is_empty(), !matches!(kernels, Kernels::Cuda));
     // As on a GPU, but with a pool so small that it must grow.
     loaded.warm_up(9).unwrap();
     let mut decoder = loaded.decoder;
@@ -101,7 +99,7 @@ fn every_backend_matches_on_random_shapes() {
         }
 
         let tuned = Isa::available().into_iter().map(|isa| Kernels::Tuned { isa, threads: 2 });
-        for kernels in tuned.chain([Kernels::Portable, Kernels::Cuda]) {
+        for kernels in tuned.chain([Kernels::Portable]) {
             let got = ours(folder.path(), kernels, &tokens, random.random_range(1..80)).concat();
             assert_eq!(got.len(), expected.len());
             let close =

@@ -12,11 +12,15 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 /// As a device or as kernels, this asks for the fastest that there is.
 pub const AUTO: &str = "auto";
 
+const CUDA: &str = "cuda";
+const CUDA_PLAIN: &str = "cuda-plain";
+
 pub fn choose(device: &str, kernels: &str, threads: usize, monitor: &Monitor) -> Result<Placement> {
     let available = Isa::available();
     let isa = available.iter().copied().find(|isa| [AUTO, isa.name()].contains(&kernels));
     let for_any_device = [AUTO, "portable"].contains(&kernels);
-    if isa.is_none() && !for_any_device && kernels != "cuda" {
+    let for_cuda = [CUDA, CUDA_PLAIN].contains(&kernels);
+    if isa.is_none() && !for_any_device && !for_cuda {
         let names = String::from_iter(available.iter().map(|isa| format!("{}, ", isa.name())));
         refuse!(
             "this CPU has no kernels '{kernels}'; pass --kernels with one of auto, {names}portable"
@@ -24,13 +28,21 @@ pub fn choose(device: &str, kernels: &str, threads: usize, monitor: &Monitor) ->
     }
     let devices = match device {
         AUTO if for_any_device => vec![best(monitor)],
-        AUTO if kernels == "cuda" => vec![open(DeviceName::Gpu(Platform::Cuda, 0))?],
+        AUTO if for_cuda => vec![open(DeviceName::Gpu(Platform::Cuda, 0))?],
         AUTO => vec![Device::CPU],
         list => open_all(list)?,
     };
     let kernels = match (devices[0].platform(), isa) {
         (None, Some(isa)) => Kernels::Tuned { isa, threads },
-        (Some(Platform::Cuda), _) if [AUTO, "cuda"].contains(&kernels) => Kernels::Cuda,
+        #[cfg(feature = "cuda")]
+        (Some(Platform::Cuda), _) if for_any_device || for_cuda => {
+            if kernels == "portable" {
+                monitor.note(format!(
+                    "the portable kernels run only on the CPU and Metal, so {CUDA_PLAIN} stands in"
+                ));
+            }
+            Kernels::Cuda { tensor_cores: [AUTO, CUDA].contains(&kernels) }
+        }
         _ if for_any_device => Kernels::Portable,
         _ => refuse!("the {kernels} kernels do not run on {device}; pass --kernels auto"),
     };

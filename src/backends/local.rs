@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::answerer::Usage;
 use super::driver::{Workload, drive};
 use super::engine::{Engine, Limits};
+use super::gpu_meter::GpuMeter;
 use super::memory::{GpuBudget, GpuSpace, MIB, MemoryPlan};
 use super::settings::LocalSettings;
 use super::{device, replicas};
@@ -76,6 +77,7 @@ pub struct LoadedModel {
     pub settings: LocalSettings,
     pub load_seconds: f64,
     pub threads: Arc<ThreadPool>,
+    pub gpus: GpuMeter,
     /// The copies on the other devices.
     replicas: Vec<(Loaded, Limits)>,
 }
@@ -152,6 +154,7 @@ impl LocalSpec {
             settings,
             load_seconds: start.elapsed().as_secs_f64(),
             threads: placement.threads,
+            gpus: GpuMeter::new(placement.devices),
             replicas,
         })
     }
@@ -273,6 +276,7 @@ fn announce(label: &str, footprint: &Footprint, settings: &LocalSettings, monito
     };
     monitor.info(format!("{label}: {size} on {place}, {kernels} kernels, {means}"));
     for fallback in &settings.kernel_fallbacks {
-        monitor.note(format!("{fallback}, so candle's operations stand in"));
+        monitor
+            .warn(format!("{fallback}, so the slower plain kernel stands in; see `corvid doctor`"));
     }
 }

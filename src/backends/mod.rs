@@ -6,6 +6,7 @@ mod answerer;
 pub mod device;
 mod driver;
 pub mod engine;
+mod gpu_meter;
 mod handle;
 mod local;
 pub mod memory;
@@ -16,6 +17,7 @@ mod settings;
 
 pub use answerer::{Answerer, TURNS_PER_SUBMIT, Turn, TurnId, Usage};
 pub use driver::{FixedWorkload, Workload, drive};
+pub use gpu_meter::{GpuMeter, joules_per_token};
 pub use handle::{ModelHandle, ModelSpec};
 pub use local::{LoadOptions, LoadedModel, LocalSpec, RuntimeOptions};
 pub use options::ModelOptions;

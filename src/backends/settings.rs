@@ -20,7 +20,7 @@ pub struct LocalSettings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers_by_device: Vec<usize>,
     pub kernels: String,
-    /// Each CUDA kernel that gave way to the portable one, with the reason.
+    /// Each CUDA kernel that gave way to a plainer one, with the reason.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kernel_fallbacks: Vec<String>,
     pub threads: usize,

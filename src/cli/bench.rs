@@ -38,6 +38,9 @@ pub struct BenchArgs {
     /// Episodes of each; 0 leaves scoring out
     #[arg(long, value_name = "N", default_value_t = DEFAULT_EPISODES)]
     limit: usize,
+    /// Time each task as a test of its own
+    #[arg(long)]
+    by_task: bool,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -69,6 +72,7 @@ impl BenchArgs {
             repeats: self.repeats,
             tasks: self.task,
             limit: self.limit,
+            by_task: self.by_task,
             items: self.items.options(),
         };
         let record = bench(&spec, context)?;

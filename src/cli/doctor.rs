@@ -69,8 +69,8 @@ fn describe(machine: &Machine, out: &mut impl Write) -> Result<()> {
         match Device::open(name).and_then(|gpu| Ok((gpu.memory()?, gpu))) {
             Ok((Some(memory), gpu)) => {
                 writeln!(out, "{gpu}: {} free of {}", bytes(memory.free), bytes(memory.total))?;
-                let own = if platform == Platform::Cuda { "cuda, " } else { "" };
-                writeln!(out, "  kernels: {own}portable")?;
+                let own = if platform == Platform::Cuda { "cuda, cuda-plain" } else { "portable" };
+                writeln!(out, "  kernels: {own}")?;
             }
             Ok((None, _)) => {}
             Err(cause) => writeln!(out, "{name}: no answer ({})", first_line(&cause))?,

@@ -1,7 +1,7 @@
 //! Checks each device's answers against the CPU's, on tiny seeded models.
 
 use anyhow::{Result, ensure};
-use corvid_kernels::{Platform, Prediction, WeightType};
+use corvid_kernels::{Prediction, WeightType};
 use corvid_models::{Kernels, Placement, TestModel};
 
 use crate::backends::device;
@@ -32,9 +32,18 @@ impl Doctor {
         for device in &chosen.devices {
             let alone =
                 |kernels| Placement { devices: vec![device.clone()], kernels, ..chosen.clone() };
-            placements.push((format!("{device}, portable kernels"), alone(Kernels::Portable)));
-            if device.platform() == Some(Platform::Cuda) {
-                placements.push((format!("{device}, cuda kernels"), alone(Kernels::Cuda)));
+            match chosen.kernels {
+                #[cfg(feature = "cuda")]
+                Kernels::Cuda { .. } => {
+                    for (name, tensor_cores) in [("cuda", true), ("cuda-plain", false)] {
+                        placements.push((
+                            format!("{device}, {name} kernels"),
+                            alone(Kernels::Cuda { tensor_cores }),
+                        ));
+                    }
+                }
+                _ => placements
+                    .push((format!("{device}, portable kernels"), alone(Kernels::Portable))),
             }
         }
         if let Some(pair) = chosen.devices.get(..2) {
@@ -73,7 +82,11 @@ fn examine(model: &TestModel, placement: &Placement, expected: &[Prediction]) ->
     match model.run(placement) {
         Ok(output) => {
             let (passed, finding) = judge(&output.predictions, expected, model.main_type());
-            (passed, [vec![finding], output.fallbacks].concat().join("; "))
+            // A fallback keeps the answers right, but it means that a kernel is at fault.
+            (
+                passed && output.fallbacks.is_empty(),
+                [vec![finding], output.fallbacks].concat().join("; "),
+            )
         }
         Err(error) => (false, device::first_line(&error)),
     }

@@ -107,14 +107,18 @@ pub fn run_into(
     }
     let surplus = surplus(&tasks, &saved);
 
-    let start = Instant::now();
+    let (start, gpus) =
+        (Instant::now(), model.local().map(|local| local.gpus.clone()).unwrap_or_default());
     let save = |key: &_, trials| folder.append(key, trials);
-    let usage = model.answer(&mut EpisodeWorkload::new(tasks, shard, &saved, monitor, save))?;
+    let (usage, joules) = gpus
+        .measure(|| model.answer(&mut EpisodeWorkload::new(tasks, shard, &saved, monitor, save)))?;
     folder.add_notices([model.monitor().notices(), monitor.notices()].concat());
     let launch = Launch {
         settings: model.settings(),
         seconds: Some(start.elapsed().as_secs_f64()),
         peak_bytes: model.local().and(context.peak_memory()),
+        gpu_peak_bytes: gpus.peak_bytes(),
+        joules,
         usage,
         ..launch
     };
@@ -142,6 +146,8 @@ fn launch_beginning_now(model: &ModelHandle) -> Launch {
         load_seconds: model.local().map_or(0.0, |local| local.load_seconds),
         seconds: None,
         peak_bytes: None,
+        gpu_peak_bytes: None,
+        joules: None,
         usage: Usage::default(),
     }
 }

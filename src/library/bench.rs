@@ -32,6 +32,7 @@ impl Bench {
             repeats: DEFAULT_REPEATS,
             tasks: vec![DEFAULT_TASK.into()],
             limit: DEFAULT_EPISODES,
+            by_task: false,
             items,
         })
     }

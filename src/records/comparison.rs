@@ -51,6 +51,11 @@ pub struct Side {
     pub run: PathBuf,
     pub weight_bytes: Option<usize>,
     pub peak_bytes: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_peak_bytes: Option<usize>,
+    /// The energy that the GPUs drew for each token computed in its run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joules_per_token: Option<f64>,
     /// The tokens computed a second, and the ratio of that to the base's.
     pub tokens_per_s: Option<f64>,
     pub speed_up: Option<f64>,

@@ -3,21 +3,24 @@
 use corvid_tasks::stats::{Mean, quantile};
 use serde::{Deserialize, Serialize};
 
-use crate::backends::LocalSettings;
+use crate::backends::{LocalSettings, joules_per_token};
 use crate::machine::Machine;
 
 /// Repeats of a quiet machine lie closer than this share of their median.
 pub const BUSY_SPREAD: f64 = 0.1;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "test", rename_all = "snake_case")]
 pub enum Test {
     /// A prompt, with logits for its last token alone. `depth` tokens precede it, untimed.
     Prefill { tokens: usize, depth: usize },
     /// One token after another, with logits for each, in `streams` sequences at once.
     Decode { tokens: usize, depth: usize, streams: usize },
-    /// Real tasks, from their prompts to their graded trials.
-    Scoring,
+    /// Real tasks, from their prompts to their graded trials: one of them, or all together.
+    Scoring {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        task: Option<String>,
+    },
 }
 
 /// One repeat of one test.
@@ -28,6 +31,7 @@ pub struct Sample {
     pub tokens_computed: u64,
     pub tokens_requested: u64,
     pub items: usize,
+    pub joules: Option<f64>,
 }
 
 /// What one process measured, from loading a model to its last test.
@@ -38,6 +42,7 @@ pub struct Measurement {
     pub weight_bytes: usize,
     pub load_seconds: f64,
     pub peak_bytes: Option<usize>,
+    pub gpu_peak_bytes: Option<usize>,
     /// The samples by repeat, and then by test.
     pub samples: Vec<Vec<Sample>>,
 }
@@ -67,6 +72,8 @@ pub struct Setup {
     pub weight_bytes: usize,
     pub load_seconds: f64,
     pub peak_bytes: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_peak_bytes: Option<usize>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<Speed>,
 }
@@ -78,6 +85,9 @@ pub struct Speed {
     /// The median of the tokens computed a second.
     pub tokens_per_s: f64,
     pub spread: Spread,
+    /// The energy that the GPUs drew for each token computed, over all the repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joules_per_token: Option<f64>,
     #[serde(flatten)]
     pub details: Details,
 }
@@ -143,7 +153,7 @@ impl SpeedRecord {
             first: Setup { tests: Vec::new(), ..sweep[0].clone() },
             prefill: first(|test| matches!(test, Test::Prefill { .. })),
             decode: first(|test| matches!(test, Test::Decode { .. })),
-            scoring: first(|test| *test == Test::Scoring),
+            scoring: first(|test| matches!(test, Test::Scoring { .. })),
             tasks,
             repeats: sweep[0].tests[0].spread.samples.len(),
             sweep,
@@ -157,8 +167,8 @@ impl Setup {
     fn new(tests: &[Test], measurements: &[Measurement]) -> Self {
         let Measurement { precision, settings, weight_bytes, .. } = measurements[0].clone();
         let repeats = || measurements.iter().flat_map(|measurement| &measurement.samples);
-        let speed = |(index, &test)| {
-            Speed::new(test, &Vec::from_iter(repeats().map(|repeat| &repeat[index])))
+        let speed = |(index, test): (usize, &Test)| {
+            Speed::new(test.clone(), &Vec::from_iter(repeats().map(|repeat| &repeat[index])))
         };
         Self {
             precision,
@@ -166,6 +176,10 @@ impl Setup {
             weight_bytes,
             load_seconds: median(measurements.iter().map(|measurement| measurement.load_seconds)),
             peak_bytes: measurements.iter().filter_map(|measurement| measurement.peak_bytes).max(),
+            gpu_peak_bytes: measurements
+                .iter()
+                .filter_map(|measurement| measurement.gpu_peak_bytes)
+                .max(),
             tests: tests.iter().enumerate().map(speed).collect(),
         }
     }
@@ -184,7 +198,7 @@ impl Speed {
         let details = match test {
             Test::Prefill { .. } => Details::Prefill { time_to_first_token_ms: p50 },
             Test::Decode { .. } => Details::Decode { latency_ms: Percentiles { p50, p90, p99 } },
-            Test::Scoring => Details::Scoring {
+            Test::Scoring { .. } => Details::Scoring {
                 items: samples[0].items,
                 tokens_computed: samples[0].tokens_computed,
                 tokens_requested: samples[0].tokens_requested,
@@ -192,6 +206,9 @@ impl Speed {
                 requested_tokens_per_s: median(rates(|sample| sample.tokens_requested as f64)),
             },
         };
+        let joules_per_token = joules_per_token(
+            samples.iter().map(|sample| (sample.joules, seconds(sample), sample.tokens_computed)),
+        );
         let samples = Vec::from_iter(rates(|sample| sample.tokens_computed as f64));
         let [min, tokens_per_s, max] = [0.0, 0.5, 1.0].map(|share| quantile(&samples, share));
         let Mean { value: mean, n, sem, .. } = Mean::of(&samples).expect("there is a repeat");
@@ -200,6 +217,7 @@ impl Speed {
             test,
             tokens_per_s,
             spread: Spread { min, max, mean, standard_deviation, samples },
+            joules_per_token,
             details,
         }
     }
@@ -227,6 +245,7 @@ fn only_a_wide_spread_is_called_busy() {
             weight_bytes: 0,
             load_seconds: 0.0,
             peak_bytes: None,
+            gpu_peak_bytes: None,
             samples: seconds.map(sample).into(),
         };
         SpeedRecord::new(

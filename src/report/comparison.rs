@@ -54,9 +54,11 @@ struct PairRow<'a> {
 
 type Column = (&'static str, fn(&Side) -> Option<String>);
 
-const COLUMNS: [Column; 10] = [
+const COLUMNS: [Column; 12] = [
     ("Weights", |side| side.weight_bytes.map(bytes)),
     ("Peak memory", |side| side.peak_bytes.map(bytes)),
+    ("GPU memory", |side| side.gpu_peak_bytes.map(bytes)),
+    ("Joules a token", |side| side.joules_per_token.map(|joules| format!("{joules:.4}"))),
     ("Tokens/s", |side| side.tokens_per_s.map(rate)),
     ("Speed-up", |side| Some(side.speed_up_text()?.replace('x', "×"))),
     ("Same top token", |side| agreement(side.divergence?, Support::Vocabulary)),

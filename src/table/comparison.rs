@@ -59,6 +59,7 @@ impl Comparison {
         let mut parts =
             vec![markup.text(&title), lines(&self.notes), markup.table(header, rows, 1)];
         parts.extend(self.text_table(markup, &names));
+        parts.extend(self.gpu_table(markup, &names));
 
         let verdicts = self.sides.iter().zip(&names).skip(1).flat_map(|(side, name)| {
             let sentence = |pair| format!("{}: {}", measure(pair), in_words(pair, name, names[0]));
@@ -111,6 +112,19 @@ impl Comparison {
             rows.collect(),
             1,
         ))
+    }
+
+    fn gpu_table(&self, markup: Markup, names: &[&str]) -> Option<String> {
+        let rows = Vec::from_iter(self.sides.iter().zip(names).filter_map(|(side, &name)| {
+            let energy = side.joules_per_token.map(|joules| format!("{joules:.4}"));
+            Some(vec![
+                name.into(),
+                HumanBytes(side.gpu_peak_bytes? as u64).to_string(),
+                energy.unwrap_or_default(),
+            ])
+        }));
+        let header = ["", "GPU memory", "joules a token"].map(Into::into);
+        (!rows.is_empty()).then(|| markup.table(header.into(), rows, 1))
     }
 
     fn legend(&self) -> impl Iterator<Item = String> {

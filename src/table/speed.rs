@@ -1,6 +1,7 @@
 //! A speed record as tables.
 
 use indicatif::{HumanBytes, HumanCount};
+use itertools::Itertools;
 
 use super::Markup;
 use crate::records::speed::{Details, Percentiles, Setup, Speed, SpeedRecord, Test};
@@ -25,7 +26,9 @@ impl SpeedRecord {
             .flat_map(|own| own.tests.iter().map(|speed| [setup(own), speed.cells()].concat()));
         let costs = sweep.iter().map(|own| {
             let size = |bytes: usize| HumanBytes(bytes as u64).to_string();
-            let peak = own.peak_bytes.map(size).unwrap_or_default();
+            let on_gpu = own.gpu_peak_bytes.map(|bytes| format!("{} on the GPU", size(bytes)));
+            let peak =
+                Vec::from_iter(own.peak_bytes.map(size).into_iter().chain(on_gpu)).join(", and ");
             [setup(own), vec![size(own.weight_bytes), peak, format!("{:.2} s", own.load_seconds)]]
                 .concat()
         });
@@ -37,6 +40,9 @@ impl SpeedRecord {
                 " Scoring ran {}; its requested tokens count shared prefixes each time.",
                 self.tasks.join(", ")
             );
+        }
+        for fallback in sweep.iter().flat_map(|own| &own.settings.kernel_fallbacks).unique() {
+            legend += &format!(" The plain attention stood in: {fallback}.");
         }
         [
             markup.text(&title),
@@ -57,7 +63,8 @@ impl Speed {
             Test::Decode { tokens, depth, streams } => {
                 format!("decode {streams} x {tokens}{}", at(depth))
             }
-            Test::Scoring => "scoring".into(),
+            Test::Scoring { task: None } => "scoring".into(),
+            Test::Scoring { task: Some(ref task) } => format!("scoring {task}"),
         };
         let also = match self.details {
             Details::Prefill { time_to_first_token_ms: time } => {
@@ -75,7 +82,8 @@ impl Speed {
             }
         };
         let range = format!("{} to {}", figure(self.spread.min), figure(self.spread.max));
-        vec![name, figure(self.tokens_per_s), range, also]
+        let energy = self.joules_per_token.map(|joules| format!("; {joules:.4} joules a token"));
+        vec![name, figure(self.tokens_per_s), range, also + &energy.unwrap_or_default()]
     }
 }
 

@@ -165,7 +165,8 @@ fn a_comparison_is_the_programs_with_workers_or_without_and_reports_its_progress
         let mut counts = std::mem::take(&mut *ended.lock().unwrap());
         counts.retain(|done| [0, 16].contains(done));
         counts.dedup();
-        assert_eq!(counts, [0, 16, 0, 16]);
+        // The rounds of timing come last, and take fewer episodes.
+        assert_eq!(counts, [0, 16, 0, 16, 0]);
     }
 
     let runs = ["f32", "q4_0"].map(|side| sandbox.path(&format!("program/tiny-{side}")));

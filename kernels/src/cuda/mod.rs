@@ -1,100 +1,243 @@
-//! Our CUDA kernels, each of which replaces one step of the portable backend.
+//! The backend for NVIDIA's GPUs: cuBLAS for the large products, and kernels of our own for the rest.
 //!
-//! Nothing here needs CUDA. A [`Launcher`] runs the source: the driver on a GPU, or in tests a shim
-//! on the CPU. So both get the same arguments and the same launch shapes.
+//! The driver, cuBLAS and NVRTC are loaded at run time, and the kernels in `source/` are compiled
+//! then, for the GPU at hand. So one build serves every card. A layer of 16-bit weights is nine
+//! launches: two norms, four products, RoPE, attention and the gate. Each kernel writes the type that
+//! the next product reads, and cuBLAS adds to the residual as it goes.
 
-mod launches;
-#[cfg(test)]
-pub mod shim;
+mod attention;
+pub(crate) mod compile;
+pub(crate) mod energy;
+pub(crate) mod gpu;
+mod head;
+mod keys;
+mod matrix;
+mod plan;
+mod rows;
+mod self_test;
 
-use anyhow::{Result, ensure};
-use candle_core::Tensor;
+use std::cell::RefCell;
+use std::sync::Arc;
 
-pub use self::launches::Jobs;
-use crate::{Heads, KvType};
+use anyhow::{Context, Result, bail};
+use cudarc::driver::CudaFunction;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kernel {
-    Rotary,
-    Attention,
-    LogProbs,
-    Gate,
+use self::attention::{AttentionKernels, Cache};
+use self::compile::Program;
+use self::gpu::{Buffer, Gpu};
+use self::matrix::Matrix;
+use self::plan::Plan;
+use self::rows::{Float, Gather, Rows, Vector};
+use self::self_test::Step;
+use crate::{
+    Activation, Attention, Backend, Batch, Device, Epilogue, Geometry, Heads, KvType, Linear,
+    LogitsRequest, Lookup, Norm, Prediction, Rotary, WeightType, Weights, type_name,
+};
+
+pub struct Cuda {
+    gpu: Arc<Gpu>,
+    general: GeneralKernels,
+    attention: Option<AttentionKernels>,
+    /// The types whose products have had their self-test.
+    tested_types: RefCell<Vec<WeightType>>,
+    /// The RoPE tables, each with the number of its positions. They grow on demand.
+    angles: RefCell<Vec<(Rotary, u32, Arc<Buffer>)>>,
 }
 
-impl Kernel {
-    pub const ALL: [Self; 4] = [Self::Rotary, Self::Attention, Self::LogProbs, Self::Gate];
+struct GeneralKernels {
+    normalize: CudaFunction,
+    activate: CudaFunction,
+    copy_rows: CudaFunction,
+    copy_slices: CudaFunction,
+    log_softmax: CudaFunction,
+    sample: CudaFunction,
+}
 
-    /// Returns the name of its function in the source.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rotary => "rotary",
-            Self::Attention => "attention",
-            Self::LogProbs => "logprobs",
-            Self::Gate => "gate",
+impl Cuda {
+    pub fn new(device: &Device) -> Result<Self> {
+        let gpu = device
+            .cuda
+            .clone()
+            .with_context(|| format!("the CUDA kernels do not run on {device}"))?;
+        let kernel = |name| gpu.kernel(Program::General, name);
+        let general = GeneralKernels {
+            normalize: kernel("normalize")?,
+            activate: kernel("activate")?,
+            copy_rows: kernel("copy_rows")?,
+            copy_slices: kernel("copy_slices")?,
+            log_softmax: kernel("log_softmax")?,
+            sample: kernel("sample")?,
+        };
+        let (tested_types, angles) = Default::default();
+        let cuda = Self { gpu, general, attention: None, tested_types, angles };
+        cuda.require(Step::NormsAndHead, "norms and output layer")?;
+        Ok(cuda)
+    }
+
+    /// Compiles and tests the attention for one shape of heads. If it should run on `tensor_cores`
+    /// and that kernel is at fault, the plain one stands in, and the sentence returned says why.
+    pub fn prepare_attention(
+        &mut self,
+        heads: Heads,
+        kv: KvType,
+        tensor_cores: bool,
+    ) -> Result<Option<String>> {
+        let (kernels, step) =
+            (AttentionKernels::new(&self.gpu, heads, kv)?, Step::Attention(heads, kv));
+        let mut fault = None;
+        if tensor_cores && kernels.suits_tensor_cores(&self.gpu) {
+            fault = match self.gpu.kernel(Program::TensorAttention(heads), "tensor_attention") {
+                Ok(kernel) => {
+                    self.attention.insert(kernels.clone()).tensor = Some(kernel);
+                    let Some(fault) = step.fault(self)? else { return Ok(None) };
+                    Some(fault)
+                }
+                Err(error) => Some(format!(
+                    "did not compile ({})",
+                    error.to_string().lines().next().unwrap_or_default()
+                )),
+            };
+        }
+        self.attention = Some(kernels);
+        self.require(step, "attention")?;
+        Ok(fault.map(|fault| format!("the attention on tensor cores {fault}")))
+    }
+
+    fn require(&self, step: Step, name: &str) -> Result<()> {
+        match step.fault(self)? {
+            Some(fault) => bail!("in a self-test, the GPU's {name} {fault}; pass --device cpu"),
+            None => Ok(()),
         }
     }
 }
 
-/// Returns the source of all the kernels, for one shape of attention.
-pub fn source(Heads { query, kv, size }: Heads, stored: KvType) -> Result<String> {
-    // Keys are loaded 8 values at a time, and larger heads would not fit the registers.
-    ensure!(
-        size.is_multiple_of(8) && size <= 256,
-        "they need a head size that is a multiple of 8 and at most 256, not {size}"
-    );
-    let half = u8::from(stored == KvType::F16);
-    let shape = format!(
-        "#define QUERY_HEADS {query}\n#define KV_HEADS {kv}\n#define HEAD_SIZE {size}\n#define HALF_KV {half}\n"
-    );
-    Ok([
-        &shape,
-        include_str!("source/common.cu"),
-        include_str!("source/attention.cu"),
-        include_str!("source/gate.cu"),
-        include_str!("source/logprobs.cu"),
-        include_str!("source/rotary.cu"),
-    ]
-    .concat())
-}
+impl Backend for Cuda {
+    type Rows = Rows;
+    type Matrix = Matrix;
+    type Vector = Vector;
+    type Cache = Cache;
+    type Plan = Plan;
 
-/// One argument of a kernel. A tensor must be contiguous.
-#[derive(Clone, Copy)]
-pub enum Argument<'a> {
-    Read(&'a Tensor),
-    Write(&'a Tensor),
-    Null,
-    Integer(u32),
-    Float(f32),
-}
+    fn name(&self) -> String {
+        let is_plain = self.attention.as_ref().is_some_and(|kernels| kernels.tensor.is_none());
+        let origin = if compile::sources_folder().is_some() { " (from a folder)" } else { "" };
+        format!("{}{origin}", if is_plain { "cuda-plain" } else { "cuda" })
+    }
 
-pub struct Launch<'a> {
-    pub kernel: Kernel,
-    pub blocks: [usize; 2],
-    pub threads: usize,
-    pub arguments: &'a [Argument<'a>],
-}
+    fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
+        for dtype in parts.iter().map(Weights::dtype) {
+            if !self.tested_types.borrow().contains(&dtype) {
+                // The test makes a matrix too, so the type is listed first.
+                self.tested_types.borrow_mut().push(dtype);
+                self.require(Step::Products(dtype), &format!("{} products", type_name(dtype)))?;
+            }
+        }
+        Matrix::new(self, &parts)
+    }
 
-pub trait Launcher: Send {
-    /// Allocates an f32 matrix for a kernel to fill.
-    fn alloc_output(&self, shape: [usize; 2]) -> Result<Tensor>;
+    fn vector(&self, values: Vec<f32>) -> Result<Vector> {
+        Vector::new(self, &values)
+    }
 
-    /// # Safety
-    /// The arguments must be those of the kernel, and hold all that it reaches at this shape.
-    unsafe fn launch(&self, launch: &Launch) -> Result<()>;
+    fn cache(&self, heads: Heads, kv: KvType) -> Cache {
+        Cache::new(heads, kv)
+    }
 
-    /// Computes `x · weightsᵀ` of two 16-bit matrices, in f32. candle's product would round it to
-    /// 16 bits.
-    fn product(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor>;
-}
+    fn reserve(&self, cache: &mut Cache, slots: usize) -> Result<()> {
+        cache.grow(slots, &self.gpu).map(drop)
+    }
 
-/// The compiled kernels, and which of them are in use.
-pub struct CudaKernels {
-    pub launcher: Box<dyn Launcher>,
-    /// The shape that the kernels were compiled for.
-    pub heads: Heads,
-    pub kv: KvType,
-    /// The kernels that have passed their self-test.
-    pub enabled: Vec<Kernel>,
-    /// Whether [`Launcher::product`] has passed its self-test.
-    pub products: bool,
+    fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Plan> {
+        Plan::new(self, batch, geometry)
+    }
+
+    fn embed(&self, table: &Matrix, by: Lookup, scale: f32, plan: &Plan) -> Result<Rows> {
+        let ids = match by {
+            Lookup::Token => plan.tokens,
+            Lookup::Position => plan.positions,
+        };
+        self.look_up(table, Gather { ids: plan.at(ids), count: plan.rows, scale })
+    }
+
+    fn norm(&self, x: &Rows, norm: &Norm<Vector>) -> Result<Rows> {
+        self.normalize(x, norm, None, Float::F32)
+    }
+
+    fn linear(&self, x: &Rows, linear: &Linear<Self>) -> Result<Rows> {
+        Ok(Rows { bias: linear.bias.clone(), ..self.multiply(x, &linear.matrix, None)? })
+    }
+
+    fn add(&self, x: Rows, y: &Rows) -> Result<Rows> {
+        self.copy_rows(y, None, Some(&x), Float::F32)
+    }
+
+    fn add_normed(&self, residual: Rows, x: &Rows, norm: &Norm<Vector>) -> Result<Rows> {
+        self.normalize(x, norm, Some(&residual), Float::F32)
+    }
+
+    fn activate(&self, x: &Rows, activation: Activation, gated: bool) -> Result<Rows> {
+        self.activation(x, activation, gated)
+    }
+
+    fn project(
+        &self,
+        x: &Rows,
+        norm: Option<&Norm<Vector>>,
+        linear: &Linear<Self>,
+        epilogue: Epilogue<Rows>,
+    ) -> Result<Rows> {
+        let input = self.input_type(&linear.matrix, x.count);
+        let normed = norm.map(|norm| self.normalize(x, norm, None, input)).transpose()?;
+        let x = normed.as_ref().unwrap_or(x);
+        match epilogue {
+            Epilogue::Nothing => self.linear(x, linear),
+            Epilogue::Activate { activation, gated } => {
+                self.activate(&self.linear(x, linear)?, activation, gated)
+            }
+            Epilogue::AddTo(residual) => {
+                let sum = self.multiply(x, &linear.matrix, Some(residual))?;
+                // The residual is read twice, so its bias is added now.
+                self.cast(&Rows { bias: linear.bias.clone(), ..sum }, Float::F32)
+            }
+        }
+    }
+
+    fn attention(
+        &self,
+        qkv: Rows,
+        attention: &Attention<Vector>,
+        cache: &mut Cache,
+        plan: &Plan,
+    ) -> Result<Rows> {
+        self.attend(&qkv, attention, cache, plan)
+    }
+
+    fn select(&self, x: &Rows, plan: &Plan) -> Result<Rows> {
+        let gather =
+            Gather { ids: plan.at(plan.requests.rows), count: plan.requests.count, scale: 1.0 };
+        self.copy_rows(x, Some(gather), None, x.dtype)
+    }
+
+    fn head(
+        &self,
+        x: &Rows,
+        matrix: &Matrix,
+        soft_cap: Option<f32>,
+        requests: &[LogitsRequest],
+        plan: &Plan,
+    ) -> Result<Vec<Prediction>> {
+        self.predict(x, matrix, soft_cap, requests, plan)
+    }
+
+    fn check_errors(&self) -> Result<()> {
+        self.gpu.synchronize()
+    }
+
+    fn upload(&self, values: &[f32], width: usize) -> Result<Rows> {
+        Ok(Rows::of(Arc::new(self.gpu.upload(values)?), [values.len() / width, width], Float::F32))
+    }
+
+    fn download(&self, x: &Rows) -> Result<Vec<f32>> {
+        self.cast(x, Float::F32)?.buffer.read(x.count * x.width)
+    }
 }

@@ -1,6 +1,6 @@
 //! The CPU and the GPUs that this build can reach.
 
-#[cfg_attr(feature = "cuda", path = "cuda.rs", allow(unsafe_code))]
+#[cfg_attr(feature = "cuda", path = "cuda.rs")]
 #[cfg_attr(all(feature = "metal", not(feature = "cuda")), path = "metal.rs")]
 #[cfg_attr(not(any(feature = "cuda", feature = "metal")), path = "no_gpu.rs")]
 mod gpu;
@@ -10,8 +10,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 
-use crate::cuda::Launcher;
-use crate::{Heads, KvType, WeightType};
+use crate::WeightType;
 
 /// A kind of GPU. Each is a Cargo feature of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,6 +76,15 @@ pub struct GpuMemory {
     pub total: usize,
 }
 
+/// What a GPU has used so far, as far as it tells.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct GpuUsage {
+    /// The most memory that this process has held on it, less what the libraries keep for themselves.
+    pub peak_bytes: Option<usize>,
+    /// A running count for the whole card, of which only differences mean anything.
+    pub joules: Option<f64>,
+}
+
 /// An open device.
 #[derive(Debug, Clone)]
 pub struct Device {
@@ -84,7 +92,10 @@ pub struct Device {
     /// The name that a GPU's driver gives it.
     model: Option<String>,
     has_bf16: bool,
+    /// The portable backend's device, which beside an NVIDIA GPU is the CPU.
     pub(crate) candle: candle_core::Device,
+    #[cfg(feature = "cuda")]
+    pub(crate) cuda: Option<std::sync::Arc<crate::cuda::gpu::Gpu>>,
 }
 
 impl Device {
@@ -93,6 +104,8 @@ impl Device {
         model: None,
         has_bf16: true,
         candle: candle_core::Device::Cpu,
+        #[cfg(feature = "cuda")]
+        cuda: None,
     };
 
     pub fn open(name: DeviceName) -> Result<Self> {
@@ -112,21 +125,20 @@ impl Device {
 
     /// Waits for the device's work, and returns its memory. Returns `None` for the CPU.
     pub fn memory(&self) -> Result<Option<GpuMemory>> {
-        self.platform().map(|_| gpu::memory(&self.candle)).transpose()
+        self.platform().map(|_| gpu::memory(self)).transpose()
     }
 
-    /// Returns whether candle can multiply by such weights on this device.
+    pub fn usage(&self) -> GpuUsage {
+        gpu::usage(self)
+    }
+
+    /// Returns whether this device can multiply by such weights.
     pub fn supports(&self, dtype: WeightType) -> bool {
         match dtype {
             WeightType::BF16 => self.has_bf16,
             WeightType::Q8K | WeightType::Q8_1 => self.platform().is_none(),
             _ => true,
         }
-    }
-
-    /// Compiles our CUDA kernels for one shape of attention.
-    pub(crate) fn compile(&self, heads: Heads, kv: KvType) -> Result<Box<dyn Launcher>> {
-        gpu::compile(&self.candle, heads, kv)
     }
 }
 
@@ -142,7 +154,7 @@ impl fmt::Display for Device {
 pub struct OutOfMemory;
 
 impl OutOfMemory {
-    /// candle hides the drivers' errors from `downcast`, so they are known by their text. Metal
+    /// The drivers' errors come in several types and wrappers, so they are known by their text. Metal
     /// grants buffers beyond its memory, and then fails the work that uses them.
     const DRIVER_MESSAGES: [&str; 4] = [
         "CUDA_ERROR_OUT_OF_MEMORY",

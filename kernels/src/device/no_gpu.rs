@@ -2,9 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{Device, GpuMemory, Platform};
-use crate::cuda::Launcher;
-use crate::{Heads, KvType};
+use super::{Device, GpuMemory, GpuUsage, Platform};
 
 pub const PLATFORM: Option<Platform> = None;
 
@@ -18,10 +16,10 @@ pub fn open(_: usize) -> Result<Device> {
     bail!(ABSENT)
 }
 
-pub fn memory(_: &candle_core::Device) -> Result<GpuMemory> {
+pub fn memory(_: &Device) -> Result<GpuMemory> {
     bail!(ABSENT)
 }
 
-pub fn compile(_: &candle_core::Device, _: Heads, _: KvType) -> Result<Box<dyn Launcher>> {
-    bail!(ABSENT)
+pub fn usage(_: &Device) -> GpuUsage {
+    GpuUsage::default()
 }

@@ -1,13 +1,12 @@
-//! A layer's keys and values, and the two steps of its attention.
+//! A layer's keys and values, and how they are written.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
 use super::checked::{Checked, check_size};
-use super::plan::{Keys, Plan};
-use super::{Portable, normalize};
-use crate::cuda::Kernel;
-use crate::{Attention, Heads, KvType, NormKind};
+use super::normalize;
+use super::plan::Plan;
+use crate::{Attention, Heads, KvType};
 
 const PAGE_SLOTS: usize = 256;
 
@@ -42,66 +41,37 @@ impl Cache {
     }
 }
 
-impl Portable {
-    /// Writes the rows' keys and values to their slots in `entries`, and returns their queries.
-    pub(super) fn rotate_and_store(
-        &self,
-        qkv: &Tensor,
-        params: &Attention<Tensor>,
-        entries: &Tensor,
-        plan: &Plan,
-    ) -> Result<Tensor> {
-        let mut norms = params.qk_norm.iter().flatten();
-        if let Some(cuda) = self.cuda_if_enabled(Kernel::Rotary)
-            && norms.all(|norm| norm.kind == NormKind::Rms && norm.bias.is_none())
-        {
-            return cuda.rotary(qkv, params, entries, &plan.batch);
+/// Writes the rows' keys and values to their slots in `entries`, and returns their queries.
+pub(super) fn rotate_and_store(
+    qkv: &Tensor,
+    params: &Attention<Tensor>,
+    entries: &Tensor,
+    plan: &Plan,
+) -> Result<Tensor> {
+    let heads = params.heads;
+    let qkv = qkv.reshape((plan.batch.rows, heads.query + 2 * heads.kv, heads.size))?;
+    let positioned = |which: usize, first: usize, count: usize| {
+        let mut x = qkv.narrow(1, first, count)?;
+        if let Some(norms) = &params.qk_norm {
+            x = normalize(&x, &norms[which])?;
         }
-        let heads = params.heads;
-        let qkv = qkv.reshape((plan.batch.rows, heads.query + 2 * heads.kv, heads.size))?;
-        let positioned = |which: usize, first: usize, count: usize| {
-            let mut x = qkv.narrow(1, first, count)?;
-            if let Some(norms) = &params.qk_norm {
-                x = normalize(&x, &norms[which])?;
-            }
-            match params.rotary {
-                Some(table) => rotate(&x, &plan.batch.angles[table]),
-                None => Ok(x),
-            }
-        };
-        let keys = positioned(1, heads.query, heads.kv)?;
-        let values = qkv.narrow(1, heads.query + heads.kv, heads.kv)?;
-        let fresh = Tensor::cat(&[keys, values], 1)?.flatten_from(1)?.cast(entries.dtype())?;
-        entries.put_rows(&plan.batch.get(&plan.batch.slots)?, &fresh)?;
-        Ok(positioned(0, 0, heads.query)?.flatten_from(1)?)
-    }
-
-    pub(super) fn attend(
-        &self,
-        queries: &Tensor,
-        params: &Attention<Tensor>,
-        entries: &Tensor,
-        plan: &Plan,
-    ) -> Result<Tensor> {
-        match &plan.keys {
-            Keys::Tiles(tiles) => tiles.attend(queries, params, entries, &plan.batch),
-            Keys::Jobs(jobs) => (self.cuda_if_enabled(Kernel::Attention))
-                .context("the plan was made by another backend")?
-                .attend(jobs, queries, params, entries, &plan.batch),
+        match params.rotary {
+            Some(table) => rotate(&x, &plan.batch.angles[table]),
+            None => Ok(x),
         }
-    }
+    };
+    let keys = positioned(1, heads.query, heads.kv)?;
+    let values = qkv.narrow(1, heads.query + heads.kv, heads.kv)?;
+    let fresh = Tensor::cat(&[keys, values], 1)?.flatten_from(1)?.cast(entries.dtype())?;
+    entries.put_rows(&plan.batch.get(&plan.batch.slots)?, &fresh)?;
+    Ok(positioned(0, 0, heads.query)?.flatten_from(1)?)
 }
 
-fn rotate(x: &Tensor, angles: &Tensor) -> Result<Tensor> {
-    let (pairs, size) = (angles.dim(1)? / 2, x.dim(2)?);
-    let halves = |x: &Tensor| anyhow::Ok((x.narrow(2, 0, pairs)?, x.narrow(2, pairs, pairs)?));
-    let ((low, high), (cos, sin)) = (halves(x)?, halves(&angles.unsqueeze(1)?)?);
-    let mut parts = vec![
-        (low.broadcast_mul(&cos)? - high.broadcast_mul(&sin)?)?,
-        (high.broadcast_mul(&cos)? + low.broadcast_mul(&sin)?)?,
-    ];
-    if size > 2 * pairs {
-        parts.push(x.narrow(2, 2 * pairs, size - 2 * pairs)?);
+fn rotate(x: &Tensor, angles: &[Tensor; 2]) -> Result<Tensor> {
+    let (rotated, size) = (2 * angles[0].dim(1)?, x.dim(2)?);
+    let mut parts = vec![x.narrow(2, 0, rotated)?.contiguous()?.rope(angles)?];
+    if size > rotated {
+        parts.push(x.narrow(2, rotated, size - rotated)?);
     }
     Ok(Tensor::cat(&parts, 2)?)
 }

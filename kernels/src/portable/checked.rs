@@ -1,8 +1,8 @@
-//! candle's operations, behind the conditions that its GPU back ends put on them.
+//! candle's operations, behind the conditions that its Metal back end puts on them.
 //!
 //! candle's CPU code accepts more, and a GPU may give wrong values where it should refuse. So the
 //! conditions are checked on every device, and a test on the CPU fails where a GPU would. They come
-//! from the source of candle 0.11.1. Elementwise operations on f32 take any strides on both, and
+//! from the source of candle 0.11.1. Elementwise operations on f32 take any strides, and
 //! need no check beyond the size of their operands, which all come from here.
 
 use anyhow::{Result, ensure};
@@ -14,12 +14,11 @@ use crate::OutOfMemory;
 /// The kernels index with 32-bit integers, some of them signed.
 pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 
-/// A quantized matrix has a multiple of this many rows. CUDA's product for up to 8 inputs reads
-/// rows in pairs, and Metal's for one input writes up to 8 outputs without a bounds check.
+/// A quantized matrix has a multiple of this many rows. Metal's product for one input writes up to
+/// 8 outputs without a bounds check.
 pub const QUANTIZED_ROWS: usize = 8;
 
-/// Refuses a tensor that is too large to index, or empty. A launch of no threads is an error on
-/// CUDA, and so is a buffer of no bytes on Metal.
+/// Refuses a tensor that is too large to index, or empty. A buffer of no bytes is an error on Metal.
 pub fn check_size(dims: &[usize]) -> Result<()> {
     let elements = dims.iter().fold(1, |product: usize, &dim| product.saturating_mul(dim));
     ensure!(elements > 0, "a GPU has no empty tensors");
@@ -45,11 +44,12 @@ pub trait Checked {
     fn sum_rows(&self, ids: &Tensor, count: usize) -> Result<Tensor>;
     fn cast(&self, dtype: DType) -> Result<Tensor>;
     fn checked_matmul(&self, other: &Tensor) -> Result<Tensor>;
-    /// Computes `self · weightsᵀ`. CUDA rounds `self` to 8 bits, with one kernel up to 8 rows and
-    /// another beyond. Metal has one kernel for a single row and another for more.
+    /// Computes `self · weightsᵀ`. Metal has one kernel for a single row and another for more.
     fn checked_qmatmul(&self, weights: &QTensor) -> Result<Tensor>;
     fn rms_norm(&self, weight: &Tensor, epsilon: f32) -> Result<Tensor>;
-    /// Reduces the last dimension to one element. There is no argmax, since CUDA's breaks ties
+    /// Rotates `[rows, heads, size]` by each row's cosines and sines.
+    fn rope(&self, angles: &[Tensor; 2]) -> Result<Tensor>;
+    /// Reduces the last dimension to one element. There is no argmax, since a GPU's may break ties
     /// by thread and not by index.
     fn reduce(&self, reduction: Reduction) -> Result<Tensor>;
 }
@@ -123,6 +123,11 @@ impl Checked for Tensor {
         check(self, &[DType::F32])?;
         check(weight, &[DType::F32])?;
         Ok(candle_nn::ops::rms_norm(self, weight, epsilon)?)
+    }
+
+    fn rope(&self, [cos, sin]: &[Tensor; 2]) -> Result<Tensor> {
+        [self, cos, sin].into_iter().try_for_each(|tensor| check(tensor, &[DType::F32]))?;
+        Ok(candle_nn::rotary_emb::rope_thd(&self.unsqueeze(0)?, cos, sin)?.squeeze(0)?)
     }
 
     fn reduce(&self, reduction: Reduction) -> Result<Tensor> {

@@ -6,12 +6,13 @@ use anyhow::Result;
 use candle_core::{DType, Tensor};
 
 use super::checked::{Checked, Reduction};
+use super::device_batch::{DeviceBatch, Section, Upload};
 use super::matrix::Matrix;
 use super::{Portable, soft_cap};
-use crate::cuda::Kernel;
-use crate::device_batch::{DeviceBatch, Section, Upload};
 use crate::draw::STRIP;
-use crate::{Backend, Device, Draw, LogitsRequest, Platform, Prediction};
+use crate::{Backend, Draw, LogitsRequest, Prediction};
+
+const CHUNK_LOGITS: usize = 1 << 24;
 
 /// The requests whose logits exist at one time.
 pub struct Chunk {
@@ -26,13 +27,9 @@ impl Chunk {
     pub(super) fn split(
         requests: &[LogitsRequest],
         vocabulary: usize,
-        device: &Device,
         upload: &mut Upload,
     ) -> Vec<Self> {
-        // A large GPU needs hundreds of rows to reach its speed.
-        let most_logits: usize =
-            if device.platform() == Some(Platform::Cuda) { 1 << 26 } else { 1 << 24 };
-        let rows = most_logits.div_ceil(vocabulary);
+        let rows = CHUNK_LOGITS.div_ceil(vocabulary);
         Vec::from_iter(requests.chunks(rows).zip((0..).step_by(rows)).map(|(requests, first)| {
             let numbered = || requests.iter().zip(0u32..);
             let targets = numbered().flat_map(|(request, row)| {
@@ -65,7 +62,7 @@ impl Portable {
         let (mut summaries, mut targets, mut drawn) = (Vec::new(), Vec::new(), Vec::new());
         for chunk in chunks {
             let x = x.narrow(0, chunk.requests.start, chunk.requests.len())?;
-            let logits = soft_cap(matrix.multiply(self, &x)?, cap)?;
+            let logits = soft_cap(matrix.multiply(&x)?, cap)?;
             summaries.push(self.summarize(&logits)?.flatten_all()?);
             if !chunk.targets.is_empty() {
                 targets.push(logits.flatten_all()?.take_rows(&batch.get(&chunk.targets)?)?);
@@ -95,10 +92,7 @@ impl Portable {
     }
 
     /// Returns `[rows, 2]`: each row's best token and its log-sum-exp.
-    pub(super) fn summarize(&self, logits: &Tensor) -> Result<Tensor> {
-        if let Some(cuda) = self.cuda_if_enabled(Kernel::LogProbs) {
-            return cuda.summarize(logits);
-        }
+    fn summarize(&self, logits: &Tensor) -> Result<Tensor> {
         let (vocabulary, max) = (logits.dim(1)?, logits.reduce(Reduction::Max)?);
         let log_total = (logits.broadcast_sub(&max)?.exp()?.reduce(Reduction::Sum)?.log()? + &max)?;
         let penalties = (logits.broadcast_lt(&max)?.cast(DType::F32)? * vocabulary as f64)?;

@@ -4,9 +4,8 @@ use anyhow::{Result, ensure};
 use candle_core::quantized::QTensor;
 use candle_core::{DType, Device, Tensor};
 
-use super::Portable;
 use super::checked::{Checked, MAX_ELEMENTS, QUANTIZED_ROWS, check_size};
-use crate::{Backend, WeightType, Weights};
+use crate::{WeightType, Weights};
 
 pub struct Matrix {
     /// Neighbouring parts of one type are one product.
@@ -28,7 +27,7 @@ impl Segment {
         let (outputs, depth) =
             (parts.iter().map(|part| part.shape()[0]).sum(), parts[0].shape()[1]);
         let fits = device.is_cpu() || outputs * depth <= MAX_ELEMENTS;
-        ensure!(fits, "a matrix of {outputs} by {depth} is too large for a GPU; pass --device cpu");
+        ensure!(fits, "a matrix of {outputs} by {depth} is too large for Metal; pass --device cpu");
         let dtype = match parts[0].dtype() {
             WeightType::F32 => DType::F32,
             WeightType::F16 => DType::F16,
@@ -42,9 +41,11 @@ impl Segment {
         Ok(Self::Float(Tensor::from_raw_buffer(stacked.bytes(), dtype, &[outputs, depth], device)?))
     }
 
-    fn multiply(&self, backend: &Portable, x: &Tensor) -> Result<Tensor> {
+    fn multiply(&self, x: &Tensor) -> Result<Tensor> {
         match self {
-            Self::Float(weights) => backend.multiply_floats(x, weights),
+            Self::Float(weights) => {
+                x.cast(weights.dtype())?.checked_matmul(&weights.t()?)?.cast(DType::F32)
+            }
             Self::Quantized { blocks, outputs } => {
                 let rows = x.dim(0)?;
                 let x = if rows == 1 && blocks.dtype() == WeightType::Q2K {
@@ -83,41 +84,9 @@ impl Matrix {
     }
 
     /// Computes `x · selfᵀ`, in f32.
-    pub(super) fn multiply(&self, backend: &Portable, x: &Tensor) -> Result<Tensor> {
+    pub(super) fn multiply(&self, x: &Tensor) -> Result<Tensor> {
         check_size(&[x.dim(0)?, self.outputs])?;
-        let products = self.segments.iter().map(|segment| segment.multiply(backend, x));
+        let products = self.segments.iter().map(|segment| segment.multiply(x));
         Ok(Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 1)?)
-    }
-}
-
-impl Portable {
-    /// Checks one quantized product. candle builds those for one generation of CUDA GPU, though its
-    /// other kernels may run on later ones. There it ignores the failed launch, and returns stale
-    /// memory.
-    pub(super) fn check_quantized(&self) -> Result<()> {
-        const DEPTH: usize = 256;
-        let ones = [1f32; DEPTH];
-        let blocks = Weights::from_f32([1, DEPTH], &ones)?.convert(WeightType::Q8_0)?;
-        let (matrix, x) =
-            (Matrix::new(&[blocks], &self.device.candle)?, self.upload(&ones, DEPTH)?);
-        let sum = self.download(&matrix.multiply(self, &x)?)?[0];
-        let right = (sum - DEPTH as f32).abs() < 2.0;
-        ensure!(
-            right,
-            "quantized products are wrong on {}; build again for this GPU, or pass --precision f16",
-            self.device
-        );
-        Ok(())
-    }
-
-    /// Computes `x · weightsᵀ`, with `x` rounded to the weights' type.
-    pub(super) fn multiply_floats(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        let x = x.cast(weights.dtype())?;
-        match &self.cuda {
-            Some(cuda) if cuda.products && weights.dtype() != DType::F32 => {
-                cuda.launcher.product(&x, weights)
-            }
-            _ => x.checked_matmul(&weights.t()?)?.cast(DType::F32),
-        }
     }
 }

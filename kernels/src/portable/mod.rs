@@ -1,15 +1,14 @@
-//! The backend made of candle's operations, for any device. It is the reference for the tuned
-//! kernels.
+//! The backend made of candle's operations. It is the reference for the others, and Metal's path.
 //!
 //! Products run in the weights' type, and everything between them in f32. Its last bits depend on
-//! the batch. On CUDA, kernels of our own replace its slowest steps if they pass a self-test.
+//! the batch.
 
 mod attention;
 mod checked;
+mod device_batch;
 mod head;
 mod matrix;
 mod plan;
-pub mod self_test;
 mod tables;
 mod tiles;
 
@@ -23,7 +22,6 @@ use self::checked::{Checked, Reduction};
 use self::matrix::Matrix;
 use self::plan::Plan;
 use self::tables::Tables;
-use crate::cuda::{CudaKernels, Kernel};
 use crate::{
     Activation, Attention, Backend, Batch, Device, Geometry, Heads, KvType, Linear, LogitsRequest,
     Lookup, Norm, NormKind, Prediction, Weights,
@@ -31,40 +29,12 @@ use crate::{
 
 pub struct Portable {
     device: Device,
-    /// Our CUDA kernels, if they compiled.
-    pub(crate) cuda: Option<CudaKernels>,
     tables: RefCell<Tables>,
 }
 
 impl Portable {
     pub fn new(device: Device) -> Self {
-        Self { device, cuda: None, tables: RefCell::default() }
-    }
-
-    /// Compiles our CUDA kernels, and enables those that agree with the portable steps and are
-    /// faster. Returns a sentence for each kernel that it leaves out.
-    pub fn try_cuda_kernels(&mut self, geometry: &Geometry, kv: KvType) -> Result<Vec<String>> {
-        let (heads, device) = (geometry.heads, self.device.clone());
-        let launcher = match device.compile(heads, kv) {
-            Ok(launcher) => launcher,
-            Err(error) => {
-                return Ok(vec![format!("the kernels for {device} did not compile: {error:#}")]);
-            }
-        };
-        let cuda = CudaKernels { launcher, heads, kv, enabled: Vec::new(), products: false };
-        let rejections = self_test::enable_passing_kernels(
-            self,
-            &Self::new(device.clone()),
-            cuda,
-            geometry.vocabulary,
-        )?;
-        let line = |(name, rejection)| format!("the {name} kernel on {device} {rejection}");
-        Ok(rejections.into_iter().map(line).collect())
-    }
-
-    /// Returns our CUDA kernels if `kernel` has passed its self-test.
-    fn cuda_if_enabled(&self, kernel: Kernel) -> Option<&CudaKernels> {
-        self.cuda.as_ref().filter(|cuda| cuda.enabled.contains(&kernel))
+        Self { device, tables: RefCell::default() }
     }
 }
 
@@ -76,13 +46,16 @@ impl Backend for Portable {
     type Plan = Plan;
 
     fn name(&self) -> String {
-        if self.cuda.is_some() { "cuda" } else { "portable" }.into()
+        "portable".into()
+    }
+
+    /// Each Metal operation leaves objects that only an autorelease pool frees.
+    #[cfg(feature = "metal")]
+    fn scoped<T>(work: impl FnOnce() -> T) -> T {
+        objc2::rc::autoreleasepool(|_| work())
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
-        if parts.iter().any(|part| part.dtype().block_size() > 1) {
-            self.check_quantized()?;
-        }
         Matrix::new(&parts, &self.device.candle)
     }
 
@@ -115,7 +88,7 @@ impl Backend for Portable {
     }
 
     fn linear(&self, x: &Tensor, linear: &Linear<Self>) -> Result<Tensor> {
-        add_bias(linear.matrix.multiply(self, x)?, linear.bias.as_ref())
+        add_bias(linear.matrix.multiply(x)?, linear.bias.as_ref())
     }
 
     fn add(&self, x: Tensor, y: &Tensor) -> Result<Tensor> {
@@ -123,9 +96,6 @@ impl Backend for Portable {
     }
 
     fn activate(&self, x: &Tensor, activation: Activation, gated: bool) -> Result<Tensor> {
-        if gated && let Some(cuda) = self.cuda_if_enabled(Kernel::Gate) {
-            return cuda.gate(x, activation);
-        }
         let halves = x.chunk(if gated { 2 } else { 1 }, 1)?;
         let activated = match activation {
             Activation::Silu => halves[0].silu()?,
@@ -145,8 +115,12 @@ impl Backend for Portable {
         plan: &Plan,
     ) -> Result<Tensor> {
         let entries = cache.with_slots(plan.batch.slots_needed, &self.device.candle)?;
-        let queries = self.rotate_and_store(&qkv, attention, &entries, plan)?;
-        self.attend(&queries, attention, &entries, plan)
+        let queries = attention::rotate_and_store(&qkv, attention, &entries, plan)?;
+        let passes = plan
+            .passes
+            .iter()
+            .map(|tiles| tiles.attend(&queries, attention, &entries, &plan.batch));
+        Ok(Tensor::cat(&passes.collect::<Result<Vec<_>>>()?, 0)?)
     }
 
     fn select(&self, x: &Tensor, plan: &Plan) -> Result<Tensor> {

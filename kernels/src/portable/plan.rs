@@ -4,25 +4,17 @@ use anyhow::{Result, ensure};
 
 use super::Portable;
 use super::checked::Checked;
+use super::device_batch::{DeviceBatch, Section, Upload};
 use super::head::Chunk;
 use super::tiles::Tiles;
-use crate::cuda::{Jobs, Kernel};
-use crate::device_batch::{DeviceBatch, Section, Upload};
 use crate::{Batch, Geometry};
 
 const GROUP_ROWS: usize = 32;
 
-/// The keys that each row sees, in the form that the chosen attention reads.
-pub enum Keys {
-    /// The form for candle's operations.
-    Tiles(Tiles),
-    /// The form for our CUDA kernel.
-    Jobs(Jobs),
-}
-
 pub struct Plan {
     pub(super) batch: DeviceBatch,
-    pub(super) keys: Keys,
+    /// Attention takes the rows in as few passes as its memory allows, which is mostly one.
+    pub(super) passes: Vec<Tiles>,
     /// The row of each logits request.
     pub(super) logits_rows: Section,
     pub(super) chunks: Vec<Chunk>,
@@ -39,14 +31,9 @@ impl Plan {
         let tokens = upload.add(batch.rows.iter().map(|row| row.token));
         let positions = upload.add(batch.rows.iter().map(|row| row.position));
         let slots = upload.add(batch.rows.iter().map(|row| row.slot.0));
-        let keys = match backend.cuda_if_enabled(Kernel::Attention) {
-            Some(_) => Keys::Jobs(Jobs::new(&groups, geometry.heads, &mut upload)),
-            None => {
-                Keys::Tiles(Tiles::new(&groups, batch.rows, geometry.heads, device, &mut upload)?)
-            }
-        };
+        let passes = Tiles::in_passes(&groups, batch.rows, geometry.heads, &mut upload)?;
         let logits_rows = upload.add(requests.iter().map(|request| request.row as u32));
-        let chunks = Chunk::split(requests, geometry.vocabulary, device, &mut upload);
+        let chunks = Chunk::split(requests, geometry.vocabulary, &mut upload);
         let mut uploaded = DeviceBatch {
             words: upload.finish(&device.candle)?,
             rows: batch.rows.len(),
@@ -61,8 +48,9 @@ impl Plan {
         let last = batch.rows.iter().map(|row| row.position).max().unwrap_or(0);
         for rotary in geometry.rotaries {
             let table = backend.tables.borrow_mut().angles(rotary, last, &device.candle)?;
-            uploaded.angles.push(table.take_rows(&positions)?);
+            let halves = table.take_rows(&positions)?.chunk(2, 1)?;
+            uploaded.angles.push([halves[0].contiguous()?, halves[1].contiguous()?]);
         }
-        Ok(Self { batch: uploaded, keys, logits_rows, chunks })
+        Ok(Self { batch: uploaded, passes, logits_rows, chunks })
     }
 }

@@ -7,8 +7,6 @@ use crate::Rotary;
 
 #[derive(Default)]
 pub struct Tables {
-    /// The RoPE tables. They are computed on the CPU, since Metal's fast sines lose their accuracy
-    /// at large angles.
     angles: Vec<(Rotary, Tensor)>,
     arange: Option<Tensor>,
 }
@@ -16,16 +14,12 @@ pub struct Tables {
 impl Tables {
     /// Returns the cosines and sines of every position up to at least `last`.
     pub fn angles(&mut self, rotary: &Rotary, last: u32, device: &Device) -> Result<Tensor> {
-        const FEWEST: u32 = 256;
         self.angles.retain(|(known, table)| known != rotary || table.dims()[0] > last as usize);
         if let Some((_, table)) = self.angles.iter().find(|(known, _)| known == rotary) {
             return Ok(table.clone());
         }
-        let (count, pairs) = ((last + 1).max(FEWEST).next_power_of_two(), rotary.frequencies.len());
-        let (cos, sin) = rotary.table(0..count);
-        let values = cos.chunks(pairs).zip(sin.chunks(pairs)).flat_map(|(cos, sin)| [cos, sin]);
-        let table =
-            Tensor::from_vec(Vec::from_iter(values).concat(), (count as usize, 2 * pairs), device)?;
+        let (count, values) = rotary.table_past(last);
+        let table = Tensor::from_vec(values, (count as usize, ()), device)?;
         self.angles.push((rotary.clone(), table.clone()));
         Ok(table)
     }

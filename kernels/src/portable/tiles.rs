@@ -5,14 +5,16 @@
 //! score and add up their sums. Rows of different groups never meet, so work and memory grow in
 //! line with the number of sequences.
 
+use std::cell::RefCell;
+
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 
 use super::checked::{Checked, Reduction};
+use super::device_batch::{DeviceBatch, Section, Upload};
 use super::soft_cap;
 use crate::batch::RowGroup;
-use crate::device_batch::{DeviceBatch, Section, Upload};
-use crate::{Attention, Device, Heads, OutOfMemory, Platform, Row};
+use crate::{Attention, Heads, OutOfMemory, Row};
 
 const HEIGHTS: [usize; 5] = [1, 4, 8, 16, 32];
 const WIDTHS: [usize; 6] = [16, 32, 64, 128, 256, 512];
@@ -20,9 +22,9 @@ const WIDTHS: [usize; 6] = [16, 32, 64, 128, 256, 512];
 /// This is added to the score of a hidden key, since Metal's fast math has no infinity.
 const HIDDEN: f64 = -1e30;
 
-/// The most keys and values to gather on a device that swaps, instead of failing, when an
-/// allocation is too large.
-const MAX_GATHERED: usize = 1 << 28;
+/// The most memory for one pass. Metal swaps instead of failing, and rounds each buffer up to a power
+/// of two, so this is half of what the memory plan reserves.
+const PASS_BYTES: usize = 512 << 20;
 
 /// The index arrays of a batch's tiles. Padding repeats the last row, key or tile.
 pub struct Tiles {
@@ -43,6 +45,8 @@ pub struct Tiles {
     tiles_of: Section,
     /// The index of each of the batch's rows among the bands' rows.
     output_rows: Section,
+    /// The mask for each window, which the first layer that has it works out.
+    masks: RefCell<Vec<(Option<u32>, Tensor)>>,
 }
 
 /// Returns the tile shape at which the fewest values move, padding included.
@@ -60,19 +64,46 @@ fn cheapest_shape(groups: &[RowGroup], heads: Heads) -> [usize; 2] {
     shapes.min_by_key(cost).expect("there are shapes")
 }
 
+/// Returns a bound on the memory of a group's tiles: that of every tensor which `attend` makes.
+fn pass_bytes(group: &RowGroup, [height, width]: [usize; 2], heads: Heads) -> usize {
+    let tiles = group.rows.len().div_ceil(height) * group.slots.len().div_ceil(width);
+    let (queries, entries) = (height * heads.query_width(), 2 * width * heads.kv_width());
+    tiles * (5 * queries + 2 * entries + 8 * height * width * heads.query) * size_of::<f32>()
+}
+
 fn padded<T: Copy>(items: &[T], count: usize) -> impl Iterator<Item = T> {
     (0..count).map(|index| items[index.min(items.len() - 1)])
 }
 
 impl Tiles {
-    pub(super) fn new(
+    /// Cuts the groups into passes that each fit the memory. One row alone is never refused.
+    pub(super) fn in_passes(
         groups: &[RowGroup],
         batch_rows: &[Row],
         heads: Heads,
-        device: &Device,
         upload: &mut Upload,
-    ) -> Result<Self> {
-        let shape @ [height, width] = cheapest_shape(groups, heads);
+    ) -> Result<Vec<Self>> {
+        let (shape, mut rest, mut passes) = (cheapest_shape(groups, heads), groups, Vec::new());
+        while !rest.is_empty() {
+            let mut bytes = 0;
+            let fitting = rest.iter().take_while(|group| {
+                bytes += pass_bytes(group, shape, heads);
+                bytes <= PASS_BYTES
+            });
+            let count = fitting.count();
+            ensure!(count > 0 || batch_rows.len() == 1, OutOfMemory);
+            let groups = rest.split_off(..count.max(1)).expect("there are so many groups");
+            passes.push(Self::new(groups, batch_rows, shape, upload));
+        }
+        Ok(passes)
+    }
+
+    fn new(
+        groups: &[RowGroup],
+        batch_rows: &[Row],
+        shape @ [height, width]: [usize; 2],
+        upload: &mut Upload,
+    ) -> Self {
         let [mut rows, mut slots, mut distances, mut band_of, mut output_rows] =
             [const { Vec::new() }; 5];
         let mut bands = Vec::<Vec<u32>>::new();
@@ -102,13 +133,8 @@ impl Tiles {
                 bands.push((first_tile..band_of.len() as u32).collect());
             }
         }
-        let fits = slots.len() * 2 * heads.kv_width() <= MAX_GATHERED;
-        ensure!(
-            fits || batch_rows.len() == 1 || device.platform() == Some(Platform::Cuda),
-            OutOfMemory
-        );
         let most_tiles = bands.iter().map(Vec::len).max().unwrap_or(0);
-        Ok(Self {
+        Self {
             count: band_of.len(),
             shape,
             bands: bands.len(),
@@ -118,7 +144,8 @@ impl Tiles {
             band_of: upload.add(band_of),
             tiles_of: upload.add(bands.iter().flat_map(|tiles| padded(tiles, most_tiles))),
             output_rows: upload.add(output_rows),
-        })
+            masks: RefCell::default(),
+        }
     }
 
     pub(super) fn attend(
@@ -173,21 +200,35 @@ impl Tiles {
     /// Returns the mask plus ALiBi's penalties. Every key's penalty is one slope too large, which
     /// the softmax cancels.
     fn bias(&self, params: &Attention<Tensor>, batch: &DeviceBatch) -> Result<Tensor> {
-        let [rows, keys] = self.shape;
-        let distances =
-            batch.get(&self.distances)?.cast(DType::F32)?.reshape((self.count, 1, rows, keys))?;
+        let mask = self.mask(params.window, batch)?;
+        let Some(slopes) = &params.slopes else { return Ok(mask) };
+        Ok(mask.broadcast_sub(&self.distances(batch)?.broadcast_mul(&slopes.reshape((
+            1,
+            (),
+            1,
+            1,
+        ))?)?)?)
+    }
+
+    fn mask(&self, window: Option<u32>, batch: &DeviceBatch) -> Result<Tensor> {
+        let mut masks = self.masks.borrow_mut();
+        if let Some((_, mask)) = masks.iter().find(|(known, _)| *known == window) {
+            return Ok(mask.clone());
+        }
         // The distances are whole numbers, so each term is 0 for a visible key and at least 1 for
         // another.
+        let distances = self.distances(batch)?;
         let mut hidden = distances.affine(-1.0, 1.0)?.relu()?;
-        if let Some(window) = params.window {
+        if let Some(window) = window {
             hidden = (hidden + distances.affine(1.0, -f64::from(window))?.relu()?)?;
         }
         let mask = (hidden * HIDDEN)?;
-        Ok(match &params.slopes {
-            Some(slopes) => {
-                mask.broadcast_sub(&distances.broadcast_mul(&slopes.reshape((1, (), 1, 1))?)?)?
-            }
-            None => mask,
-        })
+        masks.push((window, mask.clone()));
+        Ok(mask)
+    }
+
+    fn distances(&self, batch: &DeviceBatch) -> Result<Tensor> {
+        let [rows, keys] = self.shape;
+        Ok(batch.get(&self.distances)?.cast(DType::F32)?.reshape((self.count, 1, rows, keys))?)
     }
 }

@@ -19,8 +19,12 @@ impl Forest {
     const SCALE: f32 = 0.3;
 
     pub fn new(seed: usize) -> Self {
-        let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
         let (query, kv, size) = [(3, 1, 64), (2, 2, 24), (8, 2, 16), (1, 1, 80)][seed % 4];
+        Self::with_heads(seed, Heads { query, kv, size })
+    }
+
+    pub fn with_heads(seed: usize, heads @ Heads { query, kv, size }: Heads) -> Self {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
         let (mut rows, mut parents) = (Vec::<Row>::new(), vec![None; Self::TOKENS]);
         for index in 0..Self::TOKENS {
             let parent = match rng.random_range(0..100) {
@@ -35,7 +39,7 @@ impl Forest {
             rows.push(Row { token: 0, position, slot });
         }
         Self {
-            heads: Heads { query, kv, size },
+            heads,
             rows,
             parents,
             qkv: random(seed, Self::TOKENS * (query + 2 * kv) * size, -2.0..2.0),

@@ -18,6 +18,7 @@ macro_rules! on_every_backend {
 }
 
 mod attention;
+#[cfg(feature = "cuda")]
 mod cuda;
 mod head;
 mod products;

@@ -4,7 +4,7 @@ use super::*;
 
 /// Returns multiples of an eighth, which survive rounding to 16 bits and so allow a tight
 /// tolerance.
-fn eighths(seed: usize, count: usize) -> Vec<f32> {
+pub fn eighths(seed: usize, count: usize) -> Vec<f32> {
     random(seed, count, -16.0..16.0).iter().map(|x| x.round() / 8.0).collect()
 }
 
@@ -27,25 +27,26 @@ fn products_match_below_on_and_above_each_edge() {
     on_every_backend!(check);
 }
 
+pub fn keep_the_order_and_bias_of_stacked_parts<B: Backend>(backend: &B) {
+    let parts = [(FLOATS[0], 70), (FLOATS[0], 9), (FLOATS[1], 20)];
+    let parts = Vec::from(parts.map(|(dtype, outputs)| weights(dtype, [outputs, 40])));
+    let stacked = Vec::from_iter(parts.iter().flat_map(|part| part.to_f32().unwrap()));
+    let (x, bias) = (eighths(1, 300 * 40), random(2, 99, -5.0..5.0));
+    let mut expected = plain_product(&x, &stacked, 40);
+    for (sum, bias) in expected.iter_mut().zip(bias.iter().cycle()) {
+        *sum += f64::from(*bias);
+    }
+    let linear = Linear {
+        matrix: backend.matrix(parts).unwrap(),
+        bias: Some(backend.vector(bias).unwrap()),
+    };
+    let out = backend.linear(&upload(backend, &x, 40), &linear).unwrap();
+    assert_close(&backend.download(&out).unwrap(), &expected, 0.03, &backend.name());
+}
+
 #[test]
 fn stacked_parts_keep_their_order_and_bias() {
-    fn check<B: Backend>(backend: &B) {
-        let parts = [(FLOATS[0], 70), (FLOATS[0], 9), (FLOATS[1], 20)];
-        let parts = Vec::from(parts.map(|(dtype, outputs)| weights(dtype, [outputs, 40])));
-        let stacked = Vec::from_iter(parts.iter().flat_map(|part| part.to_f32().unwrap()));
-        let (x, bias) = (eighths(1, 300 * 40), random(2, 99, -5.0..5.0));
-        let mut expected = plain_product(&x, &stacked, 40);
-        for (sum, bias) in expected.iter_mut().zip(bias.iter().cycle()) {
-            *sum += f64::from(*bias);
-        }
-        let linear = Linear {
-            matrix: backend.matrix(parts).unwrap(),
-            bias: Some(backend.vector(bias).unwrap()),
-        };
-        let out = backend.linear(&upload(backend, &x, 40), &linear).unwrap();
-        assert_close(&backend.download(&out).unwrap(), &expected, 0.03, &backend.name());
-    }
-    on_every_backend!(check);
+    on_every_backend!(keep_the_order_and_bias_of_stacked_parts);
 }
 
 #[test]

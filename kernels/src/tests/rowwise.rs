@@ -2,21 +2,21 @@
 
 use super::*;
 
+pub fn embeddings_are_exact<B: Backend>(backend: &B) {
+    for dtype in all_types() {
+        let table = weights(dtype, [70, 256]);
+        let rows = table.select_rows(&[69, 0, 17]).unwrap().to_f32().unwrap();
+        let expected = Vec::from_iter(rows.iter().map(|&value| 2.0 * f64::from(value)));
+        let plan = plan(backend, &[69, 0, 17], &[], 70);
+        let out = backend.embed(&backend.matrix(vec![table]).unwrap(), Lookup::Token, 2.0, &plan);
+        let case = format!("{} {dtype:?}", backend.name());
+        assert_close(&backend.download(&out.unwrap()).unwrap(), &expected, 0.0, &case);
+    }
+}
+
 #[test]
 fn embeddings_come_back_out_of_packed_weights() {
-    fn check<B: Backend>(backend: &B) {
-        for dtype in all_types() {
-            let table = weights(dtype, [70, 256]);
-            let rows = table.select_rows(&[69, 0, 17]).unwrap().to_f32().unwrap();
-            let expected = Vec::from_iter(rows.iter().map(|&value| 2.0 * f64::from(value)));
-            let plan = plan(backend, &[69, 0, 17], &[], 70);
-            let out =
-                backend.embed(&backend.matrix(vec![table]).unwrap(), Lookup::Token, 2.0, &plan);
-            let case = format!("{} {dtype:?}", backend.name());
-            assert_close(&backend.download(&out.unwrap()).unwrap(), &expected, 0.0, &case);
-        }
-    }
-    on_every_backend!(check);
+    on_every_backend!(embeddings_are_exact);
 }
 
 pub fn norms_and_activations_match<B: Backend>(backend: &B) {

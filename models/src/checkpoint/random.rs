@@ -31,12 +31,8 @@ pub fn tensor(
     let (bound, blocks) = ((columns as f32).sqrt().recip(), SLICE_STARTS + columns.div_ceil(BLOCK));
     let values = Vec::from_iter((0..blocks * BLOCK).map(|_| random.random_range(-bound..bound)));
     let run = Weights::from_f32([blocks, BLOCK], &values)?.convert(dtype)?;
-
-    let bytes_for = |values: usize| values / dtype.block_size() * dtype.type_size();
-    let mut bytes = Vec::with_capacity(rows * bytes_for(columns));
-    for _ in 0..rows {
-        let start = bytes_for(random.random_range(0..SLICE_STARTS) * BLOCK);
-        bytes.extend_from_slice(&run.bytes()[start..][..bytes_for(columns)]);
-    }
-    Weights::new(dtype, shape, bytes)
+    run.slices_from(
+        &Vec::from_iter((0..rows).map(|_| random.random_range(0..SLICE_STARTS))),
+        columns,
+    )
 }

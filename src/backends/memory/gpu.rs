@@ -12,7 +12,7 @@ use crate::backends::engine::Limits;
 const MOST_SLOTS: usize = 1 << 18;
 const FEWEST_SLOTS: usize = 256;
 
-/// candle's GPU kernels index with 32 bits, and an entry may be as small as 2 bytes.
+/// Metal's kernels index with 32 bits, and an entry may be as small as 2 bytes.
 const MAX_LAYER_BYTES: usize = 2 * i32::MAX as usize;
 
 /// One GPU, with its weights loaded.

@@ -43,6 +43,8 @@ pub struct BenchSpec {
     /// The tasks that scoring is timed on, and the episodes of each. A limit of 0 leaves it out.
     pub tasks: Vec<String>,
     pub limit: usize,
+    /// Whether each task is a test of its own.
+    pub by_task: bool,
     pub items: ItemOptions,
 }
 
@@ -54,9 +56,9 @@ pub fn bench(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
             .note("--limit 0 leaves scoring out, so the options that choose items do nothing");
     }
     let tasks = if spec.limit == 0 { Vec::new() } else { items.select(context)? };
-    let tasks = tasks.into_iter().map(|task| task.name).collect();
+    let tasks = Vec::from_iter(tasks.into_iter().map(|task| task.name));
     let model = setups[0].open(context)?;
-    let tests = spec.tests(model.architecture.context)?;
+    let tests = spec.tests(model.architecture.context, &tasks)?;
     // Several setups take turns, so that a slow minute hits them alike. Each turn loads anew.
     let (rounds, repeats) = match spec.repeats.get() {
         repeats if setups.len() == 1 => (1, repeats),
@@ -90,7 +92,7 @@ impl BenchSpec {
             .collect()
     }
 
-    fn tests(&self, context_length: usize) -> Result<Vec<Test>> {
+    fn tests(&self, context_length: usize, tasks: &[String]) -> Result<Vec<Test>> {
         let lengths = |given: &[usize], usual: usize| {
             let lengths = or_default(given.iter().copied(), usual.min(context_length));
             lengths.into_iter().filter(|&tokens| tokens > 0)
@@ -101,7 +103,11 @@ impl BenchSpec {
             .map(|(tokens, &depth)| Test::Prefill { tokens, depth });
         let decodes = iproduct!(lengths(&self.generate, GENERATED_TOKENS), &depths, &streams)
             .map(|(tokens, &depth, &streams)| Test::Decode { tokens, depth, streams });
-        let scoring = (self.limit > 0).then_some(Test::Scoring);
+        let scored = match self.by_task {
+            true => tasks.iter().cloned().map(Some).collect(),
+            false => Vec::from_iter((self.limit > 0).then_some(None)),
+        };
+        let scoring = scored.into_iter().map(|task| Test::Scoring { task });
         let tests = Vec::from_iter(prefills.chain(decodes).chain(scoring));
 
         let inputs = tests.iter().filter_map(SyntheticInput::of);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use corvid_diagnostics::Monitor;
 use corvid_models::Forward;
 
+use crate::backends::GpuMeter;
 use crate::backends::engine::Streams;
 use crate::records::speed::{Sample, Test};
 
@@ -28,7 +29,7 @@ impl SyntheticInput {
             Test::Decode { tokens, depth, streams } => {
                 Some(Self { streams, depth, tokens, step: 1 })
             }
-            Test::Scoring => None,
+            Test::Scoring { .. } => None,
         }
     }
 
@@ -47,6 +48,7 @@ impl SyntheticInput {
         model: &mut dyn Forward,
         vocabulary: usize,
         batch_tokens: usize,
+        gpus: &GpuMeter,
         monitor: &Monitor,
     ) -> Result<Sample> {
         let (Self { streams, depth, step, .. }, length) = (self, self.length());
@@ -64,8 +66,8 @@ impl SyntheticInput {
         feed(0, depth)?;
         let seconds = (depth..length).step_by(step).map(|start| feed(start, start + step));
         let count = (streams * (length - depth)) as u64;
-        let seconds = seconds.collect::<Result<_>>()?;
-        Ok(Sample { seconds, tokens_computed: count, tokens_requested: count, items: 0 })
+        let (seconds, joules) = gpus.measure(|| seconds.collect())?;
+        Ok(Sample { seconds, tokens_computed: count, tokens_requested: count, items: 0, joules })
     }
 }
 
@@ -94,7 +96,7 @@ mod tests {
             let mut log = Log(Vec::new());
             let sample = SyntheticInput::of(&test)
                 .unwrap()
-                .time(&mut log, 100, 8, &Monitor::default())
+                .time(&mut log, 100, 8, &GpuMeter::default(), &Monitor::default())
                 .unwrap();
             (log.0, sample.seconds.len(), sample.tokens_computed)
         };

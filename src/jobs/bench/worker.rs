@@ -46,7 +46,7 @@ impl WorkerSpec for BenchWorker {
         }
         let mut time = |test| match SyntheticInput::of(test) {
             Some(input) => time_synthetic(&mut model, input),
-            None => self.time_scoring(&mut model, context),
+            None => self.time_scoring(test, &mut model, context),
         };
         let samples = (0..self.repeats).map(|_| self.tests.iter().map(&mut time).collect());
         let samples = samples.collect::<Result<_>>()?;
@@ -56,14 +56,23 @@ impl WorkerSpec for BenchWorker {
             settings: model.settings,
             load_seconds: model.load_seconds,
             peak_bytes: context.peak_memory(),
+            gpu_peak_bytes: model.gpus.peak_bytes(),
             samples,
         })
     }
 }
 
 impl BenchWorker {
-    fn time_scoring(&self, model: &mut LoadedModel, context: &JobContext) -> Result<Sample> {
-        let (tasks, saved, mut items) = (self.items.select(context)?, SavedEpisodes::new(), 0);
+    fn time_scoring(
+        &self,
+        test: &Test,
+        model: &mut LoadedModel,
+        context: &JobContext,
+    ) -> Result<Sample> {
+        let (mut tasks, saved, mut items) = (self.items.select(context)?, SavedEpisodes::new(), 0);
+        if let Test::Scoring { task: Some(name) } = test {
+            tasks.retain(|task| task.name == *name);
+        }
         let count = |_: &_, trials: Vec<Trial>| {
             items += trials.len();
             match trials.iter().find_map(|trial| Some((&trial.id, trial.error.as_ref()?))) {
@@ -73,21 +82,29 @@ impl BenchWorker {
                 None => Ok(()),
             }
         };
-        let clock = Instant::now();
-        let monitor = &context.monitor;
-        let usage =
-            model.answer(&mut EpisodeWorkload::new(tasks, Shard::WHOLE, &saved, monitor, count))?;
+        let ((usage, seconds), joules) = model.gpus.clone().measure(|| {
+            let (clock, monitor) = (Instant::now(), &context.monitor);
+            let usage = model.answer(&mut EpisodeWorkload::new(
+                tasks,
+                Shard::WHOLE,
+                &saved,
+                monitor,
+                count,
+            ))?;
+            Ok((usage, clock.elapsed().as_secs_f64()))
+        })?;
         Ok(Sample {
-            seconds: vec![clock.elapsed().as_secs_f64()],
+            seconds: vec![seconds],
             tokens_computed: usage.tokens_computed,
             tokens_requested: usage.tokens_requested,
             items,
+            joules,
         })
     }
 }
 
 fn time_synthetic(local: &mut LoadedModel, input: SyntheticInput) -> Result<Sample> {
-    let LoadedModel { model, loaded, limits, .. } = local;
+    let LoadedModel { model, loaded, limits, gpus, .. } = local;
     let vocabulary = model.architecture.vocabulary;
-    input.time(&mut *loaded.decoder, vocabulary, limits.batch_tokens, &model.monitor)
+    input.time(&mut *loaded.decoder, vocabulary, limits.batch_tokens, gpus, &model.monitor)
 }

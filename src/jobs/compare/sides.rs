@@ -3,9 +3,9 @@
 use corvid_tasks::TaskSummary;
 use serde_json::json;
 
-use crate::backends::{LaunchSettings, LocalSettings};
+use crate::backends::{LaunchSettings, LocalSettings, joules_per_token};
 use crate::records::comparison::Side;
-use crate::records::run::{Manifest, ModelRecord, SavedRun};
+use crate::records::run::{Launch, Manifest, ModelRecord, SavedRun};
 
 /// Returns the sides, and notes on them.
 pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
@@ -49,6 +49,16 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
                 None
             },
             peak_bytes: manifest.launches.iter().filter_map(|launch| launch.peak_bytes).max(),
+            gpu_peak_bytes: manifest
+                .launches
+                .iter()
+                .filter_map(|launch| launch.gpu_peak_bytes)
+                .max(),
+            joules_per_token: joules_per_token(
+                finished_work(manifest).map(|(launch, seconds)| {
+                    (launch.joules, seconds, launch.usage.tokens_computed)
+                }),
+            ),
             tokens_per_s,
             speed_up,
             differences,
@@ -100,10 +110,16 @@ fn differences(base: &Manifest, other: &Manifest) -> Vec<String> {
     differences
 }
 
-/// Returns the tokens computed a second, over the launches that ended and had work to do.
-fn speed(manifest: &Manifest) -> Option<f64> {
+/// Returns the launches that ended and had work to do, with their seconds.
+fn finished_work(manifest: &Manifest) -> impl Iterator<Item = (&Launch, f64)> {
     let launches = manifest.launches.iter().filter(|launch| launch.usage.tokens_computed > 0);
-    let work = launches.filter_map(|launch| Some((launch.usage.tokens_computed, launch.seconds?)));
+    launches.filter_map(|launch| Some((launch, launch.seconds?)))
+}
+
+/// Returns the tokens computed a second.
+fn speed(manifest: &Manifest) -> Option<f64> {
+    let work =
+        finished_work(manifest).map(|(launch, seconds)| (launch.usage.tokens_computed, seconds));
     work.reduce(|a, b| (a.0 + b.0, a.1 + b.1)).map(|(tokens, seconds)| tokens as f64 / seconds)
 }
 

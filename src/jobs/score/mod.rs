@@ -36,6 +36,8 @@ pub struct Stats {
     usage: Usage,
     precision: Option<String>,
     kernels: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kernel_fallbacks: Vec<String>,
     weight_bytes: Option<usize>,
     random_weights: bool,
     #[serde(skip)]
@@ -53,6 +55,7 @@ pub fn score(
         load_seconds: local.load_seconds,
         precision: Some(local.loaded.footprint.precision.clone()),
         kernels: Some(local.loaded.kernels.clone()),
+        kernel_fallbacks: local.loaded.fallbacks.clone(),
         weight_bytes: Some(local.loaded.footprint.weight_bytes),
         random_weights: local.model.random_weights,
         ..Stats::default()

@@ -111,6 +111,11 @@ pub struct Launch {
     pub seconds: Option<f64>,
     /// The most memory that the process held. A GPU's is not counted.
     pub peak_bytes: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_peak_bytes: Option<usize>,
+    /// The energy that the GPUs drew during those `seconds`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joules: Option<f64>,
     #[serde(flatten)]
     pub usage: Usage,
 }

@@ -1,4 +1,4 @@
-//! A batch's rows on a device, as both candle's operations and our CUDA kernels read them.
+//! A batch's rows on a device.
 //!
 //! Every index array of a batch goes into one buffer of 32-bit words, so a batch needs one upload.
 
@@ -44,8 +44,8 @@ pub struct DeviceBatch {
     pub slots: Section,
     /// One more than the highest slot that is written or read.
     pub slots_needed: usize,
-    /// One `[rows, 2 · frequencies]` tensor for each rotary table: the cosines, then the sines.
-    pub angles: Vec<Tensor>,
+    /// The cosines and the sines for each rotary table, as `[rows, frequencies]`.
+    pub angles: Vec<[Tensor; 2]>,
 }
 
 impl DeviceBatch {

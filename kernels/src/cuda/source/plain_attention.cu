@@ -1,36 +1,15 @@
-// Attention over the prefix tree, in f32, read straight from the slots.
+// Attention over the prefix tree in f32, for any GPU and any even head size.
 //
-// A block takes one KV head and one job: up to 8 queries of a group, where a query is one head of
-// one row. Its warps share out the group's keys, 32 at a time, each with a running softmax of its
-// own, and merge at the end. For scores a lane is a key; for outputs it is a few of the columns.
+// A job has up to 8 queries and all of its group's keys. The block's warps share those out, 32 at a
+// time, each with a running softmax of its own, and merge at the end. For scores a lane is a key;
+// for outputs it is a few of the columns.
 
 constexpr unsigned JOB_QUERIES = 8;
 constexpr unsigned MAX_WARPS = 8;
-constexpr unsigned PER_KV = QUERY_HEADS / KV_HEADS;
+constexpr unsigned LOAD_WIDTH = HEAD_SIZE % 8 == 0 ? 8 : 2;
 
 // A lane's columns are this many pairs, a warp's worth of pairs apart.
 constexpr unsigned LANE_PAIRS = (HEAD_SIZE + 2 * WARP - 1) / (2 * WARP);
-
-struct Job {
-    unsigned first_row;    // The group's first row in the batch.
-    unsigned first_query;  // The index within the group, which has PER_KV queries for each row.
-    unsigned queries;
-    unsigned first_key;
-    unsigned keys;
-};
-
-struct Key {
-    unsigned slot;
-    unsigned position;
-    unsigned seen_by;  // The mask, with a bit for each row of the group.
-};
-
-struct Query {
-    size_t offset;  // The query's place in the inputs and the outputs.
-    unsigned row_bit;
-    unsigned position;
-    float slope;
-};
 
 // One warp's softmax so far. `max` is the same in every lane, and `mass` is the lane's share.
 struct Running {
@@ -50,13 +29,13 @@ struct Running {
 
 __device__ inline void score(const Stored *key, const float (*queries)[HEAD_SIZE], float *scores) {
 #pragma unroll 4
-    for (unsigned column = 0; column < HEAD_SIZE; column += 8) {
-        const Pack<Stored, 8> stored = load<8>(key + column);
+    for (unsigned column = 0; column < HEAD_SIZE; column += LOAD_WIDTH) {
+        const auto stored = load<LOAD_WIDTH>(key + column);
 #pragma unroll
         for (unsigned q = 0; q < JOB_QUERIES; q++) {
-            const Pack<float, 8> query = load<8>(&queries[q][column]);
+            const auto query = load<LOAD_WIDTH>(&queries[q][column]);
 #pragma unroll
-            for (unsigned i = 0; i < 8; i++) scores[q] += query.at[i] * widen(stored.at[i]);
+            for (unsigned i = 0; i < LOAD_WIDTH; i++) scores[q] += query.at[i] * widen(stored.at[i]);
         }
     }
 }
@@ -112,12 +91,11 @@ __device__ inline void merge(Running *running, float (*totals)[HEAD_SIZE]) {
     }
 }
 
-// `slopes` is null without ALiBi, and `cap` is 0 without a soft cap.
-extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP)
-attention(const float *__restrict__ inputs, const Stored *__restrict__ entries,
-          const Job *__restrict__ jobs, const Key *__restrict__ keys,
-          const unsigned *__restrict__ positions, const float *__restrict__ slopes, float scale,
-          float cap, unsigned window, float *__restrict__ outputs) {
+extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP, 1)
+plain_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ entries,
+                const Job *__restrict__ jobs, const unsigned *__restrict__ lists,
+                const unsigned *__restrict__ positions, const float *__restrict__ slopes, float scale,
+                float cap, unsigned window, Rows out) {
     __shared__ Query queries[JOB_QUERIES];
     // The queries' values, and at the end their outputs.
     __shared__ __align__(16) float vectors[JOB_QUERIES][HEAD_SIZE];
@@ -126,18 +104,11 @@ attention(const float *__restrict__ inputs, const Stored *__restrict__ entries,
 
     const Job job = jobs[blockIdx.x];
     const unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    if (threadIdx.x < JOB_QUERIES) {
-        // A short job repeats its last query.
-        const unsigned index = job.first_query + min(threadIdx.x, job.queries - 1);
-        const unsigned head = blockIdx.y * PER_KV + index % PER_KV;
-        const size_t row = job.first_row + index / PER_KV;
-        queries[threadIdx.x] = Query{(row * QUERY_HEADS + head) * HEAD_SIZE, 1u << index / PER_KV,
-                                     positions[row], slopes ? slopes[head] : 0};
-    }
+    if (threadIdx.x < JOB_QUERIES) queries[threadIdx.x] = job.query(threadIdx.x, positions, slopes);
     __syncthreads();
     for (unsigned i = threadIdx.x; i < JOB_QUERIES * HEAD_SIZE; i += blockDim.x) {
         const unsigned q = i / HEAD_SIZE, column = i % HEAD_SIZE;
-        vectors[q][column] = inputs[queries[q].offset + column] * scale;
+        vectors[q][column] = widen(inputs[queries[q].offset + column]) * scale;
     }
     __syncthreads();
 
@@ -147,15 +118,12 @@ attention(const float *__restrict__ inputs, const Stored *__restrict__ entries,
 #pragma unroll
     for (unsigned q = 0; q < JOB_QUERIES; q++) running[q].max = LOWEST;
 
-    for (unsigned first = warp * WARP; first < job.keys; first += blockDim.x) {
-        // Lanes past the last key repeat it, unseen.
-        const Key key = keys[job.first_key + min(first + lane, job.keys - 1)];
-        const unsigned seen_by = first + lane < job.keys ? key.seen_by : 0;
+    for (unsigned first = job.first_key(window) + warp * WARP; first < job.end; first += blockDim.x) {
+        const Key key = job.key(lists, first + lane);
         unsigned visible = 0;
 #pragma unroll
         for (unsigned q = 0; q < JOB_QUERIES; q++) {
-            const bool near = queries[q].position - key.position < window;
-            if (near && (seen_by & queries[q].row_bit)) visible |= 1u << q;
+            if (queries[q].sees(key.position, key.seen_by, window)) visible |= 1u << q;
         }
         if (!__ballot_sync(ALL_LANES, visible)) continue;
 
@@ -165,7 +133,7 @@ attention(const float *__restrict__ inputs, const Stored *__restrict__ entries,
 #pragma unroll
         for (unsigned q = 0; q < JOB_QUERIES; q++) {
             const bool seen = visible >> q & 1;
-            const float capped = cap > 0 ? cap * tanhf(scores[q] / cap) : scores[q];
+            const float capped = soft_cap(scores[q], cap);
             const float biased = capped - queries[q].slope * (queries[q].position - key.position);
             const float max = fmaxf(running[q].max, warp_max(seen ? biased : LOWEST));
             running[q].scale(expf(running[q].max - max));
@@ -186,6 +154,6 @@ attention(const float *__restrict__ inputs, const Stored *__restrict__ entries,
     merge(running, vectors);
     for (unsigned i = threadIdx.x; i < job.queries * HEAD_SIZE; i += blockDim.x) {
         const unsigned q = i / HEAD_SIZE, column = i % HEAD_SIZE;
-        outputs[queries[q].offset + column] = vectors[q][column];
+        out.set(queries[q].offset + column, vectors[q][column]);
     }
 }

@@ -1,28 +1,36 @@
 #!/usr/bin/env python3
-"""Time transformers on random weights, and print the results as JSON. Each byte is a token."""
+"""Time transformers on random weights, and print the seconds as JSON. Each byte is a token."""
 
 import argparse
 import json
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache
 
 BATCH_SIZES = [16, 64, 256]
 
 
 def seconds(device: str, work: Callable[[], object]) -> float:
-    """Of a second run, after one that warms up."""
-    for _ in range(2):
-        start = time.perf_counter()
-        work()
+    def now() -> float:
         if device != "cpu":
             getattr(torch, device.split(":")[0]).synchronize()
-    return time.perf_counter() - start
+        return time.perf_counter()
+
+    start = now()
+    work()
+    return now() - start
+
+
+def warm_median(timing: Callable[[], float]) -> float:
+    """Takes three timings after one that warms up, as the proof does of Corvid."""
+    return statistics.median([timing() for _ in range(4)][1:])
 
 
 def score(model: Any, items: list[dict[str, Any]], batch_size: int) -> None:
@@ -45,14 +53,28 @@ def score(model: Any, items: list[dict[str, Any]], batch_size: int) -> None:
     torch.cat(totals).tolist()
 
 
+def time_decoding(model: Any, device: str, streams: int, depth: int, steps: int) -> float:
+    """The context is computed first, untimed, in pieces that fit the memory."""
+    cache = DynamicCache(config=model.config)
+    for first in range(0, depth, 256):
+        piece = torch.randint(256, (streams, min(256, depth - first)), device=device)
+        model(piece, past_key_values=cache, logits_to_keep=1)
+
+    def decode() -> None:
+        tokens = torch.randint(256, (streams, 1), device=device)
+        for _ in range(steps):
+            tokens = model(tokens, past_key_values=cache).logits.argmax(-1)
+
+    return seconds(device, decode)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a folder with a config.json")
     parser.add_argument("workload", type=Path)
     parser.add_argument("--device", required=True)
-    parser.add_argument("--precision", required=True, choices=["f32", "f16", "bf16"])
     parser.add_argument("--streams", type=int, nargs="+", required=True)
-    parser.add_argument("--prompt", type=int, required=True)
+    parser.add_argument("--depths", type=int, nargs="+", required=True)
     parser.add_argument("--steps", type=int, required=True)
     args = parser.parse_args()
     device = args.device.replace("metal", "mps")
@@ -60,30 +82,25 @@ def main() -> None:
         torch.cuda.set_device(device)
     torch.set_grad_enabled(False)
 
-    block = torch.ones(1 << 28, dtype=torch.uint8, device=device)
-    copy, copies = torch.empty_like(block), 10
-    copying = seconds(device, lambda: [copy.copy_(block) for _ in range(copies)])
-    results = {"bytes_per_s": 2 * copies * block.numel() / copying}
-
-    dtype = getattr(torch, args.precision.replace("f", "float"))
     with torch.device(device):
         config = AutoConfig.from_pretrained(args.model)
-        model = AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     items = [json.loads(line) for line in args.workload.read_text().splitlines()]
 
-    def decode(streams: int) -> None:
-        prompts = torch.randint(256, (streams, args.prompt), device=device)
-        limits = {"min_new_tokens": args.steps, "max_new_tokens": args.steps}
-        model.generate(prompts, attention_mask=torch.ones_like(prompts), pad_token_id=0, **limits)
-
-    jobs = [("mc", partial(score, model, items, size)) for size in BATCH_SIZES]
-    jobs += [(f"decode{streams}", partial(decode, streams)) for streams in args.streams]
-    for name, work in jobs:
+    # Scoring gets the best of its batch sizes.
+    jobs = [
+        ("mc", partial(seconds, device, partial(score, model, items, size))) for size in BATCH_SIZES
+    ]
+    for streams, depth in product(args.streams, args.depths):
+        timing = partial(time_decoding, model, device, streams, depth, args.steps)
+        jobs.append((f"decode {streams} {depth}", timing))
+    results: dict[str, float] = {}
+    for name, timing in jobs:
         try:
-            results[name] = min(seconds(device, work), results.get(name, float("inf")))
+            results[name] = min(warm_median(timing), results.get(name, float("inf")))
         except torch.OutOfMemoryError:
             continue
-    print(json.dumps(results))
+        print(json.dumps(results), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,126 @@
+//! The kernels' source, and its compilation by NVRTC when a model is loaded.
+
+use std::ffi::CString;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use cudarc::nvrtc::{result as nvrtc, sys};
+
+use crate::{Heads, KvType, WeightType, type_name};
+
+/// A file in the folder that this variable names replaces the built-in one of the same name.
+const FOLDER_VARIABLE: &str = "CORVID_KERNEL_SOURCES";
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("source/", $name, ".cu")))),*]
+    };
+}
+
+#[rustfmt::skip]
+const FILES: &[(&str, &str)] = files![
+    "common", "rows", "head", "keys", "rotary", "plain_attention", "tensor_attention", "blocks", "packed",
+    "formats/q2_k", "formats/q3_k", "formats/q4_0", "formats/q4_1", "formats/q4_k", "formats/q5_0",
+    "formats/q5_1", "formats/q5_k", "formats/q6_k", "formats/q8_0",
+];
+
+/// The kernels that are compiled together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Program {
+    /// Those that serve every model.
+    General,
+    /// RoPE and the plain attention, for one shape of heads.
+    Attention(Heads, KvType),
+    TensorAttention(Heads),
+    /// The products of one quantized type.
+    Packed(WeightType),
+}
+
+/// Machine code for one GPU, and what the compiler said.
+pub struct Compiled {
+    pub cubin: Vec<u8>,
+    #[cfg_attr(not(test), allow(dead_code, reason = "only the tests read it"))]
+    pub log: String,
+}
+
+impl Program {
+    pub fn source(self) -> Result<String> {
+        let format;
+        let (shape, names) = match self {
+            Self::General => (None, vec!["rows", "head"]),
+            Self::Attention(heads, kv) => {
+                (Some((heads, kv)), vec!["keys", "rotary", "plain_attention"])
+            }
+            Self::TensorAttention(heads) => {
+                (Some((heads, KvType::F16)), vec!["keys", "tensor_attention"])
+            }
+            Self::Packed(dtype) => {
+                format = format!("formats/{}", type_name(dtype));
+                (None, vec!["blocks", &format, "packed"])
+            }
+        };
+        let mut source = shape.map_or_else(String::new, |(Heads { query, kv, size }, stored)| {
+            let half = u8::from(stored == KvType::F16);
+            format!("#define QUERY_HEADS {query}\n#define KV_HEADS {kv}\n#define HEAD_SIZE {size}\n#define HALF_KV {half}\n")
+        });
+        for name in ["common"].into_iter().chain(names) {
+            source += &format!("#line 1 \"{name}.cu\"\n{}", read(name)?);
+        }
+        Ok(source)
+    }
+}
+
+pub fn sources_folder() -> Option<PathBuf> {
+    std::env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
+fn read(name: &str) -> Result<String> {
+    if let Some(folder) = sources_folder() {
+        ensure!(
+            folder.is_dir(),
+            "{FOLDER_VARIABLE} names {}, which is no folder",
+            folder.display()
+        );
+        let path = folder.join(format!("{name}.cu"));
+        match std::fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            text => return text.with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+    let (_, text) = FILES
+        .iter()
+        .find(|(own, _)| *own == name)
+        .with_context(|| format!("there is no {name}.cu"))?;
+    Ok((*text).into())
+}
+
+/// Compiles for one compute capability, such as 90. Machine code also runs on a driver that is older
+/// than NVRTC, as PTX would not.
+pub fn compile(source: &str, capability: u32, options: &[&str]) -> Result<Compiled> {
+    let (source, target) = (CString::new(source)?, format!("--gpu-architecture=sm_{capability}"));
+    let program = nvrtc::create_program(&source, None)?;
+    // SAFETY: the program is live until the last call, and each buffer has the size that NVRTC gave.
+    unsafe {
+        let status =
+            nvrtc::compile_program(program, &[&[target.as_str(), "--std=c++17"], options].concat());
+        let log = nvrtc::get_program_log(program);
+        let cubin = status.and_then(|()| {
+            let mut size = 0;
+            sys::nvrtcGetCUBINSize(program, &mut size).result()?;
+            let mut cubin = vec![0u8; size];
+            sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result().map(|()| cubin)
+        });
+        nvrtc::destroy_program(program)?;
+        let log = String::from_utf8_lossy(bytemuck::cast_slice(&log?))
+            .trim_matches(['\0', '\n'])
+            .to_owned();
+        match cubin {
+            Err(error) if error.0 == sys::nvrtcResult::NVRTC_ERROR_INVALID_OPTION => {
+                bail!("this NVRTC does not know sm_{capability}; install a newer CUDA toolkit")
+            }
+            Err(error) => Err(anyhow!("NVRTC failed with {:?}: {log}", error.0)),
+            Ok(cubin) => Ok(Compiled { cubin, log }),
+        }
+    }
+}
