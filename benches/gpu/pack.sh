@@ -9,14 +9,10 @@ pack=$(mktemp -d)/corvid-proof
 trap 'rm -r "$(dirname "$pack")"' EXIT
 mkdir "$pack"
 
-# This takes the place of cargo's arguments, and prints the path of the one program that matches.
-built() {
-    local name=$1 && shift
-    cargo "$@" --release --locked --features cuda --message-format json-render-diagnostics |
-        grep -oP '"executable":"\K[^"]*/'"$name"'(?=")'
-}
-strip -o "$pack/corvid" "$(built corvid build --bin corvid)"
-strip -o "$pack/kernel-tests" "$(built 'corvid_kernels-\w+' test --no-run -p corvid-kernels --lib)"
+built=$(cargo test --no-run --release --locked --features cuda --lib --test cuda --message-format json-render-diagnostics)
+program() { grep -oP '"executable":"\K[^"]*/'"$1"'(?=")' <<<"$built"; }
+strip -o "$pack/corvid" "$(program corvid)"
+strip -o "$pack/kernel-tests" "$(program 'corvid_kernels-\w+')"
 cp -r kernels/src/cuda/source benches/gpu/*.py benches/shapes.py benches/workloads/mc.jsonl "$pack"
 tar czf "$archive" -C "$pack/.." corvid-proof
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from oracle import Json
 from tokenizers import Regex, normalizers, pre_tokenizers, processors
@@ -106,7 +107,7 @@ JSON = tuple(name for name in WRITERS if name.endswith("json"))
 WITH_BOS = ("llama3 json", "llama2 json", "llama json", "gemma json")
 
 
-def own_tokens(folder: Path) -> Json:
+def own_tokens(folder: Path) -> dict[int, Any]:
     return dict(AutoTokenizer.from_pretrained(folder).added_tokens_decoder)
 
 
