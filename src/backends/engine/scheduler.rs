@@ -1,10 +1,11 @@
 //! Packs sequences of token ids into batches. It handles integers only: no text and no tensors.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use corvid_kernels::{Draw, LogitsRequest, Prediction, Row};
 use corvid_tasks::Sampling;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::batch::ScheduledBatch;
 use super::tree::{Node, NodeId, NotFinite, Path, Tree};
@@ -101,7 +102,7 @@ struct PendingLogits {
 #[derive(Default)]
 struct Selection {
     nodes: Vec<NodeId>,
-    members: HashSet<NodeId>,
+    members: FxHashSet<NodeId>,
 }
 
 impl<Id: Ord + Copy> Scheduler<Id> {
@@ -145,7 +146,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
     /// Completes the next batch, which must be postprocessed before another is scheduled.
     pub fn schedule(&mut self) -> ScheduledBatch {
         self.select(self.budget.batch_tokens);
-        let mut samplers = HashMap::<NodeId, Vec<(usize, Sampling)>>::new();
+        let mut samplers = FxHashMap::<NodeId, Vec<(usize, Sampling)>>::default();
         for (index, (_, sequence)) in self.running.iter_mut().enumerate() {
             sequence.scheduled = false;
             if let Some(sampling) = sequence.sampling() {

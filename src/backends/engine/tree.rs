@@ -4,11 +4,12 @@
 //! An unpinned node keeps its slot until another needs it, the longest idle going first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use corvid_kernels::{Prediction, Slot};
+use rustc_hash::FxHashMap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct NodeId(u32);
@@ -53,7 +54,7 @@ pub struct Node {
 pub struct Tree {
     nodes: Vec<Node>,
     spare_nodes: Vec<NodeId>,
-    children: HashMap<(Option<NodeId>, u32), NodeId>,
+    children: FxHashMap<(Option<NodeId>, u32), NodeId>,
     pinned: usize,
     /// The unpinned nodes that have slots. A child always comes before its parent.
     idle: BTreeMap<u64, NodeId>,

@@ -1,5 +1,7 @@
 //! The scheduler against a path with no sharing, on a model whose output is a hash of its history.
 
+use std::collections::HashSet;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Result, ensure};
