@@ -55,7 +55,16 @@ pub fn setup(source: Source) -> Setup<'static> {
         })
     };
     let (options, python, notify) = (Options::default(), Arc::new(python), Arc::new(drop));
-    Setup { seed: 0, source, options, materials: None, published: &EMPTY, python, notify }
+    Setup {
+        seed: 0,
+        source,
+        options,
+        materials: None,
+        published: &EMPTY,
+        datasets: std::sync::Arc::new(|id, _| Err(std::io::Error::other(id.to_owned()).into())),
+        python,
+        notify,
+    }
 }
 
 pub fn sum_up(task: &dyn Task, setup: &Setup, trials: Vec<Trial>) {

@@ -25,9 +25,12 @@ fn play(task: &dyn Task, episode: usize, mut say: impl FnMut() -> Generation) {
     let setup = setup(task.info().sources[0]);
     let Some(mut episode) = setup.episodes(task).unwrap().all.nth(episode) else { return };
     let mut answer = |request| match request {
+        Request::Perplexity { .. } | Request::Truncated(_) => {
+            unreachable!("only a definition asks these")
+        }
         Request::Generate { stop, .. } => Ok(Reply::Text(say().cut(&stop))),
         Request::Score { choices, .. } => {
-            Ok(Reply::Scores(vec![ChoiceScore { token_logprobs: vec![-1.0] }; choices.len()]))
+            Ok(Reply::Scores(vec![ChoiceScore::new(vec![-1.0]); choices.len()]))
         }
     };
     let mut answers = Vec::new();

@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(init: silence_caught_panics(), |input: &str| {
     let options = OpenOptions { random_weights: true, ..OpenOptions::default() };
     let Ok(model) = Model::open(&scratch().display().to_string(), &options) else { return };
     if let Ok(prompt) = model.chat.render(&[("system", " Be brief.\n"), ("user", "é 日本?")])
-        && let Ok(scored) = prompt.continuation(&model.tokenizer, "語")
+        && let Ok(Some(Ok(scored))) = prompt.continuations(&model.tokenizer, &["語".into()]).map(|mut own| own.next())
     {
         assert!((1..scored.tokens.len()).contains(&scored.first_scored));
     }

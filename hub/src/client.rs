@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use corvid_diagnostics::{BadInput, Monitor};
+use hf_hub::RepoType;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::Body;
 use ureq::http::{Method, Response, StatusCode};
@@ -17,6 +18,7 @@ const IN_PATH: &AsciiSet = &IN_SEGMENT.remove(b'/');
 
 pub struct Client {
     pub transport: Transport,
+    kind: RepoType,
     id: String,
 }
 
@@ -39,8 +41,8 @@ struct Description {
 }
 
 impl Client {
-    pub fn new(hub: Hub, id: &str, monitor: &Monitor) -> Self {
-        Self { transport: Transport::new(hub, monitor), id: id.into() }
+    pub fn new(hub: Hub, kind: RepoType, id: &str, monitor: &Monitor) -> Self {
+        Self { transport: Transport::new(hub, monitor), kind, id: id.into() }
     }
 
     pub fn monitor(&self) -> &Monitor {
@@ -49,7 +51,8 @@ impl Client {
 
     /// Returns the commit that a branch or tag points to.
     pub fn commit(&self, revision: &str, patience: Patience) -> Result<String> {
-        let (description, response) = self.head(revision, "config.json", patience)?;
+        let usual_file = if self.is_a_dataset() { "README.md" } else { "config.json" };
+        let (description, response) = self.head(revision, usual_file, patience)?;
         let commit = match (description.commit, response.status().as_u16()) {
             (Some(commit), _) => commit,
             // A repository of GGUF files has no config, and some mirrors drop the header.
@@ -66,7 +69,8 @@ impl Client {
 
     pub fn listing(&self, revision: &str, patience: Patience) -> Result<serde_json::Value> {
         let revision = utf8_percent_encode(revision, IN_SEGMENT);
-        let path = format!("/api/models/{}/revision/{revision}", self.id);
+        let kinds = if self.is_a_dataset() { "datasets" } else { "models" };
+        let path = format!("/api/{kinds}/{}/revision/{revision}", self.id);
         let mut response = self.get(&path, 0, patience)?;
         if !response.status().is_success() {
             return Err(self.status_error(&response));
@@ -111,7 +115,15 @@ impl Client {
 
     fn path(&self, revision: &str, name: &str) -> String {
         let revision = utf8_percent_encode(revision, IN_SEGMENT);
-        format!("/{}/resolve/{revision}/{}", self.id, utf8_percent_encode(name, IN_PATH))
+        format!("/{}/resolve/{revision}/{}", self.page(), utf8_percent_encode(name, IN_PATH))
+    }
+
+    fn is_a_dataset(&self) -> bool {
+        matches!(self.kind, RepoType::Dataset)
+    }
+
+    fn page(&self) -> String {
+        format!("{}{}", if self.is_a_dataset() { "datasets/" } else { "" }, self.id)
     }
 
     /// Follows redirects until the file is described. The hub describes a large file as it sends us
@@ -172,7 +184,7 @@ impl Client {
 
     fn status_error(&self, response: &Response<Body>) -> anyhow::Error {
         let (id, status) = (&self.id, response.status());
-        let page = format!("https://huggingface.co/{id}");
+        let page = format!("https://huggingface.co/{}", self.page());
         let message = match (header(response, "x-error-code"), status.as_u16()) {
             (Some("GatedRepo"), _) => format!(
                 "{id} is gated: accept its licence at {page}, then set HF_TOKEN to your access token"
@@ -181,6 +193,10 @@ impl Client {
                 format!("{id} has no such revision; check the part after '@'")
             }
             (_, 407) => "the proxy wants a password (407); write it into the proxy's URL".into(),
+            (_, 401 | 403 | 404) if self.is_a_dataset() => format!(
+                "the hub does not offer the data set {id} ({status}); check the spelling, or set HF_TOKEN if \
+                 it is gated or private, or pass a folder that holds {id} as --datasets"
+            ),
             (_, 401 | 403 | 404) => format!(
                 "{id} is not a folder, and the hub does not offer it ({status}); check the spelling, \
                  or, if it is gated or private, accept its licence at {page} and set HF_TOKEN"

@@ -18,7 +18,7 @@ use crate::transport::{Patience, Unavailable};
 
 const OFFLINE: &str = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE";
 
-/// One commit of a model's repository.
+/// One commit of a model's or a data set's repository.
 pub struct Repository {
     id: String,
     commit: String,
@@ -35,11 +35,26 @@ pub struct Repository {
 impl Repository {
     /// Pins `revision` to a commit, so that all files come from the same one.
     pub fn open(hub: Hub, id: &str, revision: &str, monitor: &Monitor) -> Result<Self> {
-        let repo = Repo::with_revision(id.into(), RepoType::Model, revision.into());
+        Self::of_kind(RepoType::Model, hub, id, revision, monitor)
+    }
+
+    /// Does the same for a data set.
+    pub fn open_dataset(hub: Hub, id: &str, revision: &str, monitor: &Monitor) -> Result<Self> {
+        Self::of_kind(RepoType::Dataset, hub, id, revision, monitor)
+    }
+
+    fn of_kind(
+        kind: RepoType,
+        hub: Hub,
+        id: &str,
+        revision: &str,
+        monitor: &Monitor,
+    ) -> Result<Self> {
+        let repo = Repo::with_revision(id.into(), kind, revision.into());
         let folder = hub.cache.join(repo.folder_name());
         let cached = Cache::new(hub.cache.clone()).repo(repo);
         let Hub { mut offline, symlinks, .. } = hub;
-        let client = Client::new(hub, id, monitor);
+        let client = Client::new(hub, kind, id, monitor);
         let known = fs::read_to_string(folder.join("refs").join(revision)).unwrap_or_default();
         let known = known.trim();
         let is_usable = is_sha1(known) && (offline || cached.pointer_path(known).is_dir());

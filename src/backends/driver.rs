@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use corvid_diagnostics::{Meter, Monitor};
-use corvid_tasks::{Answer, Context, Request};
+use corvid_tasks::{Answer, Request};
 
 use super::answerer::{Answerer, TURNS_PER_SUBMIT, Turn, TurnId, Usage};
 
@@ -57,14 +57,13 @@ pub fn drive(
     }
 }
 
-fn size_in_memory(request: &Request) -> usize {
-    let size = |text: &String| size_of::<String>() + text.len();
-    let (Request::Score { choices: texts, .. } | Request::Generate { stop: texts, .. }) = request;
-    let context = match request.context() {
-        Context::Text(text) => size(text),
-        Context::Chat(messages) => messages.iter().map(|message| size(&message.content)).sum(),
-    };
-    context + texts.iter().map(size).sum::<usize>()
+pub fn size_in_memory(request: &Request) -> usize {
+    request
+        .context()
+        .texts()
+        .chain(request.endings())
+        .map(|text| size_of::<String>() + text.len())
+        .sum()
 }
 
 /// Turns that do not depend on any answer. Their ids count from 0.

@@ -11,12 +11,13 @@ mod handle;
 mod local;
 pub mod memory;
 mod options;
+pub mod prefix_order;
 mod replicas;
 pub mod served;
 mod settings;
 
 pub use answerer::{Answerer, TURNS_PER_SUBMIT, Turn, TurnId, Usage};
-pub use driver::{FixedWorkload, Workload, drive};
+pub use driver::{FixedWorkload, Workload, drive, size_in_memory};
 pub use gpu_meter::{GpuMeter, joules_per_token};
 pub use handle::{ModelHandle, ModelSpec};
 pub use local::{LoadOptions, LoadedModel, LocalSpec, RuntimeOptions};

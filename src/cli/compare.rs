@@ -20,9 +20,12 @@ pub struct CompareArgs {
     /// Run folders, the base first
     #[arg(value_name = "RUN", conflicts_with_all = ModelSideArgs::ids())]
     runs: Vec<PathBuf>,
-    /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05
+    /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05, and for a perplexity 1%
     #[arg(long, value_name = "POINTS", default_value_t = CompareSpec::DEFAULT_MARGIN, value_parser = margin)]
     margin: f64,
+    /// Pair runs of two wordings of one task by their items' ids, and say what differs
+    #[arg(long, requires = "runs", conflicts_with_all = ModelSideArgs::ids())]
+    pair_by_id: bool,
     /// The comparison's folder; the same command again resumes it [default: one under runs/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -107,7 +110,8 @@ impl CompareArgs {
             [] => Sides::Models(Box::new(self.models.spec())),
             _ => Sides::Runs(self.runs),
         };
-        let spec = CompareSpec { sides, margin: self.margin, out: self.out };
+        let spec =
+            CompareSpec { sides, margin: self.margin, pair_by_id: self.pair_by_id, out: self.out };
         let FinishedComparison { folder, comparison } = compare(&spec, context)?;
         self.output.print(out, &comparison, |markup| comparison.text(markup))?;
         out.flush()?;

@@ -82,6 +82,11 @@ const EXAMPLES: &[(&str, &str)] = &[
         corvid tasks export letter-strings --source published",
     ),
     (
+        "corvid tasks show",
+        "# Start a task of your own from a benchmark's definition
+        corvid tasks show gsm8k > mine.toml",
+    ),
+    (
         "corvid data",
         "# For `--source published`, on a machine that will be offline
         corvid data fetch",

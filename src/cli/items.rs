@@ -24,6 +24,15 @@ pub struct ItemArgs {
     /// Send plain-text prompts as a user's message, in the model's chat template
     #[arg(long)]
     chat: bool,
+    /// Put N solved examples before each prompt [default: 0, or what a benchmark's protocol has]
+    #[arg(long, value_name = "N", visible_alias = "num-fewshot")]
+    shots: Option<usize>,
+    /// Cut the start of a benchmark's prompt that does not fit the model's context, rather than fail it
+    #[arg(long)]
+    truncate: bool,
+    /// Read data sets from DIR/org/name, and not from the hub
+    #[arg(long, value_name = "DIR")]
+    datasets: Option<PathBuf>,
     #[command(flatten)]
     task_options: TaskOptions,
 }
@@ -42,8 +51,17 @@ fn source(name: String) -> serde_json::Result<Source> {
 
 impl ItemArgs {
     pub fn options(self) -> ItemOptions {
-        let Self { seed, source, materials, chat, task_options: TaskOptions(task_options) } = self;
-        ItemOptions { seed, source, materials, chat, task_options }
+        let Self {
+            seed,
+            source,
+            materials,
+            chat,
+            shots,
+            truncate,
+            datasets,
+            task_options: TaskOptions(task_options),
+        } = self;
+        ItemOptions { seed, source, materials, chat, shots, truncate, datasets, task_options }
     }
 
     pub fn spec(self, tasks: Vec<String>, LimitArg { limit }: LimitArg) -> ItemSpec {

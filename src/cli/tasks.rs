@@ -4,7 +4,9 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use corvid_tasks::{Info, catalogue};
+use corvid_diagnostics::refuse;
+use corvid_tasks::{Info, Prompting, catalogue, standard};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::items::{ItemArgs, LimitArg};
@@ -32,30 +34,46 @@ enum Action {
         #[command(flatten)]
         items: ItemArgs,
     },
+    /// Print a standard benchmark's definition, as a start for your own
+    Show {
+        /// A name such as hellaswag or mmlu_anatomy
+        task: String,
+    },
 }
 
 impl TasksArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
-        let Some(Action::Export { task, limit, items }) = self.action else {
-            return list(self.json, out);
-        };
-        for task in items.spec(vec![task], limit).select(context)? {
-            for item in task.episodes.flat_map(|episode| episode.items()) {
-                writeln!(out, "{}", serde_json::to_string(&item)?)?;
+        match self.action {
+            None => list(self.json, out),
+            Some(Action::Show { task }) => show(&task, out),
+            Some(Action::Export { task, limit, items }) => {
+                let tasks = items.spec(vec![task], limit).select(context)?;
+                let mut lines = tasks
+                    .into_iter()
+                    .flat_map(|task| task.in_the_datas_order())
+                    .flat_map(|episode| episode.export());
+                lines.try_for_each(|line| Ok(writeln!(out, "{line}")?))
             }
         }
-        Ok(())
     }
 }
 
+fn show(name: &str, out: &mut impl Write) -> Result<()> {
+    let Some(text) = standard::text(name) else {
+        let names = standard::all().iter().map(|task| task.info().name).join(", ");
+        refuse!("'{name}' has no built-in definition; choose from {names}");
+    };
+    Ok(write!(out, "{text}")?)
+}
+
 fn list(as_json: bool, out: &mut impl Write) -> Result<()> {
-    let tasks = catalogue().into_iter().map(|task| task.info());
+    let tasks = catalogue().into_iter().chain(standard::all()).map(|task| task.info());
     let text = if as_json {
         let entry = |info: Info| {
             let metrics = Vec::from_iter(info.measures.iter().map(|measure| measure.name));
             json!({
                 "name": info.name, "summary": info.summary, "version": info.version, "source": info.sources[0],
-                "sources": info.sources, "main": info.main,
+                "sources": info.sources, "main": info.main, "standard": info.prompting != Prompting::Wrapped,
                 "default_size": info.default_size, "metrics": metrics, "credit": info.credit,
             })
         };

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use corvid_diagnostics::{BadInput, Monitor, refuse};
+use corvid_diagnostics::{BadInput, Cancelled, Monitor, refuse};
 use corvid_hub::HttpClient;
 use corvid_tasks::{EnvironmentError, Published, Repository};
 
@@ -41,5 +41,9 @@ fn download(repository: &Repository, monitor: &Monitor) -> Result<Box<dyn Read>>
 
 /// Takes an error from the tasks, which is the user's to mend unless it says otherwise.
 pub fn task_error(error: anyhow::Error) -> anyhow::Error {
-    if error.is::<EnvironmentError>() { error } else { BadInput(format!("{error:#}")).into() }
+    if error.is::<EnvironmentError>() || error.is::<Cancelled>() {
+        error
+    } else {
+        BadInput(format!("{error:#}")).into()
+    }
 }

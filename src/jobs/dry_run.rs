@@ -1,5 +1,7 @@
 //! Tells what a job would ask of a local model, without its weights.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use corvid_diagnostics::BadInput;
 use corvid_tasks::Request;
@@ -38,6 +40,7 @@ pub fn check(
     let limits = spec.limits(memory, &model, &footprint);
 
     let (mut first, mut longest, mut failure) = (None, None, None);
+    let mut failing = HashSet::new();
     for request in requests {
         context.monitor.check()?;
         let (name, request) = request?;
@@ -50,8 +53,14 @@ pub fn check(
             first.get_or_insert((name.clone(), preview));
             problem
         });
-        failure = failure.or(problem.map(|cause| BadInput(format!("{name}: {cause}"))));
+        if let Some(cause) = problem {
+            failure.get_or_insert(format!("{name}: {cause}"));
+            failing.insert(name);
+        }
     }
+    let others =
+        (failing.len() > 1).then(|| format!(" ({} items would fail in all)", failing.len()));
+    let failure = failure.map(|first| BadInput(first + &others.unwrap_or_default()));
     Ok(DryRun {
         label: spec.label(&footprint),
         family: model.architecture.family.clone(),

@@ -5,9 +5,11 @@ use std::iter::{Enumerate, Peekable};
 
 use anyhow::Result;
 use corvid_diagnostics::{Meter, Monitor, Unit};
-use corvid_tasks::{Answer, Episode, Request, Step, Trial};
+use corvid_tasks::{Answer, Episode, Request, Source, Step, Trial};
+use itertools::Itertools;
 
 use super::items::SelectedTask;
+use crate::backends::prefix_order::{self, BLOCK_BYTES, BLOCK_PROMPTS};
 use crate::backends::{Answerer, Turn, TurnId, Usage, Workload};
 use crate::records::run::{EpisodeKey, SavedEpisodes, Shard};
 
@@ -39,12 +41,18 @@ impl<'a, F: FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>> EpisodeWorkload<'a, F>
         let done = saved.iter().filter(is_asked).count();
         let meter = monitor.stage("running", Unit::Episodes, done as u64, total as u64);
 
-        let all = tasks.into_iter().flat_map(|SelectedTask { name, episodes, .. }| {
+        let all = tasks.into_iter().flat_map(move |SelectedTask { name, record, episodes }| {
             let key = move |episode| EpisodeKey { task: name.clone(), episode };
-            (0..).map(key).zip(episodes)
+            let keyed = (0..).map(key).zip(episodes);
+            let due =
+                keyed.filter(move |(key, _)| shard.holds(key.episode) && !saved.contains(key));
+            // A generator's items share little but what all of them do.
+            by_shared_prefix(
+                due,
+                if record.source == Source::Generated { 1 } else { BLOCK_PROMPTS },
+            )
         });
-        let waiting: Box<dyn Iterator<Item = _>> =
-            Box::new(all.filter(move |(key, _)| shard.holds(key.episode) && !saved.contains(key)));
+        let waiting: Box<dyn Iterator<Item = _>> = Box::new(all);
         let (running, reservations) = Default::default();
         Self { waiting: waiting.enumerate().peekable(), running, reservations, on_trials, meter }
     }
@@ -80,6 +88,31 @@ impl<F: FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>> Workload for EpisodeWorklo
         self.meter.set_tokens_computed(usage.tokens_computed);
         Ok(self.meter.advance(0)?)
     }
+}
+
+/// Reorders the episodes in blocks. A conversation keeps its place.
+fn by_shared_prefix(
+    episodes: impl Iterator<Item = KeyedEpisode>,
+    block: usize,
+) -> impl Iterator<Item = KeyedEpisode> {
+    let blocks = episodes.batching(move |episodes| {
+        let (mut turns, mut bytes) = (Vec::new(), 0);
+        while turns.len() < block
+            && bytes < BLOCK_BYTES
+            && let Some((key, episode)) = episodes.next()
+        {
+            let requests = if block > 1 && episode.longest_request().is_none() {
+                episode.named_requests()
+            } else {
+                Vec::new()
+            };
+            let prompt = prefix_order::prompt_of(requests.iter().map(|(_, request)| request));
+            bytes += prompt.len();
+            turns.push((prompt, (key, episode)));
+        }
+        (!turns.is_empty()).then(|| prefix_order::grouped(turns))
+    });
+    blocks.flatten()
 }
 
 /// A conversation starts only when it can grow to its end beside those under way. Otherwise the

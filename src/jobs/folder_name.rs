@@ -22,7 +22,8 @@ pub fn for_models(job: &str, models: &[impl AsRef<Path>], items: &ItemSpec) -> P
 
 /// Lists what sets these items apart from others.
 pub fn item_parts(ItemSpec { tasks, limit, options }: &ItemSpec) -> Vec<String> {
-    let ItemOptions { seed, source, materials, chat, task_options } = options;
+    let ItemOptions { seed, source, materials, chat, shots, truncate, datasets: _, task_options } =
+        options;
     let stem = |path: &Path| Some(path.file_stem()?.to_string_lossy().into_owned());
     let short = |task: &String| {
         stem(task.as_ref()).filter(|_| Path::new(task).is_file()).unwrap_or(task.clone())
@@ -33,6 +34,8 @@ pub fn item_parts(ItemSpec { tasks, limit, options }: &ItemSpec) -> Vec<String> 
     parts.extend(materials.as_deref().and_then(stem));
     parts.extend(source.map(|source| source.name().into()));
     parts.extend(chat.then(|| "chat".into()));
+    parts.extend(shots.map(|shots| format!("shots{shots}")));
+    parts.extend(truncate.then(|| "truncated".into()));
     parts.extend(option_labels(task_options));
     parts.push(format!("seed{seed}"));
     parts

@@ -5,7 +5,7 @@ use std::slice::from_ref;
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
-use corvid_tasks::Source;
+use corvid_tasks::{Prompting, Source};
 use serde::{Deserialize, Serialize};
 
 use super::data::{published, task_error};
@@ -41,7 +41,11 @@ pub fn grade(spec: &GradeSpec, context: &JobContext) -> Result<FinishedRun> {
     }
 
     let limit = graded.iter().map(|(episode, _)| episode + 1).max().unwrap_or(0);
-    let tasks = [(info.name.clone(), task_record(&**task, &setup, limit)?)].into();
+    let sha256 = match info.prompting {
+        Prompting::Wrapped => None,
+        _ => setup.episodes(&**task).map_err(task_error)?.sha256,
+    };
+    let tasks = [(info.name.clone(), task_record(&**task, &setup, limit, sha256)?)].into();
     let model = ModelRecord::Recorded { name: spec.name.clone() };
     let manifest = Manifest::new(model, spec.items.seed, tasks);
     let (mut folder, _) = RunFolder::open(&spec.out, manifest, &context.monitor)?;

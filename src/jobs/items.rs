@@ -8,13 +8,15 @@ use std::sync::Arc;
 use anyhow::Result;
 use corvid_diagnostics::{Monitor, OrRefuse, refuse};
 use corvid_tasks::{
-    Episode, GivenOptions, Info, Options, OwnTask, Published, Setup, Source, Task, catalogue,
-    check_options_are_used, select,
+    DefinedTask, Episode, GivenOptions, Info, Options, OwnTask, Prompting, Published, Setup,
+    Source, Task, catalogue, check_options_are_used, select,
 };
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::data::{published, task_error};
+use super::datasets::datasets;
 use super::os_path;
 use crate::context::JobContext;
 use crate::records::run::TaskRecord;
@@ -22,6 +24,8 @@ use crate::sandbox;
 
 /// `compare` and `bench` use this task unless they are given another.
 pub const DEFAULT_TASK: &str = "digit-matrices";
+
+const MAX_SHOTS: usize = 1000;
 
 /// The items that a job asks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +45,10 @@ pub struct ItemOptions {
     #[serde(with = "os_path::optional")]
     pub materials: Option<PathBuf>,
     pub chat: bool,
+    pub shots: Option<usize>,
+    pub truncate: bool,
+    #[serde(with = "os_path::optional")]
+    pub datasets: Option<PathBuf>,
     /// The options that tasks declare for themselves.
     pub task_options: GivenOptions,
 }
@@ -56,6 +64,15 @@ impl SelectedTask {
     pub fn first(self, limit: usize) -> Self {
         let (record, episodes) = (TaskRecord { limit, ..self.record }, self.episodes.take(limit));
         Self { name: self.name, record, episodes: Box::new(episodes) }
+    }
+
+    /// Only the episodes of a data set are asked in another order than its own.
+    pub fn in_the_datas_order(self) -> Box<dyn Iterator<Item = Box<dyn Episode>>> {
+        let mut episodes = self.episodes.peekable();
+        match episodes.peek().and_then(|first| first.row()) {
+            Some(_) => Box::new(episodes.sorted_by_key(|episode| episode.row())),
+            None => Box::new(episodes),
+        }
     }
 
     /// Returns what a manifest records of each task.
@@ -102,7 +119,10 @@ impl ItemSpec {
             let (_, available) = episodes.all.size_hint();
             selected.push(SelectedTask {
                 name: info.name,
-                record: TaskRecord { available, ..task_record(&**task, &setup, limit)? },
+                record: TaskRecord {
+                    available,
+                    ..task_record(&**task, &setup, limit, episodes.sha256)?
+                },
                 episodes: Box::new(episodes.all.take(limit)),
             });
         }
@@ -118,12 +138,14 @@ impl ItemOptions {
         context: &JobContext,
     ) -> Result<Setup<'a>> {
         let monitor = context.monitor.clone();
+        let options = Options::resolve(info, self.chat, &self.task_options).map_err(task_error)?;
         Ok(Setup {
             seed: self.seed,
             source: self.source_for(info)?,
-            options: Options::resolve(info, self.chat, &self.task_options).map_err(task_error)?,
+            options: options.with_prompts(info, self.shots, self.truncate),
             materials: self.materials.as_deref(),
             published,
+            datasets: datasets(self.datasets.clone(), monitor.clone()),
             python: sandbox::interpreter(context.launcher.clone()),
             notify: Arc::new(move |notice| monitor.note(notice)),
         })
@@ -139,7 +161,7 @@ impl ItemOptions {
             {
                 refuse!("a task file holds its own items; leave out {flag}");
             }
-            if self.seed != 0 {
+            if self.seed != 0 && tasks.iter().all(|task| task.prompting == Prompting::Wrapped) {
                 monitor.note("--seed changes neither a task file's items nor their order");
             }
         }
@@ -148,6 +170,40 @@ impl ItemOptions {
         }
         if self.chat && !tasks.iter().any(|task| task.completion) {
             monitor.note("--chat changes nothing, since every prompt is a chat already");
+        }
+        self.check_prompts(tasks, monitor)
+    }
+
+    fn check_prompts(&self, tasks: &[Info], monitor: &Monitor) -> Result<()> {
+        let names = |keep: fn(&Info) -> bool| {
+            tasks.iter().filter(|task| keep(task)).map(|task| &task.name).join(", ")
+        };
+        let has_definitions = tasks.iter().any(|task| task.prompting != Prompting::Wrapped);
+        for (flag, is_given) in
+            [("--truncate", self.truncate), ("--datasets", self.datasets.is_some())]
+        {
+            if is_given && !has_definitions {
+                refuse!(
+                    "{flag} is only for the standard benchmarks and other definitions; leave it out"
+                );
+            }
+        }
+        match (self.shots, names(|task| task.shots().is_none())) {
+            (None | Some(0), _) => {}
+            (Some(shots), _) if shots > MAX_SHOTS => {
+                refuse!("--shots is {shots}, and {MAX_SHOTS} is the limit; lower it")
+            }
+            (_, without) if tasks.iter().all(|task| task.shots().is_none()) => {
+                refuse!("there are no examples for {without}; leave out --shots")
+            }
+            (_, without) if !without.is_empty() => {
+                monitor.note(format!("--shots leaves these tasks as they are: {without}"))
+            }
+            _ => {}
+        }
+        let texts = names(|task| task.prompting == Prompting::RunningText);
+        if self.chat && !texts.is_empty() {
+            monitor.note(format!("--chat leaves the running text of {texts} as it is"));
         }
         Ok(())
     }
@@ -191,7 +247,9 @@ impl ItemOptions {
 /// Returns at least one task. A name that is not built in may be a file.
 pub fn tasks_named(name: &str) -> Result<Vec<Box<dyn Task>>> {
     let (tasks, path) = (select(name), Path::new(name));
-    if tasks.is_empty() && (path.is_file() || path.extension().is_some()) {
+    if tasks.is_empty() && path.extension().is_some_and(|own| own.eq_ignore_ascii_case("toml")) {
+        return Ok(vec![Box::new(DefinedTask::open(path).map_err(task_error)?)]);
+    } else if tasks.is_empty() && (path.is_file() || path.extension().is_some()) {
         return Ok(vec![Box::new(OwnTask::open(path).map_err(task_error)?)]);
     } else if tasks.is_empty() {
         let family = name.split('/').next().unwrap_or_default();
@@ -199,16 +257,23 @@ pub fn tasks_named(name: &str) -> Result<Vec<Box<dyn Task>>> {
         let near = near.unwrap_or_else(|| select("all"));
         let near = Vec::from_iter(near.iter().map(|task| task.info().name));
         refuse!(
-            "there is no task '{name}'; choose from {}, all (see `corvid tasks`)",
+            "there is no task '{name}'; choose from {}, all, standard (see `corvid tasks`)",
             near.join(", ")
         );
     }
     Ok(tasks)
 }
 
-pub fn task_record(task: &dyn Task, setup: &Setup, limit: usize) -> Result<TaskRecord> {
+/// `sha256` is that of the task's episodes, if they have one.
+pub fn task_record(
+    task: &dyn Task,
+    setup: &Setup,
+    limit: usize,
+    sha256: Option<String>,
+) -> Result<TaskRecord> {
     let own = task.own_record();
     let materials_sha256 = match (&own, setup.materials) {
+        _ if sha256.is_some() => sha256,
         (Some(own), _) => Some(own.sha256.clone()),
         (None, Some(path)) => {
             let unreadable =

@@ -6,6 +6,7 @@
 pub mod bench;
 pub mod compare;
 pub mod data;
+mod datasets;
 pub mod doctor;
 pub mod dry_run;
 mod episodes;

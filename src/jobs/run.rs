@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use corvid_diagnostics::Monitor;
 use corvid_models::resolved_short_name;
+use corvid_tasks::Request;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -55,8 +56,16 @@ pub fn run(spec: &RunSpec, context: &JobContext) -> Result<FinishedRun> {
 /// Tells what a run of these items would do, without the weights.
 pub fn dry_run(model: &LocalSpec, items: &ItemSpec, context: &JobContext) -> Result<DryRun> {
     let episodes = items.select(context)?.into_iter().flat_map(|task| task.episodes);
-    let requests = episodes.flat_map(|episode| episode.items()).flat_map(|item| {
-        item.requests().into_iter().map(move |request| Ok((item.id.clone(), Ok(request))))
+    let requests = episodes.flat_map(|episode| episode.named_requests()).map(|(id, request)| {
+        // Only a request that is too long is changed by this.
+        Ok((
+            id,
+            Ok(if items.options.truncate {
+                Request::Truncated(Box::new(request))
+            } else {
+                request
+            }),
+        ))
     });
     dry_run::check(model, requests, context)
 }

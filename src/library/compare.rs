@@ -59,7 +59,12 @@ impl Compare {
     /// Makes the comparison and its report in a folder. The same call again resumes it.
     pub fn run(&self, folder: impl AsRef<Path>, options: &Options) -> Result<Comparison, Error> {
         let (margin, out) = (self.margin, Some(folder.as_ref().into()));
-        let spec = CompareSpec { sides: self.sides(options).map_err(Error)?, margin, out };
+        let spec = CompareSpec {
+            pair_by_id: false,
+            sides: self.sides(options).map_err(Error)?,
+            margin,
+            out,
+        };
         Ok(Comparison(compare(&spec, &options.context()).map_err(Error)?.comparison))
     }
 

@@ -1,6 +1,7 @@
 //! A task to run: a built-in one, a file, or items that a program defines.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -92,6 +93,18 @@ impl Task {
     /// Sends plain-text prompts as a user's message, in the model's chat template.
     pub fn chat(mut self) -> Self {
         self.spec.options.chat = true;
+        self
+    }
+
+    /// Puts so many solved examples before each prompt.
+    pub fn shots(mut self, count: usize) -> Self {
+        self.spec.options.shots = Some(count);
+        self
+    }
+
+    /// Reads data sets from `folder/org/name`, and not from the hub.
+    pub fn datasets(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.spec.options.datasets = Some(folder.into());
         self
     }
 

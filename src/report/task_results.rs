@@ -2,7 +2,7 @@
 //! a ranking or a chart.
 
 use corvid_tasks::chart::{Cohort, RunResults};
-use corvid_tasks::{OwnTask, Source, Task, Trial};
+use corvid_tasks::{OwnTask, Source, Task, Trial, standard};
 
 use super::reported_run::ReportedRun;
 use crate::records::run::{SavedRun, TaskRecord};
@@ -59,7 +59,10 @@ impl<'a> TaskResults<'a> {
                 let task: Box<dyn Task> = match (&record.own, place(task)) {
                     (Some(own), _) => Box::new(OwnTask::from(own.clone())),
                     (None, Some(place)) => corvid_tasks::catalogue().swap_remove(place),
-                    (None, None) => continue,
+                    (None, None) => match standard::named(task) {
+                        Some(benchmark) => benchmark,
+                        None => continue,
+                    },
                 };
                 all.push(Self {
                     task,

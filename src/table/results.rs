@@ -1,6 +1,6 @@
 //! Tasks' scores as tables for the terminal.
 
-use corvid_tasks::{Estimator, Measure, Metric, Source, TaskSummary};
+use corvid_tasks::{Estimator, Measure, Metric, Range, Source, TaskSummary};
 use itertools::Itertools;
 
 use super::plain;
@@ -28,9 +28,10 @@ fn breakdown(task: &TaskSummary, details: bool) -> String {
     let TaskSummary { info, trials, source, prompting, .. } = task;
     let name = printable(&info.name);
     let mut text = format!(
-        "{name}: {trials} {} items, sent as {}\n\n",
+        "{name}: {trials} {} items, sent as {}{}\n\n",
         source.name(),
-        prompt_format(prompting)
+        prompt_format(prompting),
+        shots(task)
     );
     let factors = task.by.0.iter().filter(|(_, levels)| details || levels.0.len() <= MAX_LEVELS);
     let factors = factors.take(if details { usize::MAX } else { 1 });
@@ -68,11 +69,17 @@ fn breakdown(task: &TaskSummary, details: bool) -> String {
     text + &String::from_iter(remarks(task).map(|remark| format!("{remark}\n")))
 }
 
+fn shots(task: &TaskSummary) -> String {
+    task.shots.map(|count| format!(", {count}-shot")).unwrap_or_default()
+}
+
 fn overview(tasks: &[&TaskSummary]) -> String {
     let mut rows = Vec::new();
     for task in tasks {
-        let mut lead =
-            [task.info.name.clone(), format!("{}, {}", task.source.name(), task.prompting)];
+        let mut lead = [
+            task.info.name.clone(),
+            format!("{}, {}{}", task.source.name(), task.prompting, shots(task)),
+        ];
         for measure in task.info.measures.iter().filter(|measure| measure.headline) {
             let Some(metric) = task.metrics.get(measure) else { continue };
             let people = metric.references.iter().find(|reference| reference.is_people());
@@ -144,7 +151,9 @@ fn score(measure: &Measure, metric: &Metric) -> [String; 3] {
 pub fn value(measure: &Measure, value: f64) -> String {
     match measure.estimator {
         Estimator::Share(_) => format!("{:.1}%", 100.0 * value),
+        Estimator::Mean(_) if measure.range == Range::Fraction => format!("{:.1}%", 100.0 * value),
         Estimator::Count(_) => format!("{value:.0}"),
         Estimator::Mean(_) | Estimator::EpisodeMean(_) => format!("{value:.2}"),
+        Estimator::Ratio(_) | Estimator::Perplexity(_) => format!("{value:.3}"),
     }
 }

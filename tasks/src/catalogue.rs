@@ -1,8 +1,8 @@
 //! The built-in tasks, and what their names select.
 
 use crate::{
-    Task, counterfactual, digit_matrices, letter_strings, n_back, problem_solving, story_analogies,
-    thematic, verbal_analogies,
+    Task, counterfactual, digit_matrices, letter_strings, n_back, problem_solving, standard,
+    story_analogies, thematic, verbal_analogies,
 };
 
 /// Returns each study's tasks, in the order that results are shown.
@@ -20,8 +20,13 @@ pub fn catalogue() -> Vec<Box<dyn Task>> {
     studies.into_iter().flat_map(|tasks| tasks()).collect()
 }
 
-/// `all` is the main tasks, `NAME/all` a task with its variants, and `all/all` everything.
+/// `all` is the main tasks, `NAME/all` a task with its variants, and `all/all` every study's.
 pub fn select(pattern: &str) -> Vec<Box<dyn Task>> {
+    if pattern == standard::GROUP {
+        return standard::all();
+    } else if let Some(benchmark) = standard::named(pattern) {
+        return vec![benchmark];
+    }
     let chosen = |task: &dyn Task| {
         let info = task.info();
         match (pattern, pattern.strip_suffix("/all")) {

@@ -1,5 +1,9 @@
 //! Episodes: the units that a run is made of.
 
+use std::collections::VecDeque;
+
+use serde_json::{Value, json};
+
 use crate::{Answer, Item, Recording, Request, Trial};
 
 /// One item, or a run of items that share a context or a conversation.
@@ -7,6 +11,23 @@ pub trait Episode: Send {
     /// Returns what the episode asks, for export. A later item's context assumes right answers to
     /// the earlier ones.
     fn items(&self) -> Vec<Item>;
+
+    /// Returns the lines of its export.
+    fn export(&self) -> Vec<Value> {
+        self.items().iter().map(|item| json!(item)).collect()
+    }
+
+    /// Returns what its items ask, each with the item's id.
+    fn named_requests(&self) -> Vec<(String, Request)> {
+        let named =
+            |item: Item| item.requests().into_iter().map(move |request| (item.id.clone(), request));
+        self.items().into_iter().flat_map(named).collect()
+    }
+
+    /// Returns its place in a data set, by which trials and exports are ordered.
+    fn row(&self) -> Option<usize> {
+        None
+    }
 
     /// Takes the answers to its last requests, in order; the first call has none.
     fn advance(&mut self, answers: Vec<Answer>) -> Step;
@@ -32,6 +53,8 @@ pub struct Episodes {
     /// The number of episodes that are run without `--limit`. A generated task goes on past that.
     pub default_size: usize,
     pub all: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
+    /// The hash of the items, where only reading them tells it.
+    pub sha256: Option<String>,
 }
 
 impl Episodes {
@@ -39,7 +62,11 @@ impl Episodes {
         default_size: usize,
         all: impl Iterator<Item = E> + Send + 'static,
     ) -> Self {
-        Self { default_size, all: Box::new(all.map(|episode| Box::new(episode) as _)) }
+        Self {
+            default_size,
+            all: Box::new(all.map(|episode| Box::new(episode) as _)),
+            sha256: None,
+        }
     }
 }
 
@@ -47,14 +74,25 @@ impl Episodes {
 pub(crate) fn interleave<I: Iterator>(
     streams: impl IntoIterator<Item = I>,
 ) -> impl Iterator<Item = I::Item> {
-    let mut streams = std::collections::VecDeque::from_iter(streams);
-    std::iter::from_fn(move || {
+    Interleave(VecDeque::from_iter(streams))
+}
+
+struct Interleave<I>(VecDeque<I>);
+
+impl<I: Iterator> Iterator for Interleave<I> {
+    type Item = I::Item;
+
+    fn next(&mut self) -> Option<I::Item> {
         loop {
-            let mut stream = streams.pop_front()?;
+            let mut stream = self.0.pop_front()?;
             if let Some(next) = stream.next() {
-                streams.push_back(stream);
+                self.0.push_back(stream);
                 return Some(next);
             }
         }
-    })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, self.0.iter().try_fold(0usize, |sum, stream| sum.checked_add(stream.size_hint().1?)))
+    }
 }

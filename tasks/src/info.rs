@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::defined::Outline;
 use crate::{Factor, Measure, TaskOption};
 
 #[derive(Debug, Clone, Default)]
@@ -31,9 +32,38 @@ pub struct Info {
     /// An episode is one chat, and each saved trial holds only the messages that are new since the
     /// trial before it.
     pub trials_continue_a_chat: bool,
+    /// Each prompt holds the items before it, and no item is spare to be an example.
+    pub holds_earlier_items: bool,
+    pub prompting: Prompting,
+}
+
+/// How `--shots` and `--chat` reach a task's prompts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Prompting {
+    /// Plain-text prompts are wrapped: other items go before each, and each becomes a message.
+    #[default]
+    Wrapped,
+    /// A definition puts its prompts together itself, by default with so many examples, if it takes any.
+    Defined { shots: Option<usize> },
+    /// The text is scored as it stands.
+    RunningText,
 }
 
 impl Info {
+    /// Returns its usual number of examples, if it takes any.
+    pub fn shots(&self) -> Option<usize> {
+        match self.prompting {
+            Prompting::Wrapped => (self.completion && !self.holds_earlier_items).then_some(0),
+            Prompting::Defined { shots } => shots,
+            Prompting::RunningText => None,
+        }
+    }
+
+    /// Tells whether `--chat` changes its prompts.
+    pub fn takes_chat(&self) -> bool {
+        self.completion && self.prompting != Prompting::RunningText
+    }
+
     /// Returns the name that a task shares with its variants.
     pub fn family(&self) -> &str {
         self.name.split_once('/').map_or(&self.name, |(family, _)| family)
@@ -87,4 +117,7 @@ pub struct OwnTaskRecord {
     /// The keys of the conditions that results are not broken down by, in order of name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) labels: Vec<String>,
+    /// Only a definition in TOML has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) outline: Option<Outline>,
 }

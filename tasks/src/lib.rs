@@ -7,6 +7,7 @@ mod catalogue;
 pub mod chart;
 mod chat;
 mod counterfactual;
+mod defined;
 mod digit_matrices;
 mod episode;
 mod files;
@@ -33,7 +34,9 @@ mod python;
 mod question;
 mod recording;
 mod request;
+mod rewrite;
 mod seed;
+mod shots;
 pub mod stats;
 mod story_analogies;
 mod summarize;
@@ -46,6 +49,7 @@ mod trial;
 mod verbal_analogies;
 
 pub use catalogue::{catalogue, select};
+pub use defined::{DatasetRepository, Datasets, DefinedTask, standard};
 pub use episode::{Episode, Episodes, Step};
 pub use files::json::parse_object;
 pub use findings::{AnalysisInput, Findings};
@@ -53,7 +57,7 @@ pub use given_options::{
     DeclaredOption, check_options_are_used, declared_options, option_arguments, option_labels,
 };
 pub use grading::grade;
-pub use info::{Info, OwnTaskRecord, Source};
+pub use info::{Info, OwnTaskRecord, Prompting, Source};
 pub use item::{Condition, Item, Scoring};
 pub use measure::{
     Criterion, Direction, Estimator, Factor, Level, Measure, Range, Reference, Role,

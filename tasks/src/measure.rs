@@ -25,6 +25,10 @@ pub enum Estimator {
     Mean(fn(&Trial) -> Option<f64>),
     /// The mean over episodes, of a figure that each one's trials give together.
     EpisodeMean(fn(&[&Trial]) -> Option<f64>),
+    /// The sum of the trials' first numbers, over the sum of their second.
+    Ratio(fn(&Trial) -> Option<[f64; 2]>),
+    /// The exponential of such a ratio, of nats to words or the like.
+    Perplexity(fn(&Trial) -> Option<[f64; 2]>),
 }
 
 /// What a measure says about a model. Every measure declares one, so none is left out of a
@@ -50,7 +54,8 @@ pub enum Direction {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Criterion {
     pub direction: Direction,
-    /// The change that counts as much as one percentage point of accuracy.
+    /// The change that counts as much as one percentage point of accuracy. For a ratio or a
+    /// perplexity, it is a share of the base's value.
     pub point: f64,
 }
 

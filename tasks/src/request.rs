@@ -43,7 +43,7 @@ pub enum Context {
 
 impl Context {
     /// Returns the plain text, or each message's.
-    pub(crate) fn texts(&self) -> impl Iterator<Item = &String> {
+    pub fn texts(&self) -> impl Iterator<Item = &String> {
         let (text, messages) = match self {
             Self::Text(text) => (Some(text), &[][..]),
             Self::Chat(messages) => (None, &messages[..]),
@@ -59,6 +59,10 @@ pub enum Request {
     /// Asks for the continuation, up to the first of the stop strings. It is greedy, unless it has
     /// `sampling`.
     Generate { context: Context, stop: Vec<String>, max_tokens: usize, sampling: Option<Sampling> },
+    /// Asks for the log-probability of a whole text, as a score for each window of the model's context.
+    Perplexity { text: Context },
+    /// Asks the same, but drops as much of the prompt's start as the model's context requires.
+    Truncated(Box<Request>),
 }
 
 /// Draws each token from the whole vocabulary.
@@ -71,8 +75,21 @@ pub struct Sampling {
 
 impl Request {
     pub fn context(&self) -> &Context {
-        let (Self::Score { context, .. } | Self::Generate { context, .. }) = self;
-        context
+        match self {
+            Self::Score { context, .. }
+            | Self::Generate { context, .. }
+            | Self::Perplexity { text: context } => context,
+            Self::Truncated(request) => request.context(),
+        }
+    }
+
+    /// Returns its choices, or its stop strings.
+    pub fn endings(&self) -> &[String] {
+        match self {
+            Self::Score { choices: texts, .. } | Self::Generate { stop: texts, .. } => texts,
+            Self::Perplexity { .. } => &[],
+            Self::Truncated(request) => request.endings(),
+        }
     }
 }
 
@@ -116,9 +133,15 @@ pub struct ChoiceScore {
     /// The log-probability, in nats, of each token that covers a character of the choice. There is
     /// at least one.
     pub token_logprobs: Vec<f32>,
+    /// Whether each of them was the likeliest token in its place, where that is known.
+    pub is_greedy: Option<bool>,
 }
 
 impl ChoiceScore {
+    pub fn new(token_logprobs: Vec<f32>) -> Self {
+        Self { token_logprobs, is_greedy: None }
+    }
+
     pub fn sum(&self) -> f64 {
         self.token_logprobs.iter().copied().map(f64::from).sum()
     }

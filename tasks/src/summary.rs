@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use crate::stats::{Mean, Proportion};
+use crate::stats::{Mean, Proportion, linearized};
 use crate::{Estimator, Findings, Info, Measure, Named, Outcome, Reference, Source, Trial};
 
 #[derive(Serialize)]
@@ -15,6 +15,9 @@ pub struct TaskSummary {
     pub source: Source,
     /// The prompts' format: `raw` text, `chat` in the model's template, or `templated` by a server.
     pub prompting: &'static str,
+    /// The number of examples before each prompt, if there were any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shots: Option<usize>,
     pub trials: usize,
     pub metrics: Metrics,
     pub outcomes: Outcomes,
@@ -123,6 +126,22 @@ impl Metric {
                 (successes as f64, trials, None, Basis::Count {})
             }
             Estimator::Mean(value) => mean(trials.iter().copied().filter_map(value).collect())?,
+            Estimator::Ratio(parts) => {
+                mean(linearized(trials.iter().copied().filter_map(parts).collect()))?
+            }
+            Estimator::Perplexity(parts) => {
+                let loss =
+                    Mean::of(&linearized(trials.iter().copied().filter_map(parts).collect()))?;
+                let interval =
+                    loss.interval_within([0.0, f64::MAX.ln()]).map(|ends| ends.map(f64::exp));
+                let value = loss.value.exp();
+                (
+                    value,
+                    loss.n,
+                    Some(interval),
+                    Basis::Mean { sem: loss.sem.map(|sem| sem * value) },
+                )
+            }
             Estimator::EpisodeMean(value) => {
                 mean(trials.chunk_by(|a, b| a.episode == b.episode).filter_map(value).collect())?
             }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail};
 
 use crate::chart::{Chart, Cohort, RunResults, breakdown};
 use crate::{
-    AnalysisInput, Answers, Episodes, Findings, Info, Level, Options, OwnTaskRecord, Published,
-    Reference, Source, Trial,
+    AnalysisInput, Answers, Datasets, Episodes, Findings, Info, Level, Options, OwnTaskRecord,
+    Prompting, Published, Reference, Source, Trial,
 };
 
 /// A task holds no items. It reads or draws them for each [`Setup`], and can sum up a run without
@@ -80,6 +80,7 @@ pub struct Setup<'a> {
     /// The file of the source `Supplied`.
     pub materials: Option<&'a Path>,
     pub published: &'a Published,
+    pub datasets: Datasets,
     pub python: crate::Interpreter,
     /// Takes each notice of what a user's file has that was passed over, or may be misread.
     pub notify: Arc<dyn Fn(String) + Send + Sync>,
@@ -88,7 +89,13 @@ pub struct Setup<'a> {
 impl Setup<'_> {
     /// Returns the task's episodes, as they are sent.
     pub fn episodes(&self, task: &dyn Task) -> Result<Episodes> {
-        let episodes = task.episodes(self)?;
+        let mut episodes = task.episodes(self)?;
+        if task.info().prompting != Prompting::Wrapped {
+            return Ok(episodes);
+        }
+        if let Some(count) = self.options.shots {
+            episodes = crate::shots::add(episodes, count, task, self)?;
+        }
         Ok(if self.options.chat { crate::chat::wrap(episodes) } else { episodes })
     }
 

@@ -35,7 +35,16 @@ pub fn setup(source: Source, seed: u64) -> Setup<'static> {
     let python =
         Arc::new(|_: &[String]| Err(crate::Failure::Other("these tests run no Python".into())));
     let (options, notify) = (Options::default(), Arc::new(drop));
-    Setup { seed, source, options, materials: None, published, python, notify }
+    Setup {
+        seed,
+        source,
+        options,
+        materials: None,
+        published,
+        datasets: Arc::new(|id, _| anyhow::bail!("{id} is not here")),
+        python,
+        notify,
+    }
 }
 
 /// Returns a path in the copy of the authors' repositories.
@@ -80,11 +89,13 @@ pub fn say(request: &Request, text: &str) -> Answer {
         Request::Generate { stop, .. } => {
             Reply::Text(Generation { text: text.into(), finish: Finish::Eos }.cut(stop))
         }
-        Request::Score { choices, .. } => {
-            Reply::Scores(Vec::from_iter(choices.iter().map(|choice| ChoiceScore {
-                token_logprobs: vec![if choice == text { -1.0 } else { -2.0 }],
-            })))
-        }
+        Request::Perplexity { .. } => Reply::Scores(vec![ChoiceScore::new(vec![-1.0])]),
+        Request::Truncated(request) => return say(request, text),
+        Request::Score { choices, .. } => Reply::Scores(Vec::from_iter(
+            choices
+                .iter()
+                .map(|choice| ChoiceScore::new(vec![if choice == text { -1.0 } else { -2.0 }])),
+        )),
     })
 }
 

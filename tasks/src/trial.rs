@@ -78,6 +78,11 @@ fn is_one(size: &usize) -> bool {
 impl Trial {
     /// This flag marks a trial whose choices the server could not score.
     pub const NO_LOGPROBS: &str = "no_logprobs";
+    /// This key of its details holds its place in a data set.
+    pub const ROW: &str = "row";
+    pub(crate) const TOO_LONG: &str = "too_long";
+    pub(crate) const TRUNCATED: &str = "truncated";
+    pub(crate) const NO_RANKS: &str = "no_ranks";
     pub(crate) const NOT_A_CHOICE: &str = "not_a_choice";
     pub(crate) const NO_FREE_ANSWER: &str = "no_free_answer";
 

@@ -122,9 +122,7 @@ fn saved_runs_get_a_verdict_in_words() {
         ["n", "lost", "gained"].map(|field| &pair(&found, "choice_accuracy")[field]),
         [300, 55, 5]
     );
-    assert!(
-        found["notes"][0].as_str().unwrap().contains("100 items of digit-matrices are left out")
-    );
+    assert!(found["notes"].to_string().contains("100 items of digit-matrices are left out"));
 }
 
 #[test]

@@ -100,15 +100,20 @@ fn an_option_that_no_chosen_task_uses_is_refused_or_noted() {
 }
 
 #[test]
-fn letters_that_point_into_other_columns_are_refused_and_the_fix_runs() {
+fn letters_that_point_into_other_columns_are_read_as_choices() {
     let sandbox = Sandbox::new();
-    let run = |table: &str| {
+    let run = |name: &str, table: &str| {
         std::fs::write(sandbox.path("t.csv"), table).unwrap();
-        sandbox.corvid("run --model tiny --task t.csv --out a")
+        sandbox.corvid(&format!("run --model tiny --task t.csv --out {name}")).succeeded();
+        sandbox.json(&format!("{name}/trials.jsonl"))
     };
-    run("context,A,B,C,D,answer\nBees make,milk,wool,honey,glass,C").refused(&["choice1, choice2"]);
-    run("context,choice1,choice2,answer\nBees make,milk,honey,honey").succeeded();
-    assert_eq!(sandbox.json("a/summary.json")["tasks"]["t"]["metrics"]["choice_accuracy"]["n"], 1);
+    let lettered = run("a", "question,A,B,C,answer\nBees make,milk,wool,honey,C");
+    let plain = run(
+        "b",
+        "context,choice1,choice2,choice3,answer,max_tokens\nBees make,milk,wool,honey,honey,0",
+    );
+    assert_eq!(lettered, plain);
+    assert!(sandbox.read("a/manifest.json").contains("each answer is a letter"));
 }
 
 #[test]

@@ -139,13 +139,13 @@ fn thematic_runs_get_their_four_charts() {
     for (seed, model) in [(0, "one"), (1, "other")] {
         sandbox.model(model, seed, json!({"max_position_embeddings": 1024}));
         let run =
-            format!("run --model {model} --task thematic/likelihood --limit 8 --out {model}-run");
+            format!("run --model {model} --task thematic/likelihood --limit 12 --out {model}-run");
         sandbox.corvid(&run).succeeded();
     }
     sandbox.corvid("report one-run other-run").succeeded();
     let page = sandbox.read("report.html");
     assert_eq!(panels(&page).len(), 4, "{:?}", panels(&page));
-    assert_eq!(between(&page, "class=\"dots", "/>")[0].matches("h0").count(), 8);
+    assert_eq!(between(&page, "class=\"dots", "/>")[0].matches("h0").count(), 12);
     let correlations = between(&page, "aria-label=\"Correlation", "</svg>")[0];
     assert_eq!(correlations.matches(">1.00<").count(), 2, "{correlations}");
     let ranks = Vec::from_iter(

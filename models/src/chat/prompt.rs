@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::tokenizer::{Continuation, Tokenizer};
+use crate::tokenizer::{Continuation, SharedContext, Tokenizer};
 
 pub struct Prompt {
     pub text: String,
@@ -22,13 +22,24 @@ impl Prompt {
         tokenizer.prompt_after(self.bos_tokens(tokenizer), &self.text)
     }
 
-    /// Tokenizes the choice where a reply would stand. The marks that open a reply are context. The
+    /// Tokenizes each choice where a reply would stand. The marks that open a reply are context. The
     /// spaces after them are scored with the choice, since its first token may hold them.
-    pub fn continuation(&self, tokenizer: &Tokenizer, choice: &str) -> Result<Continuation> {
+    pub fn continuations<'a>(
+        &'a self,
+        tokenizer: &'a Tokenizer,
+        choices: &'a [String],
+    ) -> Result<impl Iterator<Item = Result<Continuation>>> {
         let (marks, spaces) = self.reply_opening.split_at(self.reply_opening.trim_end().len());
-        let spaces = if choice.is_empty() || choice.starts_with(spaces) { "" } else { spaces };
-        let (context, choice) = (format!("{}{marks}", self.text), format!("{spaces}{choice}"));
-        tokenizer.continuation_after(self.bos_tokens(tokenizer), &context, &choice)
+        let context = SharedContext::new(
+            tokenizer,
+            self.bos_tokens(tokenizer),
+            format!("{}{marks}", self.text),
+            choices.len(),
+        )?;
+        Ok(choices.iter().map(move |choice| {
+            let spaces = if choice.is_empty() || choice.starts_with(spaces) { "" } else { spaces };
+            context.continuation(&format!("{spaces}{choice}"))
+        }))
     }
 
     fn bos_tokens<'a>(&self, tokenizer: &'a Tokenizer) -> &'a [u32] {

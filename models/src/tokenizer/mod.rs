@@ -11,6 +11,7 @@ mod pieces;
 mod preload;
 mod sentencepiece;
 mod settings;
+mod shared_context;
 mod stream;
 mod transformers;
 
@@ -24,6 +25,7 @@ use self::codec::Codec;
 pub(crate) use self::guard::guarded;
 pub use self::guard::silence_caught_panics;
 pub(crate) use self::preload::Preloaded;
+pub(crate) use self::shared_context::SharedContext;
 pub use self::stream::TextStream;
 
 /// Tokens that end a text or a turn in every vocabulary that has them.
@@ -190,7 +192,8 @@ impl Tokenizer {
     }
 
     /// Returns the token that an empty context is conditioned on.
-    fn start_token(&self) -> Result<u32> {
+    /// Returns the token that stands before a text which has no other context.
+    pub fn start_token(&self) -> Result<u32> {
         let token = self.bos.or(self.eos);
         token.ok_or_else(|| anyhow!("the model has no BOS or EOS to start from; give a context"))
     }

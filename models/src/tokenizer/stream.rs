@@ -53,6 +53,11 @@ impl TextStream {
         Ok(())
     }
 
+    /// Returns the length of the text that no later token can change.
+    pub fn settled(&self) -> usize {
+        self.settled
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

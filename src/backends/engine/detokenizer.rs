@@ -1,12 +1,19 @@
 //! Turns the tokens of one generation into text, and finds where it ends.
 
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use anyhow::Result;
 use corvid_models::{TextStream, Thinking, Tokenizer};
 use corvid_tasks::{Finish, Generation};
 
 pub struct Detokenizer {
     stream: TextStream,
+    /// They are sorted, so that the shortest wins among those that start together.
     stop: Vec<String>,
+    stops: AhoCorasick,
+    /// The part of the stream's text that is known to hold no stop.
+    searched: Range<usize>,
     /// What the template writes before a reply. Plain text has no template.
     reply_opening: Option<String>,
 }
@@ -14,10 +21,17 @@ pub struct Detokenizer {
 impl Detokenizer {
     pub fn new(
         tokenizer: &Tokenizer,
-        stop: Vec<String>,
+        mut stop: Vec<String>,
         reply_opening: Option<String>,
     ) -> Result<Self> {
-        Ok(Self { stream: TextStream::new(tokenizer)?, stop, reply_opening })
+        stop.sort();
+        let mut builder = AhoCorasick::builder();
+        builder
+            .match_kind(MatchKind::LeftmostFirst)
+            .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+            .prefilter(false);
+        let (stream, stops) = (TextStream::new(tokenizer)?, builder.build(&stop)?);
+        Ok(Self { stream, stop, stops, searched: 0..0, reply_opening })
     }
 
     /// Returns the whole generation, if this token ends it.
@@ -29,12 +43,16 @@ impl Detokenizer {
         // Stops are found in the text, since one may lie inside a token or across several.
         let text = self.answer().unwrap_or_default();
         let start = self.opening_length(text);
-        let find = |stop| Some((start + text[start..].find::<&String>(stop)?, stop));
-        let found = self.stop.iter().filter_map(find).min();
-        Ok(found.map(|(end, stop)| Generation {
-            text: text[..end].into(),
-            finish: Finish::Stop(stop.clone()),
-        }))
+        let (offset, searched) = (self.stream.text().len() - text.len(), &self.searched);
+        // A stop that the new token completes starts at most its own length before that token.
+        let resumed = searched.end.saturating_sub(offset + self.stops.max_pattern_len());
+        let from = if searched.start == offset + start { resumed.max(start) } else { start };
+        let found = self.stops.find(Input::new(text).range(from..)).map(|found| Generation {
+            text: text[..found.start()].into(),
+            finish: Finish::Stop(self.stop[found.pattern()].clone()),
+        });
+        self.searched = offset + start..self.stream.settled();
+        Ok(found)
     }
 
     /// A trace that never closed counts as cut off.

@@ -23,7 +23,7 @@ use std::time::Instant;
 use anyhow::Result;
 use corvid_kernels::Prediction;
 use corvid_models::{Forward, Model};
-use corvid_tasks::{Answer, ChoiceScore, Context, Failure, Finish, Reply, Request};
+use corvid_tasks::{Answer, ChoiceScore, Failure, Finish, Reply, Request};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -190,11 +190,8 @@ pub fn kv_share(model: &Model, limits: Limits, request: &Request) -> f64 {
 
 /// Guesses the size of the requests' contexts, before they are tokenized.
 pub fn estimate_tokens(requests: &[Request]) -> usize {
-    let bytes = requests.iter().map(|request| match request.context() {
-        Context::Text(text) => text.len(),
-        Context::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
-    });
-    bytes.sum::<usize>() / BYTES_PER_TOKEN
+    let texts = requests.iter().flat_map(|request| request.context().texts());
+    texts.map(String::len).sum::<usize>() / BYTES_PER_TOKEN
 }
 
 impl State<'_> {
@@ -219,14 +216,14 @@ impl State<'_> {
     fn add_turn(&mut self, id: TurnId, requests: Vec<Result<Prepared>>) {
         let mut turn = PendingTurn::default();
         for (request, prepared) in requests.into_iter().enumerate() {
-            let blank = ChoiceScore { token_logprobs: Vec::new() };
+            let blank = ChoiceScore::new(Vec::new());
             let (answer, prepared) = match prepared {
                 Ok(prepared) => {
                     (Ok(Reply::Scores(vec![blank; prepared.sequences.len()])), prepared)
                 }
                 Err(error) => (Err(error.into()), Prepared::default()),
             };
-            let Prepared { sequences, detokenizer, merged_joins } = prepared;
+            let Prepared { sequences, detokenizer, merged_joins, .. } = prepared;
             turn.answers.push(answer);
             turn.detokenizers.push(detokenizer);
             turn.sequences_left += sequences.len();
@@ -282,12 +279,13 @@ impl PendingTurn {
         ControlFlow::Break(())
     }
 
-    fn finish(&mut self, Finished { id, logprobs, path }: Finished<SequenceId>) {
+    fn finish(&mut self, Finished { id, logprobs, is_greedy, path }: Finished<SequenceId>) {
         match (logprobs, self.detokenizers[id.request].take(), &mut self.answers[id.request]) {
             (Err(_), _, answer) => *answer = Err(Failure::Other(NOT_FINITE.into())),
             (_, Some(cut_off), answer) => *answer = Ok(Reply::Text(cut_off.ended(Finish::Length))),
             (Ok(logprobs), _, Ok(Reply::Scores(scores))) => {
-                scores[id.choice].token_logprobs = logprobs
+                scores[id.choice] =
+                    ChoiceScore { token_logprobs: logprobs, is_greedy: Some(is_greedy) }
             }
             (Ok(_), None, Ok(Reply::Text(_)) | Err(_)) => {}
         }

@@ -18,6 +18,8 @@ pub struct Prepared {
     pub detokenizer: Option<Detokenizer>,
     /// The choices whose first token starts inside the context.
     pub merged_joins: usize,
+    /// Its sequences were cut to the model's context, which their last token need not be within.
+    is_windowed: bool,
 }
 
 /// A request as the model would see it.
@@ -43,9 +45,10 @@ pub fn preview(model: &Model, request: &Request, limits: Limits) -> Result<Previ
     Ok(Preview {
         tokens: prompt.tokens(&model.tokenizer)?,
         prompt: prompt.text,
-        before_choices: match request {
-            Request::Score { .. } => prompt.reply_opening,
-            Request::Generate { .. } => String::new(),
+        before_choices: if prepared.detokenizer.is_none() {
+            prompt.reply_opening
+        } else {
+            String::new()
         },
         length: prepared.length(),
         problem: prepared.check(model, limits).err().map(|error| error.to_string()),
@@ -60,10 +63,24 @@ pub fn token_ids(model: &Model, request: &Request) -> Result<Vec<Vec<u32>>> {
 impl Prepared {
     fn length(&self) -> usize {
         let lengths = self.sequences.iter().map(|(tokens, goal)| match *goal {
-            Goal::Score { .. } => tokens.len(),
+            Goal::Score { .. } => tokens.len() - usize::from(self.is_windowed),
             Goal::Generate { tokens: more, .. } => tokens.len().saturating_add(more),
         });
         lengths.max().unwrap_or(0)
+    }
+
+    /// Drops each sequence's first tokens, BOS included, as lm-evaluation-harness does. What is scored
+    /// or generated must itself fit.
+    fn truncate(&mut self, context: usize) {
+        for (tokens, goal) in &mut self.sequences {
+            let kept = match *goal {
+                Goal::Score { tokens: scored } if scored <= context => context + 1,
+                Goal::Generate { tokens: more, .. } if more < context => context - more,
+                _ => continue,
+            };
+            tokens.drain(..tokens.len().saturating_sub(kept));
+        }
+        self.is_windowed = true;
     }
 
     fn check(&self, model: &Model, limits: Limits) -> Result<()> {
@@ -95,18 +112,34 @@ impl Prepared {
 }
 
 fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
-    let (mut prepared, prompt) = (Prepared::default(), render(model, request.context())?);
-    request_size::check(request, &prompt.text, model.architecture.context)?;
+    let (prompt, context) = (render(model, request.context())?, model.architecture.context);
+    request_size::check(request, &prompt.text, context)?;
+    sequences(model, request, prompt, context)
+}
+
+/// It gives up at the first choice that comes to more than `longest` tokens.
+fn sequences(model: &Model, request: &Request, prompt: Prompt, longest: usize) -> Result<Prepared> {
+    let mut prepared = Prepared::default();
     match request {
+        Request::Truncated(request) => {
+            prepared = sequences(model, request, prompt, usize::MAX)?;
+            prepared.truncate(model.architecture.context);
+        }
+        Request::Perplexity { .. } => {
+            let tokens =
+                [vec![model.tokenizer.start_token()?], prompt.tokens(&model.tokenizer)?].concat();
+            prepared.sequences = windows(&tokens, model.architecture.context);
+            prepared.is_windowed = true;
+        }
         Request::Score { choices, .. } => {
             ensure!(
                 !choices.is_empty(),
                 "'choices' is empty; give at least one, or leave it out to generate"
             );
-            for choice in choices {
-                let joined = prompt.continuation(&model.tokenizer, choice)?;
+            for joined in prompt.continuations(&model.tokenizer, choices)? {
+                let joined = joined?;
                 let tokens = joined.tokens.len() - joined.first_scored;
-                let is_too_long = joined.tokens.len() > model.architecture.context;
+                let is_too_long = joined.tokens.len() > longest;
                 prepared.merged_joins += usize::from(joined.merged);
                 prepared.sequences.push((joined.tokens, Goal::Score { tokens }));
                 if is_too_long {
@@ -135,6 +168,14 @@ fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
     Ok(prepared)
 }
 
+/// Scores each token but the first once, as the harness does. The last window is filled with earlier tokens.
+fn windows(tokens: &[u32], context: usize) -> Vec<(Vec<u32>, Goal)> {
+    Vec::from_iter((1..tokens.len()).step_by(context).map(|first| {
+        let end = tokens.len().min(first + context);
+        (tokens[end.saturating_sub(context + 1)..end].to_vec(), Goal::Score { tokens: end - first })
+    }))
+}
+
 pub fn render(model: &Model, context: &Context) -> Result<Prompt> {
     match context {
         Context::Text(text) => Ok(Prompt::plain(text)),
@@ -142,4 +183,19 @@ pub fn render(model: &Model, context: &Context) -> Result<Prompt> {
             .chat
             .render(&Vec::from_iter(messages.iter().map(|turn| (&*turn.role, &*turn.content)))),
     }
+}
+
+/// The expected windows are from the harness's `get_rolling_token_windows` and `make_disjoint_window`.
+#[test]
+fn windows_are_the_harnesss() {
+    let scored = |(tokens, goal): (Vec<u32>, Goal)| match goal {
+        Goal::Score { tokens: count } => (tokens, count),
+        Goal::Generate { .. } => unreachable!(),
+    };
+    let of = |length: u32| {
+        Vec::from_iter(windows(&Vec::from_iter(0..=length), 4).into_iter().map(scored))
+    };
+    assert_eq!(of(3), [(vec![0, 1, 2, 3], 3)]);
+    assert_eq!(of(8), [(vec![0, 1, 2, 3, 4], 4), (vec![4, 5, 6, 7, 8], 4)]);
+    assert_eq!(of(9)[2], (vec![5, 6, 7, 8, 9], 1));
 }

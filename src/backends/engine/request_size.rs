@@ -5,15 +5,16 @@ use corvid_tasks::{Failure, Request};
 /// This is eight times what prose comes to.
 const MAX_BYTES_PER_TOKEN: usize = 32;
 
-/// The prompt is tokenized anew with each choice, which also has a cost of its own.
+/// Each choice holds a copy of the prompt's tokens, and also has a cost of its own.
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 const BYTES_PER_CHOICE: usize = 256;
 
 /// `prompt` is the request's context as the model sees it, and `context` the model's, in tokens.
 pub fn check(request: &Request, prompt: &str, context: usize) -> Result<(), Failure> {
-    let choices = match request {
-        Request::Score { choices, .. } => &choices[..],
-        Request::Generate { .. } => &[],
+    let (choices, context) = match request {
+        Request::Score { choices, .. } => (&choices[..], context),
+        Request::Generate { .. } => (&[][..], context),
+        Request::Perplexity { .. } | Request::Truncated(_) => (request.endings(), MAX_TOTAL_BYTES),
     };
     let longest = prompt.len() + choices.iter().map(String::len).max().unwrap_or(0);
     if longest > context * MAX_BYTES_PER_TOKEN {

@@ -30,6 +30,8 @@ pub struct Finished<Id> {
     pub id: Id,
     /// A generation has none.
     pub logprobs: Result<Vec<f32>, NotFinite>,
+    /// Each scored token was the likeliest in its place.
+    pub is_greedy: bool,
     pub path: Path,
 }
 
@@ -204,7 +206,8 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             };
             if let Some(logprobs) = outcome {
                 self.tree.unpin(sequence.tip(&self.tree));
-                finished.push(Finished { id, logprobs, path: sequence.path });
+                let is_greedy = self.is_greedy(&sequence);
+                finished.push(Finished { id, logprobs, is_greedy, path: sequence.path });
             } else {
                 self.running.push((id, sequence));
             }
@@ -268,6 +271,16 @@ impl<Id: Ord + Copy> Scheduler<Id> {
         let scored = self.tree.ancestry(path.end()).take(tokens);
         let backwards = scored.map(|node| self.tree[node].logprob).collect::<Option<Vec<_>>>()?;
         Some(backwards.into_iter().rev().collect())
+    }
+
+    fn is_greedy(&self, sequence: &Sequence) -> bool {
+        let is_best = |node: &Node| {
+            node.parent.is_some_and(|parent| self.tree[parent].best == Some(Ok(node.token)))
+        };
+        self.tree
+            .ancestry(sequence.path.end())
+            .take(sequence.logit_rows())
+            .all(|node| is_best(&self.tree[node]))
     }
 
     /// Follows the best tokens as far as they are known, which along a scored choice is several.

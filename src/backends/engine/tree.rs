@@ -55,6 +55,8 @@ pub struct Tree {
     nodes: Vec<Node>,
     spare_nodes: Vec<NodeId>,
     children: FxHashMap<(Option<NodeId>, u32), NodeId>,
+    /// The tokens and nodes of the last sequence from the root, until a node is removed.
+    last_inserted: Vec<(u32, NodeId)>,
     pinned: usize,
     /// The unpinned nodes that have slots. A child always comes before its parent.
     idle: BTreeMap<u64, NodeId>,
@@ -99,10 +101,29 @@ impl Tree {
 
     /// Adds `tokens`, of which there must be at least one, below `parent`.
     pub fn insert(&mut self, parent: Option<NodeId>, tokens: &[u32]) -> Path {
-        let end = tokens.iter().fold(parent, |parent, &token| Some(self.child(parent, token)));
+        let end = match parent {
+            Some(_) => tokens.iter().fold(parent, |parent, &token| Some(self.child(parent, token))),
+            None => self.insert_from_the_root(tokens),
+        };
         let end = end.expect("a sequence has a token");
         self[end].references += 1;
         Path(end)
+    }
+
+    /// Choices come one after another, so most of a sequence is that of the one before.
+    fn insert_from_the_root(&mut self, tokens: &[u32]) -> Option<NodeId> {
+        let shared = self
+            .last_inserted
+            .iter()
+            .zip(tokens)
+            .take_while(|((known, _), token)| known == *token)
+            .count();
+        self.last_inserted.truncate(shared);
+        for &token in &tokens[shared..] {
+            let node = self.child(self.last_inserted.last().map(|&(_, node)| node), token);
+            self.last_inserted.push((token, node));
+        }
+        self.last_inserted.last().map(|&(_, node)| node)
     }
 
     fn child(&mut self, parent: Option<NodeId>, token: u32) -> NodeId {
@@ -130,6 +151,7 @@ impl Tree {
             if self[id].references > 0 {
                 break;
             }
+            self.last_inserted.clear();
             next = self[id].parent;
             self.children.remove(&(next, self[id].token));
             self.take_slot(id);

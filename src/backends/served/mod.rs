@@ -148,6 +148,11 @@ impl Server {
             Request::Generate { context, stop, max_tokens, sampling } => self
                 .generate(context, *max_tokens, *sampling)?
                 .map(|text| Reply::Text(text.cut(stop))),
+            // Both need the model's token ids, which a server does not give.
+            Request::Perplexity { .. } => Err(Failure::NoLogprobs),
+            Request::Truncated(_) => Err(Failure::TooLong(
+                "a server's prompts cannot be cut to its context; run the model locally".into(),
+            )),
         })
     }
 

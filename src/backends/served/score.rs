@@ -17,9 +17,17 @@ pub struct Token {
     pub text: String,
     /// The first token has none.
     pub logprob: Option<f64>,
+    /// Whether it was the likeliest token, if the server tells.
+    is_best: Option<bool>,
 }
 
 impl Token {
+    /// Takes the log-probabilities of the likeliest tokens in its place.
+    fn among<'a>(self, rivals: impl Iterator<Item = &'a Value>) -> Self {
+        let best = rivals.filter_map(Value::as_f64).reduce(f64::max);
+        Self { is_best: best.zip(self.logprob).map(|(best, own)| own >= best), ..self }
+    }
+
     /// Rounding may lift a log-probability just above 0, but no further.
     pub fn has_logit(&self) -> bool {
         self.logprob > Some(0.01)
@@ -134,7 +142,8 @@ fn checked_score(choice: &str, tokens: &[Token]) -> Result<ChoiceScore, &'static
     let token_logprobs = logprobs.collect::<Option<_>>().ok_or(
         "the server left a token of a choice unscored; check that the context is not empty",
     )?;
-    Ok(ChoiceScore { token_logprobs })
+    let ranks = tokens.iter().map(|token| token.is_best).collect::<Option<Vec<_>>>();
+    Ok(ChoiceScore { token_logprobs, is_greedy: ranks.map(|own| !own.contains(&false)) })
 }
 
 /// Returns the first of the last tokens that spell the choice, if they do.
@@ -151,11 +160,18 @@ fn start_of(choice: &str, tokens: &[Token]) -> Option<usize> {
 fn echoed(reply: &Value) -> Vec<Token> {
     let logprobs = &reply["choices"][0]["logprobs"];
     let columns = list(&logprobs["tokens"]).iter().zip(list(&logprobs["token_logprobs"]));
-    let mut tokens = Vec::from_iter(columns.map(|(text, logprob)| token(text, logprob)));
+    let mut tokens = Vec::from_iter(columns.enumerate().map(|(place, (text, logprob))| {
+        let rivals = logprobs["top_logprobs"][place]
+            .as_object()
+            .into_iter()
+            .flat_map(|by_text| by_text.values());
+        token(text, logprob).among(rivals)
+    }));
     if tokens.is_empty() {
-        tokens.extend(
-            list(&logprobs["content"]).iter().map(|row| token(&row["token"], &row["logprob"])),
-        );
+        tokens.extend(list(&logprobs["content"]).iter().map(|row| {
+            token(&row["token"], &row["logprob"])
+                .among(list(&row["top_logprobs"]).iter().map(|own| &own["logprob"]))
+        }));
     }
     let generated = reply["usage"]["completion_tokens"].as_u64().unwrap_or(1);
     tokens.truncate(tokens.len().saturating_sub(generated as usize));
@@ -169,12 +185,19 @@ fn prompt_logprobs(reply: &Value) -> Vec<Token> {
         let scores = entry.as_object().into_iter().flat_map(|by_id| by_id.values());
         let own = scores.min_by_key(|score| Reverse(score["rank"].as_u64()));
         let own = own.unwrap_or(&Value::Null);
-        token(&own["decoded_token"], &own["logprob"])
+        Token {
+            is_best: own["rank"].as_u64().map(|rank| rank == 1),
+            ..token(&own["decoded_token"], &own["logprob"])
+        }
     }))
 }
 
 fn token(text: &Value, logprob: &Value) -> Token {
-    Token { text: text.as_str().unwrap_or_default().into(), logprob: logprob.as_f64() }
+    Token {
+        text: text.as_str().unwrap_or_default().into(),
+        logprob: logprob.as_f64(),
+        is_best: None,
+    }
 }
 
 fn list(value: &Value) -> &[Value] {

@@ -35,7 +35,15 @@ struct PairedTest {
 
 /// Takes at least two runs. Divergence is over the choices, which is all that a run folder holds.
 pub fn compare(runs: &[SavedRun], rules: &Rules) -> Result<Comparison> {
-    let (sides, notes) = sides::describe(runs);
+    compare_described(runs, sides::describe(runs), rules)
+}
+
+/// Takes the sides and the notes on them too.
+pub fn compare_described(
+    runs: &[SavedRun],
+    (sides, notes): (Vec<Side>, Vec<String>),
+    rules: &Rules,
+) -> Result<Comparison> {
     let format_version = Comparison::FORMAT_VERSION;
     let mut comparison = Comparison { format_version, sides, pairs: Vec::new(), notes };
     for (index, other) in runs.iter().enumerate().skip(1) {
@@ -98,7 +106,7 @@ fn paired_tests(
             tests.extend(paired.map(|paired| PairedTest {
                 task,
                 measure,
-                criterion,
+                criterion: Criterion { point: paired.point, ..criterion },
                 paired,
                 one_sided,
                 episodes,
@@ -114,7 +122,7 @@ fn paired_tests(
         }
         let cause = obstacles.first().map_or("they share no scored task", String::as_str);
         refuse!(
-            "{} cannot be paired with {}: {cause}; run both with the same --task, --seed and --source",
+            "{} cannot be paired with {}: {cause}; run both with the same --task, --seed and --source, or pass --pair-by-id",
             other.path.display(),
             base.path.display()
         );

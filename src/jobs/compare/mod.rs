@@ -18,6 +18,7 @@ mod timing;
 mod tokenization;
 mod transcripts;
 mod verdict;
+mod versions;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -57,7 +58,7 @@ pub fn compare(spec: &CompareSpec, context: &JobContext) -> Result<FinishedCompa
         );
     }
     let comparison = match &spec.sides {
-        Sides::Runs(paths) => compare_runs(paths, spec.margin, &folder, context)?,
+        Sides::Runs(paths) => compare_runs(paths, spec, &folder, context)?,
         Sides::Models(sides) => compare_models(sides, spec.margin, &folder, context)?,
     };
     Ok(FinishedComparison { folder, comparison })
@@ -65,19 +66,36 @@ pub fn compare(spec: &CompareSpec, context: &JobContext) -> Result<FinishedCompa
 
 fn compare_runs(
     paths: &[PathBuf],
-    margin: f64,
+    spec: &CompareSpec,
     folder: &Path,
     context: &JobContext,
 ) -> Result<Comparison> {
     if paths.len() < 2 {
         refuse!("one run has nothing to be compared with; pass two or more");
     }
-    let runs: Vec<_> = paths.iter().map(|path| SavedRun::read(path)).try_collect()?;
-    let comparison = analysis::compare(&runs, &Rules { margin, looks: BTreeMap::new() })?;
+    let read = || paths.iter().map(|path| SavedRun::read(path)).collect::<Result<Vec<_>>>();
+    let (runs, rules) = (read()?, Rules { margin: spec.margin, looks: BTreeMap::new() });
+    let comparison = if spec.pair_by_id {
+        compare_versions(read()?, &rules)?
+    } else {
+        analysis::compare(&runs, &rules)?
+    };
     context.monitor.check()?;
     let _lock = lock(folder)?;
     save(folder, &comparison, &runs)?;
     Ok(comparison)
+}
+
+fn compare_versions(mut runs: Vec<SavedRun>, rules: &Rules) -> Result<Comparison> {
+    let (base, others) = runs.split_first_mut().expect("there are two runs");
+    let differences: Vec<_> =
+        others.iter_mut().map(|other| versions::align(base, other)).try_collect()?;
+    let (mut sides, mut notes) = sides::describe(&runs);
+    for (side, differences) in sides[1..].iter_mut().zip(differences) {
+        notes.extend(differences.iter().map(|own| format!("{} ran {own}.", side.label)));
+        side.differences.extend(differences);
+    }
+    analysis::compare_described(&runs, (sides, notes), rules)
 }
 
 fn compare_models(

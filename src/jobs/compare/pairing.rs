@@ -32,6 +32,8 @@ pub struct Paired {
     pub falls: usize,
     pub rises: usize,
     pub change: Change,
+    /// The change that counts as one point.
+    pub point: f64,
 }
 
 /// The items that only one side has a value for.
@@ -60,7 +62,7 @@ impl<'a> Matched<'a> {
             return Err(format!("the items are from the seed {}, not {}", seeds[1], seeds[0]));
         } else if (record.version, &record.materials_sha256) != (own.version, &own.materials_sha256)
         {
-            return Err("the items are from other materials, or another version of the task".into());
+            return Err("the items are from other materials, or another version of the task, which --pair-by-id would pair".into());
         }
         // An item may come again in a later episode.
         let mut waiting = HashMap::<_, VecDeque<_>>::new();
@@ -82,6 +84,8 @@ impl<'a> Matched<'a> {
         let ([lowest, highest], mut found) = (measure.range.limits(), OneSided::default());
         for (_, values) in self.values(measure.estimator) {
             let [least, most] = match values {
+                // An item's loss has no bound, and is not on the measure's own scale.
+                [Some(_), None] | [None, Some(_)] if highest.is_infinite() => [-highest, highest],
                 [Some(base), None] => [lowest - base, highest - base],
                 [None, Some(other)] => [other - highest, other - lowest],
                 _ => continue,
@@ -100,16 +104,29 @@ impl<'a> Matched<'a> {
                 clusters.entry(level.ok_or(trial.episode)).or_default().push([base, other]);
             }
         }
-        let (unit, scale) = match measure.estimator {
-            Estimator::Share(_) => (Unit::Share, Scale::Marks),
-            _ => (Unit::Score, Scale::Scores { step: UNSEEN_STEP * measure.criterion()?.point }),
-        };
         let pairs = || clusters.values().flatten();
         let n = Some(pairs().count()).filter(|&n| n > 0)?;
-        let [base_value, other_value] =
-            [0, 1].map(|side| pairs().map(|pair| pair[side]).sum::<f64>() / n as f64);
-        let differences =
-            |pairs: &Vec<[f64; 2]>| pairs.iter().map(|[base, other]| other - base).collect();
+        let means = [0, 1].map(|side| pairs().map(|pair| pair[side]).sum::<f64>() / n as f64);
+        let (point, change) = (measure.criterion()?.point, means[1] - means[0]);
+        // The slope turns each item's change of loss into its share of the change of perplexity.
+        let ([base_value, other_value], point, slope) = match measure.estimator {
+            Estimator::Perplexity(_) => {
+                let (values, growth) = (
+                    means.map(f64::exp),
+                    if change == 0.0 { 1.0 } else { change.exp_m1() / change },
+                );
+                (values, point * values[0], growth * values[0])
+            }
+            Estimator::Ratio(_) => (means, point * means[0], 1.0),
+            _ => (means, point, 1.0),
+        };
+        let (unit, scale) = match measure.estimator {
+            Estimator::Share(_) => (Unit::Share, Scale::Marks),
+            _ => (Unit::Score, Scale::Scores { step: UNSEEN_STEP * point }),
+        };
+        let differences = |pairs: &Vec<[f64; 2]>| {
+            pairs.iter().map(|[base, other]| slope * (other - base)).collect()
+        };
         Some(Paired {
             unit,
             base_value,
@@ -118,6 +135,7 @@ impl<'a> Matched<'a> {
             clusters: clusters.len(),
             falls: pairs().filter(|[base, other]| other < base).count(),
             rises: pairs().filter(|[base, other]| other > base).count(),
+            point,
             change: Change::of(&Vec::from_iter(clusters.values().map(differences)), scale),
         })
     }
@@ -132,6 +150,13 @@ impl<'a> Matched<'a> {
                 each(&|trial| mark(trial).map(f64::from))
             }
             Estimator::Mean(value) => each(&value),
+            Estimator::Ratio(parts) | Estimator::Perplexity(parts) => {
+                let paired =
+                    self.trials.iter().filter_map(|pair| parts(pair[1]).and(parts(pair[0])));
+                let (count, total) =
+                    paired.fold((0.0, 0.0), |(count, total), own| (count + 1.0, total + own[1]));
+                each(&|trial| Some(parts(trial)?[0] * count / total))
+            }
             Estimator::EpisodeMean(value) => {
                 let episodes = self.trials.chunk_by(|a, b| a[0].episode == b[0].episode);
                 let side = |pairs: &[[&Trial; 2]], side: usize| {

@@ -15,6 +15,8 @@ pub struct CompareSpec {
     pub sides: Sides,
     /// A change within this many points counts as none.
     pub margin: f64,
+    /// Saved runs of two versions of a task are paired by their ids alone.
+    pub pair_by_id: bool,
     /// The default is a folder under `runs/`, named after the sides.
     pub out: Option<PathBuf>,
 }

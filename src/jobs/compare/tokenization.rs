@@ -3,7 +3,8 @@
 
 use anyhow::Result;
 use corvid_models::Model;
-use corvid_tasks::Item;
+use corvid_tasks::Request;
+use itertools::Itertools;
 
 use super::spec::ModelSides;
 use super::text::Windows;
@@ -19,12 +20,16 @@ pub fn places_apart(
     let mut places = Vec::new();
     for task in spec.items.select(context)? {
         let (mut all, mut apart, mut first) = (0, 0, None);
-        for item in task.episodes.flat_map(|episode| episode.items()) {
+        let by_item = task
+            .episodes
+            .flat_map(|episode| episode.named_requests())
+            .chunk_by(|(id, _)| id.clone());
+        for (id, mut requests) in &by_item {
             context.monitor.check()?;
             all += 1;
-            if is_apart(&item, models) {
+            if requests.any(|(_, request)| is_apart(&request, models)) {
                 apart += 1;
-                first.get_or_insert(item.id);
+                first.get_or_insert(id);
             }
         }
         places.extend(
@@ -40,8 +45,6 @@ pub fn places_apart(
 }
 
 /// A request that fails is reported when it runs.
-fn is_apart(item: &Item, [base, other]: [&Model; 2]) -> bool {
-    item.requests().iter().any(|request| {
-        matches!((token_ids(base, request), token_ids(other, request)), (Ok(a), Ok(b)) if a != b)
-    })
+fn is_apart(request: &Request, [base, other]: [&Model; 2]) -> bool {
+    matches!((token_ids(base, request), token_ids(other, request)), (Ok(a), Ok(b)) if a != b)
 }

@@ -3,7 +3,7 @@
 mod input;
 mod wire;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::Write;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
@@ -15,11 +15,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::input::Input;
-use crate::backends::{Answerer, ModelSpec, Turn, TurnId, Usage, Workload};
+use crate::backends::prefix_order::{self, BLOCK_BYTES};
+use crate::backends::{Answerer, ModelSpec, Turn, TurnId, Usage, Workload, size_in_memory};
 use crate::context::JobContext;
 
-/// This bounds the replies that wait behind a slow one.
-const MAX_UNWRITTEN: usize = 8192;
+/// At most two such blocks of lines wait for their replies to be written.
+const BLOCK_LINES: usize = 16_384;
+
+/// A block ends once a slow source has been waited for so long.
+const BLOCK_WAIT: Duration = Duration::from_millis(500);
 
 /// Pending work waits this long for more lines. A program that sends one request and waits for its
 /// reply is answered after that.
@@ -60,7 +64,8 @@ pub fn score(
         random_weights: local.model.random_weights,
         ..Stats::default()
     });
-    let mut lines = LineWorkload { input, out, unwritten: VecDeque::new(), stats };
+    let (unwritten, unasked, asked, turns) = Default::default();
+    let mut lines = LineWorkload { input, out, unwritten, unasked, asked, turns, stats };
     let start = Instant::now();
     let usage = match (model.answer(&mut lines), &lines.stats.first_error) {
         (Err(error), Some(first)) if is_closed_pipe(&error) => {
@@ -71,12 +76,16 @@ pub fn score(
     Ok(Stats { seconds: start.elapsed().as_secs_f64(), usage, ..lines.stats })
 }
 
-/// A line's turn id is its place among the lines that are not blank.
 struct LineWorkload<'a> {
     input: &'a Input,
     out: &'a mut dyn Write,
     /// The first of these always waits for the model, since any other would have been written.
     unwritten: VecDeque<Unwritten>,
+    /// The lines that are read and not yet asked, each with its place among those that are not blank.
+    unasked: VecDeque<(usize, Vec<Request>)>,
+    /// The place of each line under way. Turns are numbered as they are asked.
+    asked: HashMap<TurnId, usize>,
+    turns: usize,
     stats: Stats,
 }
 
@@ -88,26 +97,18 @@ struct Unwritten {
 
 impl Workload for LineWorkload<'_> {
     fn next_turn(&mut self, _: &dyn Answerer) -> Result<Option<Turn>> {
-        while self.unwritten.len() < MAX_UNWRITTEN {
-            let timeout = if self.unwritten.is_empty() { Duration::MAX } else { LINE_TIMEOUT };
-            let raw = match self.input.next(timeout) {
-                Ok(raw) => raw?,
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
-            };
-            let (line, turn_id) = (raw.number, self.stats.items + self.unwritten.len());
-            let wire::Line { id, requests, .. } = self.input.parse(raw);
-            let answer = requests.as_ref().err().map(|cause| Err(Failure::Other(cause.clone())));
-            self.unwritten.push_back(Unwritten { line, id, answer });
-            match requests {
-                Ok(requests) => return Ok(Some((turn_id, requests))),
-                Err(_) => self.write_answered()?,
-            }
+        if self.unasked.is_empty() && self.unwritten.len() <= BLOCK_LINES {
+            self.read_block()?;
         }
-        Ok(None)
+        let Some((place, requests)) = self.unasked.pop_front() else { return Ok(None) };
+        self.turns += 1;
+        self.asked.insert(self.turns, place);
+        Ok(Some((self.turns, requests)))
     }
 
     fn on_answers(&mut self, id: TurnId, answers: Vec<Answer>) -> Result<Option<Vec<Request>>> {
-        self.unwritten[id - self.stats.items].answer = Some(answers.into_iter().collect());
+        let place = self.asked.remove(&id).expect("a turn belongs to a line");
+        self.unwritten[place - self.stats.items].answer = Some(answers.into_iter().collect());
         Ok(None)
     }
 
@@ -117,6 +118,35 @@ impl Workload for LineWorkload<'_> {
 }
 
 impl LineWorkload<'_> {
+    /// Takes the lines that have come, and puts those with a common prefix side by side.
+    fn read_block(&mut self) -> Result<()> {
+        let (mut turns, mut bytes, mut waited) = (Vec::new(), 0, Duration::ZERO);
+        while turns.is_empty() || (bytes < BLOCK_BYTES && waited < BLOCK_WAIT) {
+            if self.unwritten.len() >= 2 * BLOCK_LINES || turns.len() == BLOCK_LINES {
+                break;
+            }
+            let (clock, is_idle) = (Instant::now(), self.unwritten.is_empty());
+            let raw = match self.input.next(if is_idle { Duration::MAX } else { LINE_TIMEOUT }) {
+                Ok(raw) => raw?,
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+            };
+            waited += if is_idle { Duration::ZERO } else { clock.elapsed() };
+            let (line, place) = (raw.number, self.stats.items + self.unwritten.len());
+            let wire::Line { id, requests, .. } = self.input.parse(raw);
+            let answer = requests.as_ref().err().map(|cause| Err(Failure::Other(cause.clone())));
+            self.unwritten.push_back(Unwritten { line, id, answer });
+            match requests {
+                Ok(requests) => {
+                    bytes += requests.iter().map(size_in_memory).sum::<usize>();
+                    turns.push((prefix_order::prompt_of(&requests), (place, requests)));
+                }
+                Err(_) => self.write_answered()?,
+            }
+        }
+        self.unasked = prefix_order::grouped(turns).into();
+        Ok(())
+    }
+
     fn write_answered(&mut self) -> Result<()> {
         while let Some(Unwritten { line, id, answer: Some(answer) }) =
             self.unwritten.pop_front_if(|next| next.answer.is_some())

@@ -68,7 +68,8 @@ impl SubmitSpec {
     pub fn run_arguments(&self) -> Vec<OsString> {
         // These patterns are exhaustive, so that a new option cannot be left out of the scripts.
         let ItemSpec { tasks, limit, options } = &self.items;
-        let ItemOptions { seed, source, materials, chat, task_options } = options;
+        let ItemOptions { seed, source, materials, chat, shots, truncate, datasets, task_options } =
+            options;
         let LoadOptions { chat_template, random_weights, device, split, kernels, kv_memory_mib } =
             &self.load;
         let RuntimeOptions { threads, batch_tokens } = self.runtime;
@@ -79,6 +80,7 @@ impl SubmitSpec {
             ("limit", number(*limit)),
             ("seed", (*seed != 0).then(|| seed.to_string())),
             ("source", source.map(|source| source.name().into())),
+            ("shots", shots.map(|shots| shots.to_string())),
             ("chat-template", chat_template.clone()),
             ("device", unless_auto(device)),
             ("kernels", unless_auto(kernels)),
@@ -86,10 +88,16 @@ impl SubmitSpec {
             ("threads", threads.map(|threads| threads.to_string())),
             ("batch-tokens", number(batch_tokens)),
         ];
-        let switches = [("--chat", chat), ("--random-weights", random_weights), ("--split", split)];
+        let switches = [
+            ("--chat", chat),
+            ("--truncate", truncate),
+            ("--random-weights", random_weights),
+            ("--split", split),
+        ];
 
         let mut arguments = Vec::from_iter(tasks.iter().map(|task| argument("task", task)));
         arguments.extend(materials.iter().map(|path| argument("materials", path)));
+        arguments.extend(datasets.iter().map(|path| argument("datasets", path)));
         arguments.extend(values.into_iter().filter_map(|(name, own)| Some(argument(name, own?))));
         arguments.extend(switches.iter().filter(|(_, is_on)| **is_on).map(|(flag, _)| flag.into()));
         arguments.extend(option_arguments(task_options).into_iter().map(OsString::from));

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use corvid_tasks::Trial;
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -27,6 +28,8 @@ pub struct Entry {
     /// The number of trials that it has when it is whole.
     size: usize,
     failed: bool,
+    /// Its place in a data set, if it is from one.
+    row: Option<usize>,
     /// The kind of prompt whose choices the server could not score.
     pub unscored: Option<PromptKind>,
 }
@@ -49,18 +52,28 @@ impl Index {
             #[serde(default)]
             flags: Vec<String>,
             messages: Option<IgnoredAny>,
+            details: Option<Details>,
+        }
+        #[derive(Deserialize)]
+        struct Details {
+            row: Option<serde_json::Value>,
         }
         let mut episodes = BTreeMap::<_, Entry>::new();
         if path.exists() {
-            scan(path, |Line { task, episode, episode_size, error, flags, messages }, bytes| {
-                let entry = episodes.entry(EpisodeKey { task, episode }).or_default();
-                entry.lines.push(bytes);
-                entry.size = episode_size.unwrap_or(1);
-                entry.failed |= error.is_some();
-                if flags.iter().any(|flag| flag == Trial::NO_LOGPROBS) {
-                    entry.unscored = Some(messages.map_or(PromptKind::Text, |_| PromptKind::Chat));
-                }
-            })?;
+            scan(
+                path,
+                |Line { task, episode, episode_size, error, flags, messages, details }, bytes| {
+                    let entry = episodes.entry(EpisodeKey { task, episode }).or_default();
+                    entry.lines.push(bytes);
+                    entry.size = episode_size.unwrap_or(1);
+                    entry.row = details.and_then(|own| own.row?.as_u64()?.try_into().ok());
+                    entry.failed |= error.is_some();
+                    if flags.iter().any(|flag| flag == Trial::NO_LOGPROBS) {
+                        entry.unscored =
+                            Some(messages.map_or(PromptKind::Text, |_| PromptKind::Chat));
+                    }
+                },
+            )?;
         }
         episodes.retain(|_, entry| entry.lines.len() == entry.size);
         Ok(Self { path: path.into(), episodes })
@@ -75,13 +88,14 @@ impl Index {
         self.episodes.retain(|_, entry| !entry.failed);
     }
 
-    /// Writes the episodes, in order.
+    /// Writes the episodes in order, which for a data set is that of its rows.
     pub fn copy_to(&self, out: &mut impl Write) -> io::Result<()> {
         if self.episodes.is_empty() {
             return Ok(());
         }
         let (mut file, mut line) = (File::open(&self.path)?, Vec::new());
-        for bytes in self.episodes.values().flat_map(|entry| &entry.lines) {
+        let entries = self.episodes.iter().sorted_by_key(|(key, entry)| (&key.task, entry.row));
+        for bytes in entries.flat_map(|(_, entry)| &entry.lines) {
             line.resize((bytes.end - bytes.start) as usize, 0);
             file.seek(SeekFrom::Start(bytes.start))?;
             file.read_exact(&mut line)?;

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_models::Signature;
-use corvid_tasks::{Info, Options, OwnTask, OwnTaskRecord, Source, Task};
+use corvid_tasks::{Info, Options, OwnTask, OwnTaskRecord, Source, Task, catalogue, standard};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -175,7 +175,9 @@ impl Manifest {
         let is_built_in = |task: &dyn Task| {
             self.tasks.get(&task.info().name).is_some_and(|record| record.own.is_none())
         };
-        let built_in = corvid_tasks::catalogue().into_iter().filter(|task| is_built_in(&**task));
+        let benchmarks = self.tasks.keys().filter_map(|name| standard::named(name));
+        let built_in =
+            catalogue().into_iter().chain(benchmarks).filter(|task| is_built_in(&**task));
         let own = self.tasks.values().filter_map(|record| record.own.clone());
         built_in.chain(own.map(|outline| Box::new(OwnTask::from(outline)) as _)).collect()
     }

@@ -7,7 +7,7 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::limits::{check_json, json_lines};
+use super::limits::{check_json, check_record_size, json_lines};
 
 pub type Object = Map<String, Value>;
 
@@ -22,10 +22,32 @@ pub fn opens_a_record(text: &str) -> bool {
     text.trim_start_matches(|c: char| c == '[' || c.is_whitespace()).starts_with('{')
 }
 
-pub fn records(name: &str, text: &str) -> Result<Vec<Record>> {
+fn is_one_a_line(text: &str) -> bool {
     let first_line = text.trim_start().lines().next().unwrap_or_default().trim_end();
-    let is_array = first_line.starts_with('[');
-    if !is_array && !first_line.ends_with(['{', '[']) {
+    !first_line.starts_with('[') && !first_line.ends_with(['{', '['])
+}
+
+/// JSON Lines are parsed one at a time, so only each line's values are limited.
+pub fn each_record(
+    name: &str,
+    text: &str,
+    mut visit: impl FnMut(Record) -> Result<()>,
+) -> Result<()> {
+    if !is_one_a_line(text) {
+        return records(name, text)?.into_iter().try_for_each(visit);
+    }
+    (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).try_for_each(
+        |(number, line)| {
+            let place = format!("line {number} of {name}");
+            check_record_size(&place, line.len())?;
+            let fields = parse_object(line).map_err(|cause| anyhow!("{place}: {cause}"))?;
+            visit(Record { place, fields })
+        },
+    )
+}
+
+pub fn records(name: &str, text: &str) -> Result<Vec<Record>> {
+    if is_one_a_line(text) {
         let records = json_lines(name, text)?.into_iter().map(|(number, line)| {
             let place = format!("line {number} of {name}");
             let fields = parse_object(line).map_err(|cause| anyhow!("{place}: {cause}"))?;

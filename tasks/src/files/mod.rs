@@ -7,7 +7,9 @@ mod grid;
 pub mod json;
 mod limits;
 pub mod npz;
+pub mod parquet;
 mod pickle;
+mod records;
 mod table;
 mod unseen;
 mod workbook;
@@ -24,6 +26,7 @@ use self::limits::too_large;
 pub use archive::{Files, gather, pack, unpack};
 pub use limits::{MAX_BYTES, check_json, check_record_size};
 pub use npz::{Mark, Npz};
+pub use records::{Format, each_record};
 pub use table::{Row, Table, heading_key};
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {

@@ -48,6 +48,7 @@ impl Table {
         Self::new(&path.display().to_string(), &read(path)?, required)
     }
 
+    /// A `required` heading may have other names after its own, with `|` between them.
     pub fn new(name: &str, bytes: &[u8], required: &[&str]) -> Result<Self> {
         ensure!(
             !bytes.starts_with(b"\xd0\xcf\x11\xe0"),
@@ -65,7 +66,7 @@ impl Table {
         let mut table = table.ok_or_else(|| {
             anyhow!(
                 "{name} has no row with the headings {}; add one above the items, or rename the columns",
-                required.join(", ")
+                Vec::from_iter(required.iter().filter_map(|own| own.split('|').next())).join(", ")
             )
         })?;
         for (column, heading) in table.headings.iter().enumerate().filter(|(_, h)| !h.is_empty()) {
@@ -145,9 +146,10 @@ impl Table {
     fn find(name: &str, mut grid: Grid, required: &[&str]) -> Option<Self> {
         grid.retain(|(_, cells)| cells.iter().any(is_filled));
         let place = grid.iter().take(MAX_TITLE_ROWS).position(|(_, cells)| {
-            required.iter().map(|wanted| heading_key(wanted)).all(|wanted| {
-                cells.iter().flatten().any(|cell| key_characters(cell).eq(wanted.chars()))
-            })
+            let has = |wanted| {
+                cells.iter().flatten().any(|cell| key_characters(cell).eq(key_characters(wanted)))
+            };
+            required.iter().all(|wanted| wanted.split('|').any(has))
         })?;
         let rows = grid.split_off(place + 1);
         let (_, headings) = grid.pop()?;
@@ -206,6 +208,10 @@ impl Table {
         let mut notices = self.notices();
         notices.extend(unread(&self.name, self.headings.iter().filter(is_unread), known));
         notices
+    }
+
+    pub fn has(&self, heading: &str) -> bool {
+        self.columns.contains_key(&heading_key(heading))
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {

@@ -145,7 +145,7 @@ fn scores(fields: &Object) -> Result<Option<Vec<ChoiceScore>>> {
         let is_usable =
             !token_logprobs.is_empty() && token_logprobs.iter().all(|own| own.is_finite());
         ensure!(is_usable, "a choice has no finite 'token_logprobs'");
-        Ok(ChoiceScore { token_logprobs })
+        Ok(ChoiceScore::new(token_logprobs))
     });
     scores.collect::<Result<_>>().map(Some)
 }

@@ -82,7 +82,7 @@ fn replay(
     mut recording: Recording,
 ) -> Result<Vec<(usize, Vec<Trial>)>> {
     let (mut graded, mut last_found) = (Vec::new(), 0);
-    let Episodes { default_size, all } = setup.episodes(task)?;
+    let Episodes { default_size, all, .. } = setup.episodes(task)?;
     for (index, mut episode) in all.enumerate() {
         if recording.is_empty() || index > last_found + PATIENCE {
             break;

@@ -243,5 +243,5 @@ pub fn parse(reply: &str) -> Option<&'static str> {
 fn pooled(spellings: &[ChoiceScore]) -> ChoiceScore {
     let top = spellings.iter().map(ChoiceScore::sum).fold(f64::MIN, f64::max);
     let share: f64 = spellings.iter().map(|score| (score.sum() - top).exp()).sum();
-    ChoiceScore { token_logprobs: vec![(top + share.ln()) as f32] }
+    ChoiceScore::new(vec![(top + share.ln()) as f32])
 }

@@ -62,6 +62,7 @@ impl Task for Variant {
             factors: vec![Factor { name: "n", levels: Vec::new() }],
             options: &options::ALL,
             trials_continue_a_chat: true,
+            ..Info::default()
         }
     }
 

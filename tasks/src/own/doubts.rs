@@ -71,9 +71,13 @@ pub fn of_each(items: &[Item]) -> impl Iterator<Item = Vec<&'static str>> {
     let mut asked = HashSet::new();
     items.iter().map(move |item| {
         let is_new = asked.insert((Vec::from_iter(item.context.texts()), &item.choices));
-        let checks = checks(item).into_iter().chain([(REPEATED_ITEM, !is_new)]);
-        checks.filter_map(|(doubt, holds)| holds.then_some(doubt)).collect()
+        about(item).chain((!is_new).then_some(REPEATED_ITEM)).collect()
     })
+}
+
+/// Returns those that one item gives by itself.
+pub fn about(item: &Item) -> impl Iterator<Item = &'static str> + use<> {
+    checks(item).into_iter().filter_map(|(doubt, holds)| holds.then_some(doubt))
 }
 
 fn checks(item: &Item) -> [(&'static str, bool); 15] {

@@ -10,7 +10,7 @@ use super::keys;
 use crate::notices::quoted;
 use crate::{Condition, Context, Item, Scoring, files};
 
-const DEFAULT_MAX_TOKENS: usize = 64;
+pub const DEFAULT_MAX_TOKENS: usize = 64;
 
 #[derive(Default)]
 pub struct Entry {
@@ -22,6 +22,8 @@ pub struct Entry {
     pub answer: Option<String>,
     pub aliases: Vec<String>,
     pub choices: BTreeMap<usize, String>,
+    /// The choices came as one list, and not as numbered fields.
+    pub lists_its_choices: bool,
     pub scoring: Option<Scoring>,
     pub stop: Option<Vec<String>>,
     pub max_tokens: Option<usize>,
@@ -72,6 +74,12 @@ impl Entry {
             }
         }
         Ok(())
+    }
+
+    /// Tells whether the numbered choices have a gap, which moves the later ones forward.
+    pub fn lacks_a_choice(&self) -> bool {
+        let first = self.choices.keys().next().map_or(0, |&number| number.min(1));
+        !self.choices.keys().copied().eq(first..first + self.choices.len())
     }
 
     pub fn set_context(&mut self, context: Context) -> Result<()> {

@@ -86,10 +86,9 @@ fn advice_on(key: &str) -> Option<String> {
     let is_slip_of =
         |key: &str, word| key.len() <= LONGEST_SLIP && damerau_levenshtein(key, word) <= 1;
     let unnumbered = key.trim_end_matches(|c: char| c.is_ascii_digit() || ".#".contains(c));
-    if is_slip_of(unnumbered, "choice")
-        || is_slip_of(unnumbered, "choices")
-        || unnumbered.strip_prefix("option").is_some_and(|rest| rest.len() <= 1 && key != "option")
-    {
+    let is_of_a_series =
+        key.strip_prefix("choice").is_some_and(|mark| matches!(mark.as_bytes(), [b'a'..=b'p']));
+    if !is_of_a_series && (is_slip_of(unnumbered, "choice") || is_slip_of(unnumbered, "choices")) {
         return Some("looks like a choice; name the choices choice1, choice2 and so on, or list them in JSON as choices".into());
     }
     let slips = [("maxtokens", "write max_tokens"), ("scoring", "write scoring")];

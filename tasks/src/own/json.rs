@@ -33,16 +33,20 @@ pub fn entries(file: &str, text: &str, notify: Notify) -> Result<Vec<Entry>> {
         }
         records = items;
     }
-    let entries = records.into_iter().map(|Record { place, fields }| {
-        let entry = entry(fields).map_err(|error| anyhow!("{place}: {error}"))?;
-        Ok(Entry { place, ..entry })
-    });
-    entries.collect()
+    records.into_iter().map(from_record).collect()
+}
+
+pub fn from_record(Record { place, fields }: Record) -> Result<Entry> {
+    let entry = entry(fields).map_err(|error| anyhow!("{place}: {error}"))?;
+    Ok(Entry { place, ..entry })
 }
 
 /// Takes the items out of an object that is no item, and has just one list of objects.
 fn take_wrapped_items(fields: &mut Object) -> Option<Vec<Value>> {
-    if fields.keys().any(|name| ["context", "messages", "answer"].contains(&&*heading_key(name))) {
+    if fields
+        .keys()
+        .any(|name| ["context", "question", "messages", "answer"].contains(&&*heading_key(name)))
+    {
         return None;
     }
     let mut lists = fields.iter().filter(|(_, value)| value[0].is_object());
@@ -92,7 +96,11 @@ fn set(entry: &mut Entry, field: Field, name: String, value: Value) -> Result<()
             let messages = parse(&name, list, "objects with a role and a content")?;
             entry.set_context(Context::Chat(messages))?;
         }
-        (Field::Choices, list) => entry.choices = texts(list)?.enumerate().collect(),
+        (Field::Choices, table @ Value::Object(_)) => _ = entry.extras.insert(name, table),
+        (Field::Choices, list) => {
+            entry.choices = texts(list)?.enumerate().collect();
+            entry.lists_its_choices = true;
+        }
         (Field::Aliases, list) => entry.aliases.extend(texts(list)?),
         (Field::Answer, list @ Value::Array(_)) => {
             let mut answers = texts(list)?;

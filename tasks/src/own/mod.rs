@@ -1,5 +1,6 @@
 //! A user's own task, from JSON or a table.
 
+mod answer_type;
 mod big_bench;
 mod columns;
 mod doubts;
@@ -8,6 +9,7 @@ mod field;
 mod json;
 mod keys;
 mod order;
+mod shapes;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -20,9 +22,14 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
+pub(crate) use self::answer_type::AnswerType;
 use self::columns::{Columns, check_no_hidden_choices};
+pub(crate) use self::doubts::about as doubts_about;
+pub(crate) use self::entry::DEFAULT_MAX_TOKENS;
 use self::entry::Entry;
+pub(crate) use self::order::over_levels as spread_over_levels;
 use crate::chart::{Chart, Cohort, Group, breakdown};
+use crate::files::Format;
 use crate::notices::Doubts;
 use crate::question::Question;
 use crate::{
@@ -36,7 +43,7 @@ pub struct OwnTask {
     /// neither rule affects keeps that version, so that its folders still resume.
     version: u32,
     /// The items in the file's order.
-    items: Vec<Item>,
+    items: Arc<Vec<Item>>,
     /// Their indices in the order of asking.
     order: Vec<usize>,
     /// The row or line of each item.
@@ -84,15 +91,20 @@ impl OwnTask {
     }
 
     fn new(name: &str, file: &str, bytes: &[u8]) -> Result<Self> {
-        let (ending, notices) = (file.to_lowercase(), RefCell::new(Vec::new()));
+        let notices = RefCell::new(Vec::new());
         let notify = |notice| notices.borrow_mut().push(notice);
-        let by_name = [".jsonl", ".json", ".ndjson"].iter().any(|json| ending.ends_with(json));
-        let entries = match files::decode(file, bytes) {
-            text if by_name || text.as_deref().is_ok_and(files::json::opens_a_record) => {
-                json::entries(file, &text?, &notify)?
+        let mut entries = match Format::of(file, bytes)? {
+            Format::Json(text) => json::entries(file, &text, &notify)?,
+            Format::Table => table::entries(file, bytes, &notify)?,
+            Format::Parquet => {
+                let mut entries = Vec::new();
+                files::parquet::each_record(file, Path::new(file), |record| {
+                    json::from_record(record).map(|entry| entries.push(entry))
+                })?;
+                entries
             }
-            _ => table::entries(file, bytes, &notify)?,
         };
+        shapes::recognize(file, &mut entries)?.into_iter().for_each(notify);
         let mut task = Self::from_entries(name, file, entries)?;
         task.notices.extend(notices.take());
         Ok(task)
@@ -127,14 +139,13 @@ impl OwnTask {
         let is_affected = order != first_order || items.iter().any(keys::holds_a_stop);
         let version = if is_affected { 2 } else { 1 };
         let record = record(name, &items, version, columns.labels)?;
-        Ok(Self { record, version, items, order, places, notices, grader: None })
+        Ok(Self { record, version, items: Arc::new(items), order, places, notices, grader: None })
     }
 
     pub fn questions(&self) -> Episodes {
-        let spread = Vec::from_iter(self.order.iter().map(|&index| self.items[index].clone()));
-        let grader = self.grader.clone();
-        let ask = move |item| question(item, grader.clone());
-        Episodes::new(self.items.len(), spread.into_iter().map(ask))
+        let (items, grader) = (self.items.clone(), self.grader.clone());
+        let ask = move |index: usize| question(items[index].clone(), grader.clone());
+        Episodes::new(self.items.len(), self.order.clone().into_iter().map(ask))
     }
 
     /// With `chat`, a template and not the file joins a plain context to its answer.
@@ -171,10 +182,13 @@ impl Task for OwnTask {
             completion: self.record.completion,
             default_size: self.items.len(),
             suite_size: 0,
-            measures: vec![
-                Measure::accuracy("free answer", None),
-                Measure::choice_accuracy("choice", self.record.chance),
-            ],
+            measures: match &self.record.outline {
+                Some(outline) => outline.measures(self.record.chance),
+                None => vec![
+                    Measure::accuracy("free answer", None),
+                    Measure::choice_accuracy("choice", self.record.chance),
+                ],
+            },
             factors: Vec::new(),
             ..Info::default()
         }
@@ -192,7 +206,7 @@ impl Task for OwnTask {
             trial.outcome == Some(Outcome::CutOff) && length(reply) < length(&trial.answer)
         };
         let count = input.trials.iter().filter(is_short_of_its_key).count();
-        if count > 0 {
+        if count > 0 && self.record.outline.is_none() {
             findings.note(format!(
                 "The token limit ended {count} replies before they were as long as their answers; raise max_tokens."
             ));
@@ -250,6 +264,7 @@ fn record(name: &str, items: &[Item], version: u32, labels: Vec<String>) -> Resu
         chance: (!with_choices.is_empty())
             .then(|| chances.sum::<f64>() / with_choices.len() as f64),
         labels,
+        outline: None,
     })
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use super::doubts::is_a_list;
 use super::entry::Entry;
 use super::field::Field;
+use super::shapes::{KEYS, PROMPTS};
 use crate::files::{Row, Table};
 use crate::notices::Notify;
 use crate::{Context, join};
@@ -23,7 +24,7 @@ const SPACED: &str = "a space is put between the context and each choice, though
                       where none belongs; to join them exactly, write the task in JSON";
 
 pub fn entries(file: &str, bytes: &[u8], notify: Notify) -> Result<Vec<Entry>> {
-    let table = Table::new(file, bytes, &["context", "answer"])?;
+    let table = Table::new(file, bytes, &[PROMPTS, KEYS])?;
     let columns = columns(&table).map_err(|error| anyhow!("in {file}, {error}"))?;
     table.notices().into_iter().for_each(notify);
     table.rows().map(|row| entry(file, row, &columns)).collect()

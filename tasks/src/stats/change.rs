@@ -218,7 +218,8 @@ mod tests {
             (low..=high).contains(&truth)
         }));
         println!("{name}: {:.1}% covered", 100.0 * covered.value());
-        assert!((0.93..=0.97).contains(&covered.value()), "{name}: {covered:?}");
+        // The exact test errs on the safe side, most of all where nothing changes.
+        assert!((0.93..=0.98).contains(&covered.value()), "{name}: {covered:?}");
     }
 
     #[test]

@@ -51,6 +51,14 @@ impl Mean {
     }
 }
 
+/// Returns values whose mean is the ratio of the two sums, and whose standard error is that ratio's by
+/// the delta method.
+pub fn linearized(parts: Vec<[f64; 2]>) -> Vec<f64> {
+    let [above, below] = [0, 1].map(|side| parts.iter().map(|own| own[side]).sum::<f64>());
+    let (ratio, usual) = (above / below, below / parts.len() as f64);
+    parts.into_iter().map(|[above, below]| ratio + (above - ratio * below) / usual).collect()
+}
+
 /// Interpolates between the two nearest values, as NumPy and R do. It needs at least one value.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();

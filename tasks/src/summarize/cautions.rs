@@ -89,3 +89,21 @@ pub fn missing_intervals(summary: &mut TaskSummary) {
         summary.findings.note(format!("Where a mean has no interval, {reasons}."));
     }
 }
+
+/// Says how many trials were not asked or scored in full.
+pub fn of_flags(flags: &BTreeMap<String, usize>, findings: &mut Findings) {
+    let sentences = [
+        (
+            Trial::TOO_LONG,
+            "prompts do not fit the model's context, and are left out. Pass --truncate to cut their start, as lm-evaluation-harness does.",
+        ),
+        (Trial::TRUNCATED, "prompts lost their start, to fit the model's context."),
+        (
+            Trial::NO_RANKS,
+            "answers came without their tokens' ranks, and so count only towards the perplexity.",
+        ),
+    ];
+    for (flag, sentence) in sentences {
+        flags.get(flag).into_iter().for_each(|count| findings.note(format!("{count} {sentence}")));
+    }
+}

@@ -15,7 +15,7 @@ use crate::{
 impl TaskSummary {
     pub fn new(task: &dyn Task, options: &Options, input: &AnalysisInput) -> Self {
         let (info, source, trials) = (task.info(), input.source, input.trials);
-        let comparable = task.has_the_papers_items(input);
+        let comparable = task.has_the_papers_items(input) && options.shots.is_none();
         let metrics = |trials: &[&Trial], level: Option<Level>| {
             Named(Vec::from_iter(info.measures.iter().filter_map(|measure| {
                 let mut metric = Metric::new(measure, trials)?;
@@ -58,6 +58,7 @@ impl TaskSummary {
                  choice's own text, never its letter or its index."
             ));
         }
+        cautions::of_flags(&flags, &mut findings);
         flags.extend(cautions::one_answer(task, trials, &mut findings));
         compare_with_originals(&info.measures, trials, &mut findings);
         task.analyse(input, &mut findings);
@@ -65,6 +66,7 @@ impl TaskSummary {
         let mut summary = Self {
             source,
             prompting: if is_raw { "raw" } else { "chat" },
+            shots: options.shots,
             trials: trials.len(),
             metrics: metrics(&Vec::from_iter(trials), None),
             outcomes: Outcomes::count(trials),

@@ -31,7 +31,7 @@ impl Player {
             (Self::Constant, _) => say(request, "-"),
             (Self::Erratic, _) if mood == 0 => Err(Failure::Other("it failed".into())),
             (Self::Erratic, Request::Score { choices, .. }) => {
-                let score = |_| ChoiceScore { token_logprobs: vec![-random.random::<f32>()] };
+                let score = |_| ChoiceScore::new(vec![-random.random::<f32>()]);
                 Ok(Reply::Scores(choices.iter().map(score).collect()))
             }
             (Self::Erratic, _) if mood < 80 => say(request, key),

@@ -73,6 +73,7 @@ impl Task for Variant {
             main: *self == PAPER,
             sources,
             completion: true,
+            holds_earlier_items: self.growing,
             default_size: self.groups(self.form.bundled(), Source::Bundled).len(),
             suite_size: if *self == (Self { growing: false, ..PAPER }) {
                 2 * BUNDLED_CHAIN

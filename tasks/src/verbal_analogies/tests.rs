@@ -27,7 +27,7 @@ fn chain() -> Chain {
 fn scored(chain: &mut Chain, tokens: impl Fn(&str) -> Vec<f32>) -> Vec<Trial> {
     play(chain, |request| {
         let Request::Score { choices, .. } = request else { panic!("{request:?}") };
-        let scores = choices.iter().map(|choice| ChoiceScore { token_logprobs: tokens(choice) });
+        let scores = choices.iter().map(|choice| ChoiceScore::new(tokens(choice)));
         Ok(Reply::Scores(scores.collect()))
     })
 }

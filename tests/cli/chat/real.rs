@@ -45,7 +45,13 @@ impl Case {
         if ours.text != *theirs || ours.tokens(&model.tokenizer).ok() != self.ids {
             return Err(format!("{:?}, not {theirs:?}", ours.text));
         }
-        let replied = ours.continuation(&model.tokenizer, choice).unwrap().tokens;
+        let replied = ours
+            .continuations(&model.tokenizer, &[choice.into()])
+            .unwrap()
+            .next()
+            .unwrap()
+            .unwrap()
+            .tokens;
         match &self.replied_ids {
             Some(ids) if *ids != replied => Err(format!("{:?} before a reply", ours.reply_opening)),
             _ if self.merged => Ok("equal, with the system's text in the user's turn"),

@@ -158,7 +158,7 @@ fn together(
             results[id].1.push(token);
             if token == STOP { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        for Finished { id, logprobs, path } in finished {
+        for Finished { id, logprobs, path, .. } in finished {
             results[id].0 = logprobs.unwrap();
             kept.push(path);
             left -= 1;

@@ -46,8 +46,8 @@ fn free_answers_are_graded_as_in_the_paper() {
 fn the_choice_goes_by_the_mean_and_a_full_tie_is_never_right() {
     let choose = |key: &[f32], others: &[f32]| {
         let trial = trial("XOR", |item, _| {
-            let score = |choice: &String| ChoiceScore {
-                token_logprobs: if *choice == item.answer { key } else { others }.to_vec(),
+            let score = |choice: &String| {
+                ChoiceScore::new(if *choice == item.answer { key } else { others }.to_vec())
             };
             Ok(Reply::Scores(item.choices.iter().map(score).collect()))
         });
@@ -75,7 +75,7 @@ fn a_run_keeps_the_models_choices_and_drops_whole_grids_to_fit() {
     let trials = play(&mut *run, |request| match request {
         _ if prompt(request.context()).len() > WINDOW => Err(Failure::TooLong(String::new())),
         Request::Score { choices, .. } => say(request, &choices[3]),
-        Request::Generate { .. } => say(request, "no idea"),
+        _ => say(request, "no idea"),
     });
     assert_eq!(trials.len(), 42);
     assert!(prompt(&trials[0].context).starts_with("[1] [1] [1]\n[2] [2] [2]\n[3] [3] [3]\n\n["));

@@ -98,7 +98,7 @@ fn without_log_probabilities_a_forced_choice_has_no_scores_and_no_errors() {
 }
 
 fn scored(probabilities: [f32; 4]) -> crate::Answer {
-    let score = |probability: f32| ChoiceScore { token_logprobs: vec![probability.ln()] };
+    let score = |probability: f32| ChoiceScore::new(vec![probability.ln()]);
     Ok(Reply::Scores(probabilities.map(score).into()))
 }
 

@@ -18,7 +18,12 @@ fn assert_holds(message: &str, words: &str) {
 #[test]
 fn a_table_that_would_be_misread_is_refused() {
     for (text, words) in [
-        ("context,A,B,answer\nBees make,milk,honey,B", "the choices seem to be in 'a', 'b'"),
+        (
+            "question,A,B,answer\na,x,y,B\nb,x,y,C",
+            "row 3 of t.csv: the answer 'C' is none of its 2",
+        ),
+        ("question,prompt,answer\na,b,c", "the prompt could be in any of 'prompt', 'question'"),
+        ("question,A,B,C,answer\na,x,,z,C\nb,x,y,z,A", "a choice is empty"),
         ("context,opa,opb,answer\nBees make,milk,honey,honey", "be in 'opa', 'opb'"),
         ("context,ending0,ending1,answer\nBees make,milk,honey,1", "be in 'ending0'"),
         ("context,sol1,sol2,answer\nBees make,milk,honey,2", "be in 'sol1'"),
@@ -30,8 +35,8 @@ fn a_table_that_would_be_misread_is_refused() {
         ("context,answer,choice1,choice2,choice2.1\na,b,b,c,d", "looks like a choice"),
         ("context,answer,choice1,choice01\na,b,b,c", "give the same thing"),
         ("context,question,answer\nBees make honey.,Who does?,bees", "never see its 'question'"),
-        ("context,answer,choice1,choice2\na,(b),x,y", "not its letter"),
-        ("context,answer,choice1,choice2\na,2,x,y", "not its index"),
+        ("context,answer,choice1,choice2,choice3\na,(b),x,,y", "cannot name the later ones"),
+        ("context,answer,choice1,choice2\na,1,x,y", "an index from 0 or an index from 1"),
         ("context,answer,stop\na,b,\"['.', ',']\"", "its stop is a list"),
     ] {
         assert_holds(&read("t.csv", text).unwrap_err().to_string(), words);
@@ -44,11 +49,11 @@ fn json_that_would_be_misread_is_refused() {
         (r#""answer": "a", "answer": "b""#, "the key 'answer' comes twice"),
         (r#""answer": "a", "Answer": "b""#, "give the same thing"),
         (r#""answer": "a", "choices": ["a", "b"], "choice1": "c""#, "give the same thing"),
-        (r#""answer": 1, "endings": ["milk", "honey"]"#, "be in 'endings'"),
+        (r#""answer": 1, "endings": ["milk", "honey"]"#, "an index from 0 or"),
         (r#""answer": "B", "candidates": {"A": "milk", "B": "honey"}"#, "be in 'candidates'"),
-        (r#""answer": [1], "choices": [" milk", " honey"]"#, "not its index"),
+        (r#""answer": [1], "choices": [" milk", " honey"]"#, "an index from 0 or"),
         (r#""answer": []"#, "it has no answer"),
-        (r#""target": "honey""#, "rename one of 'target' to answer"),
+        (r#""reply": "honey""#, "rename one of 'reply' to answer"),
         (r#""answer": "a", "answers": ["a", "b"]"#, "as aliases"),
         (r#""answer": "a", "kind": 1, "condition": {"kind": 2}"#, "two levels"),
     ] {
@@ -146,7 +151,7 @@ fn every_export_reads_back_in_its_own_order() {
         let exported = testing::items(&*task, 0, 2);
         let text = String::from_iter(exported.iter().map(|item| format!("{}\n", json!(item))));
         let own = OwnTask::new(&task.info().name, "t.jsonl", text.as_bytes()).unwrap();
-        assert_eq!((own.version, own.items), (1, exported));
+        assert_eq!((own.version, own.items.to_vec()), (1, exported));
     }
 }
 

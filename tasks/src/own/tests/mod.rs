@@ -12,7 +12,7 @@ fn summed_up(task: &OwnTask, trials: &[Trial]) -> TaskSummary {
 }
 
 fn read(file: &str, text: &str) -> Result<Vec<Item>> {
-    OwnTask::new("mine", file, text.as_bytes()).map(|task| task.items)
+    OwnTask::new("mine", file, text.as_bytes()).map(|task| task.items.to_vec())
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn every_format_gives_the_same_items() {
     // The sample has the same two items, as openpyxl writes them, with numbers as numbers and a
     // first sheet of notes.
     assert_eq!(
-        OwnTask::new("mine", "t.xlsx", include_bytes!("../sample.xlsx")).unwrap().items,
+        *OwnTask::new("mine", "t.xlsx", include_bytes!("../sample.xlsx")).unwrap().items,
         json
     );
 }
@@ -50,18 +50,18 @@ fn a_fault_names_its_row_its_cause_and_its_fix() {
         ),
         ("t.csv", "context,answer\n,x", "row 2 of t.csv: it has no context"),
         ("t.csv", "context,answer,choice1\na,x,x", "row 2 of t.csv: it has one choice"),
-        ("t.csv", "context,answer,Option A\na,x,x", "'Option A' looks like a choice"),
+        ("t.csv", "context,answer,Choise 1\na,x,x", "'Choise 1' looks like a choice"),
         ("t.csv", "context,answer,max_tokens\na,x,lots", "row 2 of t.csv: 'max_tokens' is 'lots'"),
         ("t.csv", "id,context,answer\n1,a,x\n1,b,y", "row 3 of t.csv: the id '1' is used twice"),
         ("t.jsonl", "\n{\"context\": \"a\"}", "line 2 of t.jsonl: it has no answer"),
         (
             "t.jsonl",
-            r#"{"context": "a", "answer": "x", "options": ["x", "y"]}"#,
+            r#"{"context": "a", "answer": "x", "choises": ["x", "y"]}"#,
             "looks like a choice",
         ),
         (
             "t.jsonl",
-            r#"{"context": "a", "answer": 0, "choices": ["x", "y"]}"#,
+            r#"{"context": "a", "answer": 7, "choices": ["x", "y"]}"#,
             "none of its choices",
         ),
         ("t.jsonl", "[[]]", "item 1 of t.jsonl: it is not a JSON object"),
@@ -170,7 +170,7 @@ fn a_big_bench_task_is_read_with_its_own_prefixes() {
     let lines = r#"{"context": "Finish it.\nBees make", "choices": [" wool", " honey"], "answer": " honey", "max_tokens": 0}
         {"context": "Finish it.\nCows give", "answer": ["milk", "cream"]}"#;
     let task = OwnTask::new("mine", "t.json", format!("{task:#}").as_bytes()).unwrap();
-    assert_eq!(task.items, read("t.jsonl", lines).unwrap());
+    assert_eq!(*task.items, read("t.jsonl", lines).unwrap());
     assert!(task.notices(false).concat().contains("read as a BIG-bench task"));
 }
 

@@ -96,7 +96,7 @@ fn skips_cut_offs_and_failures_are_told_apart() {
 fn likelihood_ranks_by_the_mean_over_tokens() {
     let mut logprobs = vec![vec![-3.0]; 8];
     (logprobs[0], logprobs[2]) = (vec![-1.0], vec![-2.0; 4]);
-    let scores = logprobs.into_iter().map(|token_logprobs| ChoiceScore { token_logprobs });
+    let scores = logprobs.into_iter().map(ChoiceScore::new);
     let scored = trial(Method::Likelihood, Ok(Reply::Scores(scores.collect())));
     assert_eq!(scored.details["rank"], 2.0);
 
