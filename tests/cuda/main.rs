@@ -139,10 +139,10 @@ fn bench_and_compare_report_the_gpus_memory_and_energy() {
     let output =
         succeeds(&mut folder.corvid("bench --precision bf16 -p 0 -n 64 --limit 0 -r 2 --json"));
     let record: Value = serde_json::from_slice(&output.stdout).unwrap();
-    // The weights and the KV cache are nearly all of it.
+    // Beside the weights there are 4 MiB of KV cache, and a batch's activations.
     let beyond =
         record["gpu_peak_bytes"].as_f64().unwrap() - record["weight_bytes"].as_f64().unwrap();
-    assert!((4.0..5.0).contains(&(beyond / f64::from(1 << 20))), "{record}");
+    assert!((4.0..7.0).contains(&(beyond / f64::from(1 << 20))), "{record}");
     // The shim's cards draw 300 W.
     let decode = &record["decode"];
     let watts =
