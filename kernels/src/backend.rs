@@ -1,10 +1,12 @@
 //! The layer-sized operations that a decoder is made of.
 
+use std::ops::Range;
+
 use anyhow::Result;
 
 use crate::{
-    Activation, Attention, Batch, Epilogue, Geometry, Heads, KvType, LogitsRequest, Lookup, Norm,
-    Weights,
+    Activation, Attention, Batch, DeltaHeads, DeltaNet, Epilogue, ExpertWeights, Experts, Geometry,
+    Heads, KvType, LogitsRequest, Lookup, Norm, Weights,
 };
 
 /// What the LM head keeps of one row's logits: the answer to a [`LogitsRequest`].
@@ -29,17 +31,22 @@ pub struct Linear<B: Backend + ?Sized> {
 /// One implementation of the arithmetic. The caller checks the shapes.
 ///
 /// A forward pass calls [`plan`](Self::plan) and [`embed`](Self::embed) once, then
-/// [`project`](Self::project) and [`attention`](Self::attention) in each layer, and ends with
-/// [`select`](Self::select) and [`head`](Self::head).
+/// [`project`](Self::project) and [`attention`](Self::attention) or
+/// [`recurrence`](Self::recurrence) in each layer, and ends with [`select`](Self::select) and
+/// [`head`](Self::head).
 pub trait Backend: Send + 'static {
     /// Activations, with one row for each token.
     type Rows;
     /// A weight matrix, with one row for each output.
     type Matrix: Send;
+    /// One projection of every expert, with its biases.
+    type ExpertLinear: Send;
     /// Norm weights or a bias.
     type Vector: Send;
     /// One layer's keys and values, addressed by slot.
     type Cache: Send;
+    /// One recurrent layer's kept states, addressed by state slot.
+    type States: Send;
     /// What is worked out once for a batch and used by every layer.
     type Plan;
 
@@ -54,6 +61,8 @@ pub trait Backend: Send + 'static {
     /// Stacks `parts` into one matrix. They are equally wide, but may differ in type.
     fn matrix(&self, parts: Vec<Weights>) -> Result<Self::Matrix>;
 
+    fn expert_linear(&self, weights: ExpertWeights) -> Result<Self::ExpertLinear>;
+
     fn vector(&self, values: Vec<f32>) -> Result<Self::Vector>;
 
     /// Returns an empty KV cache, which grows to the highest slot written.
@@ -61,6 +70,14 @@ pub trait Backend: Send + 'static {
 
     /// Allocates `slots` now, on a backend where growing later would need memory for a copy.
     fn reserve(&self, _cache: &mut Self::Cache, _slots: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns an empty store of states, which grows to the highest slot written.
+    fn states(&self, heads: DeltaHeads) -> Self::States;
+
+    /// Does for `count` states what [`Self::reserve`] does for keys and values.
+    fn reserve_states(&self, _states: &mut Self::States, _count: usize) -> Result<()> {
         Ok(())
     }
 
@@ -80,6 +97,14 @@ pub trait Backend: Send + 'static {
     fn linear(&self, x: &Self::Rows, linear: &Linear<Self>) -> Result<Self::Rows>;
 
     fn add(&self, x: Self::Rows, y: &Self::Rows) -> Result<Self::Rows>;
+
+    fn scale(&self, x: Self::Rows, factor: f32) -> Result<Self::Rows>;
+
+    /// Multiplies `x` by the activated `gates`, which are as wide as it or one value a row.
+    fn gate(&self, x: Self::Rows, gates: &Self::Rows, activation: Activation)
+    -> Result<Self::Rows>;
+
+    fn columns(&self, x: &Self::Rows, columns: Range<usize>) -> Result<Self::Rows>;
 
     /// Adds the norm of `x` to the `residual`. A backend may fuse the two.
     fn add_normed(
@@ -120,6 +145,24 @@ pub trait Backend: Send + 'static {
         attention: &Attention<Self::Vector>,
         cache: &mut Self::Cache,
         plan: &Self::Plan,
+    ) -> Result<Self::Rows>;
+
+    /// Takes rows of [`DeltaHeads::input_width`], advances the state along each path of the batch,
+    /// keeps the states that the batch asks for, and returns the value heads' outputs.
+    fn recurrence(
+        &self,
+        x: Self::Rows,
+        delta_net: &DeltaNet<Self::Vector>,
+        states: &mut Self::States,
+        plan: &Self::Plan,
+    ) -> Result<Self::Rows>;
+
+    /// Returns for each row the weighted sum of the experts that its router `logits` choose.
+    fn experts(
+        &self,
+        x: &Self::Rows,
+        logits: &Self::Rows,
+        experts: &Experts<Self>,
     ) -> Result<Self::Rows>;
 
     /// Keeps only the row of each logits request.

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::Draw;
+use crate::{Draw, StateLink};
 
 /// The place of one token's keys and values in the KV cache.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +43,8 @@ pub struct Batch<'a> {
     pub logits_requests: &'a [LogitsRequest],
     /// The tree's edges: for each slot in use, the slot of the token before it.
     pub parents: &'a [Option<Slot>],
+    /// For a network with recurrent layers, there is one link for each row. Otherwise there are none.
+    pub states: &'a [StateLink],
 }
 
 /// Neighbouring rows that share most of their ancestors, so that their attention is one small

@@ -14,11 +14,13 @@ mod cpu;
 mod cuda;
 mod device;
 mod draw;
+mod experts;
 mod k_quants;
 mod params;
 mod portable;
 #[allow(unsafe_code)]
 pub mod process;
+mod states;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -30,8 +32,11 @@ pub use cpu::{Cpu, Isa};
 pub use cuda::Cuda;
 pub use device::{Device, DeviceName, GpuMemory, GpuUsage, OutOfMemory, Platform};
 pub use draw::Draw;
+pub use experts::{ExpertWeights, Experts, Routing};
 pub use params::{
-    Activation, Attention, Epilogue, Geometry, Heads, KvType, Lookup, Norm, NormKind, Rotary,
+    Activation, Attention, DeltaHeads, DeltaNet, Epilogue, Geometry, Heads, KvType, Lookup, Norm,
+    NormKind, QueryScaling, Rotary,
 };
 pub use portable::Portable;
+pub use states::{Previous, StateLink, StateSlot};
 pub use weights::{WeightType, Weights, type_name};

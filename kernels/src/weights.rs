@@ -122,7 +122,7 @@ impl Weights {
 
     /// Stacks `parts`, which have one type and width, and pads with zeros to a multiple of
     /// `multiple` rows.
-    pub(crate) fn stacked(parts: &[Self], multiple: usize) -> Result<Self> {
+    pub fn stacked(parts: &[Self], multiple: usize) -> Result<Self> {
         let rows = parts.iter().map(|part| part.rows).sum::<usize>().next_multiple_of(multiple);
         let mut bytes = Vec::with_capacity(rows * parts[0].row_size());
         parts.iter().for_each(|part| bytes.extend_from_slice(part.bytes()));
@@ -131,17 +131,21 @@ impl Weights {
     }
 
     pub fn transposed(&self) -> Result<Self> {
+        self.each_transposed(1)
+    }
+
+    /// Transposes each of the `count` matrices that are stacked here.
+    pub fn each_transposed(&self, count: usize) -> Result<Self> {
         ensure!(self.dtype.block_size() == 1, "quantized weights cannot be transposed");
-        let size = self.dtype.type_size();
+        let (size, rows) = (self.dtype.type_size(), self.rows / count);
         let mut bytes = vec![0; self.bytes().len()];
-        bytes.par_chunks_mut(self.rows * size).enumerate().for_each(|(column, transposed)| {
-            for (value, row) in
-                transposed.chunks_exact_mut(size).zip(self.bytes().chunks(self.row_size()))
-            {
-                value.copy_from_slice(&row[column * size..][..size]);
+        bytes.par_chunks_mut(rows * size).enumerate().for_each(|(index, transposed)| {
+            let (first, column) = (index / self.columns * rows, index % self.columns);
+            for (value, row) in transposed.chunks_exact_mut(size).zip(first..) {
+                value.copy_from_slice(&self.row(row)[column * size..][..size]);
             }
         });
-        Self::new(self.dtype, [self.columns, self.rows], bytes)
+        Self::new(self.dtype, [count * self.columns, rows], bytes)
     }
 
     /// Rounds or quantizes to `dtype`, a few rows at a time on all threads.

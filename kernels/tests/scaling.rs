@@ -51,23 +51,17 @@ fn cost(sequences: &[(u32, u32)]) -> [usize; 2] {
     }
     let (backend, heads) = (Portable::new(Device::CPU), Heads { query: 4, kv: 2, size: 16 });
     let rotaries = [Rotary { frequencies: vec![0.5; 8], gain: 1.0 }];
-    let geometry = Geometry { heads, rotaries: &rotaries, vocabulary: 1 };
-    let attention = Attention {
-        heads,
-        scale: 1.0,
-        rotary: Some(0),
-        qk_norm: None,
-        window: None,
-        soft_cap: None,
-        slopes: None,
-    };
+    let geometry = Geometry { heads: &[heads], rotaries: &rotaries, vocabulary: 1 };
+    let attention = Attention { rotary: Some(0), ..Attention::plain(heads, 1.0) };
     let qkv = backend.upload(&vec![0.5; rows.len() * 128], 128).unwrap();
     let mut cache = backend.cache(heads, KvType::F16);
     // The first time also fills what is kept between batches.
     let [_, second] = [(); 2].map(|()| {
         let before = [operations_so_far(), ALLOCATED.load(Relaxed)];
-        let plan = backend
-            .plan(&Batch { rows: &rows, logits_requests: &[], parents: &parents }, &geometry);
+        let plan = backend.plan(
+            &Batch { rows: &rows, logits_requests: &[], parents: &parents, states: &[] },
+            &geometry,
+        );
         backend.attention(qkv.clone(), &attention, &mut cache, &plan.unwrap()).unwrap();
         [operations_so_far() - before[0], ALLOCATED.load(Relaxed) - before[1]]
     });

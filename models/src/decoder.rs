@@ -1,25 +1,32 @@
 //! The one decoder, for every family and every backend.
 //!
 //! A batch is a flat list of rows, one for each token, with no padding. `Decoder::predict` embeds
-//! them and takes them through each layer's attention and MLP. Attention stores each row's keys and
-//! values in the row's KV slot, and reads those of its ancestors. Only the rows that the batch asks
-//! about reach the last MLP and the output layer.
+//! them and takes them through each layer's mixer and MLP. Attention stores each row's keys and
+//! values in the row's KV slot, and reads those of its ancestors. A recurrent layer advances its
+//! state along each path. Only the rows that the batch asks about reach the last MLP and the output
+//! layer.
+
+mod load;
+
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use corvid_kernels::{
-    Attention, Backend, Batch, Epilogue, KvType, Linear, Lookup, Norm, Prediction, Weights,
+    Activation, Attention, Backend, Batch, DeltaNet, Epilogue, Experts, Geometry, Linear, Lookup,
+    Norm, Prediction,
 };
 
-use crate::architecture::{Architecture, Part, Positions, Role, TensorKind};
+pub use self::load::ReadTensor;
+use crate::architecture::Architecture;
 
-/// A loaded model with its KV cache.
+/// A loaded model with its KV cache and its recurrent states.
 pub trait Forward: Send {
-    /// Stores the keys and values of the batch's rows in their slots, and answers its requests for
-    /// logits in order.
+    /// Stores the keys and values of the batch's rows in their slots, keeps the states that it asks
+    /// for, and answers its requests for logits in order.
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>>;
 
-    /// Reserves the KV cache for `slots` tokens at once, where the backend gains by that.
-    fn reserve(&mut self, _slots: usize) -> Result<()> {
+    /// Reserves so many KV slots and recurrent states at once, where the backend gains by that.
+    fn reserve(&mut self, _slots: usize, _states: usize) -> Result<()> {
         Ok(())
     }
 }
@@ -30,39 +37,107 @@ pub trait Network: Forward {
     fn forward_with_states(&mut self, batch: &Batch) -> Result<(Vec<Prediction>, Vec<f32>)>;
 }
 
-/// Returns a tensor in the shape that [`Architecture::shape`] gives and the type that it runs in.
-pub type ReadTensor<'a> = &'a mut (dyn FnMut(Role, TensorKind) -> Result<Weights> + Send);
-
 pub struct Decoder<B: Backend> {
-    /// There is one backend for each device. The first holds the embeddings, and the last the
-    /// output layer.
-    backends: Vec<B>,
+    /// The first device holds the embeddings, and the last the output layer.
+    devices: Vec<Device<B>>,
     architecture: Architecture,
-    embedding: B::Matrix,
-    positions: Option<B::Matrix>,
-    embedding_norm: Option<Norm<B::Vector>>,
+    embedding: Embedding<B>,
     layers: Vec<Layer<B>>,
     final_norm: Norm<B::Vector>,
     /// This is `None` where the output layer is the embedding.
     output: Option<B::Matrix>,
 }
 
+/// A backend, and what its layers remember of earlier tokens.
+struct Device<B: Backend> {
+    backend: B,
+    caches: Vec<B::Cache>,
+    states: Vec<B::States>,
+}
+
+struct Embedding<B: Backend> {
+    tokens: B::Matrix,
+    scale: f32,
+    positions: Option<B::Matrix>,
+    norm: Option<Norm<B::Vector>>,
+    layer_inputs: Option<LayerInputs<B>>,
+}
+
+/// A second embedding, mixed with a projection of the first. Each layer takes a slice of it.
+struct LayerInputs<B: Backend> {
+    table: B::Matrix,
+    scale: f32,
+    projection: Linear<B>,
+    norm: Norm<B::Vector>,
+}
+
 struct Layer<B: Backend> {
-    /// The index of the backend that holds the layer.
+    /// The index of the device that holds the layer.
     device: usize,
-    attention_norm: Norm<B::Vector>,
-    /// The query, key and value projections, stacked into one matrix.
-    qkv: Linear<B>,
-    attention: Attention<B::Vector>,
-    /// The layer's keys and values, by slot.
-    cache: B::Cache,
-    attention_output: Linear<B>,
-    after_attention_norm: Option<Norm<B::Vector>>,
-    mlp_norm: Norm<B::Vector>,
+    mixer_norm: Option<Norm<B::Vector>>,
+    /// The projections that the mixer takes, such as queries, keys and values, in one matrix.
+    mixer_input: Linear<B>,
+    mixer: Mixer<B>,
+    /// The mixer's heads are multiplied by this projection of the layer's input, once activated.
+    mixer_gate: Option<(Linear<B>, Activation)>,
+    mixer_output: Output<B>,
+    mlp_norm: Option<Norm<B::Vector>>,
+    mlp: Mlp<B>,
+    layer_input: Option<LayerInput<B>>,
+    output_scale: Option<f32>,
+}
+
+/// Each has the index of its cache or of its states on the layer's device.
+enum Mixer<B: Backend> {
+    Attention { attention: Attention<B::Vector>, cache: usize },
+    Recurrent { delta_net: DeltaNet<B::Vector>, head_norm: Norm<B::Vector>, states: usize },
+}
+
+/// The projection that ends a branch, and the norm that may follow it.
+struct Output<B: Backend> {
+    linear: Linear<B>,
+    norm: Option<Norm<B::Vector>>,
+}
+
+enum Mlp<B: Backend> {
+    Dense(Dense<B>),
+    Experts(Box<Mixture<B>>),
+}
+
+struct Dense<B: Backend> {
     /// The gate and up projections stacked, or the up projection alone in an MLP without a gate.
     gate_up: Linear<B>,
-    down: Linear<B>,
-    after_mlp_norm: Option<Norm<B::Vector>>,
+    activation: Activation,
+    gated: bool,
+    down: Output<B>,
+}
+
+struct Mixture<B: Backend> {
+    router: Linear<B>,
+    experts: Experts<B>,
+    shared: Option<Shared<B>>,
+    after_norm: Option<Norm<B::Vector>>,
+}
+
+/// A dense MLP beside the experts.
+enum Shared<B: Backend> {
+    Gated {
+        mlp: Dense<B>,
+        gate: Linear<B>,
+    },
+    /// The norms are the router's, the experts', and the one after the experts.
+    Normed {
+        mlp: Dense<B>,
+        norms: [Norm<B::Vector>; 3],
+    },
+}
+
+/// The branch by which a layer takes in its slice of the [`LayerInputs`].
+struct LayerInput<B: Backend> {
+    columns: Range<usize>,
+    gate: Linear<B>,
+    activation: Activation,
+    output: Output<B>,
 }
 
 impl<B: Backend> Forward for Decoder<B> {
@@ -70,10 +145,12 @@ impl<B: Backend> Forward for Decoder<B> {
         B::scoped(|| self.predict(batch, None))
     }
 
-    fn reserve(&mut self, slots: usize) -> Result<()> {
-        let reserve =
-            |layer: &mut Layer<B>| self.backends[layer.device].reserve(&mut layer.cache, slots);
-        self.layers.iter_mut().try_for_each(reserve)
+    fn reserve(&mut self, slots: usize, count: usize) -> Result<()> {
+        for Device { backend, caches, states } in &mut self.devices {
+            caches.iter_mut().try_for_each(|cache| backend.reserve(cache, slots))?;
+            states.iter_mut().try_for_each(|states| backend.reserve_states(states, count))?;
+        }
+        Ok(())
     }
 }
 
@@ -84,212 +161,187 @@ impl<B: Backend> Network for Decoder<B> {
     }
 }
 
-impl<B: Backend> Layer<B> {
-    /// Returns the heads' outputs, before the output projection.
-    fn attend(&mut self, backend: &B, hidden: &B::Rows, plan: &B::Plan) -> Result<B::Rows> {
-        let qkv =
-            backend.project(hidden, Some(&self.attention_norm), &self.qkv, Epilogue::Nothing)?;
-        backend.attention(qkv, &self.attention, &mut self.cache, plan)
-    }
-
-    /// Adds the attention's output to the hidden states, and then the MLP's. Each row is computed
-    /// alone here, so rows that nobody needs may be dropped before.
-    fn finish(
-        &self,
-        backend: &B,
-        architecture: &Architecture,
-        hidden: B::Rows,
-        attended: &B::Rows,
-    ) -> Result<B::Rows> {
-        let add_projection = |residual, input: &_, linear, post_norm: &Option<_>| match post_norm {
-            Some(norm) => backend.add_normed(residual, &backend.linear(input, linear)?, norm),
-            None => backend.project(input, None, linear, Epilogue::AddTo(residual)),
-        };
-        let hidden =
-            add_projection(hidden, attended, &self.attention_output, &self.after_attention_norm)?;
-        let activate = Epilogue::Activate {
-            activation: architecture.activation,
-            gated: architecture.gated_mlp,
-        };
-        let intermediate =
-            backend.project(&hidden, Some(&self.mlp_norm), &self.gate_up, activate)?;
-        add_projection(hidden, &intermediate, &self.down, &self.after_mlp_norm)
-    }
-}
-
 impl<B: Backend> Decoder<B> {
     /// Runs one batch. `states` receives the final hidden state of each query's row.
     fn predict(&mut self, batch: &Batch, states: Option<&mut Vec<f32>>) -> Result<Vec<Prediction>> {
-        let architecture = &self.architecture;
+        let Self { devices, architecture, layers, .. } = self;
+        let Architecture { vocabulary, context, logit_soft_cap, .. } = *architecture;
         ensure!(
-            batch.rows.iter().all(|row| (row.token as usize) < architecture.vocabulary
-                && (row.position as usize) < architecture.context),
+            batch
+                .rows
+                .iter()
+                .all(|row| (row.token as usize) < vocabulary && (row.position as usize) < context),
             "a batch holds a token or a position that the model lacks"
         );
+        let heads = &architecture.head_shapes();
+        let geometry = Geometry { heads, rotaries: architecture.rotaries(), vocabulary };
 
-        let (mut device, mut backend) = (0, &self.backends[0]);
         // The plan holds what all layers on a device need of the batch, such as what each row sees.
-        let mut plan = backend.plan(batch, &architecture.geometry())?;
-        let mut hidden = self.embed(&plan)?;
+        let (mut current, mut plan) = (0, devices[0].backend.plan(batch, &geometry)?);
+        let (mut hidden, mut layer_inputs) = self.embedding.look_up(&devices[0].backend, &plan)?;
 
-        let last = self.layers.len() - 1;
-        for (index, layer) in self.layers.iter_mut().enumerate() {
-            if layer.device != device {
-                // The hidden states reach the next device through the host's memory.
-                let values = backend.download(&hidden)?;
-                (device, backend) = (layer.device, &self.backends[layer.device]);
-                plan = backend.plan(batch, &architecture.geometry())?;
-                hidden = backend.upload(&values, architecture.hidden_size)?;
+        for (index, layer) in layers.iter().enumerate() {
+            if layer.device != current {
+                // The rows reach the next device through the host's memory.
+                let [from, to] = [current, layer.device].map(|device| &devices[device].backend);
+                let moved = |rows: B::Rows| {
+                    let values = from.download(&rows)?;
+                    to.upload(&values, values.len() / batch.rows.len())
+                };
+                (hidden, layer_inputs) = (moved(hidden)?, layer_inputs.map(moved).transpose()?);
+                (current, plan) = (layer.device, to.plan(batch, &geometry)?);
             }
-            let mut attended = layer.attend(backend, &hidden, &plan)?;
-            if index == last {
-                // All keys and values are stored now, so only the rows that need logits go on.
+            let mut mixed = layer.mix(&mut devices[current], &hidden, &plan)?;
+            let backend = &devices[current].backend;
+            if index + 1 == layers.len() {
+                // All that later tokens need is stored now, so only the rows that need logits go on.
                 if batch.logits_requests.is_empty() {
                     // Nothing is read back, so the device must be asked whether its work failed.
                     return backend.check_errors().map(|()| Vec::new());
                 }
-                hidden = backend.select(&hidden, &plan)?;
-                attended = backend.select(&attended, &plan)?;
+                let select = |rows: B::Rows| backend.select(&rows, &plan);
+                (hidden, mixed) = (select(hidden)?, select(mixed)?);
+                layer_inputs = layer_inputs.map(select).transpose()?;
             }
-            hidden = layer.finish(backend, architecture, hidden, &attended)?;
+            hidden = layer.finish(backend, hidden, mixed, layer_inputs.as_ref())?;
         }
 
+        let backend = &devices[current].backend;
         let hidden = backend.norm(&hidden, &self.final_norm)?;
         if let Some(states) = states {
             *states = backend.download(&hidden)?;
         }
-        let output = self.output.as_ref().unwrap_or(&self.embedding);
-        backend.head(&hidden, output, architecture.logit_soft_cap, batch.logits_requests, &plan)
+        let output = self.output.as_ref().unwrap_or(&self.embedding.tokens);
+        backend.head(&hidden, output, logit_soft_cap, batch.logits_requests, &plan)
     }
+}
 
-    /// Returns the hidden states that enter the first layer.
-    fn embed(&self, plan: &B::Plan) -> Result<B::Rows> {
-        let (backend, scale) = (&self.backends[0], self.architecture.embedding_scale);
-        let mut hidden = backend.embed(&self.embedding, Lookup::Token, scale, plan)?;
+impl<B: Backend> Embedding<B> {
+    /// Returns the hidden states that enter the first layer, and the inputs of all layers.
+    fn look_up(&self, backend: &B, plan: &B::Plan) -> Result<(B::Rows, Option<B::Rows>)> {
+        let mut hidden = backend.embed(&self.tokens, Lookup::Token, self.scale, plan)?;
         if let Some(table) = &self.positions {
             hidden = backend.add(hidden, &backend.embed(table, Lookup::Position, 1.0, plan)?)?;
         }
-        match &self.embedding_norm {
-            Some(norm) => backend.norm(&hidden, norm),
-            None => Ok(hidden),
+        if let Some(norm) = &self.norm {
+            hidden = backend.norm(&hidden, norm)?;
+        }
+        let Some(inputs) = &self.layer_inputs else { return Ok((hidden, None)) };
+        let own = backend.embed(&inputs.table, Lookup::Token, inputs.scale, plan)?;
+        let projected = backend.linear(&hidden, &inputs.projection)?;
+        Ok((hidden, Some(backend.add_normed(own, &projected, &inputs.norm)?)))
+    }
+}
+
+impl<B: Backend> Layer<B> {
+    /// Returns the outputs of the mixer's heads. This is the one step in which rows meet.
+    fn mix(&self, device: &mut Device<B>, hidden: &B::Rows, plan: &B::Plan) -> Result<B::Rows> {
+        let (backend, norm) = (&device.backend, self.mixer_norm.as_ref());
+        let input = backend.project(hidden, norm, &self.mixer_input, Epilogue::Nothing)?;
+        match &self.mixer {
+            Mixer::Attention { attention, cache } => {
+                backend.attention(input, attention, &mut device.caches[*cache], plan)
+            }
+            Mixer::Recurrent { delta_net, head_norm, states } => {
+                let heads =
+                    backend.recurrence(input, delta_net, &mut device.states[*states], plan)?;
+                backend.norm(&heads, head_norm)
+            }
         }
     }
 
-    /// Each backend takes its count in `layers_by_device`, which is at least one.
-    pub fn load(
-        backends: Vec<B>,
-        layers_by_device: &[usize],
-        architecture: &Architecture,
-        kv: KvType,
-        read_tensor: ReadTensor,
-    ) -> Result<Self> {
-        let last = backends.len() - 1;
-        let mut loader = Loader { backend: &backends[0], architecture, read_tensor };
-        // The two largest tensors come first, while there is most memory to convert them.
-        let embedding = loader.matrix(&[Role::Embedding])?;
-        loader.backend = &backends[last];
-        let output = match (architecture.tied_embeddings, last) {
-            (true, 0) => None,
-            (true, _) => Some(loader.matrix(&[Role::Embedding])?),
-            (false, _) => Some(loader.matrix(&[Role::Output])?),
+    /// Adds the mixer's output to the hidden states, and then the MLP's. Each row is computed alone
+    /// here, so rows that nobody needs may be dropped before.
+    fn finish(
+        &self,
+        backend: &B,
+        mut hidden: B::Rows,
+        mut mixed: B::Rows,
+        layer_inputs: Option<&B::Rows>,
+    ) -> Result<B::Rows> {
+        if let Some((linear, activation)) = &self.mixer_gate {
+            let gates =
+                backend.project(&hidden, self.mixer_norm.as_ref(), linear, Epilogue::Nothing)?;
+            mixed = backend.gate(mixed, &gates, *activation)?;
+        }
+        hidden = self.mixer_output.add_to(backend, hidden, &mixed)?;
+        hidden = match &self.mlp {
+            Mlp::Dense(dense) => {
+                let activated = dense.activate(backend, &hidden, self.mlp_norm.as_ref())?;
+                dense.down.add_to(backend, hidden, &activated)?
+            }
+            Mlp::Experts(mixture) => {
+                let output = mixture.apply(backend, &hidden, self.mlp_norm.as_ref())?;
+                match &mixture.after_norm {
+                    Some(norm) => backend.add_normed(hidden, &output, norm)?,
+                    None => backend.add(hidden, &output)?,
+                }
+            }
         };
-        loader.backend = &backends[0];
-        let devices =
-            layers_by_device.iter().enumerate().flat_map(|(device, &count)| vec![device; count]);
-        Ok(Self {
-            embedding,
-            output,
-            positions: loader.optional(Role::Positions, |loader, role| loader.matrix(&[role]))?,
-            embedding_norm: loader.optional(Role::EmbeddingNorm, Loader::norm)?,
-            layers: (devices.enumerate())
-                .map(|(index, device)| {
-                    loader.backend = &backends[device];
-                    B::scoped(|| loader.layer(index, device, kv))
-                })
-                .collect::<Result<_>>()?,
-            final_norm: loader.norm(Role::FinalNorm)?,
-            architecture: architecture.clone(),
-            backends,
-        })
+        if let Some((branch, inputs)) = self.layer_input.as_ref().zip(layer_inputs) {
+            let own = backend.columns(inputs, branch.columns.clone())?;
+            let gated =
+                backend.gate(own, &backend.linear(&hidden, &branch.gate)?, branch.activation)?;
+            hidden = branch.output.add_to(backend, hidden, &gated)?;
+        }
+        match self.output_scale {
+            Some(scale) => backend.scale(hidden, scale),
+            None => Ok(hidden),
+        }
     }
 }
 
-/// Reads tensors, and hands them to the backend of the layer that is being loaded.
-struct Loader<'a, 'b, B> {
-    backend: &'a B,
-    architecture: &'a Architecture,
-    read_tensor: ReadTensor<'b>,
+impl<B: Backend> Output<B> {
+    fn add_to(&self, backend: &B, residual: B::Rows, x: &B::Rows) -> Result<B::Rows> {
+        match &self.norm {
+            Some(norm) => backend.add_normed(residual, &backend.linear(x, &self.linear)?, norm),
+            None => backend.project(x, None, &self.linear, Epilogue::AddTo(residual)),
+        }
+    }
 }
 
-impl<B: Backend> Loader<'_, '_, B> {
-    fn layer(&mut self, index: usize, device: usize, kv: KvType) -> Result<Layer<B>> {
-        let architecture = self.architecture;
-        let (config, role) = (architecture.layers[index], |part| Role::Layer(index, part));
-        let query_norm = self.optional(role(Part::QueryNorm), Self::norm)?;
-        let key_norm = self.optional(role(Part::KeyNorm), Self::norm)?;
-        let gate_up = [Part::Gate, Part::Up].map(role);
-        Ok(Layer {
-            device,
-            attention_norm: self.norm(role(Part::AttentionNorm))?,
-            qkv: self.linear(&[Part::Query, Part::Key, Part::Value].map(role))?,
-            attention: Attention {
-                heads: architecture.heads,
-                scale: architecture.attention_scale,
-                rotary: matches!(architecture.positions, Positions::Rotary(_))
-                    .then_some(config.rotary),
-                qk_norm: query_norm.zip(key_norm).map(Into::into),
-                window: config.sliding_window,
-                soft_cap: architecture.attention_soft_cap,
-                slopes: architecture
-                    .alibi_slopes()
-                    .map(|slopes| self.backend.vector(slopes))
-                    .transpose()?,
-            },
-            cache: self.backend.cache(architecture.heads, kv),
-            attention_output: self.linear(&[role(Part::AttentionOutput)])?,
-            after_attention_norm: self.optional(role(Part::AfterAttentionNorm), Self::norm)?,
-            mlp_norm: self.norm(role(Part::MlpNorm))?,
-            gate_up: self.linear(if architecture.gated_mlp { &gate_up } else { &gate_up[1..] })?,
-            down: self.linear(&[role(Part::Down)])?,
-            after_mlp_norm: self.optional(role(Part::AfterMlpNorm), Self::norm)?,
-        })
+impl<B: Backend> Dense<B> {
+    /// Returns the MLP's hidden layer.
+    fn activate(
+        &self,
+        backend: &B,
+        x: &B::Rows,
+        norm: Option<&Norm<B::Vector>>,
+    ) -> Result<B::Rows> {
+        let Self { activation, gated, .. } = *self;
+        backend.project(x, norm, &self.gate_up, Epilogue::Activate { activation, gated })
     }
+}
 
-    fn optional<T>(
-        &mut self,
-        role: Role,
-        load: fn(&mut Self, Role) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.architecture.has(role).then(|| load(self, role)).transpose()
-    }
-
-    fn matrix(&mut self, roles: &[Role]) -> Result<B::Matrix> {
-        let parts = roles.iter().map(|&role| (self.read_tensor)(role, TensorKind::Weight));
-        self.backend.matrix(parts.collect::<Result<_>>()?)
-    }
-
-    fn vector(&mut self, roles: &[Role], kind: TensorKind) -> Result<B::Vector> {
-        let parts = roles.iter().map(|&role| (self.read_tensor)(role, kind)?.to_f32());
-        self.backend.vector(parts.collect::<Result<Vec<_>>>()?.concat())
-    }
-
-    fn bias(&mut self, roles: &[Role]) -> Result<Option<B::Vector>> {
-        self.architecture
-            .has_bias(roles[0])
-            .then(|| self.vector(roles, TensorKind::Bias))
-            .transpose()
-    }
-
-    fn linear(&mut self, roles: &[Role]) -> Result<Linear<B>> {
-        Ok(Linear { matrix: self.matrix(roles)?, bias: self.bias(roles)? })
-    }
-
-    fn norm(&mut self, role: Role) -> Result<Norm<B::Vector>> {
-        Ok(Norm {
-            kind: self.architecture.norm,
-            epsilon: self.architecture.norm_epsilon,
-            weight: self.vector(&[role], TensorKind::Weight)?,
-            bias: self.bias(&[role])?,
-        })
+impl<B: Backend> Mixture<B> {
+    fn apply(
+        &self,
+        backend: &B,
+        hidden: &B::Rows,
+        norm: Option<&Norm<B::Vector>>,
+    ) -> Result<B::Rows> {
+        let routed = |router_input: &B::Rows, input: &B::Rows| {
+            backend.experts(input, &backend.linear(router_input, &self.router)?, &self.experts)
+        };
+        let normed = norm.map(|norm| backend.norm(hidden, norm)).transpose()?;
+        let x = normed.as_ref().unwrap_or(hidden);
+        match &self.shared {
+            None => routed(x, x),
+            Some(Shared::Gated { mlp, gate }) => {
+                let shared = backend.linear(&mlp.activate(backend, x, None)?, &mlp.down.linear)?;
+                let shared =
+                    backend.gate(shared, &backend.linear(x, gate)?, Activation::Sigmoid)?;
+                backend.add(routed(x, x)?, &shared)
+            }
+            Some(Shared::Normed { mlp, norms: [router, before, after] }) => {
+                let routed =
+                    routed(&backend.norm(hidden, router)?, &backend.norm(hidden, before)?)?;
+                mlp.down.add_to(
+                    backend,
+                    backend.norm(&routed, after)?,
+                    &mlp.activate(backend, x, None)?,
+                )
+            }
+        }
     }
 }

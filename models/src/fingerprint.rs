@@ -9,7 +9,7 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::architecture::{Architecture, Biases, LayerConfig, Positions};
+use crate::architecture::{Architecture, AttentionConfig, Biases, Norms, Positions};
 use crate::load::Loaded;
 use crate::model::Model;
 
@@ -53,28 +53,29 @@ fn canonical_text(architecture: &Architecture) -> String {
         family,
         vocabulary,
         hidden_size,
-        intermediate_size,
-        heads: Heads { query, kv, size },
         context,
-        layers,
         positions,
         norm,
         norm_epsilon,
-        activation,
+        ..
+    } = architecture;
+    let Architecture {
         gated_mlp,
-        biases: Biases { qkv, attention_output, mlp },
         tied_embeddings,
         embedding_scale,
         embedding_norm,
-        qk_norm,
-        post_norms,
-        attention_scale,
-        attention_soft_cap,
         logit_soft_cap,
+        ..
     } = architecture;
-    let layers = layers.iter().map(|LayerConfig { sliding_window, rotary }| {
-        format!("LayerShape {{ window: {sliding_window:?}, rotary: {rotary} }}")
-    });
+    let Biases { qkv, attention_output, mlp } = architecture.biases;
+    let (first, attention) = (architecture.layers[0], architecture.first_attention());
+    let (Heads { query, kv, size }, intermediate_size) = (attention.heads, first.mlp_width());
+    let (attention_scale, attention_soft_cap) = (attention.scale, attention.soft_cap);
+    let (qk_norm, post_norms) = (attention.qk_norm.is_some(), first.norms != Norms::Before);
+    let layers =
+        architecture.attentions().map(|AttentionConfig { sliding_window, rotary, .. }| {
+            format!("LayerShape {{ window: {sliding_window:?}, rotary: {} }}", rotary.unwrap_or(0))
+        });
     let layers = Vec::from_iter(layers).join(", ");
     let positions = match positions {
         Positions::Rotary(rotaries) => {
@@ -90,10 +91,15 @@ fn canonical_text(architecture: &Architecture) -> String {
         NormKind::Rms => "Rms",
         NormKind::Layer => "Layer",
     };
-    let activation = match activation {
+    let activation = match architecture.activation {
         Activation::Silu => "Silu",
         Activation::GeluTanh => "GeluTanh",
+        Activation::Sigmoid => "Sigmoid",
+        Activation::ClampedSwiglu { .. } => "ClampedSwiglu",
     };
+    let experts = first
+        .experts()
+        .map_or(String::new(), |own| format!(" {} of {} experts", own.active, own.count));
     format!(
         "Architecture {{ family: {family:?}, vocabulary: {vocabulary}, width: {hidden_size}, \
          mlp_width: {intermediate_size}, heads: Heads {{ query: {query}, kv: {kv}, size: {size} }}, \
@@ -103,6 +109,6 @@ fn canonical_text(architecture: &Architecture) -> String {
          tied: {tied_embeddings}, embedding_scale: {embedding_scale:?}, \
          embedding_norm: {embedding_norm}, head_norms: {qk_norm}, output_norms: {post_norms}, \
          attention_scale: {attention_scale:?}, attention_cap: {attention_soft_cap:?}, \
-         logit_cap: {logit_soft_cap:?} }}"
+         logit_cap: {logit_soft_cap:?} }}{experts}"
     )
 }

@@ -44,16 +44,15 @@ pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
     let mut tensors = HashMap::new();
     for (role, kind) in architecture.tensors() {
-        let [rows, columns] = architecture.shape(role, kind);
-        let (range, shape) = match (kind, role.is_norm()) {
-            (TensorKind::Weight, true) => (0.5..1.5, vec![rows]),
-            (TensorKind::Weight, false) => (-0.4..0.4, vec![rows, columns]),
-            (TensorKind::Bias, _) => (-0.4..0.4, vec![rows]),
-        };
+        let [_, columns] = architecture.shape(role, kind);
+        let sharers = layout.sharers(None, &architecture, role);
+        let rows = sharers.iter().map(|&role| architecture.shape(role, kind)[0]).sum();
+        let shape = if columns == 1 { vec![rows] } else { vec![rows, columns] };
+        let range = if kind == TensorKind::Weight && role.is_norm() { 0.5..1.5 } else { -0.4..0.4 };
         let values: Vec<f32> =
             (0..rows * columns).map(|_| random.random_range(range.clone())).collect();
         let prefix = if role == Role::Output { "" } else { "model." };
-        let name = format!("{prefix}{}", layout.name(role, kind));
+        let name = format!("{prefix}{}", layout.name(None, role, kind));
         tensors.insert(name, Tensor::from_vec(values, shape, &Device::Cpu)?);
     }
     candle_core::safetensors::save(&tensors, folder.join("model.safetensors"))

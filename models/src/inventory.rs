@@ -6,9 +6,10 @@ use anyhow::Result;
 use corvid_diagnostics::refuse;
 use rayon::ThreadPool;
 
-use crate::architecture::{Architecture, Role, TensorKind};
+use crate::architecture::{Architecture, Part, Role, TensorKind};
 use crate::checkpoint::{Checkpoint, adapter};
 use crate::findings::listed;
+use crate::layout::is_of_another_network;
 use crate::model::Model;
 
 /// torch.compile, FSDP, activation checkpointing and Lightning wrap modules under these names.
@@ -26,9 +27,6 @@ const BUFFERS: [&str; 8] = [
     "causal_mask",
     "_extra_state",
 ];
-
-/// These modules see only images.
-const VISION_MODULES: [&str; 2] = ["vision_tower", "multi_modal_projector"];
 
 impl Model {
     /// Fetches the weights, and returns them with the architecture that they complete. Each tensor
@@ -54,15 +52,16 @@ impl Model {
         Ok((architecture, checkpoint))
     }
 
-    fn stored_name(&self, checkpoint: &Checkpoint, role: Role, kind: TensorKind) -> String {
-        self.layout.full_name(checkpoint, &self.layout.name(role, kind))
+    /// Returns the name of a weight that is one tensor.
+    fn stored_name(&self, checkpoint: &Checkpoint, role: Role) -> String {
+        self.layout.stored_names(checkpoint, &self.architecture, role, TensorKind::Weight).remove(0)
     }
 
     /// Returns whether a model that its config calls tied is so. As in transformers, either of the
     /// two matrices stands for both, and two that differ are both used.
     fn tie(&self, checkpoint: &mut Checkpoint) -> Result<bool> {
-        let [embedding, output] = [Role::Embedding, Role::Output]
-            .map(|role| self.stored_name(checkpoint, role, TensorKind::Weight));
+        let [embedding, output] =
+            [Role::Embedding, Role::Output].map(|role| self.stored_name(checkpoint, role));
         if !checkpoint.has(&embedding) || !checkpoint.has(&output) {
             checkpoint.rename(&output, embedding);
             return Ok(true);
@@ -89,14 +88,23 @@ impl Model {
         let mut used = HashSet::new();
         for (role, kind) in architecture.tensors() {
             // A missing tensor says more than the ones that stand in its place.
-            let name = self.stored_name(checkpoint, role, kind);
-            checkpoint.dtype(&name)?;
-            used.insert(name);
+            for name in self.layout.stored_names(checkpoint, architecture, role, kind) {
+                checkpoint.dtype(&name)?;
+                used.insert(name);
+            }
         }
-        used.insert(self.stored_name(checkpoint, Role::Output, TensorKind::Weight));
+        used.insert(self.stored_name(checkpoint, Role::Output));
+        // A layer that shares another's keys and values may still be saved with its own projections.
+        for (index, layer) in architecture.layers.iter().enumerate() {
+            if layer.attention().is_some_and(|attention| attention.reuses_kv()) {
+                let parts = [Part::Key, Part::Value, Part::KeyNorm];
+                used.extend(
+                    parts.map(|part| self.stored_name(checkpoint, Role::Layer(index, part))),
+                );
+            }
+        }
         let changes_nothing = |name: &str| {
-            BUFFERS.iter().any(|ending| name.ends_with(ending))
-                || name.split('.').any(|part| VISION_MODULES.contains(&part))
+            BUFFERS.iter().any(|ending| name.ends_with(ending)) || is_of_another_network(name)
         };
         let unused =
             checkpoint.names().filter(|&name| !used.contains(name) && !changes_nothing(name));

@@ -39,7 +39,7 @@ impl Loaded {
     /// Reserves a GPU's KV cache, and runs a batch of each size that has kernels of its own. Those
     /// load on first use, which would otherwise count as the model's time.
     pub fn warm_up(&mut self, slots: usize) -> Result<()> {
-        self.decoder.reserve(slots)?;
+        self.decoder.reserve(slots, 0)?;
         for count in [1, 8, 64].map(|count| slots.min(count)) {
             let rows = Vec::from_iter((0..count as u32).map(|slot| Row {
                 token: 0,
@@ -55,6 +55,7 @@ impl Loaded {
                 rows: &rows,
                 logits_requests: &requests,
                 parents: &vec![None; count],
+                states: &[],
             })?;
         }
         Ok(())

@@ -162,8 +162,8 @@ impl Forward for OnThreads {
         self.threads.install(|| self.decoder.forward(batch))
     }
 
-    fn reserve(&mut self, slots: usize) -> Result<()> {
-        self.threads.install(|| self.decoder.reserve(slots))
+    fn reserve(&mut self, slots: usize, states: usize) -> Result<()> {
+        self.threads.install(|| self.decoder.reserve(slots, states))
     }
 }
 

@@ -40,47 +40,31 @@ impl Precision {
         ("q4_0", Self::Mix(Q4_0, MixSize::Small)),
     ];
 
-    /// Returns the type that a matrix runs in. `fused` says that queries, keys and values are one
-    /// stored tensor, which has one type.
+    /// Returns the type that a matrix runs in.
     pub(crate) fn matrix_type(
         self,
         architecture: &Architecture,
         role: Role,
-        fused: bool,
         stored: WeightType,
     ) -> WeightType {
-        let (main, size) = match self {
-            Self::Auto => return stored,
-            Self::Mix(float @ (F32 | F16 | BF16), _) => return float,
-            Self::Mix(main, size) => (main, size),
+        let (main, size) = match (self, role) {
+            // A small error in a router changes which experts run.
+            (_, Role::Layer(_, Part::Router | Part::SharedExpertGate)) => return F32,
+            (Self::Auto, _) => return stored,
+            (Self::Mix(float @ (F32 | F16 | BF16), _), _) => return float,
+            (_, Role::LayerInputProjection) => return stored,
+            (Self::Mix(main, size), _) => (main, size),
         };
-        let layers = architecture.layers.len();
-        let sensitive =
-            |layer| layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
-        let is_70b = layers == 80 && architecture.heads.kv < architecture.heads.query;
         let [_, columns] = architecture.shape(role, TensorKind::Weight);
-        let role = match role {
-            Role::Embedding if architecture.tied_embeddings => Role::Output,
-            Role::Layer(layer, Part::Query | Part::Key) if fused => Role::Layer(layer, Part::Value),
-            other => other,
+        let is_output = match role {
+            Role::Embedding | Role::LayerInputEmbedding => architecture.tied_embeddings,
+            other => other == Role::Output,
         };
-        let wanted = match (role, main, size) {
-            (Role::Positions, ..) => F32,
-            (Role::Output, ..) if main == Q8_0 || !columns.is_multiple_of(main.block_size()) => {
-                Q8_0
-            }
-            (Role::Output, ..) => Q6K,
-            (Role::Layer(layer, Part::Value | Part::Down), _, MixSize::Medium)
-                if sensitive(layer) =>
-            {
-                Q6K
-            }
-            (Role::Layer(layer, Part::Value), Q4K, _)
-                if is_70b || (size == MixSize::Small && layer < 4) =>
-            {
-                Q5K
-            }
-            (Role::Layer(layer, Part::Down), Q4K, MixSize::Small) if layer < layers / 8 => Q5K,
+        let wanted = match role {
+            _ if is_output && (main == Q8_0 || !columns.is_multiple_of(main.block_size())) => Q8_0,
+            _ if is_output => Q6K,
+            Role::Positions => F32,
+            Role::Layer(layer, part) => type_in_layer(architecture, layer, part, main, size),
             _ => main,
         };
         // Rows that do not fill blocks of 256 take a type with blocks of 32, or else none.
@@ -94,6 +78,40 @@ impl Precision {
             .into_iter()
             .find(|dtype| columns.is_multiple_of(dtype.block_size()))
             .unwrap_or(F16)
+    }
+}
+
+/// Returns the type that llama.cpp gives a layer's matrix in a mix.
+fn type_in_layer(
+    architecture: &Architecture,
+    layer: usize,
+    part: Part,
+    main: WeightType,
+    size: MixSize,
+) -> WeightType {
+    use Part::*;
+    let layers = architecture.layers.len();
+    let gives_values = |&layer: &usize| {
+        [Value, DeltaInput].iter().any(|&part| architecture.has(Role::Layer(layer, part)))
+    };
+    let (index, count) = match part {
+        Value | DeltaInput => {
+            ((0..layer).filter(gives_values).count(), (0..layers).filter(gives_values).count())
+        }
+        _ => (layer, layers),
+    };
+    let is_sensitive = index < count / 8 || index >= 7 * count / 8 || (index - count / 8) % 3 == 2;
+    let heads = architecture.first_attention().heads;
+    let is_70b = layers == 80 && heads.kv < heads.query;
+    let has_8_experts =
+        architecture.layers[layer].experts().is_some_and(|experts| experts.count == 8);
+    match (part, main, size) {
+        (Key | Value | DeltaInput, ..) if has_8_experts => Q8_0,
+        (AttentionOutput, Q4K, _) if has_8_experts => Q5K,
+        (Value | DeltaInput | Down | ExpertDown, _, MixSize::Medium) if is_sensitive => Q6K,
+        (Value | DeltaInput, Q4K, _) if is_70b || (size == MixSize::Small && index < 4) => Q5K,
+        (Down | ExpertDown, Q4K, MixSize::Small) if index < count / 8 => Q5K,
+        _ => main,
     }
 }
 

@@ -43,12 +43,13 @@ pub struct Recipe<'a> {
 impl Recipe<'_> {
     fn stored(&self, role: Role) -> Result<WeightType> {
         let Some(checkpoint) = self.checkpoint else { return Ok(self.assumed) };
-        checkpoint
-            .dtype(&self.layout.full_name(checkpoint, &self.layout.name(role, TensorKind::Weight)))
+        checkpoint.dtype(
+            &self.layout.stored_names(checkpoint, self.architecture, role, TensorKind::Weight)[0],
+        )
     }
 
     fn dtype(&self, role: Role, kind: TensorKind) -> Result<WeightType> {
-        if kind == TensorKind::Bias || role.is_norm() {
+        if kind == TensorKind::Bias || !role.is_matrix() {
             return Ok(WeightType::F32);
         }
         // A file that is in the precision asked for runs as it is.
@@ -57,8 +58,12 @@ impl Recipe<'_> {
         } else {
             self.precision
         };
-        let fused = self.layout.is_fused(self.architecture, Part::Value);
-        Ok(precision.matrix_type(self.architecture, role, fused, self.stored(role)?))
+        // Parts of one stored tensor have one type.
+        let sharers = self.layout.sharers(self.checkpoint, self.architecture, role);
+        let deciding = sharers
+            .into_iter()
+            .find(|role| matches!(role, Role::Layer(_, Part::Value | Part::DeltaInput)));
+        Ok(precision.matrix_type(self.architecture, deciding.unwrap_or(role), self.stored(role)?))
     }
 
     /// Reads and converts a tensor. Without a checkpoint, it makes a random one.
@@ -74,7 +79,7 @@ impl Recipe<'_> {
             return random::tensor(role, kind, architecture.shape(role, kind), dtype);
         };
         let stored = layout.read(checkpoint, architecture, role, kind)?;
-        finite::convert(stored, dtype, &layout.name(role, kind))
+        finite::convert(stored, dtype, &layout.name(Some(checkpoint), role, kind))
     }
 
     fn size(&self, role: Role, kind: TensorKind) -> Result<usize> {
@@ -100,12 +105,14 @@ impl Recipe<'_> {
         let (mut weight_bytes, mut tensor_types) = (0usize, BTreeMap::new());
         for (role, kind) in self.architecture.tensors() {
             weight_bytes = weight_bytes.saturating_add(self.size(role, kind)?);
-            if kind == TensorKind::Weight && !role.is_norm() {
-                tensor_types
-                    .insert(self.layout.name(role, kind), type_name(self.dtype(role, kind)?));
+            if kind == TensorKind::Weight && role.is_matrix() {
+                tensor_types.insert(
+                    self.layout.name(self.checkpoint, role, kind),
+                    type_name(self.dtype(role, kind)?),
+                );
             }
         }
-        let typical = Role::Layer(0, Part::Up);
+        let typical = self.architecture.typical_role();
         let stored_precision = self.mix.map_or(type_name(self.stored(typical)?), String::from);
         Ok(Footprint {
             precision: match self.precision {

@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use anyhow::Result;
 use corvid_diagnostics::refuse;
 use corvid_kernels::Rotary;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::architecture::Architecture;
 use crate::config::Config;
@@ -47,6 +47,70 @@ pub fn base(config: &Config) -> Result<f32> {
     Ok(new.or(old).unwrap_or(10_000.0))
 }
 
+/// Gives a config the family's base, unless it has one in either spelling.
+pub fn fill_base(config: &mut Config, base: f32) -> Result<()> {
+    if !config.section("rope_parameters")?.is_some_and(|section| section.has("rope_theta")) {
+        config.fill(json!({"rope_theta": base}));
+    }
+    Ok(())
+}
+
+/// Gives a config the family's scaling section, unless it has one in either spelling.
+pub fn fill_section(config: &mut Config, section: Value) -> Result<()> {
+    if config.section("rope_parameters")?.or(config.section("rope_scaling")?).is_none() {
+        config.set("rope_parameters", section);
+    }
+    Ok(())
+}
+
+/// Takes out of the scaling section the keys that the family's reader has accounted for.
+pub fn remove_keys(config: &mut Config, keys: &[&str]) -> Result<()> {
+    for spelling in ["rope_parameters", "rope_scaling"] {
+        if let Some(mut section) = config.get::<Map<String, Value>>(spelling)? {
+            section.retain(|key, _| !keys.contains(&key.as_str()));
+            config.set(spelling, section.into());
+        }
+    }
+    Ok(())
+}
+
+/// Returns the sections of the global layers and of the local ones. The old spelling's scaling is
+/// for the global layers, and lies over the new one's, as in transformers.
+pub fn by_layer_type(config: &Config) -> Result<[Option<Config>; 2]> {
+    let both = config.section("rope_parameters")?;
+    let section = |name| both.as_ref().map_or(Ok(None), |sections| sections.section(name));
+    let (global, local) = (section("full_attention")?, section("sliding_attention")?);
+    if let Some((key, value)) = both.as_ref().and_then(|sections| sections.unread().pop()) {
+        return Err(config.unsupported(&format!("rope_parameters.{key}"), value));
+    }
+    let Some(old) = config.section("rope_scaling")? else { return Ok([global, local]) };
+    let kind = kind(Some(&old))?;
+    if !old.has("rope_type") {
+        old.note("lacks 'rope_type'; its scaling is applied, though transformers 5 ignores it");
+    }
+    let Some(mut merged) = global else { return Ok([Some(old), local]) };
+    for (key, value) in config.require::<Map<String, Value>>("rope_scaling")? {
+        merged.set(&key, value);
+    }
+    merged.set("rope_type", json!(kind));
+    config.findings().mark("rope_scaling over rope_parameters");
+    Ok([Some(merged), local])
+}
+
+/// Sets the RoPE of the global layers and of the local ones, and keeps the context within which both hold.
+pub fn set_global_and_local(
+    architecture: &mut Architecture,
+    scalings: [Scaling; 2],
+    sections: [Option<Config>; 2],
+) -> Result<()> {
+    let [global, local] =
+        [0, 1].map(|kind| scalings[kind].apply_as_transformers(sections[kind].as_ref()));
+    let ((global, global_context), (local, local_context)) = (global?, local?);
+    architecture.limit_context(global_context.min(local_context));
+    architecture.set_global_and_local_rope([global, local]);
+    Ok(())
+}
+
 pub fn kind(section: Option<&Config>) -> Result<String> {
     let Some(section) = section else { return Ok("default".into()) };
     Ok(section.get("rope_type")?.or(section.get("type")?).unwrap_or("default".into()))
@@ -73,7 +137,7 @@ impl Scaling {
     pub fn whole_heads(base: f32, architecture: &Architecture) -> Self {
         Self {
             base,
-            rotary_dim: architecture.heads.size,
+            rotary_dim: architecture.first_attention().heads.size,
             context: architecture.context,
             original_context: None,
         }
@@ -129,6 +193,12 @@ impl Scaling {
             // Dynamic scaling starts only past the config's context.
             "dynamic" => section.ignore(&["factor"]),
             "linear" => interpolate(&mut rotary, section.require("factor")?, |_, _| 1.0),
+            // Only the fastest pairs turn, at the frequencies that they have in the whole head.
+            "proportional" => {
+                let turning = section.or("partial_rotary_factor", 1.0)? * rotary_dim as f32 / 2.0;
+                interpolate(&mut rotary, section.or("factor", 1.0)?, |_, _| 1.0);
+                rotary.frequencies.iter_mut().skip(turning as usize).for_each(|still| *still = 0.0);
+            }
             "llama3" => {
                 let low: f32 = section.require("low_freq_factor")?;
                 let high: f32 = section.require("high_freq_factor")?;

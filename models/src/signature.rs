@@ -88,23 +88,27 @@ fn hash(text: &str) -> String {
 
 impl Signature {
     pub fn of(model: &Model, architecture: &Architecture) -> Result<Self> {
-        let Architecture { heads, layers, .. } = architecture;
-        let windows = layers.iter().filter_map(|layer| layer.sliding_window);
+        let (layers, attention) = (&architecture.layers, architecture.first_attention());
+        let (heads, experts) = (attention.heads, layers.iter().find_map(|layer| layer.experts()));
+        let windows = architecture.attentions().filter_map(|attention| attention.sliding_window);
         let network = [
             ("vocabulary", architecture.vocabulary as f32),
             ("layers", layers.len() as f32),
             ("width", architecture.hidden_size as f32),
-            ("MLP width", architecture.intermediate_size as f32),
+            ("MLP width", layers[0].mlp_width() as f32),
             ("heads", heads.query as f32),
             ("key heads", heads.kv as f32),
             ("context", architecture.context as f32),
             ("sliding window", windows.min().unwrap_or(0) as f32),
             ("norm's epsilon", architecture.norm_epsilon),
-            ("attention scale", architecture.attention_scale),
-            ("attention cap", architecture.attention_soft_cap.unwrap_or(0.0)),
+            ("attention scale", attention.scale),
+            ("attention cap", attention.soft_cap.unwrap_or(0.0)),
             ("logit cap", architecture.logit_soft_cap.unwrap_or(0.0)),
         ];
-        let rotaries = architecture.geometry().rotaries.iter();
+        let rotaries = architecture.rotaries().iter();
+        let experts = experts
+            .into_iter()
+            .flat_map(|own| [("experts", own.count as f32), ("active experts", own.active as f32)]);
         Ok(Self {
             token_ids_sha256: hash(&format!("{:?}", model.tokenizer.encode_with_bos(PROBE)?)),
             chat: ChatSignature::of(model),
@@ -112,7 +116,11 @@ impl Signature {
             rotary: rotaries
                 .map(|rotary| [&[rotary.gain], &*rotary.frequencies].concat())
                 .collect(),
-            network: network.map(|(name, value)| (name.into(), value)).into(),
+            network: network
+                .into_iter()
+                .chain(experts)
+                .map(|(name, value)| (name.into(), value))
+                .collect(),
         })
     }
 

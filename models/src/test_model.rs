@@ -7,7 +7,7 @@ use corvid_kernels::{
 use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
 
-use crate::architecture::{Architecture, Role, TensorKind};
+use crate::architecture::{Architecture, Part, Role, TensorKind};
 use crate::config::Config;
 use crate::family;
 use crate::placement::Placement;
@@ -92,12 +92,15 @@ impl TestModel {
         let mut read_tensor = |role: Role, kind| {
             let shape @ [rows, columns] = self.architecture.shape(role, kind);
             let bound = (columns as f32).sqrt().recip() * 2.0;
-            let (range, dtype) = match (kind, role.is_norm()) {
+            let (range, dtype) = match (kind, !role.is_matrix()) {
                 (TensorKind::Bias, _) => (-0.3..0.3, WeightType::F32),
+                _ if matches!(role, Role::Layer(_, Part::DecayRates)) => {
+                    (-0.5..0.0, WeightType::F32)
+                }
                 (TensorKind::Weight, true) => (0.5..1.5, WeightType::F32),
                 (TensorKind::Weight, false) => (
                     -bound..bound,
-                    self.precision.matrix_type(&self.architecture, role, false, WeightType::F32),
+                    self.precision.matrix_type(&self.architecture, role, WeightType::F32),
                 ),
             };
             let values =
@@ -124,6 +127,7 @@ impl TestModel {
                 rows,
                 logits_requests: &requests,
                 parents: &parents,
+                states: &[],
             })?);
         }
         Ok(TestOutput { predictions, fallbacks: built.fallbacks })

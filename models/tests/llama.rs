@@ -51,7 +51,9 @@ fn ours(folder: &Path, kernels: Kernels, tokens: &[u32], batch_size: usize) -> V
             targets: (0..VOCABULARY).collect(),
             draws: Vec::new(),
         }));
-        decoder.forward(&Batch { rows, logits_requests: &queries, parents: &parents }).unwrap()
+        decoder
+            .forward(&Batch { rows, logits_requests: &queries, parents: &parents, states: &[] })
+            .unwrap()
     });
     predictions.map(|prediction| prediction.logprobs).collect()
 }

@@ -229,7 +229,8 @@ impl LocalSpec {
         };
         let budget = GpuBudget {
             platform,
-            entry_bytes: 2 * model.architecture.heads.kv_width() * loaded.footprint.kv.bytes(),
+            entry_bytes: model.architecture.kv_bytes_per_token(loaded.footprint.kv)
+                / model.architecture.layer_count(),
             row_bytes: model.architecture.activation_bytes_per_token(),
             batch_tokens: self.runtime.batch_tokens.map(usize::from),
             kv: memory.kv,

@@ -21,7 +21,8 @@ use super::simd::{Features, LANES, Line, Simd};
 use super::thread_pool::{ThreadPool, even_part};
 use super::tile::{PANELS, Registers, STRIP, Sums, TILE_ROWS, Tile, add_tile};
 use crate::batch::RowGroup;
-use crate::{Attention, Batch, Rotary, Row};
+use crate::states::Scan;
+use crate::{Attention, Batch, Rotary, Row, StateLink};
 
 const GROUP_ROWS: usize = 24;
 
@@ -31,6 +32,8 @@ pub struct Plan {
     pub(super) rows: Vec<Row>,
     /// The row of each logits request.
     pub(super) logits_rows: Vec<usize>,
+    pub(super) links: Vec<StateLink>,
+    pub(super) scans: Vec<Scan>,
     slots_needed: usize,
     groups: Vec<RowGroup>,
     /// One matrix for each RoPE table, with each row's cosines and then its sines.
@@ -52,6 +55,8 @@ impl Plan {
         Ok(Self {
             rows: batch.rows.to_vec(),
             logits_rows: batch.logits_requests.iter().map(|request| request.row).collect(),
+            links: batch.states.to_vec(),
+            scans: batch.scans()?,
             slots_needed: batch.slots_needed(),
             groups: groups(pool, batch),
             angles: rotaries.iter().map(angles).collect(),
@@ -89,7 +94,7 @@ pub fn attend<T: Element>(
     out
 }
 
-/// Applies QK norm and RoPE in place, and writes the keys and values to their slots.
+/// Applies the norms and RoPE in place, and writes the keys and values to their slots.
 fn rotate_and_store<T: Element>(
     cpu: &Cpu,
     qkv: Rows,
@@ -101,24 +106,33 @@ fn rotate_and_store<T: Element>(
     let writer = cache.writer(plan.slots_needed);
     qkv.update(&cpu.pool, |row, all| {
         vectorized!(cpu.isa, simd => {
-            let (positioned, values) = all.split_at_mut(heads.query_width() + heads.kv_width());
-            for (index, head) in positioned.chunks_exact_mut(heads.size).enumerate() {
-                if let Some(norms) = &params.qk_norm {
-                    math::normalize(head, &norms[usize::from(index >= heads.query)]);
+            let (queries, entries) = all.split_at_mut(heads.query_width());
+            let (keys, values) = entries.split_at_mut(entries.len() / 2);
+            for (part, norm) in [(&mut *queries, &params.query_norm), (&mut *keys, &params.key_norm)] {
+                if let Some(norm) = norm {
+                    math::normalize(part, norm);
                 }
                 if let Some(table) = params.rotary {
                     let angles = plan.angles[table].row(row);
                     let (cos, sin) = angles.split_at(angles.len() / 2);
-                    math::rotate(head, cos, sin);
+                    for head in part.chunks_exact_mut(heads.size) {
+                        math::rotate(head, cos, sin);
+                    }
                 }
+            }
+            if let Some(scaling) = params.query_scaling {
+                math::scale(queries, scaling.factor(plan.rows[row].position));
+            }
+            if let Some(norm) = &params.value_norm {
+                math::normalize(values, norm);
             }
             // The mask hides a NaN key but not a NaN value, which would reach unrelated rows. So an
             // overflow is moved from the values to the keys.
             if !values.iter().fold(true, |fit, value| fit & (value.abs() <= T::MAX)) {
                 values.fill(0.0);
-                positioned[heads.query_width()..].fill(f32::NAN);
+                keys.fill(f32::NAN);
             }
-            for (index, head) in all[heads.query_width()..].chunks_exact(heads.size).enumerate() {
+            for (index, head) in entries.chunks_exact(heads.size).enumerate() {
                 // SAFETY: the plan has checked that each row has a slot of its own.
                 unsafe { writer.write(simd, plan.rows[row].slot, index, head) };
             }
@@ -245,8 +259,9 @@ impl<'a, T: Element> Job<'a, T> {
         if let Some(cap) = params.soft_cap {
             math::soft_cap(scores, cap);
         }
+        let head = self.kv_head * per_kv + query % per_kv;
         if let Some(slopes) = &params.slopes {
-            let slope = slopes[self.kv_head * per_kv + query % per_kv];
+            let slope = slopes[head];
             for (score, &position) in scores.iter_mut().zip(positions) {
                 *score -= slope * (row.position as i32 - position as i32) as f32;
             }
@@ -257,13 +272,14 @@ impl<'a, T: Element> Job<'a, T> {
             *score = if visible { *score } else { f32::NEG_INFINITY };
         }
 
-        let max = math::max(padded);
+        let sink = params.sinks.as_ref().map_or(f32::NEG_INFINITY, |sinks| sinks[head]);
+        let max = math::larger(math::max(padded), sink);
         for line in padded.as_chunks_mut::<LANES>().0 {
             for score in line {
                 *score = math::exp(*score - max);
             }
         }
-        unordered_sum(padded)
+        unordered_sum(padded) + math::exp(sink - max)
     }
 
     /// Returns each query's weighted sum of one strip of the values, from line `first`.

@@ -48,8 +48,8 @@ pub fn project(
                 let out = unsafe { cells.part(row, start..start + outputs.len()) };
                 match epilogue {
                     Epilogue::AddTo(()) => math::add(out, sums),
-                    Epilogue::Activate { .. } if outputs.start >= width => {
-                        math::multiply(out, sums)
+                    Epilogue::Activate { activation, .. } if outputs.start >= width => {
+                        math::multiply_by_up(activation, out, sums)
                     }
                     Epilogue::Activate { activation, .. } => math::activate(activation, sums, out),
                     Epilogue::Nothing => match out.first_chunk_mut() {

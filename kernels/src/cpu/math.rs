@@ -51,6 +51,26 @@ pub fn activate(activation: Activation, x: &[f32], out: &mut [f32]) {
                 *out = x / (1.0 + exp(-SQRT_8_OVER_PI * x * (x * x).mul_add(0.044715, 1.0)));
             }
         }
+        Activation::Sigmoid => {
+            for (out, &x) in out.iter_mut().zip(x) {
+                *out = 1.0 / (1.0 + exp(-x));
+            }
+        }
+        Activation::ClampedSwiglu { alpha, limit } => {
+            for (out, &x) in out.iter_mut().zip(x) {
+                let x = if x > limit { limit } else { x };
+                *out = x / (1.0 + exp(-alpha * x));
+            }
+        }
+    }
+}
+
+/// Multiplies an activated gate by its up projection.
+#[inline(always)]
+pub fn multiply_by_up(activation: Activation, gate: &mut [f32], up: &[f32]) {
+    let Activation::ClampedSwiglu { limit, .. } = activation else { return multiply(gate, up) };
+    for (gate, &up) in gate.iter_mut().zip(up) {
+        *gate *= up.clamp(-limit, limit) + 1.0;
     }
 }
 
@@ -94,6 +114,18 @@ pub fn sum(values: &[f32]) -> f32 {
     reduce(values, 0.0, |x| x, |a, b| a + b)
 }
 
+#[inline(always)]
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a_lines, a_tail), (b_lines, b_tail)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut lanes = [0.0; LANES];
+    for (a, b) in a_lines.iter().zip(b_lines) {
+        for lane in 0..LANES {
+            lanes[lane] = a[lane].mul_add(b[lane], lanes[lane]);
+        }
+    }
+    a_tail.iter().zip(b_tail).fold(sum(&lanes), |sum, (a, b)| a.mul_add(*b, sum))
+}
+
 /// Returns the largest value that is not NaN.
 #[inline(always)]
 pub fn max(values: &[f32]) -> f32 {
@@ -108,6 +140,13 @@ pub fn larger(a: f32, b: f32) -> f32 {
 
 #[inline(always)]
 pub fn normalize(values: &mut [f32], norm: &Norm<Vec<f32>>) {
+    for run in values.chunks_exact_mut(norm.weight.len()) {
+        normalize_run(run, norm);
+    }
+}
+
+#[inline(always)]
+fn normalize_run(values: &mut [f32], norm: &Norm<Vec<f32>>) {
     let count = values.len() as f32;
     let mean = match norm.kind {
         NormKind::Rms => 0.0,
@@ -134,6 +173,13 @@ pub fn add(values: &mut [f32], other: &[f32]) {
 pub fn multiply(values: &mut [f32], other: &[f32]) {
     for (x, y) in values.iter_mut().zip(other) {
         *x *= y;
+    }
+}
+
+#[inline(always)]
+pub fn scale(values: &mut [f32], factor: f32) {
+    for x in values {
+        *x *= factor;
     }
 }
 

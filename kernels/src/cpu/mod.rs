@@ -12,6 +12,8 @@
 mod arena;
 mod attention;
 mod cache;
+mod delta_net;
+mod experts;
 mod fused;
 mod head;
 mod isa;
@@ -24,6 +26,7 @@ mod simd;
 mod thread_pool;
 mod tile;
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
@@ -31,14 +34,16 @@ use anyhow::{Context, Result};
 use self::arena::Arena;
 use self::attention::{Plan, attend};
 use self::cache::Cache;
+use self::delta_net::States;
 pub use self::isa::Isa;
 use self::isa::vectorized;
 use self::matmul::Matrix;
+use self::memory::Buffer;
 use self::rows::Rows;
 use self::thread_pool::ThreadPool;
 use crate::{
-    Activation, Attention, Backend, Batch, Epilogue, Geometry, Heads, KvType, Linear,
-    LogitsRequest, Lookup, Norm, Prediction, Weights,
+    Activation, Attention, Backend, Batch, DeltaHeads, DeltaNet, Epilogue, ExpertWeights, Experts,
+    Geometry, Heads, KvType, Linear, LogitsRequest, Lookup, Norm, Prediction, Weights,
 };
 
 /// The backend of tuned kernels for one instruction set, with its threads and weight memory.
@@ -59,8 +64,10 @@ impl Cpu {
 impl Backend for Cpu {
     type Rows = Rows;
     type Matrix = Matrix;
+    type ExpertLinear = Vec<Linear<Self>>;
     type Vector = Vec<f32>;
     type Cache = Cache;
+    type States = States;
     type Plan = Plan;
 
     fn name(&self) -> String {
@@ -71,12 +78,20 @@ impl Backend for Cpu {
         Matrix::new(&parts, self)
     }
 
+    fn expert_linear(&self, weights: ExpertWeights) -> Result<Vec<Linear<Self>>> {
+        weights.separately(self)
+    }
+
     fn vector(&self, values: Vec<f32>) -> Result<Vec<f32>> {
         Ok(values)
     }
 
     fn cache(&self, heads: Heads, kv: KvType) -> Cache {
         Cache::new(heads, kv)
+    }
+
+    fn states(&self, _: DeltaHeads) -> States {
+        States::default()
     }
 
     fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Plan> {
@@ -116,13 +131,35 @@ impl Backend for Cpu {
         Ok(x.update(&self.pool, |row, x| vectorized!(self.isa, math::add(x, y.row(row)))))
     }
 
+    fn scale(&self, x: Rows, factor: f32) -> Result<Rows> {
+        Ok(x.update(&self.pool, |_, x| vectorized!(self.isa, math::scale(x, factor))))
+    }
+
+    fn gate(&self, x: Rows, gates: &Rows, activation: Activation) -> Result<Rows> {
+        Ok(x.update(&self.pool, |row, x| {
+            let mut factors = Buffer::for_overwrite(gates.width());
+            vectorized!(self.isa, {
+                math::activate(activation, gates.row(row), &mut factors);
+                match *factors {
+                    [factor] => math::scale(x, factor),
+                    _ => math::multiply(x, &factors),
+                }
+            });
+        }))
+    }
+
+    fn columns(&self, x: &Rows, columns: Range<usize>) -> Result<Rows> {
+        Ok(Rows::for_overwrite(x.count(), columns.len())
+            .update(&self.pool, |row, out| out.copy_from_slice(&x.row(row)[columns.clone()])))
+    }
+
     fn activate(&self, x: &Rows, activation: Activation, gated: bool) -> Result<Rows> {
         let width = if gated { x.width() / 2 } else { x.width() };
         Ok(Rows::for_overwrite(x.count(), width).update(&self.pool, |row, out| {
             let (inputs, up) = x.row(row).split_at(width);
             vectorized!(self.isa, {
                 math::activate(activation, inputs, out);
-                math::multiply(out, up);
+                math::multiply_by_up(activation, out, up);
             });
         }))
     }
@@ -148,6 +185,20 @@ impl Backend for Cpu {
             Cache::F32(pages) => attend(self, qkv, attention, pages, plan),
             Cache::F16(pages) => attend(self, qkv, attention, pages, plan),
         })
+    }
+
+    fn recurrence(
+        &self,
+        x: Rows,
+        delta_net: &DeltaNet<Vec<f32>>,
+        states: &mut States,
+        plan: &Plan,
+    ) -> Result<Rows> {
+        delta_net::recur(self, &x, delta_net, states, plan)
+    }
+
+    fn experts(&self, x: &Rows, logits: &Rows, experts: &Experts<Self>) -> Result<Rows> {
+        experts::mix(self, x, logits, experts)
     }
 
     fn select(&self, x: &Rows, plan: &Plan) -> Result<Rows> {

@@ -25,6 +25,7 @@ pub struct ThreadPool {
     workers: Vec<JoinHandle<()>>,
     /// One cursor for each thread. The lock is held for as long as a region runs.
     cursors: Mutex<Box<[Cursor]>>,
+    is_running: AtomicBool,
 }
 
 /// The next job in one thread's queue. No two cursors share a cache line.
@@ -106,6 +107,7 @@ impl ThreadPool {
             shared: Arc::default(),
             workers: Vec::new(),
             cursors: Mutex::new((0..threads.max(1)).map(|_| Cursor::default()).collect()),
+            is_running: AtomicBool::new(false),
         };
         for index in 1..threads {
             let shared = Arc::clone(&pool.shared);
@@ -115,17 +117,20 @@ impl ThreadPool {
         Ok(pool)
     }
 
+    /// Returns the number of threads that a region would have. One inside a job has only the job's.
     pub fn threads(&self) -> usize {
-        self.workers.len() + 1
+        if self.is_running.load(Relaxed) { 1 } else { self.workers.len() + 1 }
     }
 
     /// Calls `job` once for each index below `count`.
     pub fn run(&self, count: usize, job: impl Fn(usize) + Sync) {
-        if count < 2 || self.workers.is_empty() {
+        let threads = self.threads();
+        if count < 2 || threads == 1 {
             return (0..count).for_each(job);
         }
         let cursors = self.cursors.lock().unwrap_or_else(PoisonError::into_inner);
-        let cursors = &cursors[..count.min(self.threads())];
+        let cursors = &cursors[..count.min(threads)];
+        self.is_running.store(true, Relaxed);
         for (queue, Cursor(next)) in cursors.iter().enumerate() {
             next.store(even_part(count, cursors.len(), queue).start, Relaxed);
         }
@@ -142,6 +147,7 @@ impl ThreadPool {
             || shared.active_workers.load(SeqCst) == 0,
             || shared.park_while_workers_are_active(),
         );
+        self.is_running.store(false, Relaxed);
         assert!(!region.panicked.into_inner(), "a kernel panicked");
     }
 }
@@ -202,6 +208,13 @@ mod tests {
             pool.run(count, |index| _ = calls[index].fetch_add(1, Relaxed));
             assert!(calls.iter().all(|calls| calls.load(Relaxed) == 1));
         }
+    }
+
+    #[test]
+    fn a_job_may_start_a_region_of_its_own() {
+        let (pool, sum) = (ThreadPool::new(3).unwrap(), AtomicUsize::new(0));
+        pool.run(9, |outer| pool.run(4, |inner| _ = sum.fetch_add(4 * outer + inner, Relaxed)));
+        assert_eq!((sum.into_inner(), pool.threads()), (35 * 36 / 2, 3));
     }
 
     #[test]

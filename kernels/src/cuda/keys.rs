@@ -222,9 +222,10 @@ mod tests {
                 rows.shuffle(&mut random);
             }
             let (mut lists, mut next_row) = (Vec::new(), 0);
-            for group in
-                groups(&Batch { rows, logits_requests: &[], parents: &parents }, &mut lists)
-            {
+            for group in groups(
+                &Batch { rows, logits_requests: &[], parents: &parents, states: &[] },
+                &mut lists,
+            ) {
                 assert_eq!(std::mem::replace(&mut next_row, group.rows.end), group.rows.start);
                 for (bit, row) in rows[group.rows].iter().enumerate() {
                     let prefix = (0..).zip(lists[group.prefix.clone()].iter().copied());

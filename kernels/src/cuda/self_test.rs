@@ -93,8 +93,10 @@ fn plan_apart<B: Backend>(
     }));
     let geometry =
         Geometry { heads: Heads { query: 1, kv: 1, size: 2 }, rotaries: &[], vocabulary };
-    backend
-        .plan(&Batch { rows: &rows, logits_requests, parents: &vec![None; rows.len()] }, &geometry)
+    backend.plan(
+        &Batch { rows: &rows, logits_requests, parents: &vec![None; rows.len()], states: &[] },
+        &geometry,
+    )
 }
 
 fn norms_and_head<B: Backend>(backend: &B) -> Result<Vec<Vec<f32>>> {
@@ -210,8 +212,10 @@ fn attention<B: Backend>(backend: &B, heads: Heads, kv: KvType) -> Result<Vec<Ve
     for layer in [plain(), with_every_option] {
         let mut cache = backend.cache(heads, kv);
         for rows in [&rows, &tips] {
-            let plan = backend
-                .plan(&Batch { rows, logits_requests: &[], parents: &parents }, &geometry)?;
+            let plan = backend.plan(
+                &Batch { rows, logits_requests: &[], parents: &parents, states: &[] },
+                &geometry,
+            )?;
             let qkv = backend.upload(&noise(rows.len() as u64, rows.len() * width), width)?;
             results.push(backend.download(&backend.attention(qkv, &layer, &mut cache, &plan)?)?);
         }

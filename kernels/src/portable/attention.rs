@@ -49,22 +49,27 @@ pub(super) fn rotate_and_store(
     plan: &Plan,
 ) -> Result<Tensor> {
     let heads = params.heads;
-    let qkv = qkv.reshape((plan.batch.rows, heads.query + 2 * heads.kv, heads.size))?;
-    let positioned = |which: usize, first: usize, count: usize| {
+    let qkv = qkv.reshape((plan.batch.rows, (), heads.size))?;
+    let part = |first: usize, count: usize, norm: &Option<_>, rotary: Option<usize>| {
         let mut x = qkv.narrow(1, first, count)?;
-        if let Some(norms) = &params.qk_norm {
-            x = normalize(&x, &norms[which])?;
+        if let Some(norm) = norm {
+            x = normalize(&x, norm)?;
         }
-        match params.rotary {
+        match rotary {
             Some(table) => rotate(&x, &plan.batch.angles[table]),
             None => Ok(x),
         }
     };
-    let keys = positioned(1, heads.query, heads.kv)?;
-    let values = qkv.narrow(1, heads.query + heads.kv, heads.kv)?;
-    let fresh = Tensor::cat(&[keys, values], 1)?.flatten_from(1)?.cast(entries.dtype())?;
-    entries.put_rows(&plan.batch.get(&plan.batch.slots)?, &fresh)?;
-    Ok(positioned(0, 0, heads.query)?.flatten_from(1)?)
+    if !params.reuses_kv {
+        let keys = part(heads.query, heads.kv, &params.key_norm, params.rotary)?;
+        let values = part(heads.query + heads.kv, heads.kv, &params.value_norm, None)?;
+        let fresh = Tensor::cat(&[keys, values], 1)?.flatten_from(1)?.cast(entries.dtype())?;
+        entries.put_rows(&plan.batch.get(&plan.batch.slots)?, &fresh)?;
+    }
+    let queries = part(0, heads.query, &params.query_norm, params.rotary)?.flatten_from(1)?;
+    let Some(scaling) = params.query_scaling else { return Ok(queries.contiguous()?) };
+    let factors = plan.positions.iter().map(|&position| scaling.factor(position));
+    Ok(queries.broadcast_mul(&Tensor::from_iter(factors, qkv.device())?.unsqueeze(1)?)?)
 }
 
 fn rotate(x: &Tensor, angles: &[Tensor; 2]) -> Result<Tensor> {

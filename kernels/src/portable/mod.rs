@@ -5,7 +5,9 @@
 
 mod attention;
 mod checked;
+mod delta_net;
 mod device_batch;
+mod experts;
 mod head;
 mod matrix;
 mod plan;
@@ -13,18 +15,20 @@ mod tables;
 mod tiles;
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use anyhow::Result;
 use candle_core::Tensor;
 
 use self::attention::Cache;
 use self::checked::{Checked, Reduction};
+use self::delta_net::States;
 use self::matrix::Matrix;
 use self::plan::Plan;
 use self::tables::Tables;
 use crate::{
-    Activation, Attention, Backend, Batch, Device, Geometry, Heads, KvType, Linear, LogitsRequest,
-    Lookup, Norm, NormKind, Prediction, Weights,
+    Activation, Attention, Backend, Batch, DeltaHeads, DeltaNet, Device, ExpertWeights, Experts,
+    Geometry, Heads, KvType, Linear, LogitsRequest, Lookup, Norm, NormKind, Prediction, Weights,
 };
 
 pub struct Portable {
@@ -41,8 +45,10 @@ impl Portable {
 impl Backend for Portable {
     type Rows = Tensor;
     type Matrix = Matrix;
+    type ExpertLinear = Vec<Linear<Self>>;
     type Vector = Tensor;
     type Cache = Cache;
+    type States = States;
     type Plan = Plan;
 
     fn name(&self) -> String {
@@ -59,6 +65,10 @@ impl Backend for Portable {
         Matrix::new(&parts, &self.device.candle)
     }
 
+    fn expert_linear(&self, weights: ExpertWeights) -> Result<Vec<Linear<Self>>> {
+        weights.separately(self)
+    }
+
     fn vector(&self, values: Vec<f32>) -> Result<Tensor> {
         Ok(Tensor::new(values, &self.device.candle)?)
     }
@@ -69,6 +79,10 @@ impl Backend for Portable {
 
     fn reserve(&self, cache: &mut Cache, slots: usize) -> Result<()> {
         cache.grow(slots, &self.device.candle).map(drop)
+    }
+
+    fn states(&self, _: DeltaHeads) -> States {
+        States::default()
     }
 
     fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Plan> {
@@ -95,15 +109,35 @@ impl Backend for Portable {
         Ok((x + y)?)
     }
 
+    fn scale(&self, x: Tensor, factor: f32) -> Result<Tensor> {
+        Ok((x * f64::from(factor))?)
+    }
+
+    fn gate(&self, x: Tensor, gates: &Tensor, activation: Activation) -> Result<Tensor> {
+        Ok(x.broadcast_mul(&self.activate(gates, activation, false)?)?)
+    }
+
+    fn columns(&self, x: &Tensor, columns: Range<usize>) -> Result<Tensor> {
+        Ok(x.narrow(1, columns.start, columns.len())?.force_contiguous()?)
+    }
+
     fn activate(&self, x: &Tensor, activation: Activation, gated: bool) -> Result<Tensor> {
         let halves = x.chunk(if gated { 2 } else { 1 }, 1)?;
         let activated = match activation {
             Activation::Silu => halves[0].silu()?,
             Activation::GeluTanh => halves[0].gelu()?,
+            Activation::Sigmoid => sigmoid(&halves[0])?,
+            Activation::ClampedSwiglu { alpha, limit } => {
+                let alpha = f64::from(alpha);
+                ((halves[0].minimum(limit)? * alpha)?.silu()? / alpha)?
+            }
         };
-        Ok(match halves.get(1) {
-            Some(up) => (activated * up)?,
-            None => activated,
+        Ok(match (halves.get(1), activation) {
+            (None, _) => activated,
+            (Some(up), Activation::ClampedSwiglu { limit, .. }) => {
+                (activated * (up.clamp(-limit, limit)? + 1.0)?)?
+            }
+            (Some(up), _) => (activated * up)?,
         })
     }
 
@@ -121,6 +155,20 @@ impl Backend for Portable {
             .iter()
             .map(|tiles| tiles.attend(&queries, attention, &entries, &plan.batch));
         Ok(Tensor::cat(&passes.collect::<Result<Vec<_>>>()?, 0)?)
+    }
+
+    fn recurrence(
+        &self,
+        x: Tensor,
+        delta_net: &DeltaNet<Tensor>,
+        states: &mut States,
+        plan: &Plan,
+    ) -> Result<Tensor> {
+        delta_net::recur(&x, delta_net, states, plan)
+    }
+
+    fn experts(&self, x: &Tensor, logits: &Tensor, experts: &Experts<Self>) -> Result<Tensor> {
+        experts::mix(self, x, logits, experts)
     }
 
     fn select(&self, x: &Tensor, plan: &Plan) -> Result<Tensor> {
@@ -166,11 +214,17 @@ impl Backend for Portable {
 }
 
 fn normalize(x: &Tensor, norm: &Norm<Tensor>) -> Result<Tensor> {
-    let mut x = x.contiguous()?;
+    let length = norm.weight.elem_count();
+    let mut runs = x.contiguous()?.reshape(((), length))?;
     if norm.kind == NormKind::Layer {
-        x = x.broadcast_sub(&(x.reduce(Reduction::Sum)? / norm.weight.elem_count() as f64)?)?;
+        runs = runs.broadcast_sub(&(runs.reduce(Reduction::Sum)? / length as f64)?)?;
     }
-    add_bias(x.rms_norm(&norm.weight, norm.epsilon)?, norm.bias.as_ref())
+    let normed = add_bias(runs.rms_norm(&norm.weight, norm.epsilon)?, norm.bias.as_ref())?;
+    Ok(normed.reshape(x.shape())?)
+}
+
+fn sigmoid(x: &Tensor) -> Result<Tensor> {
+    Ok(candle_nn::ops::sigmoid(&x.contiguous()?)?)
 }
 
 fn add_bias(x: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {

@@ -7,7 +7,8 @@ use super::checked::Checked;
 use super::device_batch::{DeviceBatch, Section, Upload};
 use super::head::Chunk;
 use super::tiles::Tiles;
-use crate::{Batch, Geometry};
+use crate::states::Scan;
+use crate::{Batch, Geometry, Heads};
 
 const GROUP_ROWS: usize = 32;
 
@@ -18,6 +19,8 @@ pub struct Plan {
     /// The row of each logits request.
     pub(super) logits_rows: Section,
     pub(super) chunks: Vec<Chunk>,
+    pub(super) positions: Vec<u32>,
+    pub(super) scans: Vec<Scan>,
 }
 
 impl Plan {
@@ -31,7 +34,7 @@ impl Plan {
         let tokens = upload.add(batch.rows.iter().map(|row| row.token));
         let positions = upload.add(batch.rows.iter().map(|row| row.position));
         let slots = upload.add(batch.rows.iter().map(|row| row.slot.0));
-        let passes = Tiles::in_passes(&groups, batch.rows, geometry.heads, &mut upload)?;
+        let passes = Tiles::in_passes(&groups, batch.rows, largest(geometry.heads), &mut upload)?;
         let logits_rows = upload.add(requests.iter().map(|request| request.row as u32));
         let chunks = Chunk::split(requests, geometry.vocabulary, &mut upload);
         let mut uploaded = DeviceBatch {
@@ -51,6 +54,16 @@ impl Plan {
             let halves = table.take_rows(&positions)?.chunk(2, 1)?;
             uploaded.angles.push([halves[0].contiguous()?, halves[1].contiguous()?]);
         }
-        Ok(Self { batch: uploaded, passes, logits_rows, chunks })
+        let positions = batch.rows.iter().map(|row| row.position).collect();
+        Ok(Self { batch: uploaded, passes, logits_rows, chunks, positions, scans: batch.scans()? })
     }
+}
+
+/// Returns a shape at least as large as each, so that one set of passes fits every layer.
+fn largest(shapes: &[Heads]) -> Heads {
+    shapes.iter().fold(Heads { query: 1, kv: 1, size: 1 }, |a, b| Heads {
+        query: a.query.max(b.query),
+        kv: a.kv.max(b.kv),
+        size: a.size.max(b.size),
+    })
 }

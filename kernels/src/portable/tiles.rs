@@ -182,8 +182,8 @@ impl Tiles {
             .t()?
             .contiguous()?
             .reduce(Reduction::Max)?
-            .take_rows(&band_of)?;
-        let weights = scores.broadcast_sub(&maxima.reshape((tiles, (), rows, 1))?)?.exp()?;
+            .reshape((bands, (), rows, 1))?;
+        let weights = scores.broadcast_sub(&maxima.take_rows(&band_of)?)?.exp()?;
 
         let by_band = |x: Tensor| {
             let sums = x.reshape((tiles, ()))?.sum_rows(&band_of, bands)?;
@@ -191,7 +191,14 @@ impl Tiles {
         };
         let sums =
             weights.reshape((tiles * kv, per_kv * rows, keys))?.checked_matmul(&entries.get(1)?)?;
-        (by_band(sums)?.broadcast_div(&by_band(weights.reduce(Reduction::Sum)?)?)?)
+        let mut totals = by_band(weights.reduce(Reduction::Sum)?)?;
+        if let Some(sinks) = &params.sinks {
+            // A sink that leads by more than this takes all the weight, and must not overflow.
+            const MAX_LEAD: f32 = 80.0;
+            let leads = sinks.reshape((1, (), 1, 1))?.broadcast_sub(&maxima)?;
+            totals = (totals + leads.minimum(MAX_LEAD)?.exp()?)?;
+        }
+        (by_band(sums)?.broadcast_div(&totals)?)
             .transpose(1, 2)?
             .reshape((bands * rows, params.heads.query_width()))?
             .take_rows(&batch.get(&self.output_rows)?)

@@ -12,11 +12,20 @@ pub struct Forest {
     window: Option<u32>,
     soft_cap: Option<f32>,
     slopes: Option<Vec<f32>>,
+    sinks: Option<Vec<f32>>,
+    /// The weights of the norms of the queries, the keys and the values.
+    norms: [Option<Vec<f32>>; 3],
+    query_scaling: Option<QueryScaling>,
+    /// A second layer reads the first one's cache, and gives the result.
+    reuses_kv: bool,
 }
 
 impl Forest {
     const TOKENS: usize = 211;
     const SCALE: f32 = 0.3;
+    const EPSILON: f32 = 0.1;
+    /// So many seeds bring out every option.
+    pub const SEEDS: usize = 10;
 
     pub fn new(seed: usize) -> Self {
         let (query, kv, size) = [(3, 1, 64), (2, 2, 24), (8, 2, 16), (1, 1, 80)][seed % 4];
@@ -24,20 +33,7 @@ impl Forest {
     }
 
     pub fn with_heads(seed: usize, heads @ Heads { query, kv, size }: Heads) -> Self {
-        let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
-        let (mut rows, mut parents) = (Vec::<Row>::new(), vec![None; Self::TOKENS]);
-        for index in 0..Self::TOKENS {
-            let parent = match rng.random_range(0..100) {
-                _ if index == 0 => None,
-                0 => None,
-                1..6 => Some(rows[rng.random_range(index / 2..index)]),
-                _ => Some(rows[index - 1]),
-            };
-            let slot = Slot((index * 37 % Self::TOKENS) as u32);
-            parents[slot.index()] = parent.map(|parent| parent.slot);
-            let position = parent.map_or(0, |parent| parent.position + 1);
-            rows.push(Row { token: 0, position, slot });
-        }
+        let (rows, parents) = random_tree(seed, Self::TOKENS);
         Self {
             heads,
             rows,
@@ -49,7 +45,16 @@ impl Forest {
             },
             window: (seed % 3 == 1).then_some(9),
             soft_cap: (seed % 3 == 2).then_some(2.0),
-            slopes: (seed > 3).then(|| random(seed, query, 0.0..0.5)),
+            slopes: (4..6).contains(&seed).then(|| random(seed, query, 0.0..0.5)),
+            sinks: (6..8).contains(&seed).then(|| random(seed, query, -2.0..6.0)),
+            norms: match seed {
+                7 => [query * size, kv * size, 0],
+                8 => [size; 3],
+                _ => [0; 3],
+            }
+            .map(|length| (length > 0).then(|| random(length, length, 0.5..1.5))),
+            query_scaling: (seed == 9).then_some(QueryScaling { beta: 0.3, period: 7 }),
+            reuses_kv: seed == 8,
         }
     }
 
@@ -58,36 +63,60 @@ impl Forest {
     }
 
     pub fn run<B: Backend>(&self, backend: &B, kv: KvType, batch_size: usize) -> Vec<f32> {
-        let attention = Attention {
+        let vector =
+            |values: &Option<Vec<f32>>| values.clone().map(|own| backend.vector(own).unwrap());
+        let norm = |part: usize| {
+            let weight = vector(&self.norms[part])?;
+            Some(Norm { kind: NormKind::Rms, epsilon: Self::EPSILON, weight, bias: None })
+        };
+        let attention = |reuses_kv| Attention {
             heads: self.heads,
             scale: Self::SCALE,
             rotary: Some(0),
-            qk_norm: None,
+            query_norm: norm(0),
+            key_norm: norm(1).filter(|_| !reuses_kv),
+            value_norm: norm(2).filter(|_| !reuses_kv),
+            query_scaling: self.query_scaling,
+            reuses_kv,
             window: self.window,
             soft_cap: self.soft_cap,
-            slopes: self.slopes.clone().map(|slopes| backend.vector(slopes).unwrap()),
+            slopes: vector(&self.slopes),
+            sinks: vector(&self.sinks),
         };
+        let (first, second) = (attention(false), attention(true));
         let mut cache = backend.cache(self.heads, kv);
         let batches = self.rows.chunks(batch_size).zip(self.qkv.chunks(batch_size * self.width()));
         Vec::from_iter(batches.flat_map(|(rows, qkv)| {
-            let batch = Batch { rows, logits_requests: &[], parents: &self.parents };
+            let batch = Batch { rows, logits_requests: &[], parents: &self.parents, states: &[] };
             let rotaries = std::slice::from_ref(&self.rotary);
             let plan = backend
-                .plan(&batch, &Geometry { heads: self.heads, rotaries, vocabulary: 1 })
+                .plan(&batch, &Geometry { heads: &[self.heads], rotaries, vocabulary: 1 })
                 .unwrap();
-            let qkv = upload(backend, qkv, self.width());
-            backend
-                .download(&backend.attention(qkv, &attention, &mut cache, &plan).unwrap())
-                .unwrap()
+            let rows = || upload(backend, qkv, self.width());
+            let mut out = backend.attention(rows(), &first, &mut cache, &plan).unwrap();
+            if self.reuses_kv {
+                let queries = backend.columns(&rows(), 0..self.heads.query_width()).unwrap();
+                out = backend.attention(queries, &second, &mut cache, &plan).unwrap();
+            }
+            backend.download(&out).unwrap()
         }))
     }
 
-    fn head(&self, row: usize, head: usize) -> &[f32] {
-        &self.qkv[row * self.width() + head * self.heads.size..][..self.heads.size]
+    /// Returns one head of a row's queries, keys and values, after its norm.
+    fn head(&self, row: usize, head: usize) -> Vec<f32> {
+        let Heads { query, kv, size } = self.heads;
+        let part = usize::from(head >= query) + usize::from(head >= query + kv);
+        let first = [0, query, query + kv][part];
+        let (values, start) =
+            (&self.qkv[row * self.width() + first * size..], (head - first) * size);
+        let Some(weight) = &self.norms[part] else { return values[start..][..size].to_vec() };
+        let run = &values[start / weight.len() * weight.len()..][..weight.len()];
+        let spread = (dot(run, run) as f32 / run.len() as f32 + Self::EPSILON).sqrt();
+        Vec::from_iter((start..start + size).map(|i| values[i] / spread * weight[i % weight.len()]))
     }
 
     fn rotated(&self, row: usize, head: usize) -> Vec<f32> {
-        let (mut x, pairs) = (self.head(row, head).to_vec(), self.rotary.frequencies.len());
+        let (mut x, pairs) = (self.head(row, head), self.rotary.frequencies.len());
         for (i, frequency) in self.rotary.frequencies.iter().enumerate() {
             let (sin, cos) = (self.rows[row].position as f32 * frequency).sin_cos();
             let (a, b) = (x[i] * self.rotary.gain, x[i + pairs] * self.rotary.gain);
@@ -109,15 +138,21 @@ impl Forest {
             for head in 0..query {
                 let key_head = query + head * kv / query;
                 let slope = self.slopes.as_ref().map_or(0.0, |slopes| f64::from(slopes[head]));
-                let own = self.rotated(row, head);
+                let sink = self.sinks.as_ref().map_or(0.0, |sinks| f64::from(sinks[head]).exp());
+                let growth = self.query_scaling.map_or(0.0, |QueryScaling { beta, period }| {
+                    f64::from(beta) * f64::from(1 + self.rows[row].position / period).ln()
+                });
+                let (own, scale) =
+                    (self.rotated(row, head), f64::from(Self::SCALE) * (1.0 + growth));
+                let values = Vec::from_iter(path.iter().map(|&key| self.head(key, key_head + kv)));
                 let weights = Vec::from_iter(path.iter().enumerate().map(|(distance, &key)| {
-                    let score = dot(&own, &self.rotated(key, key_head)) * f64::from(Self::SCALE);
+                    let score = dot(&own, &self.rotated(key, key_head)) * scale;
                     (capped(score, self.soft_cap) - slope * distance as f64).exp()
                 }));
                 out.extend((0..size).map(|i| {
-                    let value = |key| f64::from(self.head(key, key_head + kv)[i]);
-                    let sum: f64 = path.iter().zip(&weights).map(|(&key, w)| w * value(key)).sum();
-                    sum / weights.iter().sum::<f64>()
+                    let sum: f64 =
+                        values.iter().zip(&weights).map(|(v, w)| w * f64::from(v[i])).sum();
+                    sum / (weights.iter().sum::<f64>() + sink)
                 }));
             }
         }
@@ -128,7 +163,7 @@ impl Forest {
 #[test]
 fn tree_attention_matches_each_path_taken_alone() {
     fn check<B: Backend>(backend: &B) {
-        for seed in 0..6 {
+        for seed in 0..Forest::SEEDS {
             let forest = Forest::new(seed);
             let (expected, case) = (forest.plain(), format!("{} seed {seed}", backend.name()));
             assert_close(&forest.run(backend, KvType::F32, 90), &expected, 2e-5, &case);
@@ -141,7 +176,7 @@ fn tree_attention_matches_each_path_taken_alone() {
 #[test]
 fn tree_attention_has_the_same_bits_in_any_batch() {
     for isa in Isa::available() {
-        for (seed, kv) in (0..6).zip([KvType::F32, KvType::F16].into_iter().cycle()) {
+        for (seed, kv) in (0..Forest::SEEDS).zip([KvType::F32, KvType::F16].into_iter().cycle()) {
             let forest = Forest::new(seed);
             let alone = forest.run(&Cpu::new(isa, 1).unwrap(), kv, 1);
             for batch_size in [5, 64, Forest::TOKENS] {

@@ -20,6 +20,8 @@ macro_rules! on_every_backend {
 mod attention;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod delta_net;
+mod experts;
 mod head;
 mod products;
 mod quantized;
@@ -65,8 +67,32 @@ fn plan<B: Backend>(
         position: 0,
         slot: Slot(slot),
     }));
-    let batch = Batch { rows: &rows, logits_requests, parents: &vec![None; rows.len()] };
-    backend.plan(&batch, &Geometry { heads: HEADS, rotaries: &[], vocabulary }).unwrap()
+    let batch =
+        Batch { rows: &rows, logits_requests, parents: &vec![None; rows.len()], states: &[] };
+    backend.plan(&batch, &Geometry { heads: &[HEADS], rotaries: &[], vocabulary }).unwrap()
+}
+
+/// Returns the rows of a forest with scattered slots, parents first, and each slot's parent.
+fn random_tree(seed: usize, count: usize) -> (Vec<Row>, Vec<Option<Slot>>) {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed as u64);
+    let (mut rows, mut parents) = (Vec::<Row>::new(), vec![None; count]);
+    for index in 0..count {
+        let parent = match rng.random_range(0..100) {
+            _ if index == 0 => None,
+            0 => None,
+            1..6 => Some(rows[rng.random_range(index / 2..index)]),
+            _ => Some(rows[index - 1]),
+        };
+        let slot = Slot((index * 37 % count) as u32);
+        parents[slot.index()] = parent.map(|parent| parent.slot);
+        let position = parent.map_or(0, |parent| parent.position + 1);
+        rows.push(Row { token: 0, position, slot });
+    }
+    (rows, parents)
+}
+
+fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f64 {

@@ -42,6 +42,32 @@ pub fn norms_and_activations_match<B: Backend>(backend: &B) {
     let slope = (2.0 / std::f64::consts::PI).sqrt();
     let gelu = |x: &f64| x / 2.0 * (1.0 + (slope * (x + 0.044715 * x.powi(3))).tanh());
     compare(backend.activate(&rows, Activation::GeluTanh, false), wide.iter().map(gelu).collect());
+    let clamped = |i: usize| {
+        let gate = wide[i].min(7.0);
+        (wide[i + 19].clamp(-7.0, 7.0) + 1.0) * gate * sigmoid(1.5 * gate)
+    };
+    let swiglu = Activation::ClampedSwiglu { alpha: 1.5, limit: 7.0 };
+    compare(backend.activate(&rows, swiglu, true), (0..19).map(clamped).collect());
+
+    let weight = backend.vector(gain[..19].to_vec()).unwrap();
+    let by_head = Norm { kind: NormKind::Rms, epsilon: 0.5, weight, bias: None };
+    let normed = |i: usize| {
+        let head = &x[i / 19 * 19..][..19];
+        wide[i] / (dot(head, head) / 19.0 + 0.5).sqrt() * f64::from(gain[i % 19])
+    };
+    compare(backend.norm(&rows, &by_head), (0..38).map(normed).collect());
+
+    let two_rows = || upload(backend, &x, 19);
+    compare(backend.scale(two_rows(), 0.25), wide.iter().map(|x| x / 4.0).collect());
+    compare(backend.columns(&two_rows(), 3..5), [3, 4, 22, 23].map(|i| wide[i]).into());
+    for width in [19, 1] {
+        let gates = upload(backend, &gain[..2 * width], width);
+        let gated = |i: usize| wide[i] * sigmoid(gain[i * width / 19].into());
+        compare(
+            backend.gate(two_rows(), &gates, Activation::Sigmoid),
+            (0..38).map(gated).collect(),
+        );
+    }
 }
 
 #[test]

@@ -41,6 +41,14 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Tells whether it can be read as such a matrix. Its outer dimensions count as one, as those of
+    /// stacked experts do, and a vector may be a column, or a row for each expert.
+    fn has_shape(&self, [rows, columns]: [usize; 2]) -> bool {
+        let Some((&last, outer)) = self.shape.split_last() else { return false };
+        let height = outer.iter().fold(1, |all: usize, &length| all.saturating_mul(length));
+        [height, last] == [rows, columns] || (columns == 1 && height.saturating_mul(last) == rows)
+    }
+
     /// Returns the offset at which the tensor ends. A type without kernels counts as taking no
     /// bytes.
     pub fn end(&self) -> u64 {
@@ -122,7 +130,7 @@ impl Checkpoint {
                 "{shown}: '{name}' is empty, as in one process's share of a model under ZeRO-3 or FSDP; gather the weights, as zero_to_fp32.py does"
             );
         }
-        if entry.shape != shape && (entry.shape != [rows] || columns != 1) {
+        if !entry.has_shape(shape) {
             refuse!(
                 "{shown}: '{name}' has the shape {:?}, where the config calls for {shape:?}; check that the two belong together",
                 entry.shape

@@ -6,7 +6,7 @@ use anyhow::Result;
 use corvid_kernels::{WeightType, Weights};
 use rand::{Rng, SeedableRng};
 
-use crate::architecture::{Role, TensorKind};
+use crate::architecture::{Part, Role, TensorKind};
 
 /// Rows are slices of one short run of values, which makes a large model in seconds. They start on
 /// whole blocks of every type, so that each precision rounds the same weights.
@@ -19,11 +19,13 @@ pub fn tensor(
     shape @ [rows, columns]: [usize; 2],
     dtype: WeightType,
 ) -> Result<Weights> {
-    if kind == TensorKind::Bias || role.is_norm() {
-        return Weights::from_f32(
-            shape,
-            &vec![if kind == TensorKind::Bias { 0.0 } else { 1.0 }; rows],
-        );
+    let constant = match role {
+        _ if kind == TensorKind::Bias => Some(0.0),
+        Role::Layer(_, Part::DecayRates) => Some(-0.1),
+        _ => (!role.is_matrix()).then_some(1.0),
+    };
+    if let Some(constant) = constant {
+        return Weights::from_f32(shape, &vec![constant; rows * columns]);
     }
     let mut seed = DefaultHasher::new();
     role.hash(&mut seed);

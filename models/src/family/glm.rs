@@ -4,20 +4,22 @@ use anyhow::Result;
 use corvid_kernels::Heads;
 use serde_json::json;
 
-use super::{Family, layer_count, llama};
-use crate::architecture::{Architecture, Biases, Dimensions, Positions};
+use super::{Family, layer_count, llama, names};
+use crate::architecture::{Architecture, Biases, Dimensions, Norms, Part, Positions};
 use crate::config::Config;
 use crate::error::unsupported;
-use crate::layout::{Layout, Qkv};
+use crate::layout::Layout;
 use crate::rotary;
 
 const LAYOUT: Layout = Layout {
-    after_attention_norm: "post_self_attn_layernorm",
-    gate: None,
-    up: "mlp.gate_up_proj",
-    after_mlp_norm: "post_mlp_layernorm",
+    parts: |part| match part {
+        Part::AfterMixerNorm => &["post_self_attn_layernorm.weight"],
+        Part::Gate | Part::Up => &["mlp.gate_up_proj.weight"],
+        Part::AfterMlpNorm => &["post_mlp_layernorm.weight"],
+        other => names::usual(other),
+    },
     interleaved_rope: true,
-    ..llama::LAYOUT
+    ..names::LAYOUT
 };
 
 pub fn glm(config: &mut Config) -> Result<Family> {
@@ -32,7 +34,7 @@ pub fn glm(config: &mut Config) -> Result<Family> {
 /// Reads the 2025 models, which add two norms to each layer.
 pub fn glm4(config: &mut Config) -> Result<Family> {
     let mut family = glm(config)?;
-    family.architecture.post_norms = true;
+    family.architecture.set_norms(Norms::Both);
     Ok(family)
 }
 
@@ -75,16 +77,19 @@ pub fn chatglm(config: &mut Config) -> Result<Family> {
         },
         ..Architecture::like_llama(dimensions)
     };
-    let qkv = "self_attention.query_key_value";
     let layout = Layout {
         embedding: "embedding.word_embeddings",
         final_norm: "encoder.final_layernorm",
         output: "output_layer",
         layers: "encoder.layers",
-        qkv: if grouped { Qkv::Stacked(qkv) } else { Qkv::ByHead(qkv) },
-        attention_output: "self_attention.dense",
-        up: "mlp.dense_h_to_4h",
-        down: "mlp.dense_4h_to_h",
+        parts: |part| match part {
+            Part::Query | Part::Key | Part::Value => &["self_attention.query_key_value.weight"],
+            Part::AttentionOutput => &["self_attention.dense.weight"],
+            Part::Gate | Part::Up => &["mlp.dense_h_to_4h.weight"],
+            Part::Down => &["mlp.dense_4h_to_h.weight"],
+            other => (LAYOUT.parts)(other),
+        },
+        fused_by_head: !grouped,
         ..LAYOUT
     };
     Ok(Family { architecture, layout })

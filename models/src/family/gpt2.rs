@@ -3,10 +3,10 @@
 use anyhow::Result;
 use corvid_kernels::Heads;
 
-use super::{Family, activation, layer_count, llama};
-use crate::architecture::{Architecture, Dimensions, Positions};
+use super::{Family, activation, layer_count, names};
+use crate::architecture::{Architecture, Dimensions, Part, Positions};
 use crate::config::Config;
-use crate::layout::{Layout, Qkv};
+use crate::layout::Layout;
 
 pub fn gpt2(config: &mut Config) -> Result<Family> {
     let context = config.size(&["n_positions", "max_position_embeddings"], Some(1024))?;
@@ -19,14 +19,17 @@ pub fn gpt2(config: &mut Config) -> Result<Family> {
         positions: "wpe",
         final_norm: "ln_f",
         layers: "h",
-        attention_norm: "ln_1",
-        qkv: Qkv::Stacked("attn.c_attn"),
-        attention_output: "attn.c_proj",
-        mlp_norm: "ln_2",
-        up: "mlp.c_fc",
-        down: "mlp.c_proj",
+        parts: |part| match part {
+            Part::MixerNorm => &["ln_1.weight"],
+            Part::Query | Part::Key | Part::Value => &["attn.c_attn.weight"],
+            Part::AttentionOutput => &["attn.c_proj.weight"],
+            Part::MlpNorm => &["ln_2.weight"],
+            Part::Up => &["mlp.c_fc.weight"],
+            Part::Down => &["mlp.c_proj.weight"],
+            _ => &[],
+        },
         transposed: true,
-        ..llama::LAYOUT
+        ..names::LAYOUT
     };
     Ok(Family { architecture, layout })
 }
@@ -43,11 +46,15 @@ pub fn bloom(config: &mut Config) -> Result<Family> {
         embedding_norm: "word_embeddings_layernorm",
         final_norm: "ln_f",
         layers: "h",
-        qkv: Qkv::ByHead("self_attention.query_key_value"),
-        attention_output: "self_attention.dense",
-        up: "mlp.dense_h_to_4h",
-        down: "mlp.dense_4h_to_h",
-        ..llama::LAYOUT
+        parts: |part| match part {
+            Part::Query | Part::Key | Part::Value => &["self_attention.query_key_value.weight"],
+            Part::AttentionOutput => &["self_attention.dense.weight"],
+            Part::Up => &["mlp.dense_h_to_4h.weight"],
+            Part::Down => &["mlp.dense_4h_to_h.weight"],
+            other => names::usual(other),
+        },
+        fused_by_head: true,
+        ..names::LAYOUT
     };
     Ok(Family { architecture, layout })
 }

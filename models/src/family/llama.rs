@@ -4,33 +4,12 @@ use anyhow::Result;
 use corvid_kernels::Heads;
 use serde_json::json;
 
+use super::names::{self, LAYOUT};
 use super::{Family, activation, layer_count, set_windows};
-use crate::architecture::{Architecture, Biases, Dimensions, Positions};
+use crate::architecture::{Architecture, Biases, Dimensions, Part, Positions};
 use crate::config::Config;
-use crate::layout::{Layout, Qkv};
+use crate::layout::{Layout, Names};
 use crate::rotary::{self, Scaling};
-
-pub const LAYOUT: Layout = Layout {
-    embedding: "embed_tokens",
-    positions: "",
-    embedding_norm: "",
-    final_norm: "norm",
-    output: "lm_head",
-    layers: "layers",
-    attention_norm: "input_layernorm",
-    qkv: Qkv::Separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]),
-    qk_norm: ["self_attn.q_norm", "self_attn.k_norm"],
-    attention_output: "self_attn.o_proj",
-    after_attention_norm: "",
-    mlp_norm: "post_attention_layernorm",
-    gate: Some("mlp.gate_proj"),
-    up: "mlp.up_proj",
-    down: "mlp.down_proj",
-    after_mlp_norm: "",
-    transposed: false,
-    interleaved_rope: false,
-    zero_centered_norms: false,
-};
 
 pub fn llama(config: &mut Config) -> Result<Family> {
     let mut architecture = rope_architecture(config, None)?;
@@ -46,38 +25,29 @@ pub fn llama(config: &mut Config) -> Result<Family> {
     Ok(Family { architecture, layout: LAYOUT })
 }
 
-pub fn mistral(config: &mut Config) -> Result<Family> {
-    config.fill(json!({"sliding_window": 4096, "num_key_value_heads": 8, "max_position_embeddings": 131_072}));
+/// Reads Llama with some layers that do not rotate.
+pub fn smollm3(config: &mut Config) -> Result<Family> {
+    config.fill(json!({"num_key_value_heads": 4, "max_position_embeddings": 32_768, "tie_word_embeddings": true}));
+    rotary::fill_base(config, 2e6)?;
     let mut architecture = rope_architecture(config, None)?;
-    set_windows(config, &mut architecture, |_| true)?;
-    Ok(Family { architecture, layout: LAYOUT })
-}
+    architecture.biases =
+        Biases { mlp: config.or("mlp_bias", false)?, ..attention_biases(config)? };
 
-pub fn qwen2(config: &mut Config) -> Result<Family> {
-    let mut architecture = qwen(config)?;
-    // The biases are there whatever a converter has written.
-    config.ignore(&["attention_bias"]);
-    architecture.biases.qkv = true;
-    Ok(Family { architecture, layout: LAYOUT })
-}
-
-pub fn qwen3(config: &mut Config) -> Result<Family> {
-    config.fill(json!({"head_dim": 128}));
-    let architecture =
-        Architecture { qk_norm: true, biases: attention_biases(config)?, ..qwen(config)? };
-    Ok(Family { architecture, layout: LAYOUT })
-}
-
-fn qwen(config: &mut Config) -> Result<Architecture> {
-    config.fill(json!({"sliding_window": 4096, "max_position_embeddings": 32_768}));
-    let mut architecture = rope_architecture(config, None)?;
-    if config.or("use_sliding_window", false)? {
-        let first_local = config.or("max_window_layers", 28)?;
-        set_windows(config, &mut architecture, |layer| layer >= first_local)?;
-    } else {
-        config.ignore(&["sliding_window", "max_window_layers"]);
+    // Despite its name, this list has a 1 for each layer that rotates.
+    let (count, period) =
+        (architecture.layers.len(), config.size(&["no_rope_layer_interval"], Some(4))?);
+    let rotates =
+        config.or("no_rope_layers", Vec::from_iter((1..=count).map(|layer| layer % period)))?;
+    if rotates.len() < count {
+        return Err(config.unsupported("no_rope_layers", "too few entries"));
     }
-    Ok(architecture)
+    for (index, attention) in architecture.attentions_mut() {
+        attention.rotary.take_if(|_| rotates[index] == 0);
+    }
+    let has_windows = config.or("use_sliding_window", false)?;
+    set_windows(config, &mut architecture, |layer| has_windows && rotates[layer] == 0)?;
+    config.ignore(&["max_window_layers"]);
+    Ok(Family { architecture, layout: LAYOUT })
 }
 
 pub fn phi3(config: &mut Config) -> Result<Family> {
@@ -91,13 +61,14 @@ pub fn phi3(config: &mut Config) -> Result<Family> {
     }
     let mut architecture = rope_architecture(config, Some(1.0))?;
     set_windows(config, &mut architecture, |_| true)?;
-    let layout = Layout {
-        qkv: Qkv::Stacked("self_attn.qkv_proj"),
-        gate: None,
-        up: "mlp.gate_up_proj",
-        ..LAYOUT
+    let parts = |part| -> Names {
+        match part {
+            Part::Query | Part::Key | Part::Value => &["self_attn.qkv_proj.weight"],
+            Part::Gate | Part::Up => &["mlp.gate_up_proj.weight"],
+            other => names::usual(other),
+        }
     };
-    Ok(Family { architecture, layout })
+    Ok(Family { architecture, layout: Layout { parts, ..LAYOUT } })
 }
 
 pub fn attention_biases(config: &Config) -> Result<Biases> {
@@ -135,6 +106,10 @@ pub fn rope_architecture(config: &Config, default_fraction: Option<f32>) -> Resu
     const FRACTION: &str = "partial_rotary_factor";
     let mut architecture = base_architecture(config, "hidden_act")?;
     let section = rotary::section(config)?;
+    // Here the fraction would be applied twice.
+    if rotary::kind(section.as_ref())? == "proportional" {
+        return Err(config.unsupported("rope_type", "proportional"));
+    }
     let stated =
         section.as_ref().map(|section| section.get::<f32>(FRACTION)).transpose()?.flatten();
     let fraction = match (stated.or(config.get(FRACTION)?), default_fraction) {
@@ -145,7 +120,7 @@ pub fn rope_architecture(config: &Config, default_fraction: Option<f32>) -> Resu
     };
     let scaling = Scaling {
         base: rotary::base(config)?,
-        rotary_dim: (architecture.heads.size as f32 * fraction) as usize,
+        rotary_dim: (architecture.first_attention().heads.size as f32 * fraction) as usize,
         context: architecture.context,
         original_context: config.get("original_max_position_embeddings")?,
     };

@@ -63,7 +63,7 @@ const TELLING_WORDS: &str = "act activation alibi attention attn bias cap clip e
 const INERT_KEYS: &str = "_attn_implementation _attn_implementation_autoset \
     _attn_implementation_internal apply_query_key_layer_scaling attention_softmax_in_fp32 \
     attn_implementation fp32_residual_connection full_attn_mod ignore_keys_at_rope_validation \
-    masked_softmax_fusion offset_alibi reorder_and_upcast_attn skip_bias_add skip_bias_add_qkv \
+    masked_softmax_fusion offset_alibi output_router_logits reorder_and_upcast_attn skip_bias_add skip_bias_add_qkv \
     sliding_window_size summary_activation";
 
 pub fn account_for(config: &Config) -> Result<()> {

@@ -7,12 +7,14 @@ use corvid_kernels::{Activation, Heads, NormKind};
 use serde::Deserialize;
 
 use super::{Gguf, rope, unused};
-use crate::architecture::{Architecture, Biases, Dimensions, Part, Positions, Role, TensorKind};
+use crate::architecture::{
+    Architecture, Biases, Dimensions, NormSpan, Norms, Part, Positions, Role, TensorKind,
+};
 use crate::checkpoint::Checkpoint;
 use crate::config::{Config, MAX_SIZE};
 use crate::error::unsupported;
 use crate::family::{Family, layer_count};
-use crate::layout::{Layout, Qkv};
+use crate::layout::Layout;
 
 const ARCHITECTURES: [&str; 10] =
     ["llama", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "gpt2", "bloom", "chatglm", "glm4"];
@@ -21,22 +23,32 @@ const LAYOUT: Layout = Layout {
     embedding: "token_embd",
     positions: "position_embd",
     embedding_norm: "token_embd_norm",
+    layer_inputs: ["per_layer_token_embd", "per_layer_model_proj", "per_layer_proj_norm"],
     final_norm: "output_norm",
     output: "output",
     layers: "blk",
-    attention_norm: "attn_norm",
-    qkv: Qkv::Separate(["attn_q", "attn_k", "attn_v"]),
-    qk_norm: ["attn_q_norm", "attn_k_norm"],
-    attention_output: "attn_output",
-    after_attention_norm: "post_attention_norm",
-    mlp_norm: "ffn_norm",
-    gate: Some("ffn_gate"),
-    up: "ffn_up",
-    down: "ffn_down",
-    after_mlp_norm: "post_ffw_norm",
+    parts: |part| match part {
+        Part::MixerNorm => &["attn_norm.weight"],
+        Part::Query => &["attn_q.weight", "attn_qkv.weight"],
+        Part::Key => &["attn_k.weight", "attn_qkv.weight"],
+        Part::Value => &["attn_v.weight", "attn_qkv.weight"],
+        Part::QueryNorm => &["attn_q_norm.weight"],
+        Part::KeyNorm => &["attn_k_norm.weight"],
+        Part::AttentionOutput => &["attn_output.weight"],
+        Part::AfterMixerNorm => &["post_attention_norm.weight"],
+        Part::MlpNorm => &["ffn_norm.weight"],
+        Part::Gate => &["ffn_gate.weight", "ffn_up.weight"],
+        Part::Up => &["ffn_up.weight"],
+        Part::Down => &["ffn_down.weight"],
+        Part::AfterMlpNorm => &["post_ffw_norm.weight"],
+        _ => &[],
+    },
+    fused_by_head: false,
     transposed: false,
+    interleaved_experts: false,
     interleaved_rope: false,
     zero_centered_norms: false,
+    log_decay_rates: false,
 };
 
 /// Which layers have the sliding window.
@@ -58,19 +70,13 @@ pub fn family(Gguf { metadata, checkpoint }: &Gguf, monitor: &Monitor) -> Result
         return Err(unsupported(format!("{origin} holds a '{name}' network")));
     }
     let layout = Layout {
-        qkv: if checkpoint.has("blk.0.attn_qkv.weight") {
-            Qkv::Stacked("attn_qkv")
-        } else {
-            LAYOUT.qkv
-        },
-        gate: LAYOUT.gate.filter(|_| checkpoint.has("blk.0.ffn_gate.weight")),
         interleaved_rope: ["llama", "chatglm", "glm4"].contains(&name.as_str()),
         ..LAYOUT
     };
     let mut architecture = outline(&name, dimensions(config, checkpoint)?);
     architecture.norm_epsilon = norm_epsilon(config, architecture.norm, monitor)?;
 
-    let has = |role, kind| checkpoint.has(&layout.name(role, kind));
+    let has = |role, kind| checkpoint.has(&layout.name(Some(checkpoint), role, kind));
     architecture.tied_embeddings = !has(Role::Output, TensorKind::Weight);
     let mut rope_tensors = &[][..];
     if matches!(architecture.positions, Positions::Rotary(_)) {
@@ -135,20 +141,20 @@ fn outline(name: &str, mut dimensions: Dimensions) -> Architecture {
         "chatglm" if dimensions.context == dimensions.hidden_size => 8192,
         _ => dimensions.context,
     };
-    let kin = match name {
+    let mut kin = match name {
         "gpt2" => Architecture::like_gpt2(dimensions),
         "bloom" => {
             Architecture { positions: Positions::Alibi, ..Architecture::like_gpt2(dimensions) }
         }
         _ => Architecture::like_llama(dimensions),
     };
-    Architecture {
-        family: name.into(),
-        embedding_norm: name == "bloom",
-        qk_norm: matches!(name, "qwen3" | "gemma3"),
-        post_norms: matches!(name, "gemma2" | "gemma3" | "glm4"),
-        ..kin
+    if matches!(name, "qwen3" | "gemma3") {
+        kin.set_attention(|attention| attention.qk_norm = Some(NormSpan::EachHead));
     }
+    if matches!(name, "gemma2" | "gemma3" | "glm4") {
+        kin.set_norms(Norms::Both);
+    }
+    Architecture { family: name.into(), embedding_norm: name == "bloom", ..kin }
 }
 
 fn norm_epsilon(config: &Config, norm: NormKind, monitor: &Monitor) -> Result<f32> {
@@ -184,7 +190,7 @@ fn set_windows(architecture: &mut Architecture, config: &Config, monitor: &Monit
             config.origin()
         ));
     }
-    for (index, layer) in architecture.layers.iter_mut().enumerate() {
+    for (index, layer) in architecture.attentions_mut() {
         let is_local = match &pattern {
             WindowPattern::Period(period) => !(index + 1).is_multiple_of(*period),
             WindowPattern::ByLayer(local) => local.get(index) == Some(&true),
@@ -199,7 +205,8 @@ fn set_gemma_arithmetic(architecture: &mut Architecture, config: &Config) -> Res
     architecture.activation = Activation::GeluTanh;
     architecture.embedding_scale = (architecture.hidden_size as f32).sqrt();
     if architecture.family == "gemma2" {
-        architecture.attention_soft_cap = config.positive("attn_logit_softcapping")?.or(Some(50.0));
+        let cap = config.positive("attn_logit_softcapping")?.or(Some(50.0));
+        architecture.set_attention(|attention| attention.soft_cap = cap);
         architecture.logit_soft_cap = config.positive(FINAL_CAP)?.or(Some(30.0));
     } else if config.or(FINAL_CAP, 0.0)? != 0.0 {
         architecture.logit_soft_cap = config.positive(FINAL_CAP)?;
@@ -207,8 +214,8 @@ fn set_gemma_arithmetic(architecture: &mut Architecture, config: &Config) -> Res
     // The format has no key for this scale, which the 27B models alone set differently.
     let model = (architecture.family.as_str(), architecture.layers.len());
     if [("gemma2", 46), ("gemma3", 62)].contains(&model) {
-        architecture.attention_scale =
-            ((architecture.hidden_size / architecture.heads.query) as f32).sqrt().recip();
+        let size = architecture.hidden_size / architecture.first_attention().heads.query;
+        architecture.set_attention(|attention| attention.scale = (size as f32).sqrt().recip());
     }
     Ok(())
 }

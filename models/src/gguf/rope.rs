@@ -37,7 +37,8 @@ pub fn set(
     let original_context = config.get("rope.scaling.original_context_length")?;
     let scaling = Scaling {
         base: config.or("rope.freq_base", 10_000.0)?,
-        rotary_dim: config.size(&["rope.dimension_count"], Some(architecture.heads.size))?,
+        rotary_dim: config
+            .size(&["rope.dimension_count"], Some(architecture.first_attention().heads.size))?,
         context: architecture.context,
         original_context: original_context.filter(|&length| length > 0),
     };

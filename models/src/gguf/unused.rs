@@ -48,7 +48,7 @@ pub fn check_hyperparameters(config: &Config, family: &Family, monitor: &Monitor
         }
         let harmless = match key {
             "vocab_size" | "rope.scaling.finetuned" | "expert_used_count" => true,
-            "attention.value_length" => *value == architecture.heads.size,
+            "attention.value_length" => *value == architecture.first_attention().heads.size,
             "attention.causal" => *value == true,
             "nextn_predict_layers" | "pooling_type" => *value == 0,
             _ => false,
@@ -92,7 +92,10 @@ pub fn check_tensors(
     rope_tensors: &[&str],
     origin: &str,
 ) -> Result<()> {
-    let placed = family.architecture.tensors().map(|(role, kind)| family.layout.name(role, kind));
+    let placed = family
+        .architecture
+        .tensors()
+        .map(|(role, kind)| family.layout.name(Some(checkpoint), role, kind));
     let placed = HashSet::<String>::from_iter(placed);
     for name in checkpoint.names() {
         if !placed.contains(name) && !rope_tensors.contains(&name) {

@@ -47,6 +47,7 @@ impl ScheduledBatch {
             rows: &self.rows[part.clone()],
             logits_requests: &logits_requests,
             parents: &self.parents,
+            states: &[],
         };
         let error = match model.forward(&batch) {
             Err(error) if OutOfMemory::caused(&error) => error,

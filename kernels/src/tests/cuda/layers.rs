@@ -95,7 +95,7 @@ fn run<B: Backend>(
         [0, 1].map(|_| backend.cache(heads, if in_f32 { KvType::F32 } else { KvType::F16 }));
     for rows in rows.chunks(shape.rows - 3) {
         let plan = backend
-            .plan(&Batch { rows, logits_requests: &[], parents: &parents }, &geometry)
+            .plan(&Batch { rows, logits_requests: &[], parents: &parents, states: &[] }, &geometry)
             .unwrap();
         let mut inputs = random(rows.len(), rows.len() * width, -1.0..1.0);
         inputs.iter_mut().step_by(width / 4).for_each(|value| *value *= OUTLIER);
