@@ -14,8 +14,20 @@ fn what_we_do_not_implement_is_named_and_never_ignored() {
     let sandbox = Sandbox::new();
     let changes = [
         (
-            json!({"model_type": "mixtral", "architectures": ["MixtralForCausalLM"]}),
-            "MixtralForCausalLM",
+            json!({"model_type": "deepseek_v3", "architectures": ["DeepseekV3ForCausalLM"]}),
+            "DeepseekV3ForCausalLM",
+        ),
+        (json!({"model_type": "mamba2"}), "mamba2"),
+        (json!({"model_type": "granitemoehybrid"}), "granitemoehybrid"),
+        (json!({"model_type": "olmoe", "clip_qkv": 8.0}), "clip_qkv"),
+        (
+            json!({"model_type": "gemma4_text", "use_bidirectional_attention": "all"}),
+            "bidirectional",
+        ),
+        (json!({"model_type": "qwen3_5_text", "layer_types": ["mamba", "mamba"]}), "mamba"),
+        (
+            json!({"model_type": "gpt_oss", "quantization_config": {"quant_method": "mxfp4"}}),
+            "mxfp4",
         ),
         (json!({"model_type": "chatglm", "position_encoding_2d": true}), "chatglm-6b"),
         (json!({"quantization_config": {"quant_method": "gptq"}}), "gptq"),
@@ -48,6 +60,37 @@ fn what_we_do_not_implement_is_named_and_never_ignored() {
         config.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
         config_only(&sandbox, "tiny", config);
         sandbox.corvid("score --model tiny -").refused(&[found, "--endpoint"]);
+    }
+}
+
+#[test]
+fn layers_that_do_not_fit_together_are_refused() {
+    let sandbox = Sandbox::new();
+    let hybrid = ["linear_attention", "full_attention"];
+    let changes = [
+        (json!({"model_type": "mixtral", "num_experts_per_tok": 9}), "experts for each token"),
+        (json!({"model_type": "mixtral", "num_local_experts": 1_000_000}), "number of experts"),
+        (json!({"model_type": "olmoe", "num_experts": 8, "num_local_experts": 9}), "disagree"),
+        (json!({"model_type": "granite", "residual_multiplier": 0}), "residual_multiplier"),
+        (json!({"model_type": "qwen3_5_text"}), "one layer must attend"),
+        (
+            json!({"model_type": "qwen3_5_text", "layer_types": hybrid, "linear_num_key_heads": 5}),
+            "cannot share",
+        ),
+        (
+            json!({"model_type": "qwen3_5_text", "layer_types": hybrid, "linear_conv_kernel_dim": 1}),
+            "convolution",
+        ),
+        (json!({"model_type": "gemma4_text", "num_kv_shared_layers": 1}), "no earlier layer"),
+        (json!({"model_type": "gemma4_text", "num_kv_shared_layers": 99}), "no earlier layer"),
+        (json!({"model_type": "smollm3", "no_rope_layers": [1]}), "no_rope_layers"),
+    ];
+    let original = sandbox.json("tiny/config.json");
+    for (change, cause) in changes {
+        let mut config = original.clone();
+        config.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        config_only(&sandbox, "tiny", config);
+        sandbox.corvid("score --model tiny --random-weights -").refused(&[cause]);
     }
 }
 

@@ -74,6 +74,12 @@ fn a_tiny_checkpoint_of_each_family_matches_transformers() {
             "--kernels portable --device cpu,cpu",
         ] {
             let options = format!("--model {name} --precision f32 {options}");
+            if name == "gemma4-small" && options.contains("cpu,cpu") {
+                sandbox
+                    .corvid(&format!("score {options} -"))
+                    .refused(&["share their keys", "--device"]);
+                continue;
+            }
             let error = distance(&sandbox.score(&options, list(&requests)), &case.replies);
             println!("{options}: off by at most {error:.1e}");
             failures.extend((error > TOLERANCE).then_some(options));

@@ -7,7 +7,7 @@ FOLDER/recorded gets the same without the weights. The copy of it beside this sc
 import json
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -138,6 +138,41 @@ def with_vision(folder: Path) -> None:
     edit_config(folder, lambda config: {"model_type": "gemma3", "text_config": config})
 
 
+def inside(model_type: str, prefix: str, *others: str) -> Callable[[Path], None]:
+    """The text network inside one that also sees images, with some tensors of the other parts."""
+
+    def rewrite(folder: Path) -> None:
+        tensors = take_weights(folder)
+        tensors = {name.replace("model.", prefix, 1): tensor for name, tensor in tensors.items()}
+        probes = {f"{other}.layers.0.input_layernorm.weight": torch.ones(3) for other in others}
+        save_file(tensors | probes, folder / "model.safetensors")
+        edit_config(folder, lambda config: {"model_type": model_type, "text_config": config})
+
+    return rewrite
+
+
+def like_first_gemma4(folder: Path) -> None:
+    """The heads of its global layers as the published configs state them."""
+
+    def edit(config: Json) -> Json:
+        own = next(iter(config.pop("per_layer_config").values()))
+        heads = {"num_global_key_value_heads": own.get("num_key_value_heads")}
+        return config | heads | {"global_head_dim": own["head_dim"]}
+
+    edit_config(folder, edit)
+    inside("gemma4", "model.language_model.", "model.audio_tower")(folder)
+
+
+def like_olmo3(folder: Path) -> None:
+    """The published configs have one base, and a scaling that is for the global layers."""
+
+    def edit(config: Json) -> Json:
+        scaling = config.pop("rope_parameters")["full_attention"]
+        return config | {"rope_theta": scaling.pop("rope_theta"), "rope_scaling": scaling}
+
+    edit_config(folder, edit)
+
+
 def like_chatglm(folder: Path) -> None:
     """The names in its makers' own code, which transformers does not ship."""
     renames = {
@@ -188,6 +223,8 @@ class Case:
     vocabulary: str = "pieces"
     rewrite: Callable[[Path], None] | None = None
     scale: float = 0.43
+    # transformers holds experts fused, and by default saves them as the family first shipped.
+    original_format: bool = True
 
 
 def rope(kind: str, parameters: Json) -> Json:
@@ -198,6 +235,69 @@ LINEAR = rope("linear", {"factor": 4.0, "rope_theta": 5000.0})
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
 PHI3 = LLAMA | {"original_max_position_embeddings": 512}
 GPT2 = {"n_embd": 48, "n_head": 4, "n_layer": 2, "n_positions": 512, "n_ctx": 512}
+EXPERTS = LLAMA | {"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 32}
+QWEN_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.3,
+    "attention_multiplier": 0.125,
+    "logits_scaling": 1.5,
+    "rms_norm_eps": 0.05,
+}
+GPT_OSS = (
+    EXPERTS | {"head_dim": 24, "sliding_window": 9} | rope("yarn", STRETCHED | {"truncate": False})
+)
+OLMO3 = LLAMA | {
+    "num_hidden_layers": 4,
+    "sliding_window": 9,
+    "rope_parameters": {
+        "full_attention": STRETCHED | {"rope_type": "yarn", "rope_theta": 5e5},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 5e5},
+    },
+}
+MINISTRAL3 = (
+    LLAMA
+    | {"head_dim": 24}
+    | rope("yarn", STRETCHED | {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.3})
+)
+GEMMA4 = LLAMA | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "sliding_window": 9,
+    "final_logit_softcapping": 6.0,
+}
+GEMMA4_LARGE = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+NO_LAYER_INPUTS = {"hidden_size_per_layer_input": 0}
+GEMMA4_SMALL = GEMMA4 | {
+    "hidden_size_per_layer_input": 32,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+}
+GEMMA4_EXPERTS = {
+    "enable_moe_block": True,
+    "num_experts": 4,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 32,
+}
+QWEN3_5 = LLAMA | {
+    "num_hidden_layers": 4,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 5000.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    },
+}
+QWEN3_5_MOE = QWEN3_5 | QWEN_EXPERTS | {"shared_expert_intermediate_size": 48}
+QWEN_VISION = ("model.language_model.", "model.visual", "mtp")
 
 CASES = {
     "vicuna": Case("llama", LLAMA | {"num_key_value_heads": 4}, rewrite=like_vicuna),
@@ -232,6 +332,53 @@ CASES = {
     "glm": Case("glm", LLAMA | {"head_dim": 16, "rms_norm_eps": 1e-5}, "bytes"),
     "glm4": Case("glm4", GLM, "bytes"),
     "chatglm": Case("glm", GLM, "bytes", like_chatglm),
+    "granite": Case("granite", LLAMA | GRANITE, "bytes"),
+    "granitemoe": Case("granitemoe", EXPERTS | GRANITE | {"tie_word_embeddings": True}, "bytes"),
+    "granitemoe-fused": Case("granitemoe", EXPERTS | GRANITE, "bytes", original_format=False),
+    "mixtral": Case("mixtral", EXPERTS),
+    "mixtral-fused": Case("mixtral", EXPERTS | {"sliding_window": 9}, original_format=False),
+    "qwen3-moe": Case("qwen3_moe", LLAMA | QWEN_EXPERTS | {"head_dim": 24, "norm_topk_prob": True}),
+    "qwen3-moe-sparse": Case(
+        "qwen3_moe", LLAMA | QWEN_EXPERTS | {"mlp_only_layers": [0]}, original_format=False
+    ),
+    "olmoe": Case("olmoe", EXPERTS | {"num_key_value_heads": 4}, "bytes"),
+    "gpt-oss": Case("gpt_oss", GPT_OSS, "bytes"),
+    "olmo2": Case("olmo2", LLAMA, "bytes"),
+    "olmo3": Case("olmo3", OLMO3, "bytes"),
+    "olmo3-old": Case("olmo3", OLMO3, "bytes", like_olmo3),
+    "smollm3": Case("smollm3", LLAMA | {"num_hidden_layers": 4}, "bytes"),
+    "ministral3": Case("ministral3", MINISTRAL3, "bytes"),
+    "ministral3-vision": Case(
+        "ministral3",
+        MINISTRAL3,
+        "bytes",
+        inside("mistral3", "language_model.model.", "vision_tower"),
+    ),
+    "gemma4": Case("gemma4_text", GEMMA4_LARGE | NO_LAYER_INPUTS, "bare-pieces"),
+    "gemma4-small": Case("gemma4_text", GEMMA4_SMALL, "bare-pieces"),
+    "gemma4-moe": Case(
+        "gemma4_text", GEMMA4_LARGE | NO_LAYER_INPUTS | GEMMA4_EXPERTS, "bare-pieces"
+    ),
+    "gemma4-vision": Case(
+        "gemma4_text", GEMMA4_LARGE | NO_LAYER_INPUTS, "bare-pieces", like_first_gemma4
+    ),
+    "gemma4-unified": Case("gemma4_unified_text", GEMMA4_LARGE, "bare-pieces"),
+    "gemma4-unified-vision": Case(
+        "gemma4_unified_text",
+        GEMMA4,
+        "bare-pieces",
+        inside("gemma4_unified", "model.language_model.", "model.embed_vision"),
+    ),
+    "qwen3_5": Case("qwen3_5_text", QWEN3_5, "bytes"),
+    "qwen3_5-vision": Case("qwen3_5_text", QWEN3_5, "bytes", inside("qwen3_5", *QWEN_VISION)),
+    "qwen3_5-moe": Case("qwen3_5_moe_text", QWEN3_5_MOE, "bytes"),
+    "qwen3_5-moe-vision": Case(
+        "qwen3_5_moe_text",
+        QWEN3_5_MOE,
+        "bytes",
+        inside("qwen3_5_moe", *QWEN_VISION),
+        original_format=False,
+    ),
 }
 
 
@@ -245,18 +392,36 @@ def make_tokenizer(kind: str) -> Any:
     return SentencePieces(leading_space=kind == "pieces")
 
 
+def drawn_parts(model: Any) -> Iterator[tuple[torch.Tensor, float]]:
+    """Yield each run of values that every layout stores in one piece, and what to centre it on."""
+    for name, parameter in model.named_parameters():
+        if ".experts." in name and parameter.dim() == 3:
+            pieces = len(parameter) * (2 if "gate_up" in name else 1)
+            yield from ((piece, 0.0) for piece in parameter.data.view(pieces, -1))
+        elif name.endswith("A_log"):
+            # With this, a recurrent state lasts for some dozens of tokens.
+            yield parameter.data, -2.5
+        else:
+            # A norm's weights stay around where transformers starts them, at 0 or 1.
+            is_one = parameter.dim() == 1 and bool((parameter.data == 1).all())
+            yield parameter.data, float(is_one)
+
+
 def make_model(case: Case, tokenizer: Any, seed: int) -> tuple[Any, list[Draw]]:
     ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
     settings = json.loads(json.dumps(case.config)) | ids | {"pad_token_id": None}
+    if settings.get("hidden_size_per_layer_input"):
+        settings["vocab_size_per_layer_input"] = len(tokenizer)
     config = AutoConfig.for_model(case.model_type, vocab_size=len(tokenizer), **settings)
     model = AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     draws = []
-    for number, parameter in enumerate(model.parameters(), 1000 * seed):
-        # A norm's weights stay around where transformers starts them, at 0 or 1.
-        centre = float(parameter.data[0]) if parameter.dim() == 1 else 0.0
-        draws.append(Draw(number, parameter.numel(), centre, case.scale))
-        stored = parameter.data.t() if case.rewrite is shared_storage else parameter.data
+    for number, (values, centre) in enumerate(drawn_parts(model), 1000 * seed):
+        draws.append(Draw(number, values.numel(), centre, case.scale))
+        stored = values.t() if case.rewrite is shared_storage else values
         stored.copy_(torch.from_numpy(draws[-1].values()).view(stored.shape))
+    scalars = (buffer for name, buffer in model.named_buffers() if name.endswith("layer_scalar"))
+    for layer, scalar in enumerate(scalars):
+        scalar.fill_(0.5 + layer / 4)
     return model, draws
 
 
@@ -264,7 +429,7 @@ def write_checkpoint(case: Case, folder: Path, seed: int = 0) -> tuple[Oracle, l
     tokenizer = make_tokenizer(case.vocabulary)
     model, draws = make_model(case, tokenizer, seed)
     shutil.rmtree(folder, ignore_errors=True)
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, save_original_format=case.original_format)
     tokenizer.save_pretrained(folder)
     if case.rewrite:
         case.rewrite(folder)

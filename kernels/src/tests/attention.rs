@@ -69,7 +69,7 @@ impl Forest {
             let weight = vector(&self.norms[part])?;
             Some(Norm { kind: NormKind::Rms, epsilon: Self::EPSILON, weight, bias: None })
         };
-        let attention = |reuses_kv| Attention {
+        let attention = |reuses_kv: bool| Attention {
             heads: self.heads,
             scale: Self::SCALE,
             rotary: Some(0),

@@ -111,14 +111,16 @@ impl Mixture {
 #[test]
 fn experts_match_each_row_taken_alone() {
     fn check<B: Backend>(backend: &B) {
-        let types = [(WeightType::F32, 1e-4), (WeightType::F16, 3e-2), (WeightType::Q8_0, 0.3)];
-        for (seed, (dtype, tolerance)) in (0..4).flat_map(|seed| types.map(|own| (seed, own))) {
-            let (mixture, case) =
-                (Mixture::new(seed, dtype), format!("{} {dtype:?} seed {seed}", backend.name()));
+        let types = [(WeightType::F32, 1e-5), (WeightType::F16, 2e-3), (WeightType::Q8_0, 3e-2)];
+        for (seed, (dtype, share)) in (0..4).flat_map(|seed| types.map(|own| (seed, own))) {
+            let mixture = Mixture::new(seed, dtype);
+            let (expected, case) =
+                (mixture.plain(), format!("{} {dtype:?} seed {seed}", backend.name()));
+            let largest = expected.iter().copied().fold(0.0, f64::max);
             assert_close(
                 &mixture.run(backend, Mixture::ROWS - 1),
-                &mixture.plain(),
-                tolerance,
+                &expected,
+                share * largest,
                 &case,
             );
         }
