@@ -25,6 +25,9 @@ use crate::machine;
 /// This many rows for each thread keep a small model's activations in that thread's cache.
 const TOKENS_PER_THREAD: usize = 96;
 
+/// Experts need a larger batch for their products to be as dense, and this bounds its activations.
+const MAX_USUAL_BATCH: usize = 2048;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LocalSpec {
     /// A hub id, a folder or a GGUF file.
@@ -207,6 +210,8 @@ impl LocalSpec {
     /// Returns the limits on the CPU, or those that are known of a GPU before the weights are in.
     pub fn limits(&self, memory: MemoryPlan, model: &Model, footprint: &Footprint) -> Limits {
         let usual_batch = TOKENS_PER_THREAD * self.threads().clamp(2, 8);
+        let usual_batch =
+            MAX_USUAL_BATCH.min(usual_batch * model.architecture.tokens_per_expert_row());
         Limits {
             batch_tokens: self.runtime.batch_tokens.map_or(usual_batch, usize::from),
             kv_tokens: memory.kv_budget(footprint)

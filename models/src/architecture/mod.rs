@@ -197,8 +197,10 @@ impl Architecture {
         recurrent.map(DeltaHeads::state_bytes).sum()
     }
 
-    pub fn has_experts(&self) -> bool {
-        self.layers.iter().any(|layer| layer.experts().is_some())
+    /// Returns how many tokens pass for each that one expert takes. In a dense network it is 1.
+    pub fn tokens_per_expert_row(&self) -> usize {
+        let experts = self.layers.iter().filter_map(LayerConfig::experts);
+        experts.map(|experts| experts.count / experts.active).max().unwrap_or(1)
     }
 
     pub fn parameters(&self) -> usize {
