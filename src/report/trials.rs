@@ -4,10 +4,10 @@
 //! a prompt that several runs got, costs nothing after the first time.
 
 use std::collections::HashMap;
-use std::hash::Hash;
 
 use anyhow::Result;
 use corvid_tasks::{Context, Outcome, Trial};
+use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::json;
 
@@ -18,7 +18,7 @@ use super::task_results::Materials;
 pub fn pack(runs: &[ReportedRun]) -> Result<String> {
     let (mut store, mut sheets) = (Store::default(), Vec::new());
     for (index, ReportedRun { run, summary, .. }) in runs.iter().enumerate() {
-        let mut tasks = Numbered::<String>::default();
+        let mut tasks = IndexSet::new();
         let mut rows = Vec::<Vec<Row>>::new();
         let mut chats = HashMap::new();
         let infos = summary.tasks.0.iter().map(|(_, task)| &task.info);
@@ -29,7 +29,7 @@ pub fn pack(runs: &[ReportedRun]) -> Result<String> {
             if last.is_none_or(|last| last.episode < trial.episode) {
                 return;
             }
-            let task = tasks.number(trial.task.as_str());
+            let task = number(&mut tasks, &trial.task) as usize;
             rows.resize_with(tasks.len(), Vec::new);
             let continues_a_chat = chat_tasks.clone().any(|info| info.name == trial.task);
             let before = chats.get(&(task, trial.episode)).copied().filter(|_| continues_a_chat);
@@ -39,25 +39,27 @@ pub fn pack(runs: &[ReportedRun]) -> Result<String> {
             }
             rows[task].push(row);
         })?;
-        sheets.extend(tasks.into_list().into_iter().zip(rows).map(|(task, rows)| {
+        sheets.extend(tasks.into_iter().zip(rows).map(|(task, rows)| {
             let like_the_base = Materials::of(run, &task) == Materials::of(runs[0].run, &task);
             TrialTable { run: index, task, like_the_base, rows }
         }));
     }
     let packed = Packed {
         runs: runs.iter().map(|run| run.name.as_str()).collect(),
-        texts: store.texts.into_list(),
-        lines: store.lines.into_list(),
+        texts: Vec::from_iter(store.texts),
+        lines: Vec::from_iter(store.lines),
         sheets,
     };
+    let json = serde_json::to_string(&packed)?;
+    drop(packed);
     // Without a `<`, nothing can end the script or open a comment in it.
-    Ok(serde_json::to_string(&packed)?.replace('<', "\\u003c"))
+    Ok(json.replace('<', "\\u003c"))
 }
 
 #[derive(Serialize)]
 struct Packed<'a> {
     runs: Vec<&'a str>,
-    texts: Vec<String>,
+    texts: Vec<Box<str>>,
     lines: Vec<Line>,
     sheets: Vec<TrialTable>,
 }
@@ -66,18 +68,21 @@ struct Packed<'a> {
 #[derive(Serialize)]
 struct TrialTable {
     run: usize,
-    task: String,
+    task: Box<str>,
     /// An id means the same item here as in the first run.
     like_the_base: bool,
     rows: Vec<Row>,
 }
 
 /// A place in the list of texts.
-type Text = usize;
+type Text = u32;
+
+/// A place in the list of lines.
+type LineNumber = u32;
 
 /// A line of a prompt: the line before it, its text, and 1 if that is the role that opens a
 /// message.
-type Line = (Option<usize>, Text, u8);
+type Line = (Option<LineNumber>, Text, u8);
 
 /// One trial. It is a list, since field names would be most of the file.
 #[derive(Serialize)]
@@ -87,7 +92,7 @@ struct Row(
     /// The condition, in JSON.
     Text,
     /// The prompt's last line.
-    Option<usize>,
+    Option<LineNumber>,
     /// The key.
     Text,
     /// The reply.
@@ -107,75 +112,54 @@ struct Row(
 
 #[derive(Default)]
 struct Store {
-    texts: Numbered<String>,
-    lines: Numbered<Line>,
+    texts: IndexSet<Box<str>>,
+    lines: IndexSet<Line>,
 }
 
 impl Store {
-    fn row(&mut self, trial: &Trial, before: Option<usize>) -> Row {
+    fn row(&mut self, trial: &Trial, before: Option<LineNumber>) -> Row {
         let Trial { flags, details, error, .. } = trial;
         let remarks = (!flags.is_empty() || !details.is_empty() || error.is_some())
             .then(|| json!([flags, details, error]).to_string());
         let choices = Vec::from_iter(trial.choices.iter().map(|choice| {
             let logprob = (choice.logprob * 1e4).round() / 1e4;
-            (self.texts.number(choice.text.as_str()), logprob, choice.tokens)
+            (number(&mut self.texts, choice.text.as_str()), logprob, choice.tokens)
         }));
         Row(
-            self.texts.number(trial.id.as_str()),
-            self.texts.number(json!(trial.condition).to_string().as_str()),
+            number(&mut self.texts, trial.id.as_str()),
+            number(&mut self.texts, json!(trial.condition).to_string().as_str()),
             self.prompt(&trial.context, before),
-            self.texts.number(trial.answer.as_str()),
-            trial.response.as_deref().map(|reply| self.texts.number(reply)),
+            number(&mut self.texts, trial.answer.as_str()),
+            trial.response.as_deref().map(|reply| number(&mut self.texts, reply)),
             trial.outcome,
             choices,
             trial.chosen,
             trial.choice_correct.map(u8::from),
-            remarks.map(|remarks| self.texts.number(remarks.as_str())),
+            remarks.map(|remarks| number(&mut self.texts, remarks.as_str())),
             trial.original.as_ref().map(|original| Box::new(self.row(original, None))),
         )
     }
 
-    fn prompt(&mut self, context: &Context, before: Option<usize>) -> Option<usize> {
+    fn prompt(&mut self, context: &Context, before: Option<LineNumber>) -> Option<LineNumber> {
         match context {
             Context::Text(text) => self.append(before, text),
             Context::Chat(messages) => messages.iter().fold(before, |last, message| {
-                let role = (last, self.texts.number(message.role.as_str()), 1);
-                let role = self.lines.number(&role);
+                let role = self.line(last, message.role.as_str(), 1);
                 self.append(Some(role), &message.content)
             }),
         }
     }
 
-    fn append(&mut self, before: Option<usize>, text: &str) -> Option<usize> {
-        text.split_inclusive('\n')
-            .fold(before, |last, line| Some(self.lines.number(&(last, self.texts.number(line), 0))))
+    fn append(&mut self, before: Option<LineNumber>, text: &str) -> Option<LineNumber> {
+        text.split_inclusive('\n').fold(before, |last, line| Some(self.line(last, line, 0)))
+    }
+
+    fn line(&mut self, before: Option<LineNumber>, text: &str, is_role: u8) -> LineNumber {
+        self.lines.insert_full((before, number(&mut self.texts, text), is_role)).0 as LineNumber
     }
 }
 
-/// Gives each distinct value a number, in the order that they come.
-#[derive(Default)]
-struct Numbered<T>(HashMap<T, usize>);
-
-impl<T: Eq + Hash> Numbered<T> {
-    fn number<V>(&mut self, value: &V) -> usize
-    where
-        V: Eq + Hash + ToOwned<Owned = T> + ?Sized,
-        T: std::borrow::Borrow<V>,
-    {
-        self.0.get(value).copied().unwrap_or_else(|| {
-            let number = self.len();
-            self.0.insert(value.to_owned(), number);
-            number
-        })
-    }
-
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn into_list(self) -> Vec<T> {
-        let mut values = Vec::from_iter(self.0);
-        values.sort_unstable_by_key(|(_, number)| *number);
-        values.into_iter().map(|(value, _)| value).collect()
-    }
+/// Returns a text's number in the set, where each distinct one gets the next.
+fn number(set: &mut IndexSet<Box<str>>, text: &str) -> Text {
+    set.get_index_of(text).unwrap_or_else(|| set.insert_full(text.into()).0) as Text
 }

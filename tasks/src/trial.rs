@@ -1,5 +1,7 @@
 //! A graded item, with enough of the exchange to grade it again without the model.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{ChoiceScore, Condition, Context, Failure, Item, Scoring, best};
@@ -42,7 +44,8 @@ pub struct Trial {
     /// was cut short.
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub episode_size: usize,
-    pub condition: Condition,
+    /// The trials of a saved run share equal ones, since a map takes a kilobyte.
+    pub condition: Arc<Condition>,
     #[serde(flatten)]
     pub context: Context,
     pub answer: String,
@@ -94,7 +97,7 @@ impl Trial {
             id: item.id.clone(),
             episode: 0,
             episode_size: 1,
-            condition: item.condition.clone(),
+            condition: Arc::new(item.condition.clone()),
             context: item.context.clone(),
             answer: item.answer.clone(),
             response: None,

@@ -138,6 +138,7 @@ impl RunFolder {
             index.rewrite()?;
         }
         self.manifest.trials = Some(index.trials());
+        drop(index);
         write_json(&self.path.join(MANIFEST), &self.manifest)?;
         let run = SavedRun::read(&self.path)?;
         let summary = run.summary();

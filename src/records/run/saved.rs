@@ -1,11 +1,12 @@
 //! A run folder, read without its model.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
 use corvid_tasks::{Context as Prompt, Trial};
+use serde_json::json;
 
 use super::{MANIFEST, Manifest, Summary, TRIALS};
 use crate::records::storage::scan;
@@ -37,8 +38,11 @@ impl SavedRun {
     pub fn read(path: &Path) -> Result<Self> {
         let manifest = Self::manifest_of(path)?;
         let mut trials = BTreeMap::<String, Vec<Trial>>::new();
+        let mut conditions = HashMap::new();
         scan(&path.join(TRIALS), |trial: Trial, _| {
-            let trial = Trial { context: Prompt::Text(String::new()), ..trial };
+            let shared = conditions.entry(json!(trial.condition).to_string());
+            let condition = shared.or_insert(trial.condition).clone();
+            let trial = Trial { context: Prompt::Text(String::new()), condition, ..trial };
             trials.entry(trial.task.clone()).or_default().push(trial);
         })?;
         if manifest.trials.is_none() {
