@@ -1,13 +1,20 @@
 """The networks that are timed, as a config for Corvid and transformers and a GGUF for llama.cpp."""
 
 import json
+import math
 import random
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 CONTEXT = 4096
+
+# Each tensor's dimensions, with the inputs first, by llama.cpp's name without its ending.
+Tensors = dict[str, tuple[int, ...]]
+ENDINGS = {"ssm_a": "", "ssm_dt": ".bias"}
+Value = str | int | float | list[int]
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ FORMATS = {
 
 @dataclass(frozen=True)
 class Shape:
+    architecture: ClassVar[str] = "llama"
     width: int
     mlp_width: int
     layers: int
@@ -59,25 +67,42 @@ class Shape:
         }
         (folder / "config.json").write_text(json.dumps(config))
 
-    def tensors(self) -> dict[str, tuple[int, ...]]:
-        """By llama.cpp's names, with the inputs first."""
+    def layer_tensors(self, _layer: int) -> Tensors:
         square, kv = (self.width, self.width), self.width // self.heads * self.kv_heads
-        layer: dict[str, tuple[int, ...]] = {
+        return {
             "attn_norm": (self.width,),
             "attn_q": square,
             "attn_k": (self.width, kv),
             "attn_v": (self.width, kv),
             "attn_output": square,
             "ffn_norm": (self.width,),
-            "ffn_gate": (self.width, self.mlp_width),
-            "ffn_up": (self.width, self.mlp_width),
-            "ffn_down": (self.mlp_width, self.width),
-        }
+        } | self.mlp_tensors()
+
+    def mlp_tensors(self) -> Tensors:
+        widening = (self.width, self.mlp_width)
+        return {"ffn_gate": widening, "ffn_up": widening, "ffn_down": widening[::-1]}
+
+    def tensors(self) -> Tensors:
         table = (self.width, self.vocabulary)
-        ends = {"token_embd": table, "output_norm": (self.width,)}
-        ends |= {} if self.tied else {"output": table}
-        names = ((index, name) for index in range(self.layers) for name in layer)
-        return ends | {f"blk.{index}.{name}": layer[name] for index, name in names}
+        tensors = {"token_embd": table, "output_norm": (self.width,)}
+        tensors |= {} if self.tied else {"output": table}
+        for layer in range(self.layers):
+            tensors |= {
+                f"blk.{layer}.{name}": dims for name, dims in self.layer_tensors(layer).items()
+            }
+        return tensors
+
+    def hyperparameters(self) -> dict[str, Value]:
+        return {
+            "vocab_size": self.vocabulary,
+            "context_length": CONTEXT,
+            "embedding_length": self.width,
+            "feed_forward_length": self.mlp_width,
+            "block_count": self.layers,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+        }
 
     def tensor_type(self, name: str, precision: str) -> str:
         """Q4_K_M gives some tensors more bits, by llama.cpp's rule."""
@@ -88,43 +113,91 @@ class Shape:
         _, number, part = name.split(".")
         layer, eighth = int(number), self.layers // 8
         sensitive = layer < eighth or layer >= 7 * self.layers // 8 or (layer - eighth) % 3 == 2
-        return "q6_k" if sensitive and part in ("attn_v", "ffn_down") else "q4_k"
+        return "q6_k" if sensitive and part in ("attn_v", "attn_qkv", "ffn_down") else "q4_k"
 
     def write_gguf(self, path: Path, precision: str = "f16", tokenizer: Path | None = None) -> None:
         """Random weights, with another GGUF's tokenizer. Each tensor keeps the next aligned."""
-        metadata: dict[str, str | int | float] = {
-            "general.architecture": "llama",
-            "llama.vocab_size": self.vocabulary,
-            "llama.context_length": CONTEXT,
-            "llama.embedding_length": self.width,
-            "llama.feed_forward_length": self.mlp_width,
-            "llama.block_count": self.layers,
-            "llama.attention.head_count": self.heads,
-            "llama.attention.head_count_kv": self.kv_heads,
-            "llama.attention.layer_norm_rms_epsilon": 1e-5,
+        metadata: dict[str, Value] = {"general.architecture": self.architecture}
+        metadata |= {
+            f"{self.architecture}.{key}": own for key, own in self.hyperparameters().items()
         }
         entries = [gguf_text(key) + gguf_value(value) for key, value in metadata.items()]
         no_tokenizer = [gguf_text("tokenizer.ggml.model") + gguf_value("none")]
         entries += tokenizer_entries(tokenizer) if tokenizer else no_tokenizer
         tensors, offset, draw = self.tensors(), 0, random.Random(0)
         header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(entries)) + b"".join(entries)
-        formats = {name: FORMATS[self.tensor_type(name, precision)] for name in tensors}
+        formats = {
+            name: FORMATS[self.tensor_type(name, precision)]
+            for name, dims in tensors.items()
+            if len(dims) == 2 and not name.endswith("conv1d")
+        }
         for name, dims in tensors.items():
-            code = formats[name].code if len(dims) == 2 else 0
-            layout = struct.pack(f"<I{len(dims)}QIQ", len(dims), *dims, code, offset)
-            header += gguf_text(f"{name}.weight") + layout
-            offset += formats[name].size(dims[0]) * dims[1] if len(dims) == 2 else 4 * dims[0]
-        longest = max(self.width, self.mlp_width)
+            form = formats.get(name)
+            layout = struct.pack(
+                f"<I{len(dims)}QIQ", len(dims), *dims, form.code if form else 0, offset
+            )
+            header += gguf_text(name + ENDINGS.get(name.split(".")[-1], ".weight")) + layout
+            offset += form.size(math.prod(dims)) if form else 4 * math.prod(dims)
+        longest = max(tensors[name][0] for name in formats)
         noise = {form: form.noise(2 * longest, draw) for form in dict.fromkeys(formats.values())}
         with path.open("wb") as file:
             file.write(header + bytes(-len(header) % 32))
-            for name, (columns, *rows) in tensors.items():
-                if not rows:
-                    file.write(struct.pack("<f", 1.0) * columns)
+            for name, dims in tensors.items():
+                if not (form := formats.get(name)):
+                    # A recurrent layer's rate of decay is negative.
+                    file.write(
+                        struct.pack("<f", -0.1 if name.endswith("ssm_a") else 1.0) * math.prod(dims)
+                    )
                     continue
-                form = formats[name]
-                for first in draw.choices(range(0, longest, form.weights), k=rows[0]):
-                    file.write(noise[form][form.size(first) : form.size(first + columns)])
+                for first in draw.choices(range(0, longest, form.weights), k=dims[1]):
+                    file.write(noise[form][form.size(first) : form.size(first + dims[0])])
+
+
+@dataclass(frozen=True)
+class HybridShape(Shape):
+    """Qwen3.5, in which three layers in four are recurrent. It is only written as a GGUF."""
+
+    architecture: ClassVar[str] = "qwen35"
+    head_size: int = 256
+    state_heads: int = 16
+    state_size: int = 128
+
+    def layer_tensors(self, layer: int) -> Tensors:
+        inner, queries = self.state_heads * self.state_size, self.heads * self.head_size
+        recurrent: Tensors = {
+            "attn_qkv": (self.width, 3 * inner),
+            "attn_gate": (self.width, inner),
+            "ssm_conv1d": (4, 3 * inner),
+            "ssm_dt": (self.state_heads,),
+            "ssm_a": (self.state_heads,),
+            "ssm_beta": (self.width, self.state_heads),
+            "ssm_alpha": (self.width, self.state_heads),
+            "ssm_norm": (self.state_size,),
+            "ssm_out": (inner, self.width),
+        }
+        attention: Tensors = {
+            "attn_q": (self.width, 2 * queries),
+            "attn_k": (self.width, self.kv_heads * self.head_size),
+            "attn_v": (self.width, self.kv_heads * self.head_size),
+            "attn_output": (queries, self.width),
+            "attn_q_norm": (self.head_size,),
+            "attn_k_norm": (self.head_size,),
+        }
+        norms: Tensors = {"attn_norm": (self.width,), "post_attention_norm": (self.width,)}
+        return norms | (attention if layer % 4 == 3 else recurrent) | self.mlp_tensors()
+
+    def hyperparameters(self) -> dict[str, Value]:
+        return super().hyperparameters() | {
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "rope.dimension_count": self.head_size // 4,
+            "rope.dimension_sections": [11, 11, 10, 0],
+            "ssm.conv_kernel": 4,
+            "ssm.inner_size": self.state_heads * self.state_size,
+            "ssm.state_size": self.state_size,
+            "ssm.time_step_rank": self.state_heads,
+            "ssm.group_count": self.state_heads,
+        }
 
 
 def tokenizer_entries(path: Path) -> list[bytes]:
@@ -158,7 +231,9 @@ def gguf_text(text: str) -> bytes:
     return struct.pack("<Q", len(text)) + text.encode()
 
 
-def gguf_value(value: str | int | float) -> bytes:
+def gguf_value(value: Value) -> bytes:
+    if isinstance(value, list):
+        return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
     if isinstance(value, str):
         return struct.pack("<I", 8) + gguf_text(value)
     return struct.pack("<II", 4, value) if isinstance(value, int) else struct.pack("<If", 6, value)
@@ -168,6 +243,8 @@ SHAPES = {
     "vicuna-7b": Shape(4096, 11008, 32, 32, 32, 32000),
     "llama-3.1-8b": Shape(4096, 14336, 32, 32, 8, 128256),
     "llama-3.2-1b": Shape(2048, 8192, 16, 32, 8, 128256, tied=True),
+    # The model has 248,320 tokens, but llama.cpp ships only this smaller vocabulary.
+    "qwen3.5-0.8b": HybridShape(1024, 3584, 24, 8, 2, 151936, tied=True),
     # For trying the script itself.
     "tiny": Shape(256, 512, 2, 4, 2, 512),
 }

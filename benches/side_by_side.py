@@ -18,6 +18,7 @@ from rivals import BENCHES, Corvid, Peers, output_of
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 INSTRUCT = f"{MODEL}-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PRECISIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
 TARGETS = {
     "mc": (1.8, 1.8, 2.7, 5, 3),
@@ -29,6 +30,8 @@ HEADER = """| Work | Precision | Corvid, s | Peer, s | Result | Range | Target |
 | --- | --- | --: | --: | --: | --: | --: | --- |"""
 
 Pair = tuple[float, float]
+# The items to score, the tokens to prefill, and those to generate.
+Sizes = tuple[int, int, int]
 
 
 def row(work: str, precision: str, pairs: list[Pair], target: float) -> str:
@@ -100,21 +103,31 @@ class Contest:
         )
         yield row("`mc.jsonl`, against lm-evaluation-harness", "bf16", pairs, 9)
 
-    def shape(
-        self, name: str, tokenizer: str, precisions: list[str], sizes: tuple[int, int, int]
+    def model(
+        self, name: str, precision: str, gguf: Path, sizes: Sizes, scoring_target: float
     ) -> Iterator[str]:
         items, prompt, generated = sizes
         path = self.workload("mc", items)
+        scoring = self.alternate(
+            partial(self.corvid.score, path, "--model", gguf),
+            partial(self.peers.time, "llama.cpp", path, gguf),
+        )
+        yield row(f"{name}, {items} of `mc.jsonl`", precision, scoring, scoring_target)
+        prefill, decode = self.prefill_and_decode((prompt, generated), gguf)
+        yield row(f"{name}, prefill {prompt}", precision, prefill, 1.5)
+        yield row(f"{name}, decode {generated}", precision, decode, 1)
+
+    def shape(
+        self, name: str, tokenizer: str, precisions: list[str], sizes: Sizes, target: float = 2
+    ) -> Iterator[str]:
         for precision in precisions:
             gguf = self.peers.random_gguf(name, precision, tokenizer)
-            scoring = self.alternate(
-                partial(self.corvid.score, path, "--model", gguf),
-                partial(self.peers.time, "llama.cpp", path, gguf),
-            )
-            yield row(f"{name}, {items} of `mc.jsonl`", precision, scoring, 2)
-            prefill, decode = self.prefill_and_decode((prompt, generated), gguf)
-            yield row(f"{name}, prefill {prompt}", precision, prefill, 1.5)
-            yield row(f"{name}, decode {generated}", precision, decode, 1)
+            yield from self.model(name, precision, gguf, sizes, target)
+
+    def experts(self) -> Iterator[str]:
+        for precision in ("q8_0", "q4_k_m"):
+            gguf = self.peers.gguf(GRANITE, precision)
+            yield from self.model("Granite MoE", precision, gguf, (16, 512, 32), 2.5)
 
     def n_back(self) -> Iterator[str]:
         blocks, path = ["n-back/verbal", "--limit", "30"], self.scratch / "n-back.jsonl"
@@ -188,6 +201,10 @@ TABLES: list[Groups] = [
         ),
         "7b": lambda contest: contest.shape(
             "vicuna-7b", "llama-spm", ["f16", "q4_k_m"], (2, 64, 4)
+        ),
+        "experts": Contest.experts,
+        "recurrent": lambda contest: contest.shape(
+            "qwen3.5-0.8b", "qwen35", ["q8_0", "q4_k_m"], (16, 512, 32), 2.5
         ),
         "n-back": Contest.n_back,
         "products": Contest.products,

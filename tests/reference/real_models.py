@@ -1,6 +1,9 @@
-"""Write transformers' answers for real checkpoints to FOLDER/real."""
+"""Write transformers' answers for real checkpoints to FOLDER/real.
 
-import sys
+Usage: real_models.py FOLDER [--model NAME]
+"""
+
+import argparse
 from pathlib import Path
 
 import torch
@@ -14,8 +17,8 @@ MODELS = [
 ]
 
 
-def main(folder: Path) -> None:
-    for name in MODELS:
+def main(folder: Path, models: list[str]) -> None:
+    for name in models:
         model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         tokenizer = AutoTokenizer.from_pretrained(name)
         ids = tokenizer(LONG_TEXT).input_ids[: model.config.max_position_embeddings - 10]
@@ -28,4 +31,9 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("llama_cpp", nargs="?", help="not used")
+    parser.add_argument("--model", help="another model, in place of the usual ones")
+    args = parser.parse_args()
+    main(args.folder, [args.model] if args.model else MODELS)
