@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use corvid_diagnostics::{Unit, refuse};
-use corvid_kernels::{Batch, LogitsRequest, OutOfMemory, Row, Slot, WeightType};
+use corvid_kernels::{Batch, LogitsRequest, OutOfMemory, Previous, Row, Slot, StateLink, WeightType};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::architecture::{Architecture, TensorKind};
@@ -36,10 +36,11 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// Reserves a GPU's KV cache, and runs a batch of each size that has kernels of its own. Those
-    /// load on first use, which would otherwise count as the model's time.
-    pub fn warm_up(&mut self, slots: usize) -> Result<()> {
-        self.decoder.reserve(slots, 0)?;
+    /// Reserves a GPU's KV cache and states, and runs a batch of each size that has kernels of its
+    /// own. Those load on first use, which would otherwise count as the model's time.
+    pub fn warm_up(&mut self, slots: usize, states: usize) -> Result<()> {
+        self.decoder.reserve(slots, states)?;
+        let (is_recurrent, link) = (self.footprint.state_bytes > 0, StateLink { previous: Previous::Start, keep: None });
         for count in [1, 8, 64].map(|count| slots.min(count)) {
             let rows = Vec::from_iter((0..count as u32).map(|slot| Row {
                 token: 0,
@@ -55,7 +56,7 @@ impl Loaded {
                 rows: &rows,
                 logits_requests: &requests,
                 parents: &vec![None; count],
-                states: &[],
+                states: &vec![link; if is_recurrent { count } else { 0 }],
             })?;
         }
         Ok(())

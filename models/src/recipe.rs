@@ -20,6 +20,8 @@ pub struct Footprint {
     pub stored_precision: String,
     pub kv: KvType,
     pub weight_bytes: usize,
+    /// The size of one recurrent state, which is 0 in a network that has none.
+    pub state_bytes: usize,
     /// The size of the embedding, which the first device holds beside its layers.
     pub(crate) embedding_bytes: usize,
     /// The size of the output layer, which the last device holds.
@@ -126,6 +128,7 @@ impl Recipe<'_> {
                 KvType::F16
             },
             weight_bytes,
+            state_bytes: self.architecture.state_bytes(),
             embedding_bytes: self.size(Role::Embedding, TensorKind::Weight)?,
             output_bytes: self.size(self.architecture.output_role(), TensorKind::Weight)?,
             tensor_types,

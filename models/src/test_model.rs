@@ -1,8 +1,10 @@
 //! Tiny seeded models that need no files, for checking one device against another.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use corvid_kernels::{
-    Batch, Draw, KvType, LogitsRequest, Prediction, Row, Slot, WeightType, Weights,
+    Batch, Draw, KvType, LogitsRequest, Prediction, Previous, Row, Slot, StateLink, StateSlot, WeightType, Weights,
 };
 use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
@@ -15,7 +17,6 @@ use crate::precision::Precision;
 
 /// This size is no multiple of any kernel's tile.
 const VOCABULARY: u32 = 301;
-const LAYERS: usize = 2;
 
 /// These batch sizes cut a prompt of 50 tokens and five branches of 6 so that each kind of matrix
 /// product runs.
@@ -56,10 +57,29 @@ impl TestModel {
             ("glm4", json!({})),
             ("gpt2", json!({})),
             ("bloom", json!({})),
+            ("qwen3_moe", json!({"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 64})),
+            ("gpt_oss", json!({"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 64, "sliding_window": 19})),
+            (
+                "gemma4_text",
+                json!({
+                    "num_hidden_layers": 4, "hidden_size": 64, "intermediate_size": 64, "head_dim": 32,
+                    "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+                    "sliding_window": 19, "global_head_dim": 64, "attention_k_eq_v": true,
+                    "num_kv_shared_layers": 2, "hidden_size_per_layer_input": 32,
+                    "enable_moe_block": true, "num_experts": 5, "top_k_experts": 2, "moe_intermediate_size": 32,
+                }),
+            ),
+            (
+                "qwen3_5_text",
+                json!({
+                    "full_attention_interval": 2, "head_dim": 64,
+                    "linear_num_key_heads": 1, "linear_num_value_heads": 2,
+                }),
+            ),
         ];
         let precisions = ["f16", "bf16", "q8_0", "q5_0", "q4_0", "q5_k_m", "q4_k_m"];
         // Tensor cores serve only 16-bit keys, so the kinds of attention run at f16 too.
-        let attention = ["mistral", "qwen3", "phi3", "gemma2", "bloom"];
+        let attention = ["mistral", "qwen3", "phi3", "gemma2", "bloom", "qwen3_5_text"];
         let at_f16 = kinds.clone().into_iter().filter(|(family, _)| attention.contains(family));
         (kinds.into_iter().map(|(family, changes)| Self::new(family, changes, "f32")))
             .chain(at_f16.map(|(family, changes)| Self::new(family, changes, "f16")))
@@ -70,7 +90,7 @@ impl TestModel {
     fn new(family: &'static str, changes: Value, precision: &str) -> Result<Self> {
         let mut config: Map<_, _> = serde_json::from_value(json!({
             "model_type": family, "vocab_size": VOCABULARY, "hidden_size": 256, "intermediate_size": 256,
-            "num_hidden_layers": LAYERS, "num_attention_heads": 4, "num_key_value_heads": 2,
+            "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
             "max_position_embeddings": 128,
         }))?;
         config.extend(serde_json::from_value::<Map<_, _>>(changes)?);
@@ -108,15 +128,17 @@ impl TestModel {
             Weights::from_f32(shape, &values)?.convert(dtype)
         };
         let kv = if self.main_type() == WeightType::F32 { KvType::F32 } else { KvType::F16 };
-        let layers_by_device = vec![LAYERS / placement.devices.len(); placement.devices.len()];
+        let layers_by_device = vec![self.architecture.layer_count() / placement.devices.len(); placement.devices.len()];
         let mut built =
             placement.build_decoder(&self.architecture, kv, &layers_by_device, &mut read_tensor)?;
 
         let (rows, parents): (Vec<_>, Vec<_>) =
             (0..BATCHES.iter().sum::<usize>() as u32).map(node).unzip();
-        let (mut rest, mut predictions) = (&rows[..], Vec::new());
+        let (mut batch, mut predictions) = (0..0, Vec::new());
         for count in BATCHES {
-            let rows = rest.split_off(..count).expect("the batches hold all rows");
+            batch = batch.end..batch.end + count;
+            let (rows, is_recurrent) = (&rows[batch.clone()], self.architecture.state_bytes() > 0);
+            let states = if is_recurrent { links(&parents, &batch) } else { Vec::new() };
             let requests =
                 Vec::from_iter(rows.iter().enumerate().map(|(index, row)| LogitsRequest {
                     row: index,
@@ -127,11 +149,23 @@ impl TestModel {
                 rows,
                 logits_requests: &requests,
                 parents: &parents,
-                states: &[],
+                states: &states,
             })?);
         }
         Ok(TestOutput { predictions, fallbacks: built.fallbacks })
     }
+}
+
+/// Links the rows of a batch, and keeps each state that a later batch starts from.
+fn links(parents: &[Option<Slot>], batch: &Range<usize>) -> Vec<StateLink> {
+    Vec::from_iter(batch.clone().map(|row| StateLink {
+        previous: match parents[row] {
+            None => Previous::Start,
+            Some(parent) if batch.contains(&parent.index()) => Previous::Row(parent.index() - batch.start),
+            Some(Slot(parent)) => Previous::Kept(StateSlot(parent)),
+        },
+        keep: parents[batch.end..].contains(&Some(Slot(row as u32))).then_some(StateSlot(row as u32)),
+    }))
 }
 
 /// Returns the tree's row at a slot, and its parent.

@@ -37,7 +37,7 @@ fn ours(folder: &Path, kernels: Kernels, tokens: &[u32], batch_size: usize) -> V
     let model = Model::open(folder.to_str().unwrap(), &Default::default()).unwrap();
     let mut loaded = model.load(Precision::Auto, &Placement::cpu(kernels)).unwrap();
     // As on a GPU, but with a pool so small that it must grow.
-    loaded.warm_up(9).unwrap();
+    loaded.warm_up(9, 0).unwrap();
     let mut decoder = loaded.decoder;
     let rows = Vec::from_iter((0..).zip(tokens).map(|(position, &token)| Row {
         token,

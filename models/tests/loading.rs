@@ -94,7 +94,7 @@ fn the_global_thread_pool_is_never_started() {
     for placement in tuned.chain([Kernels::Portable]).map(Placement::cpu) {
         for precision in ["f32", "f16", "q8_0"].map(|name| name.parse().unwrap()) {
             let mut loaded = model.load(precision, &placement).unwrap();
-            loaded.warm_up(64).unwrap();
+            loaded.warm_up(64, 0).unwrap();
             model.fingerprint(&loaded).unwrap();
             let head = model.load_head(precision, &placement).unwrap();
             head.logits(&vec![0.5; 256 * head.hidden_size]).unwrap();

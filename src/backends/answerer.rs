@@ -23,8 +23,8 @@ pub trait Answerer {
     /// Tells whether it would gain from more turns. An idle answerer always would.
     fn has_room(&self) -> bool;
 
-    /// Returns the share of the KV budget that a request takes by itself. A server has no budget
-    /// that we know of.
+    /// Returns the share of the KV budget, or of the recurrent states, that a conversation's request
+    /// takes by itself. A server has no budget that we know of.
     fn kv_share(&self, _request: &Request) -> f64 {
         0.0
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::answerer::Usage;
 use super::driver::{Workload, drive};
-use super::engine::{Engine, Limits};
+use super::engine::{Engine, Limits, SPARE_STATES};
 use super::gpu_meter::GpuMeter;
 use super::memory::{GpuBudget, GpuSpace, MIB, MemoryPlan};
 use super::settings::LocalSettings;
@@ -46,6 +46,7 @@ pub struct LoadOptions {
     pub split: bool,
     pub kernels: String,
     pub kv_memory_mib: Option<NonZeroUsize>,
+    pub state_memory_mib: Option<NonZeroUsize>,
 }
 
 impl Default for LoadOptions {
@@ -57,6 +58,7 @@ impl Default for LoadOptions {
             split: false,
             kernels: device::AUTO.into(),
             kv_memory_mib: None,
+            state_memory_mib: None,
         }
     }
 }
@@ -145,7 +147,12 @@ impl LocalSpec {
             threads: self.threads(),
             batch_tokens: limits.batch_tokens,
             kv_tokens: limits.kv_tokens,
+            recurrent_states: limits.states,
+            state_budget_bytes: limits.states.map(|count| count * loaded.footprint.state_bytes),
         };
+        if limits.states.is_none() && self.load.state_memory_mib.is_some() {
+            monitor.note("--state-memory has no effect on a model without recurrent layers");
+        }
         let label = self.label(&loaded.footprint);
         announce(&label, &loaded.footprint, &settings, monitor);
         Ok(LoadedModel {
@@ -200,10 +207,12 @@ impl LocalSpec {
 
     pub fn memory(&self, placement: &Placement) -> Result<MemoryPlan> {
         let free = free_gpu_memory(placement)?;
+        let bytes = |mib: NonZeroUsize| mib.get().saturating_mul(MIB);
         Ok(MemoryPlan {
             total: if free.is_empty() { machine::usable_memory() } else { free.iter().sum() },
             gpus: free.len(),
-            kv: self.load.kv_memory_mib.map(|mib| mib.get().saturating_mul(MIB)),
+            kv: self.load.kv_memory_mib.map(bytes),
+            states: self.load.state_memory_mib.map(bytes),
         })
     }
 
@@ -217,11 +226,12 @@ impl LocalSpec {
             kv_tokens: memory.kv_budget(footprint)
                 / model.architecture.kv_bytes_per_token(footprint.kv),
             kv_is_strict: memory.kv_is_strict(),
+            states: memory.state_count(footprint),
             overlap: false,
         }
     }
 
-    /// Fixes the limits once the weights are in. On GPUs it also allocates the KV cache.
+    /// Fixes the limits once the weights are in. On GPUs it also allocates the KV cache and states.
     fn reserve_memory(
         &self,
         placement: &Placement,
@@ -232,19 +242,29 @@ impl LocalSpec {
         let Some(platform) = placement.devices[0].platform() else {
             return Ok(self.limits(memory, model, &loaded.footprint));
         };
+        let (architecture, kv) = (&model.architecture, loaded.footprint.kv);
+        let entries = (0..architecture.layer_count()).map(|own| architecture.kv_bytes_in(own..own + 1, kv));
         let budget = GpuBudget {
             platform,
-            entry_bytes: model.architecture.kv_bytes_per_token(loaded.footprint.kv)
-                / model.architecture.layer_count(),
-            row_bytes: model.architecture.activation_bytes_per_token(),
+            entry_bytes: entries.fold(1, usize::max),
+            row_bytes: architecture.activation_bytes_per_token(),
             batch_tokens: self.runtime.batch_tokens.map(usize::from),
             kv: memory.kv,
+            states: memory.states,
         };
         let gpus = free_gpu_memory(placement)?.into_iter().zip(&loaded.layers_by_device);
-        let limits = budget
-            .limits(&Vec::from_iter(gpus.map(|(free, &layers)| GpuSpace { free, layers })))?;
+        let mut layers = 0..0;
+        let limits = budget.limits(&Vec::from_iter(gpus.map(|(free, count)| {
+            layers = layers.end..layers.end + count;
+            GpuSpace {
+                free,
+                kv_bytes: architecture.kv_bytes_in(layers.clone(), kv),
+                state_bytes: architecture.state_bytes_in(layers.clone()),
+            }
+        })))?;
         let advice = "the model does not run on the GPU; see `corvid doctor`, or lower --kv-memory";
-        loaded.warm_up(limits.kv_tokens).context(advice)?;
+        let states = limits.states.map_or(0, |count| count + SPARE_STATES);
+        loaded.warm_up(limits.kv_tokens, states).context(advice)?;
         Ok(limits)
     }
 
@@ -280,7 +300,9 @@ fn announce(label: &str, footprint: &Footprint, settings: &LocalSettings, monito
     } else {
         format!("batches of {batch_tokens}, KV for {kv_tokens} tokens")
     };
-    monitor.info(format!("{label}: {size} on {place}, {kernels} kernels, {means}"));
+    let states = settings.recurrent_states.map(|count| format!(", up to {count} recurrent states"));
+    let states = states.unwrap_or_default();
+    monitor.info(format!("{label}: {size} on {place}, {kernels} kernels, {means}{states}"));
     for fallback in &settings.kernel_fallbacks {
         monitor
             .warn(format!("{fallback}, so the slower plain kernel stands in; see `corvid doctor`"));

@@ -26,6 +26,12 @@ pub struct LocalSettings {
     pub threads: usize,
     pub batch_tokens: usize,
     pub kv_tokens: usize,
+    /// The number of recurrent states that could be kept, if the model has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recurrent_states: Option<usize>,
+    /// The memory that those states may take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_budget_bytes: Option<usize>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

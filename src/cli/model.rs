@@ -29,7 +29,7 @@ pub struct ModelArgs {
     server: ServerArgs,
 }
 
-const LOCAL_ONLY: [&str; 8] = [
+const LOCAL_ONLY: [&str; 9] = [
     "precision",
     "chat_template",
     "random_weights",
@@ -38,6 +38,7 @@ const LOCAL_ONLY: [&str; 8] = [
     "split",
     "kernels",
     "kv_memory",
+    "state_memory",
 ];
 
 #[derive(Args)]
@@ -78,6 +79,9 @@ pub struct LoadArgs {
     /// Memory for the KV cache, in MiB [default: half the weights' size, at least 320; on a GPU, most of what is free]
     #[arg(long, value_name = "MIB")]
     kv_memory: Option<NonZeroUsize>,
+    /// Memory for the states of recurrent layers, in MiB [default: half the weights' size, or 32 states if that is more; on a GPU, up to half of what is free]
+    #[arg(long, value_name = "MIB")]
+    state_memory: Option<NonZeroUsize>,
 }
 
 #[derive(Args)]
@@ -142,7 +146,7 @@ impl LocalArgs {
 
 impl LoadArgs {
     pub fn options(self) -> LoadOptions {
-        let Self { chat_template, random_weights, device, split, kernels, kv_memory } = self;
+        let Self { chat_template, random_weights, device, split, kernels, kv_memory, state_memory } = self;
         LoadOptions {
             chat_template,
             random_weights,
@@ -150,6 +154,7 @@ impl LoadArgs {
             split,
             kernels,
             kv_memory_mib: kv_memory,
+            state_memory_mib: state_memory,
         }
     }
 }

@@ -32,6 +32,7 @@ mod own_task;
 mod parity;
 mod prefixes;
 mod python;
+mod recurrent;
 mod report;
 mod run;
 mod score;

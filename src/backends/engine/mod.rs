@@ -11,6 +11,8 @@ mod detokenizer;
 mod prepare;
 mod request_size;
 mod scheduler;
+mod sequence;
+mod states;
 mod streams;
 #[cfg(test)]
 mod tests;
@@ -27,12 +29,13 @@ use corvid_tasks::{Answer, ChoiceScore, Failure, Finish, Reply, Request};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
+pub use self::batch::SPARE_STATES;
 use self::detokenizer::Detokenizer;
-use self::prepare::{Prepared, prepare};
+use self::prepare::{Prepared, RewrittenTokens, prepare};
 pub use self::prepare::{Preview, preview, token_ids};
-use self::scheduler::{Budget, Finished, Scheduler};
+use self::scheduler::{Budget, Finished, Scheduler, Trail};
+pub use self::states::{FEWEST_STATES, STATES_PER_GENERATION};
 pub use self::streams::Streams;
-use self::tree::Path;
 use super::answerer::{Answerer, Turn, TurnId, Usage};
 
 /// These two limit the pending work, which bounds memory however long the input is.
@@ -50,6 +53,8 @@ pub struct Limits {
     pub kv_tokens: usize,
     /// A sequence longer than `kv_tokens` is refused, where otherwise it would run alone.
     pub kv_is_strict: bool,
+    /// The number of recurrent states that can be kept, if the model has any.
+    pub states: Option<usize>,
     /// The model leaves the CPU free to prepare the next batch.
     pub overlap: bool,
 }
@@ -68,7 +73,7 @@ struct PendingTurn {
     /// A request has one while its generation is under way.
     detokenizers: Vec<Option<Detokenizer>>,
     sequences_left: usize,
-    paths: Vec<Path>,
+    trails: Vec<Trail>,
 }
 
 pub struct Engine<'a> {
@@ -87,8 +92,10 @@ struct State<'a> {
     untokenized_estimate: usize,
     turns: HashMap<TurnId, PendingTurn>,
     complete: Vec<TurnId>,
-    /// The paths of the turns that the last step returned.
-    finished_paths: Vec<Path>,
+    /// The trails of the turns that the last step returned.
+    finished_trails: Vec<Trail>,
+    /// This is measured at the first chat, if the model has recurrent layers.
+    rewritten: Option<RewrittenTokens>,
     usage: Usage,
 }
 
@@ -99,17 +106,18 @@ impl<'a> Engine<'a> {
         limits: Limits,
         threads: &'a ThreadPool,
     ) -> Self {
-        let Limits { batch_tokens, kv_tokens, .. } = limits;
+        let Limits { batch_tokens, kv_tokens, states, .. } = limits;
         let state = State {
             model,
             threads,
             limits,
-            scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens }),
+            scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens, states }),
             untokenized: Vec::new(),
             untokenized_estimate: 0,
             turns: HashMap::new(),
             complete: Vec::new(),
-            finished_paths: Vec::new(),
+            finished_trails: Vec::new(),
+            rewritten: None,
             usage: Usage::default(),
         };
         Self { decoder, state }
@@ -160,7 +168,7 @@ impl Answerer for Engine<'_> {
     fn step(&mut self) -> Result<Vec<(TurnId, Vec<Answer>)>> {
         let Self { decoder, state } = self;
         if state.untokenized.is_empty() {
-            state.release_finished_paths();
+            state.release_finished_trails();
         }
         let (batch, threads, monitor) =
             (state.scheduler.schedule(), state.threads, &state.model.monitor);
@@ -170,7 +178,7 @@ impl Answerer for Engine<'_> {
             {
                 scope.spawn(|_| {
                     state.tokenize_turns();
-                    state.release_finished_paths();
+                    state.release_finished_trails();
                     state.scheduler.plan_ahead();
                 });
             }
@@ -182,10 +190,12 @@ impl Answerer for Engine<'_> {
     }
 }
 
-/// Returns the share of the KV budget that a request takes by itself.
+/// Returns the share of the KV budget that a conversation's request takes by itself, or its share of
+/// the recurrent states if that is larger.
 pub fn kv_share(model: &Model, limits: Limits, request: &Request) -> f64 {
     let length = preview(model, request, limits).map_or(0, |preview| preview.length);
-    length as f64 / limits.kv_tokens.max(1) as f64
+    let of_states = limits.states.map_or(0.0, states::conversation_share);
+    (length as f64 / limits.kv_tokens.max(1) as f64).max(of_states)
 }
 
 /// Guesses the size of the requests' contexts, before they are tokenized.
@@ -223,14 +233,16 @@ impl State<'_> {
                 }
                 Err(error) => (Err(error.into()), Prepared::default()),
             };
-            let Prepared { sequences, detokenizer, merged_joins, .. } = prepared;
+            let Prepared { sequences, detokenizer, merged_joins, is_chat, .. } = prepared;
+            let rewritten = self.rewritten_tokens(is_chat);
             turn.answers.push(answer);
             turn.detokenizers.push(detokenizer);
             turn.sequences_left += sequences.len();
             self.usage.merged_joins += merged_joins as u64;
             for (choice, (tokens, goal)) in sequences.into_iter().enumerate() {
                 self.usage.tokens_requested += tokens.len() as u64;
-                self.scheduler.add(SequenceId { turn: id, request, choice }, &tokens, goal);
+                let id = SequenceId { turn: id, request, choice };
+                self.scheduler.add(id, &tokens, goal, rewritten.of(goal));
             }
         }
         if turn.sequences_left == 0 {
@@ -239,9 +251,17 @@ impl State<'_> {
         self.turns.insert(id, turn);
     }
 
-    fn release_finished_paths(&mut self) {
-        for path in self.finished_paths.drain(..) {
-            self.scheduler.release(path);
+    /// It only guides where states are kept, so a template that takes no second turn is no error.
+    fn rewritten_tokens(&mut self, is_chat: bool) -> RewrittenTokens {
+        if !is_chat || self.limits.states.is_none() {
+            return RewrittenTokens::default();
+        }
+        *(self.rewritten).get_or_insert_with(|| RewrittenTokens::measure(self.model).unwrap_or_default())
+    }
+
+    fn release_finished_trails(&mut self) {
+        for trail in self.finished_trails.drain(..) {
+            self.scheduler.release(trail);
         }
     }
 
@@ -261,7 +281,7 @@ impl State<'_> {
         }
         let turns = self.complete.drain(..).filter_map(|id| self.turns.remove_entry(&id));
         Vec::from_iter(turns.map(|(id, turn)| {
-            self.finished_paths.extend(turn.paths);
+            self.finished_trails.extend(turn.trails);
             (id, turn.answers)
         }))
     }
@@ -279,7 +299,7 @@ impl PendingTurn {
         ControlFlow::Break(())
     }
 
-    fn finish(&mut self, Finished { id, logprobs, is_greedy, path }: Finished<SequenceId>) {
+    fn finish(&mut self, Finished { id, logprobs, is_greedy, trail }: Finished<SequenceId>) {
         match (logprobs, self.detokenizers[id.request].take(), &mut self.answers[id.request]) {
             (Err(_), _, answer) => *answer = Err(Failure::Other(NOT_FINITE.into())),
             (_, Some(cut_off), answer) => *answer = Ok(Reply::Text(cut_off.ended(Finish::Length))),
@@ -289,7 +309,7 @@ impl PendingTurn {
             }
             (Ok(_), None, Ok(Reply::Text(_)) | Err(_)) => {}
         }
-        self.paths.push(path);
+        self.trails.push(trail);
         self.sequences_left -= 1;
     }
 }

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail, ensure};
 use corvid_models::{Model, Prompt};
-use corvid_tasks::{Context, Failure, Request};
+use corvid_tasks::{Context, Failure, Message, Request};
 
 use super::detokenizer::Detokenizer;
-use super::scheduler::Goal;
+use super::sequence::Goal;
 use super::{Limits, request_size};
 
 /// A lower temperature counts as 0, which is greedy.
@@ -18,6 +18,7 @@ pub struct Prepared {
     pub detokenizer: Option<Detokenizer>,
     /// The choices whose first token starts inside the context.
     pub merged_joins: usize,
+    pub is_chat: bool,
     /// Its sequences were cut to the model's context, which their last token need not be within.
     is_windowed: bool,
 }
@@ -58,6 +59,38 @@ pub fn preview(model: &Model, request: &Request, limits: Limits) -> Result<Previ
 /// Returns the ids of each sequence that the request comes to.
 pub fn token_ids(model: &Model, request: &Request) -> Result<Vec<Vec<u32>>> {
     Ok(tokenize(model, request)?.sequences.into_iter().map(|(tokens, _)| tokens).collect())
+}
+
+/// How many of a chat's last tokens the template writes otherwise once a reply and another turn
+/// follow them, as Qwen's does with its empty trace.
+#[derive(Clone, Copy, Default)]
+pub struct RewrittenTokens {
+    before_a_choice: usize,
+    of_a_prompt: usize,
+}
+
+impl RewrittenTokens {
+    pub fn measure(model: &Model) -> Result<Self> {
+        let reply = Message { role: "assistant".into(), content: "b".into() };
+        let (choices, chat) = ([reply.content.clone()], [Message::user("a"), reply, Message::user("c")]);
+        let first = render(model, &Context::Chat(chat[..1].into()))?;
+        let second = render(model, &Context::Chat(chat.into()))?.tokens(&model.tokenizer)?;
+        let rewritten = |tokens: &[u32]| {
+            tokens.len() - tokens.iter().zip(&second).take_while(|(a, b)| a == b).count()
+        };
+        let choice = first.continuations(&model.tokenizer, &choices)?.next().transpose()?;
+        Ok(Self {
+            before_a_choice: choice.map_or(0, |own| rewritten(&own.tokens[..own.first_scored])),
+            of_a_prompt: rewritten(&first.tokens(&model.tokenizer)?),
+        })
+    }
+
+    pub fn of(self, goal: Goal) -> usize {
+        match goal {
+            Goal::Score { .. } => self.before_a_choice,
+            Goal::Generate { .. } => self.of_a_prompt,
+        }
+    }
 }
 
 impl Prepared {
@@ -114,7 +147,8 @@ impl Prepared {
 fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
     let (prompt, context) = (render(model, request.context())?, model.architecture.context);
     request_size::check(request, &prompt.text, context)?;
-    sequences(model, request, prompt, context)
+    let is_chat = matches!(request.context(), Context::Chat(_));
+    Ok(Prepared { is_chat, ..sequences(model, request, prompt, context)? })
 }
 
 /// It gives up at the first choice that comes to more than `longest` tokens.

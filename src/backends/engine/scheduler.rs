@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use corvid_kernels::{Draw, LogitsRequest, Prediction, Row};
+use corvid_kernels::{Draw, LogitsRequest, Prediction, Row, StateLink};
 use corvid_tasks::Sampling;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::batch::ScheduledBatch;
+use super::sequence::{Goal, Sequence};
+use super::states::{Claim, Claimant, States};
 use super::tree::{Node, NodeId, NotFinite, Path, Tree};
 
 #[derive(Debug, Clone, Copy)]
@@ -15,74 +17,32 @@ pub struct Budget {
     pub batch_tokens: usize,
     /// A sequence that needs more runs alone.
     pub kv_tokens: usize,
+    /// The number of recurrent states that can be kept, if the model has any.
+    pub states: Option<usize>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum Goal {
-    /// It wants the log-probabilities of its last `tokens` tokens, which are not all of them.
-    Score { tokens: usize },
-    /// It wants from one to `tokens` more tokens, which are greedy without `sampling`.
-    Generate { tokens: usize, sampling: Option<Sampling> },
-}
-
-/// A sequence that has reached its goal. Its tokens stay in the tree while `path` is kept.
+/// A sequence that has reached its goal. Its tokens stay in the tree while `trail` is kept.
 pub struct Finished<Id> {
     pub id: Id,
     /// A generation has none.
     pub logprobs: Result<Vec<f32>, NotFinite>,
     /// Each scored token was the likeliest in its place.
     pub is_greedy: bool,
-    pub path: Path,
+    pub trail: Trail,
 }
 
-struct Sequence {
+/// What a sequence holds of the tree, until it is given to [`Scheduler::release`].
+pub struct Trail {
     path: Path,
-    goal: Goal,
-    /// Its next token, if it samples. Unlike the best one, that is no property of a node.
-    drawn: Option<Result<u32, NotFinite>>,
-    /// It has nodes in the next batch, which rely on its pin.
-    scheduled: bool,
-}
-
-impl Sequence {
-    fn sampling(&self) -> Option<Sampling> {
-        match self.goal {
-            Goal::Score { .. } => None,
-            Goal::Generate { sampling, .. } => sampling,
-        }
-    }
-
-    /// Returns the deepest node that needs a forward pass: a choice's last token never does.
-    fn tip(&self, tree: &Tree) -> NodeId {
-        match self.goal {
-            Goal::Score { .. } => {
-                tree[self.path.end()].parent.expect("a context precedes a choice")
-            }
-            Goal::Generate { .. } => self.path.end(),
-        }
-    }
-
-    /// Returns the slots that it may yet need beyond its tip.
-    fn growth(&self) -> usize {
-        match self.goal {
-            Goal::Score { .. } => 0,
-            Goal::Generate { tokens, .. } => tokens.saturating_sub(1),
-        }
-    }
-
-    /// Returns the number of nodes, from the tip up, whose logits it needs.
-    fn logit_rows(&self) -> usize {
-        match self.goal {
-            Goal::Score { tokens } => tokens,
-            Goal::Generate { .. } => 1,
-        }
-    }
+    /// The places where its episode's next turn may fork.
+    turn_ends: Vec<Claim>,
 }
 
 /// Sequences run in the order of their ids.
 pub struct Scheduler<Id> {
     budget: Budget,
     tree: Tree,
+    states: Option<States>,
     waiting: BTreeMap<Id, Sequence>,
     /// Each has its tip pinned, and room for its growth, so none is ever pre-empted.
     running: Vec<(Id, Sequence)>,
@@ -112,6 +72,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
         Self {
             budget,
             tree: Tree::default(),
+            states: budget.states.map(States::new),
             waiting: BTreeMap::new(),
             running: Vec::new(),
             next: Selection::default(),
@@ -128,7 +89,8 @@ impl<Id: Ord + Copy> Scheduler<Id> {
         self.tree.node_count()
     }
 
-    pub fn add(&mut self, id: Id, tokens: &[u32], goal: Goal) {
+    /// `rewritten` counts the last tokens of the context that a next turn would not repeat.
+    pub fn add(&mut self, id: Id, tokens: &[u32], goal: Goal, rewritten: usize) {
         let path = self.tree.insert(None, tokens);
         match goal {
             Goal::Score { tokens } => {
@@ -138,10 +100,15 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             }
             Goal::Generate { .. } => self.tree.await_best(path.end()),
         }
-        self.waiting.insert(id, Sequence { path, goal, drawn: None, scheduled: false });
+        let mut sequence = Sequence { path, goal, start: None, turn_ends: Vec::new(), drawn: None, scheduled: false };
+        if self.states.is_some() {
+            sequence.claim_states(&mut self.tree, rewritten);
+        }
+        self.waiting.insert(id, sequence);
     }
 
-    pub fn release(&mut self, path: Path) {
+    pub fn release(&mut self, Trail { path, turn_ends }: Trail) {
+        turn_ends.into_iter().for_each(|claim| claim.withdraw(&mut self.tree));
         self.tree.release(path);
     }
 
@@ -156,7 +123,8 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             }
         }
         let (mut rows, mut logits_requests) = (Vec::new(), Vec::new());
-        for (row, node) in std::mem::take(&mut self.next).nodes.into_iter().enumerate() {
+        let nodes = std::mem::take(&mut self.next).nodes;
+        for (row, &node) in nodes.iter().enumerate() {
             let Node { token, position, slot, .. } = self.tree[node];
             rows.push(Row { token, position, slot: slot.expect("a selected node has a slot") });
             let Some(children) = self.tree[node].awaited.take() else { continue };
@@ -170,7 +138,15 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             self.pending_logits.push(PendingLogits { node, children, samplers });
         }
         self.tokens_computed += rows.len() as u64;
-        ScheduledBatch { rows, logits_requests, parents: self.tree.slot_parents() }
+        let states = self.link_states(&nodes);
+        ScheduledBatch { rows, logits_requests, parents: self.tree.slot_parents(), states }
+    }
+
+    fn link_states(&mut self, rows: &[NodeId]) -> Vec<StateLink> {
+        let Some(states) = &mut self.states else { return Vec::new() };
+        let resumes = self.running.iter().map(|(_, sequence)| sequence.resume_point(&self.tree));
+        let resumes = Vec::from_iter(resumes);
+        states.link(&mut self.tree, rows, &resumes)
     }
 
     /// While a batch is under way, chooses as much of the next as does not wait on it. That leaves
@@ -207,7 +183,12 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             if let Some(logprobs) = outcome {
                 self.tree.unpin(sequence.tip(&self.tree));
                 let is_greedy = self.is_greedy(&sequence);
-                finished.push(Finished { id, logprobs, is_greedy, path: sequence.path });
+                if self.states.is_some() && sequence.generates() {
+                    let end = Claim::new(&mut self.tree, sequence.path.end(), Claimant::NextTurn);
+                    sequence.turn_ends.push(end);
+                }
+                let trail = Trail { path: sequence.path, turn_ends: sequence.turn_ends };
+                finished.push(Finished { id, logprobs, is_greedy, trail });
             } else {
                 self.running.push((id, sequence));
             }
@@ -215,20 +196,27 @@ impl<Id: Ord + Copy> Scheduler<Id> {
         finished
     }
 
-    /// Serves the running sequences, then starts waiting ones while the batch and the KV have room.
+    /// Serves the running sequences, then starts waiting ones while the batch, the KV and the
+    /// states have room.
     fn select(&mut self, room: usize) {
         let mut growth: usize = self.running.iter().map(|(_, sequence)| sequence.growth()).sum();
+        let mut generations = self.running.iter().filter(|(_, own)| own.generates()).count();
+        let most_generations = self.states.as_ref().map_or(usize::MAX, States::most_generations);
         for index in 0.. {
             if self.next.nodes.len() >= room {
                 break;
             }
             if index == self.running.len() {
-                let Some(next) = self.waiting.first_entry() else { break };
+                let Some(mut next) = self.waiting.first_entry() else { break };
                 let tip = next.get().tip(&self.tree);
                 growth += next.get().growth();
                 let needed = self.tree.pinned_count() + self.tree.pin_cost(tip) + growth;
-                if needed > self.budget.kv_tokens && index > 0 {
+                generations += usize::from(next.get().generates());
+                if (needed > self.budget.kv_tokens || generations > most_generations) && index > 0 {
                     break;
+                }
+                if let Some(claim) = next.get_mut().start.take() {
+                    claim.withdraw(&mut self.tree);
                 }
                 self.tree.pin(tip);
                 if next.get().sampling().is_some() {
@@ -236,7 +224,17 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 }
                 self.running.push(next.remove_entry());
             }
-            for node in self.unfinished_nodes(&self.running[index].1) {
+            let mut nodes = self.running[index].1.unfinished_nodes(&self.tree);
+            if self.states.is_some() {
+                nodes = States::with_replays(&self.tree, &nodes, &self.next.members);
+                nodes.truncate(room - self.next.nodes.len());
+            }
+            for node in nodes {
+                if let Some(states) = &mut self.states
+                    && !states.hold_start(&self.tree, node, &self.next.members)
+                {
+                    return;
+                }
                 if self.next.nodes.len() < room && self.next.members.insert(node) {
                     if self.tree[node].slot.is_none() {
                         self.tree.give_slot(node, self.budget.kv_tokens);
@@ -246,25 +244,6 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 }
             }
         }
-    }
-
-    /// Lists the nodes to compute, from the root down. A node that has its KV runs again only if
-    /// its logits were asked for late.
-    fn unfinished_nodes(&self, sequence: &Sequence) -> Vec<NodeId> {
-        let tree = &self.tree;
-        let mut nodes = Vec::new();
-        for (height, id) in tree.ancestry(sequence.tip(tree)).enumerate() {
-            let (node, gives_logits) = (&tree[id], height < sequence.logit_rows());
-            if (gives_logits && node.awaited.is_some())
-                || (!nodes.is_empty() && node.slot.is_none())
-            {
-                nodes.push(id);
-            } else if !gives_logits {
-                break;
-            }
-        }
-        nodes.reverse();
-        nodes
     }
 
     fn logprobs(&self, path: &Path, tokens: usize) -> Option<Result<Vec<f32>, NotFinite>> {

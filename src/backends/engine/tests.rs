@@ -10,7 +10,7 @@ use super::*;
 use crate::backends::device;
 
 const LIMITS: Limits =
-    Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false, overlap: false };
+    Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false, states: None, overlap: false };
 
 /// After the token at position `p`, predicts `script[p + 1]`, and fails past its end.
 struct ScriptedModel(Vec<u32>);

@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use corvid_kernels::{Prediction, Slot};
+use corvid_kernels::{Prediction, Slot, StateSlot};
 use rustc_hash::FxHashMap;
+
+use super::states::ClaimCounts;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct NodeId(u32);
@@ -36,6 +38,9 @@ pub struct Node {
     pub position: u32,
     /// If a node has a slot, so have all its ancestors.
     pub slot: Option<Slot>,
+    /// Where the recurrent state after this token is kept. Only a node with a slot has one.
+    pub state: Option<StateSlot>,
+    pub claims: ClaimCounts,
     /// The log-probability of this token after its ancestors.
     pub logprob: Option<Result<f32, NotFinite>>,
     /// The most likely next token.
@@ -48,6 +53,12 @@ pub struct Node {
     pins: u32,
     /// The time on the tree's clock when it last lost its pins.
     idle_since: u64,
+}
+
+impl Node {
+    pub fn is_fork(&self) -> bool {
+        self.references > 1
+    }
 }
 
 #[derive(Default)]
@@ -217,6 +228,7 @@ impl Tree {
 
     fn take_slot(&mut self, node: NodeId) {
         if let Some(slot) = self[node].slot.take() {
+            self[node].state = None;
             self.idle.remove(&{ self[node].idle_since });
             self.spare_slots.push(Reverse(slot));
         }

@@ -27,10 +27,11 @@ pub fn available() -> Option<usize> {
     process::address_space().map(|limit| limit / 4 * 3)
 }
 
-pub fn check(model: &Model, footprint: &Footprint, kv_bytes: usize) -> Result<()> {
+/// `cache_bytes` is the budget for keys, values and recurrent states.
+pub fn check(model: &Model, footprint: &Footprint, cache_bytes: usize) -> Result<()> {
     let Some(available) = available() else { return Ok(()) };
     let (architecture, weights) = (&model.architecture, footprint.weight_bytes);
-    let running = weights.saturating_add(kv_bytes).min(usize::MAX / 2)
+    let running = weights.saturating_add(cache_bytes).min(usize::MAX / 2)
         + PAGE_TOKENS * architecture.kv_bytes_per_token(footprint.kv)
         + BATCH_TOKENS * architecture.activation_bytes_per_token();
     let largest =

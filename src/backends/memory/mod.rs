@@ -3,6 +3,8 @@
 mod address_space;
 mod gpu;
 
+use std::num::NonZeroUsize;
+
 use anyhow::Result;
 use corvid_diagnostics::refuse;
 use corvid_models::{Footprint, Model, Precision};
@@ -10,11 +12,20 @@ use indicatif::HumanBytes;
 
 pub use self::address_space::spare_address_space;
 pub use self::gpu::{GpuBudget, GpuSpace};
+use super::engine::FEWEST_STATES;
 
 pub const MIB: usize = 1 << 20;
 
 /// The default KV budget is half the weights' size where there is room, and never less than this.
 const MIN_KV_BYTES: usize = 320 * MIB;
+
+/// By default there are at least so many recurrent states where there is room, and so many where
+/// there is not.
+const USUAL_STATES: usize = 32;
+const MIN_DEFAULT_STATES: usize = 4;
+
+/// More states would gain little, and each batch ranks them all.
+const MOST_DEFAULT_STATES: usize = 1024;
 
 /// This covers activations, the tokenizer, and the tensor that is being converted.
 const WORKING_BYTES: usize = 256 * MIB;
@@ -30,6 +41,8 @@ pub struct MemoryPlan {
     pub gpus: usize,
     /// The user's budget for keys and values.
     pub kv: Option<usize>,
+    /// The user's budget for recurrent states.
+    pub states: Option<usize>,
 }
 
 impl MemoryPlan {
@@ -38,9 +51,30 @@ impl MemoryPlan {
         if self.gpus > 0 {
             return self.kv.unwrap_or(MIN_KV_BYTES);
         }
+        self.kv.unwrap_or((footprint.weight_bytes.min(self.spare(footprint)) / 2).max(MIN_KV_BYTES))
+    }
+
+    /// Returns how many recurrent states can be kept, if the model has any. On GPUs this too is the
+    /// least that will do.
+    pub fn state_count(self, footprint: &Footprint) -> Option<usize> {
+        let size = NonZeroUsize::new(footprint.state_bytes)?;
+        let wanted = (footprint.weight_bytes / 2 / size).clamp(USUAL_STATES, MOST_DEFAULT_STATES);
+        let room = if self.gpus > 0 { 0 } else { self.spare(footprint) / 4 / size };
+        Some(self.states.map_or(wanted.min(room).max(MIN_DEFAULT_STATES), |bytes| bytes / size))
+    }
+
+    fn state_budget(self, footprint: &Footprint) -> usize {
+        self.state_count(footprint).unwrap_or(0).saturating_mul(footprint.state_bytes)
+    }
+
+    /// Returns what the weights and the work on them leave of the machine's memory.
+    fn spare(self, footprint: &Footprint) -> usize {
         let total = address_space::available().map_or(self.total, |space| space.min(self.total));
-        let spare = total.saturating_sub(footprint.weight_bytes.saturating_add(WORKING_BYTES));
-        self.kv.unwrap_or((footprint.weight_bytes.min(spare) / 2).max(MIN_KV_BYTES))
+        total.saturating_sub(footprint.weight_bytes.saturating_add(WORKING_BYTES))
+    }
+
+    fn cache_budget(self, footprint: &Footprint) -> usize {
+        self.kv_budget(footprint).saturating_add(self.state_budget(footprint))
     }
 
     /// Tells whether a sequence beyond the KV budget is refused, and not run alone.
@@ -51,7 +85,7 @@ impl MemoryPlan {
     pub fn needed(self, footprint: &Footprint) -> usize {
         footprint
             .weight_bytes
-            .saturating_add(self.kv_budget(footprint))
+            .saturating_add(self.cache_budget(footprint))
             .saturating_add(WORKING_BYTES.max(self.gpus * GPU_WORKING_BYTES))
     }
 
@@ -64,17 +98,28 @@ impl MemoryPlan {
             1 => ("at least", format!("the GPU has {total} free")),
             gpus => ("at least", format!("the {gpus} GPUs have {total} free")),
         };
+        let states = self.state_count(footprint).map_or(String::new(), |count| {
+            let size = HumanBytes(self.state_budget(footprint) as u64);
+            format!(", {bound} {size} for {count} recurrent states")
+        });
         format!(
-            "{needed} at {} ({weights} of weights, {bound} {kv} of KV), and {supply}",
+            "{needed} at {} ({weights} of weights, {bound} {kv} of KV{states}), and {supply}",
             footprint.precision
         )
     }
 
     /// Refuses a model that cannot fit, naming the most exact precision that would.
     pub fn check(self, model: &Model, footprint: &Footprint) -> Result<()> {
+        if self.state_count(footprint).is_some_and(|count| count < FEWEST_STATES) {
+            refuse!(
+                "the model needs room for {FEWEST_STATES} recurrent states of {}; raise --state-memory to {} or more",
+                HumanBytes(footprint.state_bytes as u64),
+                footprint.state_bytes.saturating_mul(FEWEST_STATES).div_ceil(MIB)
+            );
+        }
         if self.needed(footprint) <= self.total {
             return match self.gpus {
-                0 => address_space::check(model, footprint, self.kv_budget(footprint)),
+                0 => address_space::check(model, footprint, self.cache_budget(footprint)),
                 _ => Ok(()),
             };
         }
@@ -89,6 +134,8 @@ impl MemoryPlan {
         }
         if self.kv.is_some() && (Self { kv: None, ..self }).needed(footprint) <= self.total {
             fix = "lower --kv-memory".into();
+        } else if self.states.is_some() && (Self { kv: None, states: None, ..self }).needed(footprint) <= self.total {
+            fix = "lower --state-memory".into();
         }
         if self.gpus > 0 {
             fix +=

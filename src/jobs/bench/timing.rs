@@ -7,7 +7,7 @@ use corvid_diagnostics::Monitor;
 use corvid_models::Forward;
 
 use crate::backends::GpuMeter;
-use crate::backends::engine::Streams;
+use crate::backends::engine::{Limits, Streams};
 use crate::records::speed::{Sample, Test};
 
 /// Made-up sequences: `depth` tokens untimed, and then `tokens` more, `step` at a time.
@@ -47,7 +47,7 @@ impl SyntheticInput {
         self,
         model: &mut dyn Forward,
         vocabulary: usize,
-        batch_tokens: usize,
+        limits: Limits,
         gpus: &GpuMeter,
         monitor: &Monitor,
     ) -> Result<Sample> {
@@ -55,7 +55,7 @@ impl SyntheticInput {
         // Knuth's multiplier scatters them over the vocabulary.
         let token = |index: usize| (index as u64 * 2_654_435_761 % vocabulary as u64) as u32;
         let tokens = Vec::from_iter((1..=streams * length).map(token));
-        let sequences = Streams::new(streams, length, batch_tokens, monitor);
+        let mut sequences = Streams::new(streams, length, limits, monitor);
         let mut feed = |start: usize, end: usize| {
             let parts = Vec::from_iter(tokens.chunks(length).map(|stream| &stream[start..end]));
             let clock = Instant::now();
@@ -92,11 +92,12 @@ mod tests {
 
     #[test]
     fn the_work_is_llama_benchs() {
+        let limits = Limits { batch_tokens: 8, kv_tokens: 99, kv_is_strict: false, states: None, overlap: false };
         let run = |test: Test| {
             let mut log = Log(Vec::new());
             let sample = SyntheticInput::of(&test)
                 .unwrap()
-                .time(&mut log, 100, 8, &GpuMeter::default(), &Monitor::default())
+                .time(&mut log, 100, limits, &GpuMeter::default(), &Monitor::default())
                 .unwrap();
             (log.0, sample.seconds.len(), sample.tokens_computed)
         };

@@ -8,6 +8,7 @@ use corvid_tasks::Trial;
 use serde::{Deserialize, Serialize};
 
 use super::timing::SyntheticInput;
+use crate::backends::engine::STATES_PER_GENERATION;
 use crate::backends::{LoadedModel, LocalSpec};
 use crate::context::JobContext;
 use crate::jobs::episodes::EpisodeWorkload;
@@ -38,6 +39,12 @@ impl WorkerSpec for BenchWorker {
             if streams > 1 && streams.saturating_mul(length) > kv_tokens {
                 refuse!(
                     "{streams} streams of {length} tokens exceed the {kv_tokens} that the KV cache holds; lower --streams, or raise --kv-memory"
+                );
+            }
+            let needed = streams.saturating_mul(STATES_PER_GENERATION);
+            if let Some(states) = model.limits.states.filter(|&states| states < needed) {
+                refuse!(
+                    "{streams} streams need {needed} recurrent states, and there is room for {states}; lower --streams, or raise --state-memory"
                 );
             }
         }
@@ -106,5 +113,5 @@ impl BenchWorker {
 fn time_synthetic(local: &mut LoadedModel, input: SyntheticInput) -> Result<Sample> {
     let LoadedModel { model, loaded, limits, gpus, .. } = local;
     let vocabulary = model.architecture.vocabulary;
-    input.time(&mut *loaded.decoder, vocabulary, limits.batch_tokens, gpus, &model.monitor)
+    input.time(&mut *loaded.decoder, vocabulary, *limits, gpus, &model.monitor)
 }

@@ -101,8 +101,8 @@ impl Windows {
                 self.0.len()
             ));
         }
-        let (streams, mut recorder) = (
-            Streams::new(1, length, limits.batch_tokens, &model.monitor),
+        let (mut streams, mut recorder) = (
+            Streams::new(1, length, *limits, &model.monitor),
             StateRecorder::new(&mut *loaded.decoder),
         );
         let mut saved_at = (totals.windows > 0).then(Instant::now);

@@ -70,7 +70,7 @@ impl SubmitSpec {
         let ItemSpec { tasks, limit, options } = &self.items;
         let ItemOptions { seed, source, materials, chat, shots, truncate, datasets, task_options } =
             options;
-        let LoadOptions { chat_template, random_weights, device, split, kernels, kv_memory_mib } =
+        let LoadOptions { chat_template, random_weights, device, split, kernels, kv_memory_mib, state_memory_mib } =
             &self.load;
         let RuntimeOptions { threads, batch_tokens } = self.runtime;
 
@@ -85,6 +85,7 @@ impl SubmitSpec {
             ("device", unless_auto(device)),
             ("kernels", unless_auto(kernels)),
             ("kv-memory", number(*kv_memory_mib)),
+            ("state-memory", number(*state_memory_mib)),
             ("threads", threads.map(|threads| threads.to_string())),
             ("batch-tokens", number(batch_tokens)),
         ];

@@ -1,17 +1,17 @@
 //! The scheduler against a path with no sharing, on a model whose output is a hash of its history.
 
-use std::collections::HashSet;
-
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Result, ensure};
 use corvid_diagnostics::Monitor;
-use corvid_kernels::{Batch, OutOfMemory};
+use corvid_kernels::{Batch, OutOfMemory, Previous, StateSlot};
 use corvid_models::Forward;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
+use crate::backends::engine::SPARE_STATES;
 
 const VOCABULARY: u32 = 4;
 const STOP: u32 = 0;
@@ -31,13 +31,52 @@ fn drawn(history: &[u32], draw: &Draw) -> u32 {
         % VOCABULARY
 }
 
-/// Reads each row's history out of the slots, as attention would.
+/// Reads each row's history out of the slots, as attention would. A recurrent state is a history
+/// too, and must be the same one.
 #[derive(Default)]
 struct HashModel {
     slots: Vec<u32>,
     largest_batch: usize,
     /// With more rows it runs out of memory, having spoiled their slots.
     capacity: usize,
+    is_recurrent: bool,
+    states: HashMap<StateSlot, Vec<u32>>,
+    states_written: usize,
+}
+
+impl HashModel {
+    fn history(&self, batch: &Batch, row: Row) -> Vec<u32> {
+        let path = std::iter::successors(Some(row.slot), |slot| batch.parents[slot.index()]);
+        let mut history = Vec::from_iter(path.take(999).map(|slot| self.slots[slot.index()]));
+        history.reverse();
+        assert_eq!(history.len(), row.position as usize + 1);
+        history
+    }
+
+    /// A batch that does not fit spoils the states that it was to keep.
+    fn advance_states(&mut self, batch: &Batch, fits: bool) {
+        assert_eq!(batch.states.len(), if self.is_recurrent { batch.rows.len() } else { 0 });
+        let (mut after, mut written) = (Vec::<Vec<u32>>::new(), HashMap::new());
+        for (&row, link) in batch.rows.iter().zip(batch.states) {
+            let mut state = match link.previous {
+                Previous::Start => Vec::new(),
+                Previous::Row(parent) => after[parent].clone(),
+                Previous::Kept(slot) => {
+                    assert!(batch.states.iter().all(|other| other.keep != Some(slot)));
+                    self.states[&slot].clone()
+                }
+            };
+            state.push(row.token);
+            assert!(!fits || state == self.history(batch, row), "{row:?} follows {link:?}");
+            if let Some(slot) = link.keep {
+                let kept = if fits { state.clone() } else { vec![u32::MAX] };
+                assert!(written.insert(slot, kept).is_none());
+            }
+            after.push(state);
+        }
+        self.states_written += written.len();
+        self.states.extend(written);
+    }
 }
 
 impl Forward for HashModel {
@@ -53,13 +92,10 @@ impl Forward for HashModel {
         {
             self.slots[row.slot.index()] = if fits { row.token } else { u32::MAX };
         }
+        self.advance_states(batch, fits);
         ensure!(fits, OutOfMemory);
         let predict = |request: &LogitsRequest| {
-            let row = batch.rows[request.row];
-            let path = std::iter::successors(Some(row.slot), |slot| batch.parents[slot.index()]);
-            let mut history = Vec::from_iter(path.take(999).map(|slot| self.slots[slot.index()]));
-            history.reverse();
-            assert_eq!(history.len(), row.position as usize + 1);
+            let history = self.history(batch, batch.rows[request.row]);
             Prediction {
                 best: hash(&history) % VOCABULARY,
                 logprobs: request.targets.iter().map(|&next| logprob(&history, next)).collect(),
@@ -137,16 +173,18 @@ fn together(
     budget: Budget,
     Scenario { arrivals, overlap, capacity }: Scenario,
 ) -> (Vec<Results>, u64, HashModel) {
-    let (mut scheduler, mut model) =
-        (Scheduler::new(budget), HashModel { capacity, ..HashModel::default() });
+    let mut model = HashModel { capacity, is_recurrent: budget.states.is_some(), ..HashModel::default() };
+    let mut scheduler = Scheduler::new(budget);
     let mut results = vec![Results::default(); cases.len()];
     let (mut arriving, mut kept, mut left) = (cases.iter().enumerate(), Vec::new(), cases.len());
+    let mut steps = 0..10_000;
     while left > 0 {
+        steps.next().expect("the scheduler gets on");
         let early = overlap.then(|| scheduler.schedule());
         for (id, (tokens, goal)) in arriving.by_ref().take(arrivals) {
-            scheduler.add(id, tokens, *goal);
+            scheduler.add(id, tokens, *goal, id % 3);
         }
-        kept.drain(..).for_each(|path| scheduler.release(path));
+        kept.drain(..).for_each(|trail| scheduler.release(trail));
         if overlap {
             scheduler.plan_ahead();
         }
@@ -158,25 +196,26 @@ fn together(
             results[id].1.push(token);
             if token == STOP { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        for Finished { id, logprobs, path, .. } in finished {
+        for Finished { id, logprobs, trail, .. } in finished {
             results[id].0 = logprobs.unwrap();
-            kept.push(path);
+            kept.push(trail);
             left -= 1;
         }
     }
-    kept.into_iter().for_each(|path| scheduler.release(path));
+    kept.into_iter().for_each(|trail| scheduler.release(trail));
     assert_eq!((scheduler.tokens_held(), scheduler.tree.pinned_count()), (0, 0), "nodes leaked");
     (results, scheduler.tokens_computed(), model)
 }
 
 #[test]
-fn sharing_changes_no_result_and_keeps_within_both_budgets() {
-    for seed in 0..3000 {
+fn sharing_changes_no_result_and_keeps_within_every_budget() {
+    for seed in 0..6000 {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let cases = random_cases(&mut random);
         let budget = Budget {
             batch_tokens: random.random_range(1..50),
             kv_tokens: random.random_range(1..120),
+            states: (seed >= 3000).then(|| random.random_range(2..[3, 6, 40][seed as usize % 3])),
         };
         let scenario = Scenario {
             arrivals: random.random_range(1..if seed % 4 < 2 { 70 } else { 5 }),
@@ -192,6 +231,9 @@ fn sharing_changes_no_result_and_keeps_within_both_budgets() {
             .map(|(case, result)| case.0.len() + result.1.len() - 1)
             .max();
         assert!(Some(model.slots.len()) <= longest.max(Some(budget.kv_tokens)), "seed {seed}");
+        let first = if scenario.capacity < budget.batch_tokens { 0 } else { SPARE_STATES };
+        let allowed = first..SPARE_STATES + budget.states.unwrap_or(0);
+        assert!(model.states.keys().all(|slot| allowed.contains(&slot.index())), "seed {seed}");
     }
 }
 
@@ -203,17 +245,53 @@ fn scoring_computes_each_distinct_token_once() {
         cases.retain(|(_, goal)| matches!(goal, Goal::Score { .. }));
         let prefixes =
             cases.iter().flat_map(|(tokens, _)| (1..tokens.len()).map(|length| &tokens[..length]));
-        let budget = Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999 };
+        let budget = Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999, states: None };
         let scenario = Scenario { arrivals: cases.len(), overlap: seed % 2 == 1, capacity: 20 };
         let (_, computed, _) = together(&cases, budget, scenario);
         assert_eq!(computed as usize, HashSet::<&[u32]>::from_iter(prefixes).len(), "seed {seed}");
     }
 }
 
+/// Returns the tokens computed with recurrent layers and without, and the model that has them.
+fn costs(cases: &[Case], budget: Budget, overlap: bool) -> ([u64; 2], HashModel) {
+    let scenario = Scenario { arrivals: cases.len(), overlap, capacity: usize::MAX };
+    let (_, recurrent, model) = together(cases, budget, scenario);
+    ([recurrent, together(cases, Budget { states: None, ..budget }, scenario).1], model)
+}
+
+#[test]
+fn a_few_states_compute_each_shared_prefix_once() {
+    let mut cases = Vec::new();
+    for (subject, item, choice) in itertools::iproduct!(0..5, 0..12, 0..4) {
+        let tokens = [vec![subject; 150], vec![10 + item; 21], vec![30 + choice; 9]].concat();
+        cases.push((tokens, Goal::Score { tokens: 9 }));
+    }
+    for (batch_tokens, overlap) in itertools::iproduct!([7, 50, 192, 9999], [false, true]) {
+        let budget = Budget { batch_tokens, kv_tokens: 9999, states: Some(4) };
+        let ([recurrent, dense], _) = costs(&cases, budget, overlap);
+        assert!(recurrent * 100 <= dense * 105, "{recurrent} for {dense} in {batch_tokens}");
+    }
+}
+
+#[test]
+fn generations_replay_nothing_and_leave_no_trail_of_states() {
+    let goal = Goal::Generate { tokens: 30, sampling: None };
+    let cases = Vec::from_iter((0..40).map(|item| (vec![10 + item; 20], goal)));
+    for (states, overlap) in itertools::iproduct!([2, 5, 16], [false, true]) {
+        let budget = Budget { batch_tokens: 64, kv_tokens: 9999, states: Some(states) };
+        let ([recurrent, dense], _) = costs(&cases, budget, overlap);
+        assert_eq!(recurrent, dense, "with {states} states");
+    }
+    let budget = Budget { batch_tokens: 64, kv_tokens: 9999, states: Some(99) };
+    let longest = cases.iter().max_by_key(|case| alone(case).1.len()).unwrap();
+    let (_, model) = costs(std::slice::from_ref(longest), budget, false);
+    assert!(model.states_written > 8 && model.states.len() <= 3);
+}
+
 #[test]
 fn a_token_that_does_not_fit_alone_is_an_error() {
-    let mut scheduler = Scheduler::new(Budget { batch_tokens: 9, kv_tokens: 9 });
-    scheduler.add(0, &[1, 2, 3, 1], Goal::Score { tokens: 1 });
+    let mut scheduler = Scheduler::new(Budget { batch_tokens: 9, kv_tokens: 9, states: None });
+    scheduler.add(0, &[1, 2, 3, 1], Goal::Score { tokens: 1 }, 0);
     let error =
         scheduler.schedule().run(&mut HashModel::default(), &Monitor::default()).unwrap_err();
     assert!(error.to_string().contains("--kv-memory"), "{error}");
