@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use corvid_diagnostics::{Unit, refuse};
-use corvid_kernels::{Batch, LogitsRequest, OutOfMemory, Previous, Row, Slot, StateLink, WeightType};
+use corvid_kernels::{
+    Batch, LogitsRequest, OutOfMemory, Previous, Row, Slot, StateLink, WeightType,
+};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::architecture::{Architecture, TensorKind};
@@ -40,7 +42,8 @@ impl Loaded {
     /// own. Those load on first use, which would otherwise count as the model's time.
     pub fn warm_up(&mut self, slots: usize, states: usize) -> Result<()> {
         self.decoder.reserve(slots, states)?;
-        let (is_recurrent, link) = (self.footprint.state_bytes > 0, StateLink { previous: Previous::Start, keep: None });
+        let (is_recurrent, link) =
+            (self.footprint.state_bytes > 0, StateLink { previous: Previous::Start, keep: None });
         for count in [1, 8, 64].map(|count| slots.min(count)) {
             let rows = Vec::from_iter((0..count as u32).map(|slot| Row {
                 token: 0,

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 use corvid_kernels::{
-    Batch, Draw, KvType, LogitsRequest, Prediction, Previous, Row, Slot, StateLink, StateSlot, WeightType, Weights,
+    Batch, Draw, KvType, LogitsRequest, Prediction, Previous, Row, Slot, StateLink, StateSlot,
+    WeightType, Weights,
 };
 use rand::{Rng, SeedableRng};
 use serde_json::{Map, Value, json};
@@ -57,8 +58,14 @@ impl TestModel {
             ("glm4", json!({})),
             ("gpt2", json!({})),
             ("bloom", json!({})),
-            ("qwen3_moe", json!({"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 64})),
-            ("gpt_oss", json!({"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 64, "sliding_window": 19})),
+            (
+                "qwen3_moe",
+                json!({"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 64}),
+            ),
+            (
+                "gpt_oss",
+                json!({"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 64, "sliding_window": 19}),
+            ),
             (
                 "gemma4_text",
                 json!({
@@ -128,7 +135,10 @@ impl TestModel {
             Weights::from_f32(shape, &values)?.convert(dtype)
         };
         let kv = if self.main_type() == WeightType::F32 { KvType::F32 } else { KvType::F16 };
-        let layers_by_device = vec![self.architecture.layer_count() / placement.devices.len(); placement.devices.len()];
+        let layers_by_device = vec![
+            self.architecture.layer_count() / placement.devices.len();
+            placement.devices.len()
+        ];
         let mut built =
             placement.build_decoder(&self.architecture, kv, &layers_by_device, &mut read_tensor)?;
 
@@ -161,10 +171,13 @@ fn links(parents: &[Option<Slot>], batch: &Range<usize>) -> Vec<StateLink> {
     Vec::from_iter(batch.clone().map(|row| StateLink {
         previous: match parents[row] {
             None => Previous::Start,
-            Some(parent) if batch.contains(&parent.index()) => Previous::Row(parent.index() - batch.start),
+            Some(parent) if batch.contains(&parent.index()) => {
+                Previous::Row(parent.index() - batch.start)
+            }
             Some(Slot(parent)) => Previous::Kept(StateSlot(parent)),
         },
-        keep: parents[batch.end..].contains(&Some(Slot(row as u32))).then_some(StateSlot(row as u32)),
+        keep:
+            parents[batch.end..].contains(&Some(Slot(row as u32))).then_some(StateSlot(row as u32)),
     }))
 }
 

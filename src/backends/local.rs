@@ -243,7 +243,8 @@ impl LocalSpec {
             return Ok(self.limits(memory, model, &loaded.footprint));
         };
         let (architecture, kv) = (&model.architecture, loaded.footprint.kv);
-        let entries = (0..architecture.layer_count()).map(|own| architecture.kv_bytes_in(own..own + 1, kv));
+        let entries =
+            (0..architecture.layer_count()).map(|own| architecture.kv_bytes_in(own..own + 1, kv));
         let budget = GpuBudget {
             platform,
             entry_bytes: entries.fold(1, usize::max),

@@ -146,7 +146,8 @@ impl LocalArgs {
 
 impl LoadArgs {
     pub fn options(self) -> LoadOptions {
-        let Self { chat_template, random_weights, device, split, kernels, kv_memory, state_memory } = self;
+        let Self { chat_template, random_weights, device, split, kernels, kv_memory, state_memory } =
+            self;
         LoadOptions {
             chat_template,
             random_weights,

@@ -122,7 +122,8 @@ fn running_text_and_timed_streams_carry_their_states_across_batches() {
     fs::write(sandbox.path("text.txt"), "The crow found a pebble. ".repeat(12)).unwrap();
     let [whole, cut] = [999, 7].map(|batch| {
         let sides = "--precision f32,f16 --task digit-matrices --limit 2 --timing-rounds 0";
-        let options = format!("--text text.txt --text-window 64 --batch-tokens {batch} --out {batch}");
+        let options =
+            format!("--text text.txt --text-window 64 --batch-tokens {batch} --out {batch}");
         let shown = sandbox.corvid(&format!("compare {HYBRID} {sides} {options} --json"));
         let found: Value = serde_json::from_str(&shown.succeeded().stdout).unwrap();
         Vec::from_iter(list(&found["sides"]).iter().map(|side| side["text"].clone()))

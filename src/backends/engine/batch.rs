@@ -86,7 +86,8 @@ impl ScheduledBatch {
             let previous = places.get(&parent).map_or_else(kept, |&place| Previous::Row(place));
             StateLink { previous, ..*link }
         };
-        let mut states = Vec::from_iter(rows.iter().filter_map(|&row| self.states.get(row).map(relink)));
+        let mut states =
+            Vec::from_iter(rows.iter().filter_map(|&row| self.states.get(row).map(relink)));
         if let Some(row) = self.ancestors(after.done).find(|row| places.contains_key(row))
             && self.states[row].keep.is_none()
         {

@@ -256,7 +256,8 @@ impl State<'_> {
         if !is_chat || self.limits.states.is_none() {
             return RewrittenTokens::default();
         }
-        *(self.rewritten).get_or_insert_with(|| RewrittenTokens::measure(self.model).unwrap_or_default())
+        *(self.rewritten)
+            .get_or_insert_with(|| RewrittenTokens::measure(self.model).unwrap_or_default())
     }
 
     fn release_finished_trails(&mut self) {

@@ -72,7 +72,8 @@ pub struct RewrittenTokens {
 impl RewrittenTokens {
     pub fn measure(model: &Model) -> Result<Self> {
         let reply = Message { role: "assistant".into(), content: "b".into() };
-        let (choices, chat) = ([reply.content.clone()], [Message::user("a"), reply, Message::user("c")]);
+        let (choices, chat) =
+            ([reply.content.clone()], [Message::user("a"), reply, Message::user("c")]);
         let first = render(model, &Context::Chat(chat[..1].into()))?;
         let second = render(model, &Context::Chat(chat.into()))?.tokens(&model.tokenizer)?;
         let rewritten = |tokens: &[u32]| {

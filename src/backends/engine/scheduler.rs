@@ -100,7 +100,14 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             }
             Goal::Generate { .. } => self.tree.await_best(path.end()),
         }
-        let mut sequence = Sequence { path, goal, start: None, turn_ends: Vec::new(), drawn: None, scheduled: false };
+        let mut sequence = Sequence {
+            path,
+            goal,
+            start: None,
+            turn_ends: Vec::new(),
+            drawn: None,
+            scheduled: false,
+        };
         if self.states.is_some() {
             sequence.claim_states(&mut self.tree, rewritten);
         }

@@ -113,7 +113,11 @@ impl States {
 
     /// Takes nodes of one path, from the root down. Returns those that are not yet `selected`, each
     /// after the ancestors that must be replayed for it.
-    pub fn with_replays(tree: &Tree, nodes: &[NodeId], selected: &FxHashSet<NodeId>) -> Vec<NodeId> {
+    pub fn with_replays(
+        tree: &Tree,
+        nodes: &[NodeId],
+        selected: &FxHashSet<NodeId>,
+    ) -> Vec<NodeId> {
         let mut all = Vec::new();
         for &node in nodes.iter().filter(|node| !selected.contains(node)) {
             let (start, last) = (all.len(), all.last().copied());

@@ -64,7 +64,8 @@ impl Streams {
                 });
             let (rows, logits_requests) = (rows.to_vec(), logits_requests.collect());
             let states = self.link_states(&rows)?;
-            let batch = ScheduledBatch { rows, logits_requests, parents: self.parents.clone(), states };
+            let batch =
+                ScheduledBatch { rows, logits_requests, parents: self.parents.clone(), states };
             predictions.extend(batch.run(model, &self.monitor)?);
             self.monitor.check()?;
         }

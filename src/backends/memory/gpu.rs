@@ -93,7 +93,9 @@ impl GpuBudget {
         };
         if count > most {
             let fix = match most {
-                FEWEST_STATES.. => format!("lower --state-memory to {} or less", (most * size).div_ceil(MIB)),
+                FEWEST_STATES.. => {
+                    format!("lower --state-memory to {} or less", (most * size).div_ceil(MIB))
+                }
                 _ => NO_ROOM.into(),
             };
             refuse!("beside the weights there is room for only {most} recurrent states; {fix}");
@@ -132,7 +134,8 @@ mod tests {
             let states = limits.states.unwrap();
             assert!(states > 50 && limits.kv_tokens > 100_000, "{limits:?}");
             for gpu in gpus {
-                let cache = (states + SPARE_STATES) * gpu.state_bytes + limits.kv_tokens * gpu.kv_bytes;
+                let cache =
+                    (states + SPARE_STATES) * gpu.state_bytes + limits.kv_tokens * gpu.kv_bytes;
                 assert!(cache + limits.batch_tokens * BUDGET.row_bytes < gpu.free, "{limits:?}");
             }
         }
@@ -147,10 +150,7 @@ mod tests {
             .into_iter()
             .flat_map(|p| [1, 3, 8, 20, 64].map(|f| (p, f)))
         {
-            let gpus = [
-                dense(70 * GIB, 12),
-                dense(free * GIB, 20),
-            ];
+            let gpus = [dense(70 * GIB, 12), dense(free * GIB, 20)];
             let limits = GpuBudget { platform, ..BUDGET }.limits(&gpus).unwrap();
             let layer = limits.kv_tokens * BUDGET.entry_bytes;
             let layer = if platform == Platform::Metal { layer.next_power_of_two() } else { layer };

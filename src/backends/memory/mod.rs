@@ -134,7 +134,9 @@ impl MemoryPlan {
         }
         if self.kv.is_some() && (Self { kv: None, ..self }).needed(footprint) <= self.total {
             fix = "lower --kv-memory".into();
-        } else if self.states.is_some() && (Self { kv: None, states: None, ..self }).needed(footprint) <= self.total {
+        } else if self.states.is_some()
+            && (Self { kv: None, states: None, ..self }).needed(footprint) <= self.total
+        {
             fix = "lower --state-memory".into();
         }
         if self.gpus > 0 {

@@ -92,7 +92,13 @@ mod tests {
 
     #[test]
     fn the_work_is_llama_benchs() {
-        let limits = Limits { batch_tokens: 8, kv_tokens: 99, kv_is_strict: false, states: None, overlap: false };
+        let limits = Limits {
+            batch_tokens: 8,
+            kv_tokens: 99,
+            kv_is_strict: false,
+            states: None,
+            overlap: false,
+        };
         let run = |test: Test| {
             let mut log = Log(Vec::new());
             let sample = SyntheticInput::of(&test)

@@ -70,8 +70,15 @@ impl SubmitSpec {
         let ItemSpec { tasks, limit, options } = &self.items;
         let ItemOptions { seed, source, materials, chat, shots, truncate, datasets, task_options } =
             options;
-        let LoadOptions { chat_template, random_weights, device, split, kernels, kv_memory_mib, state_memory_mib } =
-            &self.load;
+        let LoadOptions {
+            chat_template,
+            random_weights,
+            device,
+            split,
+            kernels,
+            kv_memory_mib,
+            state_memory_mib,
+        } = &self.load;
         let RuntimeOptions { threads, batch_tokens } = self.runtime;
 
         let unless_auto = |name: &String| (name != device::AUTO).then(|| name.clone());

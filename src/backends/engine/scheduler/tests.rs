@@ -173,7 +173,8 @@ fn together(
     budget: Budget,
     Scenario { arrivals, overlap, capacity }: Scenario,
 ) -> (Vec<Results>, u64, HashModel) {
-    let mut model = HashModel { capacity, is_recurrent: budget.states.is_some(), ..HashModel::default() };
+    let mut model =
+        HashModel { capacity, is_recurrent: budget.states.is_some(), ..HashModel::default() };
     let mut scheduler = Scheduler::new(budget);
     let mut results = vec![Results::default(); cases.len()];
     let (mut arriving, mut kept, mut left) = (cases.iter().enumerate(), Vec::new(), cases.len());
@@ -245,7 +246,8 @@ fn scoring_computes_each_distinct_token_once() {
         cases.retain(|(_, goal)| matches!(goal, Goal::Score { .. }));
         let prefixes =
             cases.iter().flat_map(|(tokens, _)| (1..tokens.len()).map(|length| &tokens[..length]));
-        let budget = Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999, states: None };
+        let budget =
+            Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999, states: None };
         let scenario = Scenario { arrivals: cases.len(), overlap: seed % 2 == 1, capacity: 20 };
         let (_, computed, _) = together(&cases, budget, scenario);
         assert_eq!(computed as usize, HashSet::<&[u32]>::from_iter(prefixes).len(), "seed {seed}");
