@@ -119,7 +119,16 @@ fn the_doctor_lists_the_machine_and_passes_each_kind_of_model() {
     let report = finish(&mut Sandbox::new().command("doctor"), b"");
     println!("{}", report.stdout);
     let report = report.succeeded().stdout;
-    for part in ["cores", "portable", "gemma2", "bloom", "gpt_oss", "qwen3_5", "q4_k_m", "All checks passed"] {
+    for part in [
+        "cores",
+        "portable",
+        "gemma2",
+        "bloom",
+        "gpt_oss",
+        "qwen3_5",
+        "q4_k_m",
+        "All checks passed",
+    ] {
         assert!(report.contains(part), "{part} is not in {report}");
     }
 }
