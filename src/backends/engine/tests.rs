@@ -137,6 +137,47 @@ fn a_conversation_computes_only_its_new_tokens() {
 }
 
 #[test]
+fn a_conversation_replays_nothing_wherever_its_template_forks() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({})).unwrap();
+    let turns = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}<assistant>";
+    for (ending, generates) in itertools::iproduct!(["", "(no trace)"], [false, true]) {
+        std::fs::write(folder.path().join("chat_template.jinja"), [turns, ending].concat())
+            .unwrap();
+        let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+        let computed = |states, overlap| {
+            let mut scripted = ScriptedModel(vec![model.tokenizer.encode("m").unwrap()[0]; 256]);
+            let mut engine =
+                new_engine(&model, &mut scripted, Limits { states, overlap, ..LIMITS });
+            let mut messages = Vec::new();
+            for _ in 0..6 {
+                messages.push(Message::user("k"));
+                let context = Context::Chat(messages.clone());
+                let (request, reply) = if generates {
+                    (
+                        Request::Generate {
+                            context,
+                            stop: Vec::new(),
+                            max_tokens: 6,
+                            sampling: None,
+                        },
+                        "mmmmmm",
+                    )
+                } else {
+                    (Request::Score { context, choices: vec!["m".into(), "-".into()] }, "m")
+                };
+                assert!(ask(&mut engine, vec![request])[0].is_ok());
+                messages.push(Message { role: "assistant".into(), content: reply.into() });
+            }
+            engine.usage().tokens_computed
+        };
+        for overlap in [false, true] {
+            assert_eq!(computed(Some(3), overlap), computed(None, overlap), "{ending} {generates}");
+        }
+    }
+}
+
+#[test]
 fn a_free_answer_along_a_scored_choice_costs_nothing() {
     let model = model();
     let mut scripted = ScriptedModel(model.tokenizer.prompt("[1 2 3]").unwrap());
