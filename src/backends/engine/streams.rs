@@ -45,11 +45,12 @@ impl Streams {
         tokens: &[&[u32]],
         targets: impl Fn(usize) -> Option<Vec<u32>>,
     ) -> Result<Vec<Prediction>> {
+        let length = self.length;
         let rows = Vec::from_iter(tokens.iter().enumerate().flat_map(|(stream, tokens)| {
             tokens.iter().zip(start..).map(move |(&token, position)| Row {
                 token,
                 position: position as u32,
-                slot: Slot((stream * self.length + position) as u32),
+                slot: Slot((stream * length + position) as u32),
             })
         }));
         let mut predictions = Vec::new();
