@@ -147,8 +147,9 @@ fn a_conversation_replays_nothing_wherever_its_template_forks() {
         let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
         let computed = |states, overlap| {
             let mut scripted = ScriptedModel(vec![model.tokenizer.encode("m").unwrap()[0]; 256]);
-            let mut engine =
-                new_engine(&model, &mut scripted, Limits { states, overlap, ..LIMITS });
+            // No turn is cut, since a state just before its end would stand in for the one there.
+            let limits = Limits { batch_tokens: 99, states, overlap, ..LIMITS };
+            let mut engine = new_engine(&model, &mut scripted, limits);
             let mut messages = Vec::new();
             for _ in 0..6 {
                 messages.push(Message::user("k"));

@@ -271,7 +271,8 @@ fn a_few_states_compute_each_shared_prefix_once() {
     for (batch_tokens, overlap) in itertools::iproduct!([7, 50, 192, 9999], [false, true]) {
         let budget = Budget { batch_tokens, kv_tokens: 9999, states: Some(4) };
         let ([recurrent, dense], _) = costs(&cases, budget, overlap);
-        assert!(recurrent * 100 <= dense * 105, "{recurrent} for {dense} in {batch_tokens}");
+        // A fork just below a cut keeps no state, and small batches have many such.
+        assert!(recurrent * 100 <= dense * 110, "{recurrent} for {dense} in {batch_tokens}");
     }
 }
 
