@@ -10,7 +10,7 @@ use super::*;
 use crate::backends::device;
 
 const LIMITS: Limits =
-    Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false, overlap: false };
+    Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false, states: None, overlap: false };
 
 /// After the token at position `p`, predicts `script[p + 1]`, and fails past its end.
 struct ScriptedModel(Vec<u32>);
@@ -134,6 +134,48 @@ fn a_conversation_computes_only_its_new_tokens() {
         engine.usage().tokens_computed as usize,
         model.tokenizer.prompt(&prompt).unwrap().len()
     );
+}
+
+#[test]
+fn a_conversation_replays_nothing_wherever_its_template_forks() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({})).unwrap();
+    let turns = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</s>{% endfor %}<assistant>";
+    for (ending, generates) in itertools::iproduct!(["", "(no trace)"], [false, true]) {
+        std::fs::write(folder.path().join("chat_template.jinja"), [turns, ending].concat())
+            .unwrap();
+        let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+        let computed = |states, overlap| {
+            let mut scripted = ScriptedModel(vec![model.tokenizer.encode("m").unwrap()[0]; 256]);
+            // No turn is cut, since a state just before its end would stand in for the one there.
+            let limits = Limits { batch_tokens: 99, states, overlap, ..LIMITS };
+            let mut engine = new_engine(&model, &mut scripted, limits);
+            let mut messages = Vec::new();
+            for _ in 0..6 {
+                messages.push(Message::user("k"));
+                let context = Context::Chat(messages.clone());
+                let (request, reply) = if generates {
+                    (
+                        Request::Generate {
+                            context,
+                            stop: Vec::new(),
+                            max_tokens: 6,
+                            sampling: None,
+                        },
+                        "mmmmmm",
+                    )
+                } else {
+                    (Request::Score { context, choices: vec!["m".into(), "-".into()] }, "m")
+                };
+                assert!(ask(&mut engine, vec![request])[0].is_ok());
+                messages.push(Message { role: "assistant".into(), content: reply.into() });
+            }
+            engine.usage().tokens_computed
+        };
+        for overlap in [false, true] {
+            assert_eq!(computed(Some(3), overlap), computed(None, overlap), "{ending} {generates}");
+        }
+    }
 }
 
 #[test]
