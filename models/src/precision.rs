@@ -90,15 +90,14 @@ fn type_in_layer(
     size: MixSize,
 ) -> WeightType {
     use Part::*;
-    let layers = architecture.layers.len();
+    let (layers, drafts) = (architecture.layers.len(), usize::from(architecture.draft_layers));
     let gives_values = |&layer: &usize| {
         [Value, DeltaInput].iter().any(|&part| architecture.has(Role::Layer(layer, part)))
     };
+    let values_before = |layer| (0..layer).filter(gives_values).count();
     let (index, count) = match part {
-        Value | DeltaInput => {
-            ((0..layer).filter(gives_values).count(), (0..layers).filter(gives_values).count())
-        }
-        _ => (layer, layers),
+        Value | DeltaInput => (values_before(layer), values_before(layers) + drafts),
+        _ => (layer, layers + drafts),
     };
     let is_sensitive = index < count / 8 || index >= 7 * count / 8 || (index - count / 8) % 3 == 2;
     let heads = architecture.first_attention().heads;

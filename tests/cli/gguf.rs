@@ -58,10 +58,7 @@ fn tokenize_gives_the_expected_ids_for_every_vocabulary_of_llama_cpp() {
     let mut checked = 0;
     for ids in paths.filter(|path| path.extension().is_some_and(|end| end == "out")) {
         let file = ids.with_extension("");
-        if ["bert-bge", "gemma-4"]
-            .iter()
-            .any(|name| file.ends_with(format!("ggml-vocab-{name}.gguf")))
-        {
+        if file.ends_with("ggml-vocab-bert-bge.gguf") {
             let call = format!("tokenize --model {}", file.display());
             Sandbox::empty().corvid(&call).refused(&["tokenizer.ggml.model"]);
         } else {
@@ -69,7 +66,7 @@ fn tokenize_gives_the_expected_ids_for_every_vocabulary_of_llama_cpp() {
             checked += 1;
         }
     }
-    assert!(checked >= 13);
+    assert!(checked >= 14);
 }
 
 #[test]
@@ -106,10 +103,26 @@ fn each_end_token_of_a_gguf_is_taken() {
 }
 
 #[test]
+fn the_end_of_one_message_ends_a_reply_unless_the_format_is_harmony() {
+    let sandbox = Sandbox::empty();
+    let path = sandbox.path("m.gguf");
+    for (last, expected) in [("<|return|>", [0, 1, 3]), ("<|assistant|>", [0, 1, 2])] {
+        let keys = json!({
+            "tokenizer.ggml.tokens": ["<|endoftext|>", "<|call|>", "<|end|>", last],
+            "tokenizer.ggml.merges": [], "tokenizer.ggml.eos_token_id": 0,
+            "tokenizer.chat_template": format!("{{{{ messages[0].content }}}}<|end|>{last}"),
+        });
+        corvid_models::fixtures::write_gguf(&path, keys).unwrap();
+        let model = Model::open(path.to_str().unwrap(), &Default::default()).unwrap();
+        assert_eq!(Vec::from_iter((0..4).filter(|&id| model.tokenizer.is_end(id))), expected);
+    }
+}
+
+#[test]
 #[ignore = "needs CORVID_REFERENCE"]
 fn quantizing_at_load_gives_each_tensor_the_type_that_llama_cpp_does() {
     let sandbox = Sandbox::new();
-    for name in ["wide", "fused", "narrow"] {
+    for name in ["wide", "fused", "narrow", "eight-experts", "recurrent"] {
         let mixes: Value = serde_json::from_slice(
             &std::fs::read(reference(&format!("mixes/{name}.json"))).unwrap(),
         )

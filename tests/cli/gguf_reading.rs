@@ -212,12 +212,17 @@ fn yarn_attn_factor_is_named_and_leaves_the_gain_alone() {
 #[test]
 fn a_missing_key_has_the_default_of_llama_cpp() {
     let gemma = |name: &str| json!({"general.architecture": name});
+    let granite = || json!({"general.architecture": "granite", "granite.logit_scale": 2.0});
     let yarn = json!({"llama.rope.scaling.type": "yarn", "llama.rope.scaling.original_context_length": 64});
     for (base, key, default, other) in [
         (gemma("gemma2"), "gemma2.attn_logit_softcapping", json!(50.0), json!(1e4)),
         (gemma("gemma2"), "gemma2.final_logit_softcapping", json!(30.0), json!(1e4)),
         (gemma("gemma3"), "gemma3.final_logit_softcapping", json!(0.0), json!(30.0)),
         (gemma("gemma3"), "gemma3.attention.sliding_window", json!(0), json!(4)),
+        (granite(), "granite.residual_scale", json!(0.0), json!(0.5)),
+        (granite(), "granite.embedding_scale", json!(1.0), json!(3.0)),
+        (granite(), "granite.attention.scale", json!(0.25), json!(1.0)),
+        (granite(), "granite.rope.scaling.finetuned", json!(true), json!(false)),
         (json!({}), "llama.rope.scaling.factor", json!(0.0), json!(2.0)),
         (yarn, "llama.rope.scaling.factor", json!(1.0), json!(4.0)),
     ] {
@@ -260,6 +265,69 @@ fn a_key_that_is_not_applied_is_named_or_refused() {
     ] {
         score_with(keys).refused(&["m.gguf", cause]);
     }
+}
+
+/// Returns the keys with the architecture's name before each.
+fn network(name: &str, keys: Value) -> Value {
+    let keys = keys.as_object().unwrap().iter();
+    let named = Value::from_iter(keys.map(|(key, value)| (format!("{name}.{key}"), value.clone())));
+    merged(named, json!({"general.architecture": name}))
+}
+
+#[test]
+fn a_network_that_is_unknown_or_does_not_fit_together_is_refused_by_name() {
+    let experts = |count, used| json!({"expert_count": count, "expert_used_count": used});
+    let recurrent = json!({
+        "ssm.time_step_rank": 4, "ssm.inner_size": 64, "ssm.group_count": 2, "ssm.state_size": 16,
+        "ssm.conv_kernel": 4,
+    });
+    let qwen = |keys| merged(recurrent.clone(), keys);
+    let gemma = json!({"embedding_length_per_layer_input": 0, "attention.sliding_window": 4});
+    let local = json!({"attention.sliding_window_pattern": [true]});
+    let shared = json!({"logit_scale": 1.0, "expert_shared_feed_forward_length": 32});
+    for (name, keys, cause) in [
+        ("deepseek2", experts(4, 2), "'deepseek2'"),
+        ("granitehybrid", json!({}), "'granitehybrid'"),
+        ("qwen2", experts(4, 2), "expert_count"),
+        ("llama", experts(4, 5), "experts for each token"),
+        ("llama", experts(1 << 20, 2), "number of experts"),
+        ("llama", experts(4, 2), "ffn_down.weight"),
+        ("llama", merged(experts(4, 2), json!({"expert_gating_func": 2})), "expert_gating_func"),
+        ("llama", json!({"attention.value_length": 8}), "value_length"),
+        ("granite", json!({}), "logit_scale"),
+        ("granitemoe", merged(experts(4, 2), shared), "expert_shared_feed_forward_length"),
+        ("smollm3", json!({"attention.rope_pattern": [true, false]}), "must have 1 entries"),
+        ("gemma4", gemma.clone(), "sliding_window_pattern"),
+        ("gemma4", merged(gemma, local), "rope_freqs"),
+        ("qwen35", qwen(json!({})), "must attend"),
+        ("qwen35", qwen(json!({"nextn_predict_layers": 1})), "leaves no layer"),
+        ("qwen35", qwen(json!({"ssm.inner_size": 2})), "inner_size"),
+        ("qwen35", qwen(json!({"rope.dimension_sections": [6, 1, 1, 0]})), "dimension_sections"),
+    ] {
+        score_with(network(name, keys)).refused(&["m.gguf", cause]);
+    }
+}
+
+#[test]
+fn smollm3_rotates_in_the_layers_that_the_file_names() {
+    let score = |keys| score_with(network("smollm3", keys)).succeeded();
+    let still = score(json!({"attention.rope_pattern": [false]}));
+    let granite = network("granite", json!({"logit_scale": 1.0, "rope.scaling.finetuned": false}));
+    assert_eq!(still.stdout, score_with(granite).stdout);
+    assert!(still.stderr.contains("rope_pattern"), "{}", still.stderr);
+    assert_eq!(score(json!({})).stdout, score_with(json!({})).stdout);
+}
+
+#[test]
+fn gemma_4_gets_bos_whatever_the_file_says_and_takes_newlines_whole() {
+    let keys = json!({
+        "tokenizer.ggml.model": "gemma4", "tokenizer.ggml.add_bos_token": false,
+        "tokenizer.ggml.tokens": ["<bos>", "<eos>", "a", "▁", "▁a", "\n", "\n\n", "<0x62>"],
+        "tokenizer.ggml.merges": ["▁ a"],
+    });
+    let outcome = tokenize_with(keys, "a ab\n\na\n\n\n");
+    assert_eq!(outcome.lines(), [json!([0, 2, 4, 7, 6, 2, 5, 5, 5])]);
+    assert!(outcome.stderr.contains("asks for no BOS"), "{}", outcome.stderr);
 }
 
 /// `llama-perplexity -m tiny.gguf -f unk.txt -c 128` gives 1620.5.

@@ -20,15 +20,17 @@ Json = dict[str, Any]
 
 VOCABULARIES = [
     *("llama-spm", "phi-3", "baichuan", "llama-bpe", "qwen2", "qwen35", "gpt-2", "aquila"),
-    *("deepseek-llm", "deepseek-coder", "falcon", "mpt", "starcoder"),
+    *("deepseek-llm", "deepseek-coder", "falcon", "mpt", "starcoder", "refact", "gemma-4"),
 ]
-# One name for each way of splitting that none of those has. Each is tried on Llama 3's tokens.
+# Names that none of those has. Each is tried on Llama 3's tokens.
 PRE_TOKENIZERS = [
     *("bloom", "viking", "dbrx", "seed-coder", "deepseek-v3", "tekken", "gpt-4o", "default"),
+    *("olmo", "smaug-bpe"),
 ]
 MARKS = [
     *("<s>", "</s>", "<unk>", "<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|end|>", "<|user|>"),
     *("<|eot_id|>", "<|begin_of_text|>", "<|EOT|>", "<｜end▁of▁sentence｜>", "<fim_prefix>"),
+    *("<turn|>", "<|channel>", "<|return|>", "<|channel|>"),
     *("<think>", "<|fim_pad|>", "[PAD]", "<|", "|>", "ab", "bcd", "@@"),
 ]
 WORDS = [
@@ -44,6 +46,10 @@ WORDS = [
     "日本語",
 ]
 SCRIPTS = [(32, 126), (160, 591), (880, 1023), (0x900, 0x97F), (0x3000, 0x30FF), (0x1F300, 0x1F64F)]
+# Overlapping, blank and wrongly typed special tokens, each with its type.
+ODD = {"ab": 4, "bcd": 4, "  ": 4, "\n\n": 4, "<think>": 4, "@@": 3, "<|user|>": 3}
+ODD |= {"<|im_end|>": 1, "<|im_start|>": 1, "<|end|>": 4, "[PAD]": 5, "<|endoftext|>": 3}
+HARMONY = dict.fromkeys(["<|start|>", "<|channel|>", "<|end|>", "<|return|>", "<|call|>"], 3)
 
 YARN = {
     "rope.scaling.type": "yarn",
@@ -78,6 +84,33 @@ NETWORKS: dict[str, tuple[str, Json]] = {
     "gemma3-pattern": ("gemma3", {"attention.sliding_window_pattern": 3}),
     "gemma3-caps": ("gemma3", {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 6.0}),
     "gemma3-yarn": ("gemma3", YARN | {"rope.scaling.attn_factor": 1.2}),
+    "granite-no-scales": (
+        "granite",
+        dict.fromkeys(["attention.scale", "embedding_scale"]) | {"residual_scale": 0.0},
+    ),
+    "granite-no-rope": ("granite", {"rope.scaling.finetuned": False}),
+    "qwen3-moe-no-width": (
+        "qwen3-moe",
+        {"expert_feed_forward_length": None, "feed_forward_length": 96},
+    ),
+    "gpt-oss-rounded": ("gpt-oss", {"rope.scaling.yarn_truncate": None}),
+    "gpt-oss-local-base": (
+        "gpt-oss",
+        {"rope.scaling.yarn_truncate": None, "rope.freq_base_swa": 300.0},
+    ),
+    "olmo3-no-pattern": (
+        "olmo3",
+        {"attention.sliding_window_pattern": None, "rope.freq_base_swa": 300.0},
+    ),
+    "smollm3-no-pattern": ("smollm3", {"attention.rope_pattern": None}),
+    "ministral3-ramp": (
+        "ministral3",
+        {"rope.scaling.yarn_beta_fast": 4.0, "rope.scaling.original_context_length": 40},
+    ),
+    "ministral3-gain": ("ministral3", {"rope.scaling.yarn_log_multiplier": 0.5}),
+    "gemma4-defaults": ("gemma4", {"final_logit_softcapping": None, "rope.freq_base_swa": None}),
+    "gemma4-shared": ("gemma4-small", {}),
+    "qwen3_5-by-interval": ("qwen3_5-moe", {"attention.recurrent_layers": None}),
 }
 WINDOW = 128
 
@@ -156,14 +189,12 @@ def edited(source: GGUFReader, changes: Json, file: Path) -> Path:
     return file
 
 
-def with_odd_tokens(source: GGUFReader) -> Json:
-    """Return keys that give a vocabulary overlapping, blank and wrongly typed special tokens."""
-    odd = {"ab": 4, "bcd": 4, "  ": 4, "\n\n": 4, "<think>": 4, "@@": 3, "<|user|>": 3}
-    odd |= {"<|im_end|>": 1, "<|im_start|>": 1, "<|end|>": 4, "[PAD]": 5, "<|endoftext|>": 3}
+def with_tokens(source: GGUFReader, special: dict[str, int]) -> Json:
+    """Return keys that give a vocabulary these tokens, with these types."""
     tokens, kinds = (
         source.fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "token_type")
     )
-    for offset, (text, kind) in enumerate(odd.items()):
+    for offset, (text, kind) in enumerate(special.items()):
         place = tokens.index(text) if text in tokens else 260 + 5 * offset
         tokens[place], kinds[place] = text, kind
     return {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": kinds}
@@ -177,7 +208,7 @@ def main(root: Path, sources: Path) -> None:
     files = [sources / f"models/ggml-vocab-{name}.gguf" for name in VOCABULARIES]
     llama3 = sources / "models/ggml-vocab-llama-bpe.gguf"
     files += [with_pre_tokenizer(llama3, name, folder / f"{name}.gguf") for name in PRE_TOKENIZERS]
-    odd = with_odd_tokens(twins["vicuna"])
+    odd = with_tokens(twins["vicuna"], ODD)
     variants: dict[str, Json] = {
         "odd": {"tokenizer.ggml.add_bos_token": None},
         "odd-phi": {"general.name": "A-Phi-3"},
@@ -185,6 +216,8 @@ def main(root: Path, sources: Path) -> None:
     }
     for name, changes in variants.items():
         files.append(edited(twins["vicuna"], odd | changes, folder / f"{name}.gguf"))
+    harmony = with_tokens(twins["vicuna"], HARMONY)
+    files.append(edited(twins["vicuna"], harmony, folder / "harmony.gguf"))
     text = varied_text(10_000)
     varied, unmarked = folder / "varied.txt", folder / "unmarked.txt"
     varied.write_bytes(text.encode())

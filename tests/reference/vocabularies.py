@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import sentencepiece
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 TEXT = """the capital of France is Paris unbelievable Crate holds figs Once upon a time Hello world
@@ -91,6 +91,19 @@ class SentencePieces:
             else:
                 text += self.processor.decode([letter, *run])[1:]
         return text.lstrip(" ")
+
+    def with_merges(self) -> Any:
+        """The same pieces as Gemma 4 stores its own, which is with no space before a text."""
+        ids = {self.processor.id_to_piece(index): index for index in range(self.size)}
+        cuts = ((piece[:cut], piece[cut:]) for piece in ids for cut in range(1, len(piece)))
+        merges = [(left, right) for left, right in cuts if left in ids and right in ids]
+        tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=True))
+        tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
+        steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback()]
+        tokenizer.decoder = decoders.Sequence(steps)
+        return PreTrainedTokenizerFast(
+            tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", unk_token="<unk>"
+        )
 
     def save_pretrained(self, folder: Path) -> None:
         (folder / "tokenizer.model").write_bytes(self.model)

@@ -26,6 +26,8 @@ pub struct Architecture {
     /// The most tokens that a sequence may hold.
     pub context: usize,
     pub(crate) layers: Vec<LayerConfig>,
+    /// The number of further layers that guess tokens ahead. They never run, but mixes count them.
+    pub(crate) draft_layers: u8,
     pub(crate) positions: Positions,
     pub(crate) norm: NormKind,
     pub(crate) norm_epsilon: f32,
@@ -88,6 +90,7 @@ impl Architecture {
             hidden_size,
             context,
             layers: vec![layer; layers],
+            draft_layers: 0,
             positions: Positions::Rotary(Vec::new()),
             norm: NormKind::Rms,
             norm_epsilon: 1e-5,

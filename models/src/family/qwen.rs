@@ -85,7 +85,7 @@ fn hybrid(config: &mut Config, usual_kv_heads: usize) -> Result<Architecture> {
     config.fill(json!({"head_dim": 256, "num_key_value_heads": usual_kv_heads, "max_position_embeddings": 32_768}));
     // For text, the three axes of multimodal RoPE have one position.
     rotary::remove_keys(config, &["mrope_section", "mrope_interleaved"])?;
-    config.ignore(&["mtp_num_hidden_layers", "mtp_use_dedicated_embeddings"]);
+    config.ignore(&["mtp_use_dedicated_embeddings"]);
     if !config.or("attn_output_gate", true)? {
         return Err(config.unsupported("attn_output_gate", false));
     }
@@ -93,6 +93,7 @@ fn hybrid(config: &mut Config, usual_kv_heads: usize) -> Result<Architecture> {
     if architecture.activation != Activation::Silu {
         return Err(config.unsupported("hidden_act", config.require::<String>("hidden_act")?));
     }
+    architecture.draft_layers = config.or("mtp_num_hidden_layers", 0)?;
     architecture.biases = llama::attention_biases(config)?;
     architecture.set_attention(|own| (own.qk_norm, own.gated) = (Some(NormSpan::EachHead), true));
 

@@ -6,8 +6,6 @@
 mod header;
 pub mod names;
 mod network;
-mod rope;
-mod unused;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -16,8 +14,7 @@ use std::path::Path;
 use anyhow::Result;
 use corvid_diagnostics::{Monitor, OrRefuse, abridged, refuse};
 
-pub use self::network::family;
-pub use self::rope::apply_rotary_factors;
+pub use self::network::{apply_rotary_factors, family};
 use crate::checkpoint::{Checkpoint, Index, damaged};
 use crate::config::Config;
 use crate::files::Files;

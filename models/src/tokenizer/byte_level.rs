@@ -1,7 +1,7 @@
 //! Byte-level BPE vocabularies that come without a `tokenizer.json`: GGUF's and tiktoken's.
 
 use base64::Engine;
-use tokenizers::models::bpe::BPE;
+use tokenizers::models::bpe::{BPE, BpeBuilder, Vocab};
 use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
@@ -79,27 +79,11 @@ impl Splitter {
         Ok(Box::new(tokenizer))
     }
 
-    /// Each merge is two tokens with a space between them.
     pub fn with_merges(&self, pieces: Vec<Piece>, merges: &[String]) -> Result<Box<dyn Pipeline>> {
         let added =
             pieces.iter().filter(|piece| matches!(piece.kind, Kind::Control | Kind::UserDefined));
         let added = added.map(|piece| AddedToken::from(piece.text.clone(), true)).collect();
-        let vocabulary: tokenizers::models::bpe::Vocab =
-            pieces.into_iter().map(|piece| piece.text).zip(0..).collect();
-        let pair = |merge: &String| {
-            merge
-                .split_once(' ')
-                .map(|(a, b)| (a.into(), b.into()))
-                .ok_or("a merge is not two tokens")
-        };
-        let merges = merges.iter().map(pair).collect::<std::result::Result<_, _>>()?;
-        self.build(
-            BPE::builder()
-                .vocab_and_merges(vocabulary, merges)
-                .ignore_merges(self.ignore_merges)
-                .build()?,
-            added,
-        )
+        self.build(bpe(pieces, merges)?.ignore_merges(self.ignore_merges).build()?, added)
     }
 
     pub fn with_scores(
@@ -109,6 +93,16 @@ impl Splitter {
     ) -> Result<Box<dyn Pipeline>> {
         self.build(Pieces::new(pieces, self.ignore_merges), added)
     }
+}
+
+/// Each merge is two tokens with a space between them.
+pub fn bpe(pieces: Vec<Piece>, merges: &[String]) -> Result<BpeBuilder> {
+    let vocabulary: Vocab = pieces.into_iter().map(|piece| piece.text).zip(0..).collect();
+    let pair = |merge: &String| {
+        merge.split_once(' ').map(|(a, b)| (a.into(), b.into())).ok_or("a merge is not two tokens")
+    };
+    let merges = merges.iter().map(pair).collect::<std::result::Result<_, _>>()?;
+    Ok(BPE::builder().vocab_and_merges(vocabulary, merges))
 }
 
 /// Makes a piece of the given rank, spelled as byte-level vocabularies spell bytes: a visible

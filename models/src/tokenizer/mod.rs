@@ -160,7 +160,9 @@ impl Tokenizer {
 
     /// Some configs leave out the token that their own template ends a turn with.
     pub(crate) fn add_template_end_tokens(&mut self, template: &str) {
-        let used = END_NAMES.into_iter().filter(|name| template.contains(name));
+        // In Harmony, which gpt-oss speaks, this ends only one message of a reply.
+        let goes_on = |name| name == "<|end|>" && template.contains("<|return|>");
+        let used = END_NAMES.into_iter().filter(|&name| template.contains(name) && !goes_on(name));
         self.end_tokens.extend(used.filter_map(|name| self.codec.id(name)));
     }
 

@@ -13,7 +13,7 @@ use tokenizers::{
 use super::codec::Pipeline;
 use super::pieces::{Kind, Piece, Pieces};
 
-const SPACE: &str = "\u{2581}";
+pub const SPACE: &str = "\u{2581}";
 
 /// The fields that we use of SentencePiece's `ModelProto`.
 #[derive(Message)]
@@ -167,10 +167,13 @@ pub fn codec(
         TokenizerImpl::<_, NormalizerWrapper, Spacing, PostProcessorWrapper, DecoderWrapper>::new(
             pieces,
         );
-    let decoders = vec![Replace::new(SPACE, " ")?.into(), ByteFallback::new().into()];
-    tokenizer.with_pre_tokenizer(Some(spacing)).with_decoder(Some(Sequence::new(decoders)));
+    tokenizer.with_pre_tokenizer(Some(spacing)).with_decoder(Some(decoder()?));
     tokenizer.add_tokens(special.into_iter().chain(added))?;
     Ok(Box::new(tokenizer))
+}
+
+pub fn decoder() -> Result<Sequence> {
+    Ok(Sequence::new(vec![Replace::new(SPACE, " ")?.into(), ByteFallback::new().into()]))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The tokenizer inside a GGUF, which gives the ids that llama.cpp does.
 
 mod codec;
+mod gemma4;
 mod pre_tokenizer;
 mod vocabulary;
 
@@ -40,6 +41,7 @@ const IDLE_KEYS: [&str; 12] = [
 enum Algorithm {
     SentencePiece { adds_space: bool },
     ByteLevel { pre_tokenizer: PreTokenizer, merges: Vec<String> },
+    Gemma4 { merges: Vec<String> },
 }
 
 impl Tokenizer {
@@ -50,11 +52,12 @@ impl Tokenizer {
         let mut vocabulary = Vocabulary::read(&config, monitor)?;
         glm::hide_plain_words(&family, &mut vocabulary.pieces);
 
-        let adds_bos = config.or("add_bos_token", algorithm.usually_adds_bos())?;
+        let adds_bos = algorithm.adds_bos(&config, monitor)?;
         let [usual_bos, usual_eos] = match algorithm {
             Algorithm::SentencePiece { .. } => [Some(1), Some(2)],
             // llama.cpp falls back on Falcon's 11, which is a comma in most other vocabularies.
             Algorithm::ByteLevel { .. } => [adds_bos.then_some(11), None],
+            Algorithm::Gemma4 { .. } => [None, None],
         };
         let bos = vocabulary.declared(&config, "bos", monitor)?.or(usual_bos);
         let eos = vocabulary.declared(&config, "eos", monitor)?.or(usual_eos);
@@ -122,6 +125,7 @@ impl Algorithm {
     fn read(config: &Config, monitor: &Monitor) -> Result<Self> {
         match config.require::<String>("model")?.as_str() {
             "llama" => Ok(Self::SentencePiece { adds_space: config.or("add_space_prefix", true)? }),
+            "gemma4" => Ok(Self::Gemma4 { merges: merges(config)? }),
             "gpt2" => {
                 let name = config.get::<String>("pre")?.filter(|name| !name.is_empty());
                 let name = name.as_deref().unwrap_or("default");
@@ -139,17 +143,29 @@ impl Algorithm {
                         config.unsupported("tokenizer.ggml.metaspace.prepend_scheme", scheme)
                     );
                 }
-                Ok(Self::ByteLevel { pre_tokenizer, merges: config.require("merges")? })
+                Ok(Self::ByteLevel { pre_tokenizer, merges: merges(config)? })
             }
             other => Err(config.unsupported("tokenizer.ggml.model", other)),
         }
     }
 
-    fn usually_adds_bos(&self) -> bool {
-        match self {
-            Self::SentencePiece { .. } => true,
-            Self::ByteLevel { pre_tokenizer, .. } => pre_tokenizer.usually_adds_bos,
-        }
+    fn adds_bos(&self, config: &Config, monitor: &Monitor) -> Result<bool> {
+        let stated = config.get("add_bos_token")?;
+        Ok(match self {
+            Self::SentencePiece { .. } => stated.unwrap_or(true),
+            Self::ByteLevel { pre_tokenizer, .. } => {
+                stated.unwrap_or(pre_tokenizer.usually_adds_bos)
+            }
+            Self::Gemma4 { .. } => {
+                if stated == Some(false) {
+                    monitor.note(format!(
+                        "{} asks for no BOS, but Gemma 4 needs it, so each text opens with one, as in llama.cpp",
+                        config.origin()
+                    ));
+                }
+                true
+            }
+        })
     }
 
     /// llama.cpp merges into any token, whatever its type, so the codec is told of no special ones.
@@ -167,14 +183,18 @@ impl Algorithm {
                 sentencepiece::codec(pieces.collect(), Spacing::new(prefix), Vec::new())
             }
             Self::ByteLevel { pre_tokenizer, merges } => {
-                // A repeated merge keeps its first rank in llama.cpp, and its last in `tokenizers`.
-                let mut seen = HashSet::with_capacity(merges.len());
-                let merges =
-                    Vec::from_iter(merges.iter().filter(|merge| seen.insert(*merge)).cloned());
                 pre_tokenizer.splitter.with_merges(pieces.iter().map(ordinary).collect(), &merges)
             }
+            Self::Gemma4 { merges } => gemma4::codec(pieces.to_vec(), &merges),
         }
     }
+}
+
+/// A repeated merge keeps its first rank in llama.cpp, and its last in `tokenizers`.
+fn merges(config: &Config) -> Result<Vec<String>> {
+    let merges: Vec<String> = config.require("merges")?;
+    let mut seen = HashSet::with_capacity(merges.len());
+    Ok(merges.iter().filter(|merge| seen.insert(*merge)).cloned().collect())
 }
 
 /// Phi-3's special tokens swallow the spaces after them. The format cannot say so, and llama.cpp

@@ -6,7 +6,8 @@ use anyhow::Result;
 use corvid_diagnostics::{Monitor, abridged};
 use serde_json::Value;
 
-use crate::checkpoint::Checkpoint;
+use super::Source;
+use super::source::{EXPERT_WIDTH, SHARED_EXPERT_WIDTH};
 use crate::config::Config;
 use crate::error::unsupported;
 use crate::family::Family;
@@ -30,16 +31,15 @@ const KEYS_OF_OTHERS: [(&str, Option<f64>); 13] = [
 ];
 
 /// Every key of the architecture's is a hyperparameter, so one that is unknown is an error.
-pub fn check_hyperparameters(config: &Config, family: &Family, monitor: &Monitor) -> Result<()> {
-    let architecture = &family.architecture;
+pub fn check_hyperparameters(source: &Source, family: &Family) -> Result<()> {
+    let (config, architecture) = (&source.config, &family.architecture);
     for (key, value) in config.unread() {
         if let Some((_, neutral)) = KEYS_OF_OTHERS.iter().find(|(known, _)| *known == key) {
             let number = value.as_f64().or(value.as_bool().map(f64::from));
             if neutral.is_none() || number != *neutral {
                 let shown = number.filter(|_| value.is_f64()).map(|number| number as f32);
-                monitor.note(format!(
-                    "{} sets '{name}.{key}' to {}, which is not applied, since llama.cpp passes over it in a '{name}' network",
-                    config.origin(),
+                source.note(format!(
+                    "sets '{name}.{key}' to {}, which is not applied, since llama.cpp passes over it in a '{name}' network",
                     abridged(&shown.map_or(value.to_string(), |number| number.to_string())),
                     name = architecture.family,
                 ));
@@ -48,9 +48,10 @@ pub fn check_hyperparameters(config: &Config, family: &Family, monitor: &Monitor
         }
         let harmless = match key {
             "vocab_size" | "rope.scaling.finetuned" | "expert_used_count" => true,
-            "attention.value_length" => *value == architecture.first_attention().heads.size,
+            EXPERT_WIDTH | SHARED_EXPERT_WIDTH => *value == 0 || !architecture.has_experts(),
+            "expert_group_count" | "expert_group_used_count" => *value == 0 || *value == 1,
             "attention.causal" => *value == true,
-            "nextn_predict_layers" | "pooling_type" => *value == 0,
+            "expert_count" | "nextn_predict_layers" | "pooling_type" => *value == 0,
             _ => false,
         };
         if !harmless {
@@ -86,22 +87,20 @@ fn is_penalty(key: &str, value: &Value) -> bool {
 }
 
 /// Refuses a tensor that the network has no place for, and one of a type that cannot run.
-pub fn check_tensors(
-    checkpoint: &Checkpoint,
-    family: &Family,
-    rope_tensors: &[&str],
-    origin: &str,
-) -> Result<()> {
+pub fn check_tensors(source: &Source, family: &Family) -> Result<()> {
+    let (checkpoint, origin) = (source.checkpoint, source.config.origin());
     let placed = family
         .architecture
         .tensors()
         .map(|(role, kind)| family.layout.name(Some(checkpoint), role, kind));
     let placed = HashSet::<String>::from_iter(placed);
+    let others = HashSet::<_>::from_iter(source.other_tensors.iter().map(String::as_str));
     for name in checkpoint.names() {
-        if !placed.contains(name) && !rope_tensors.contains(&name) {
+        if placed.contains(name) {
+            checkpoint.dtype(name)?;
+        } else if !others.contains(name) {
             return Err(unsupported(format!("{origin} holds the tensor '{name}'")));
         }
-        checkpoint.dtype(name)?;
     }
     Ok(())
 }
