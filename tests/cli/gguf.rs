@@ -122,7 +122,7 @@ fn the_end_of_one_message_ends_a_reply_unless_the_format_is_harmony() {
 #[ignore = "needs CORVID_REFERENCE"]
 fn quantizing_at_load_gives_each_tensor_the_type_that_llama_cpp_does() {
     let sandbox = Sandbox::new();
-    for name in ["wide", "fused", "narrow", "eight-experts", "recurrent"] {
+    for name in ["wide", "fused", "narrow", "eight-experts", "recurrent", "layer-inputs"] {
         let mixes: Value = serde_json::from_slice(
             &std::fs::read(reference(&format!("mixes/{name}.json"))).unwrap(),
         )

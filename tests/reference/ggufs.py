@@ -79,6 +79,7 @@ ALTERED = {
         name: replace(CASES[name], vocabulary="smollm2")
         for name in ("llama3", "gpt2", "bloom", "glm", "glm4", "chatglm")
     },
+    "qwen3-moe": replace(CASES["qwen3-moe"], vocabulary="bytes"),
     # The converter writes this epsilon whatever the config says.
     "olmoe": configured(CASES["olmoe"], rms_norm_eps=1e-5),
     "gemma4": replace(CASES["gemma4"], rewrite=with_merges),
@@ -101,6 +102,12 @@ MIX_CASES = {
         num_hidden_layers=8,
         num_experts=3,
         moe_intermediate_size=256,
+        shared_expert_intermediate_size=256,
+    ),
+    "layer-inputs": configured(
+        replace(CASES["gemma4-small"], rewrite=with_merges),
+        hidden_size=256,
+        hidden_size_per_layer_input=64,
     ),
 }
 
