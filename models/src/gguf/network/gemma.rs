@@ -46,7 +46,7 @@ pub fn gemma4(source: &mut Source) -> Result<Family> {
         Some(config.require("embedding_length_per_layer_input")?).filter(|&size| size > 0);
 
     // Unlike its elders, it has no usual pattern.
-    source.flags_by_layer(WINDOW_PATTERN)?.map_or_else(|| config.require(WINDOW_PATTERN), Ok)?;
+    source.flags_by_layer(WINDOW_PATTERN)?.ok_or_else(|| source.lacks(WINDOW_PATTERN))?;
     source.set_windows(&mut architecture, config.size(&[WINDOW], None)? as u32, 0)?;
     let rope = Rope::read(source, &architecture)?;
     let local_dim = config.size(&["rope.dimension_count_swa"], Some(rope.scaling.rotary_dim))?;

@@ -61,8 +61,7 @@ pub fn granite_moe(source: &mut Source) -> Result<Family> {
     source.config.ignore(&["ssm.inner_size", "ssm.state_size", "ssm.time_step_rank"]);
     let Family { mut architecture, layout } = llama(source)?;
     let divisor = source.config.positive("logit_scale")?;
-    architecture.logit_scale =
-        divisor.map_or_else(|| source.config.require("logit_scale"), Ok)?.recip();
+    architecture.logit_scale = divisor.ok_or_else(|| source.lacks("logit_scale"))?.recip();
     architecture.embedding_scale = source.unless_zero("embedding_scale")?.unwrap_or(1.0);
     architecture.residual_scale = source.unless_zero("residual_scale")?.unwrap_or(1.0);
     if let Some(scale) = source.unless_zero("attention.scale")? {

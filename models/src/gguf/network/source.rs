@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use anyhow::Result;
-use corvid_diagnostics::{Monitor, refuse};
+use corvid_diagnostics::{BadInput, Monitor, refuse};
 use corvid_kernels::{Heads, NormKind};
 use serde::Deserialize;
 
@@ -179,6 +179,10 @@ impl Source<'_> {
 
     pub fn has(&self, role: Role, kind: TensorKind) -> bool {
         self.checkpoint.has(&LAYOUT.name(Some(self.checkpoint), role, kind))
+    }
+
+    pub fn lacks(&self, key: &str) -> anyhow::Error {
+        BadInput(format!("{} lacks '{key}'; convert the model again", self.config.origin())).into()
     }
 
     /// Sends a note whose subject is the file.

@@ -33,6 +33,7 @@ const KEYS_OF_OTHERS: [(&str, Option<f64>); 13] = [
 /// Every key of the architecture's is a hyperparameter, so one that is unknown is an error.
 pub fn check_hyperparameters(source: &Source, family: &Family) -> Result<()> {
     let (config, architecture) = (&source.config, &family.architecture);
+    let has_experts = architecture.layers.iter().any(|layer| layer.experts().is_some());
     for (key, value) in config.unread() {
         if let Some((_, neutral)) = KEYS_OF_OTHERS.iter().find(|(known, _)| *known == key) {
             let number = value.as_f64().or(value.as_bool().map(f64::from));
@@ -48,7 +49,7 @@ pub fn check_hyperparameters(source: &Source, family: &Family) -> Result<()> {
         }
         let harmless = match key {
             "vocab_size" | "rope.scaling.finetuned" | "expert_used_count" => true,
-            EXPERT_WIDTH | SHARED_EXPERT_WIDTH => *value == 0 || !architecture.has_experts(),
+            EXPERT_WIDTH | SHARED_EXPERT_WIDTH => *value == 0 || !has_experts,
             "expert_group_count" | "expert_group_used_count" => *value == 0 || *value == 1,
             "attention.causal" => *value == true,
             "expert_count" | "nextn_predict_layers" | "pooling_type" => *value == 0,
