@@ -28,6 +28,8 @@ from workloads import FULL, TINY, write_tasks
 PACK = Path(__file__).resolve().parent
 WORK = PACK / "work"
 
+EXPERTS_AND_RECURRENCE = ["cuda::experts_match", "cuda::the_recurrence_matches"]
+
 # PyTorch must not get a toolkit's cuBLAS beside its own.
 PEER_ENVIRONMENT = dict(os.environ)
 
@@ -153,13 +155,12 @@ def sanitized(stage: Stage, tool: str, *names: str) -> str:
 
 def memcheck(stage: Stage) -> str:
     attention = ["tensor_attention_matches", "plain_attention_matches"]
-    return sanitized(
-        stage, "memcheck", *attention, "every_type_of_weights", "the_head_and_the_steps"
-    )
+    products = ["every_type_of_weights", "the_head_and_the_steps"]
+    return sanitized(stage, "memcheck", *attention, *products, *EXPERTS_AND_RECURRENCE)
 
 
 def racecheck(stage: Stage) -> str:
-    return sanitized(stage, "racecheck", TINY.layers_test)
+    return sanitized(stage, "racecheck", TINY.layers_test, *EXPERTS_AND_RECURRENCE)
 
 
 def profile(stage: Stage) -> str:

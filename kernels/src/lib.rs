@@ -23,6 +23,7 @@ pub mod process;
 mod states;
 #[cfg(test)]
 mod tests;
+mod upload;
 mod weights;
 
 pub use backend::{Backend, Linear, Prediction};

@@ -20,7 +20,7 @@ pub enum Kernels {
     Tuned { isa: Isa, threads: usize },
     /// candle's operations, which run on the CPU and on Metal.
     Portable,
-    /// Our kernels for NVIDIA's GPUs. Without `tensor_cores`, attention uses the plain one.
+    /// Our kernels for NVIDIA's GPUs. Without `tensor_cores`, attention and experts use the plain ones.
     #[cfg(feature = "cuda")]
     Cuda { tensor_cores: bool },
 }
@@ -101,9 +101,14 @@ impl Placement {
             #[cfg(feature = "cuda")]
             Kernels::Cuda { tensor_cores } => {
                 let backends = devices.map(|device| {
-                    let mut backend = Cuda::new(device)?;
-                    let fault = backend.prepare_attention(architecture.heads, kv, tensor_cores)?;
-                    fallbacks.extend(fault.map(|fault| format!("on {device}, {fault}")));
+                    let mut backend = Cuda::new(device, tensor_cores)?;
+                    for heads in architecture.head_shapes() {
+                        let fault = backend.prepare_attention(heads, kv)?;
+                        fallbacks.extend(fault.map(|fault| format!("on {device}, {fault}")));
+                    }
+                    for heads in architecture.layers.iter().filter_map(|own| own.delta_heads()) {
+                        backend.prepare_recurrence(heads)?;
+                    }
                     Ok(backend)
                 });
                 load(backends.collect::<Result<_>>()?, layout, read_tensor)
@@ -126,7 +131,9 @@ impl Placement {
                 Head::new(Portable::new(device.clone()), architecture, weights, threads)
             }
             #[cfg(feature = "cuda")]
-            Kernels::Cuda { .. } => Head::new(Cuda::new(device)?, architecture, weights, threads),
+            Kernels::Cuda { tensor_cores } => {
+                Head::new(Cuda::new(device, tensor_cores)?, architecture, weights, threads)
+            }
         }
     }
 

@@ -72,7 +72,7 @@ pub struct LoadArgs {
     /// Split the model over the devices by layers, even if it fits one
     #[arg(long)]
     split: bool,
-    /// The arithmetic: auto (the fastest), portable (plain candle), cuda, cuda-plain (attention without tensor cores), or an instruction set such as avx2
+    /// The arithmetic: auto (the fastest), portable (plain candle), cuda, cuda-plain (attention and experts without tensor cores), or an instruction set such as avx2
     #[arg(long, default_value = "auto")]
     kernels: String,
     /// Memory for the KV cache, in MiB [default: half the weights' size, at least 320; on a GPU, most of what is free]

@@ -36,6 +36,31 @@ fn a_fault_with_no_fallback_stops_the_run() {
 
 #[test]
 #[ignore = "needs the shim"]
+fn a_fault_in_the_experts_or_the_recurrence_stops_the_run() {
+    for (folder, file, right, wrong, finding) in [
+        (
+            with_experts(4),
+            "experts/tensor",
+            "        __syncthreads();\n",
+            "",
+            "--kernels cuda-plain",
+        ),
+        (with_experts(4), "experts/routing", "start + done", "start", "q8_0 experts differed"),
+        (
+            with_recurrence(),
+            "delta_net",
+            "else if (step.forks)",
+            "else if (false)",
+            "recurrence differed",
+        ),
+    ] {
+        let printed = fails(&mut with_fault(&folder, SCORE, file, right, wrong));
+        assert!(printed.contains(finding), "{wrong} in {file}: {printed}");
+    }
+}
+
+#[test]
+#[ignore = "needs the shim"]
 fn a_fault_in_the_attention_on_tensor_cores_leaves_the_plain_one_and_its_answers() {
     let folder = Folder::with_model(128);
     let plain = succeeds(&mut folder.corvid(&format!("{SCORE} --kernels cuda-plain")));

@@ -6,13 +6,17 @@ const WIDTH: usize = 512;
 
 /// Returns the calls from one layer's RoPE to the next one's, each with the bytes that it can reach.
 fn one_layer(precision: &str, rows: usize) -> Vec<(String, usize)> {
-    let folder = Folder::with_model(WIDTH);
+    calls_from("rotary", &Folder::with_model(WIDTH), precision, rows)
+}
+
+/// Returns the calls between two launches of that kernel, in the last batch.
+fn calls_from(kernel: &str, folder: &Folder, precision: &str, rows: usize) -> Vec<(String, usize)> {
     let line =
         format!("bench --precision {precision} --prompt {rows} --generate 0 --limit 0 --repeats 1");
     succeeds(folder.corvid(&line).env("SHIM_LOG", "calls.log"));
     let log = folder.read("calls.log");
     let calls = Vec::from_iter(log.lines().map(|line| line.split_once(' ').unwrap()));
-    let layers = Vec::from_iter((0..calls.len()).filter(|&index| calls[index].0 == "rotary"));
+    let layers = Vec::from_iter((0..calls.len()).filter(|&index| calls[index].0 == kernel));
     let [.., first, second, _] = layers[..] else { panic!("{log}") };
     Vec::from_iter(
         calls[first..second].iter().map(|(name, bytes)| (name.to_string(), bytes.parse().unwrap())),
@@ -32,6 +36,32 @@ fn a_layer_is_nine_launches_with_no_copy_and_no_wait() {
     }
     assert_eq!(names(&one_layer("q8_0", 1)), nine.replace("gemm", "multiply_one"));
     assert_eq!(names(&one_layer("q8_0", 64)), nine.replace("gemm", "expand gemm"));
+}
+
+#[test]
+#[ignore = "needs the shim"]
+fn the_launches_of_experts_grow_with_neither_the_rows_nor_the_experts() {
+    let grouped = "rotary tensor_attention gemm normalize copy_rows gemm route group copy_rows \
+        multiply_tiles activate multiply_tiles combine copy_rows normalize gemm";
+    let layer = |experts, rows| names(&calls_from("rotary", &with_experts(experts), "bf16", rows));
+    for (experts, rows) in [(4, 16), (4, 256), (32, 256)] {
+        assert_eq!(layer(experts, rows), grouped);
+    }
+    let alone = grouped.replace("group copy_rows ", "").replace("tiles", "choices");
+    assert_eq!(layer(32, 1), alone);
+}
+
+#[test]
+#[ignore = "needs the shim"]
+fn a_recurrence_is_two_launches_for_any_number_of_rows() {
+    for rows in [1, 128] {
+        let folder = with_recurrence()
+            .changed(&json!({"num_hidden_layers": 4, "full_attention_interval": 4}));
+        assert_eq!(
+            names(&calls_from("convolve", &folder, "bf16", rows)),
+            "convolve scan normalize normalize gemm gate gemm normalize gemm activate gemm normalize gemm"
+        );
+    }
 }
 
 #[test]

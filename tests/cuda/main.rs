@@ -29,6 +29,14 @@ impl Folder {
         folder
     }
 
+    /// Sets some keys of the model's config.
+    fn changed(self, changes: &Value) -> Self {
+        let mut config = self.json("model/config.json");
+        config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.write("model/config.json", &config.to_string());
+        self
+    }
+
     fn write(&self, name: &str, text: &str) {
         let path = self.0.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -51,6 +59,20 @@ impl Folder {
         }
         command
     }
+}
+
+fn with_experts(count: usize) -> Folder {
+    Folder::with_model(128).changed(&json!({
+        "model_type": "qwen3_moe", "num_experts": count, "num_experts_per_tok": 2, "moe_intermediate_size": 64,
+    }))
+}
+
+/// The model's first and last layers are recurrent.
+fn with_recurrence() -> Folder {
+    Folder::with_model(128).changed(&json!({
+        "model_type": "qwen3_5_text", "head_dim": 32, "full_attention_interval": 2, "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 32,
+    }))
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -113,6 +135,29 @@ fn one_build_scores_as_the_cpu_does_on_each_generation_and_on_two_gpus() {
     assert!(
         fails(score("--device cuda").env("SHIM_CAPABILITY", "70")).contains("7.5 is the least")
     );
+}
+
+#[test]
+#[ignore = "needs the shim"]
+fn each_kind_of_layer_scores_as_on_the_cpu() {
+    let with_sinks = Folder::with_model(128).changed(&json!({
+        "model_type": "gpt_oss", "head_dim": 32, "num_local_experts": 5, "num_experts_per_tok": 2,
+        "intermediate_size": 64, "sliding_window": 9, "max_position_embeddings": 131_072,
+    }));
+    let with_two_shapes = Folder::with_model(128).changed(&json!({
+        "model_type": "gemma4_text", "num_hidden_layers": 4, "num_attention_heads": 2, "head_dim": 256,
+        "global_head_dim": 512, "num_kv_shared_layers": 2, "sliding_window": 9, "hidden_size_per_layer_input": 16,
+        "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+        "enable_moe_block": true, "num_experts": 5, "top_k_experts": 2, "moe_intermediate_size": 64,
+    }));
+    for folder in [with_sinks, with_two_shapes, with_recurrence()] {
+        let score = |device: &str| {
+            let line =
+                format!("score items.jsonl --precision f16 --batch-tokens 64 --device {device}");
+            succeeds(&mut folder.corvid(&line))
+        };
+        assert_same_scores(&score("cuda"), &score("cpu"), 0.05);
+    }
 }
 
 #[test]

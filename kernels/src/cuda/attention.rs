@@ -5,14 +5,21 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use cudarc::driver::CudaFunction;
 
+use super::Cuda;
 use super::compile::Program;
-use super::gpu::{Address, Buffer, Gpu, WARP, arguments};
-use super::plan::{Plan, Section, Upload};
+use super::gpu::{Address, Argument, Buffer, Gpu, WARP, arguments};
+use super::keys::{self, Group};
+use super::plan::Plan;
 use super::rows::{Float, Rows, Vector};
-use super::{Cuda, keys};
-use crate::{Attention, Batch, Heads, KvType, NormKind, Rotary};
+use super::store::Store;
+use crate::upload::{Section, Upload};
+use crate::{Attention, Heads, KvType, Norm, NormKind, Rotary};
 
 const PAGE_SLOTS: usize = 256;
+
+/// Larger heads would not fit the registers.
+const MAX_HEAD_SIZE: usize = 512;
+const MAX_TENSOR_HEAD_SIZE: usize = 256;
 
 /// Both kernels take at most this many warps a block.
 const MAX_WARPS: usize = 8;
@@ -20,7 +27,6 @@ const PLAIN_QUERIES: usize = 8;
 const QUERIES_PER_WARP: usize = 16;
 
 /// The kernels for one shape of attention.
-#[derive(Clone)]
 pub struct AttentionKernels {
     heads: Heads,
     kv: KvType,
@@ -32,10 +38,9 @@ pub struct AttentionKernels {
 impl AttentionKernels {
     /// Compiles all but the kernel for tensor cores.
     pub fn new(gpu: &Gpu, heads: Heads, kv: KvType) -> Result<Self> {
-        // Larger heads would not fit the registers.
         ensure!(
-            heads.size.is_multiple_of(2) && heads.size <= 256,
-            "a head size of {} does not run on CUDA, which needs an even one of at most 256",
+            heads.size.is_multiple_of(2) && heads.size <= MAX_HEAD_SIZE,
+            "a head size of {} does not run on CUDA, which needs an even one of at most {MAX_HEAD_SIZE}; pass --device cpu",
             heads.size
         );
         let kernel = |name| gpu.kernel(Program::Attention(heads, kv), name);
@@ -48,35 +53,15 @@ impl AttentionKernels {
         })
     }
 
-    pub fn suits_tensor_cores(&self, gpu: &Gpu) -> bool {
-        gpu.is_ampere_or_later() && self.kv == KvType::F16 && self.heads.size.is_multiple_of(16)
+    pub fn suits_tensor_cores(&self) -> bool {
+        let size = self.heads.size;
+        self.kv == KvType::F16 && size.is_multiple_of(16) && size <= MAX_TENSOR_HEAD_SIZE
     }
 }
 
-/// One layer's KV cache. Each slot is a row that holds its key heads and then its value heads.
-pub struct Cache {
-    slot_bytes: usize,
-    slots: usize,
-    entries: Option<Buffer>,
-}
-
-impl Cache {
-    pub(super) fn new(heads: Heads, kv: KvType) -> Self {
-        Self { slot_bytes: 2 * heads.kv_width() * kv.bytes(), slots: 0, entries: None }
-    }
-
-    /// Makes room for `slots`. If this fails, the entries stay as they were.
-    pub(super) fn grow(&mut self, slots: usize, gpu: &Arc<Gpu>) -> Result<Address> {
-        match &self.entries {
-            Some(entries) if self.slots >= slots => Ok(entries.address),
-            old => {
-                let mut grown = gpu.alloc(slots * self.slot_bytes)?;
-                old.iter().try_for_each(|old| grown.copy_from(old))?;
-                self.slots = slots;
-                Ok(self.entries.insert(grown).address)
-            }
-        }
-    }
+/// Returns one layer's empty KV cache. Each slot holds its key heads and then its value heads.
+pub fn cache(heads: Heads, kv: KvType) -> Store {
+    Store::new(2 * heads.kv_width() * kv.bytes(), PAGE_SLOTS)
 }
 
 /// A batch's jobs, for whichever kernel is in use.
@@ -93,19 +78,19 @@ impl Jobs {
     pub(super) fn new(
         kernels: &AttentionKernels,
         gpu: &Gpu,
-        batch: &Batch,
+        groups: &[Group],
         upload: &mut Upload,
     ) -> Self {
-        let (heads, groups) = (kernels.heads, keys::groups(batch, &mut upload.0));
+        let heads = kernels.heads;
         let (jobs, partials, warps) = if kernels.tensor.is_some() {
-            let jobs = keys::jobs(&groups, heads, MAX_WARPS * QUERIES_PER_WARP);
+            let jobs = keys::jobs(groups, heads, MAX_WARPS * QUERIES_PER_WARP);
             let fits_half =
                 jobs.iter().all(|job| job.queries as usize <= MAX_WARPS / 2 * QUERIES_PER_WARP);
             // Two blocks for each multiprocessor keep enough copies under way to use the bandwidth.
             let (jobs, partials) = keys::split(&jobs, (2 * gpu.multiprocessors).div_ceil(heads.kv));
             (jobs, partials, if fits_half { MAX_WARPS / 2 } else { MAX_WARPS })
         } else {
-            let jobs = keys::jobs(&groups, heads, PLAIN_QUERIES);
+            let jobs = keys::jobs(groups, heads, PLAIN_QUERIES);
             let most_keys = jobs.iter().map(|job| job.end as usize).max().unwrap_or(1);
             // With few blocks a large GPU has idle cores, so more warps share each block's keys.
             let is_full = jobs.len() * heads.kv >= 16 * gpu.multiprocessors;
@@ -127,23 +112,14 @@ impl Cuda {
         &self,
         qkv: &Rows,
         params: &Attention<Vector>,
-        cache: &mut Cache,
+        store: &mut Store,
         plan: &Plan,
     ) -> Result<Rows> {
-        let (kernels, jobs) = self
-            .attention
-            .as_ref()
-            .zip(plan.jobs.as_ref())
-            .context("attention was not prepared")?;
-        let heads = kernels.heads;
-        ensure!(
-            params.heads == heads && cache.slot_bytes == Cache::new(heads, kernels.kv).slot_bytes
-        );
-        let slots = match plan.slots_needed {
-            needed if needed <= cache.slots => needed,
-            needed => (needed * 5 / 4).next_multiple_of(PAGE_SLOTS),
-        };
-        let entries = cache.grow(slots, &self.gpu)?;
+        let (heads, mut prepared) = (params.heads, self.attention.iter().zip(&plan.jobs));
+        let (kernels, jobs) =
+            prepared.find(|(own, _)| own.heads == heads).context("attention was not prepared")?;
+        ensure!(store.slot_bytes == cache(heads, kernels.kv).slot_bytes);
+        let entries = store.holding(plan.slots_needed, &self.gpu)?;
         let queries = self.rotate_and_store(kernels, qkv, params, entries, plan)?;
 
         let out = self.alloc_rows([plan.rows, heads.query_width()], qkv.product_input)?;
@@ -157,6 +133,7 @@ impl Cuda {
             plan.at(Section::default()),
             plan.at(plan.positions),
             Vector::of_length(params.slopes.as_ref(), heads.query)?,
+            Vector::of_length(params.sinks.as_ref(), heads.query)?,
             params.scale,
             params.soft_cap.unwrap_or(0.0),
             params.window.unwrap_or(u32::MAX) as usize,
@@ -183,48 +160,40 @@ impl Cuda {
         plan: &Plan,
     ) -> Result<Buffer> {
         const WARPS: usize = 8;
-        let (heads, size) = (params.heads.query + 2 * params.heads.kv, params.heads.size);
-        let angles = params.rotary.map(|table| &plan.angles[table]);
+        let Heads { query, kv, size } = params.heads;
+        let stored = if params.reuses_kv { 0 } else { kv };
+        let (heads, angles) = (query + 2 * stored, params.rotary.map(|table| &plan.angles[table]));
         let pairs = angles.map_or(0, |(_, pairs)| *pairs);
         ensure!(
             (qkv.dtype, qkv.count, qkv.width) == (Float::F32, plan.rows, heads * size)
                 && 2 * pairs <= size
         );
-        let [query_norm, key_norm] =
-            [0, 1].map(|which| params.qk_norm.as_ref().map(|norms| &norms[which]));
-        ensure!(
-            params
-                .qk_norm
-                .iter()
-                .flatten()
-                .all(|norm| norm.kind == NormKind::Rms && norm.bias.is_none()),
-            "on CUDA, a norm of queries or keys must be an RMSNorm without a bias"
-        );
-        let queries =
-            self.gpu.alloc(plan.rows * params.heads.query_width() * kernels.kv.bytes())?;
+        let norms =
+            [(&params.query_norm, query), (&params.key_norm, stored), (&params.value_norm, stored)];
+        let [query_norm, key_norm, value_norm] =
+            norms.map(|(norm, count)| head_norm(norm.as_ref().filter(|_| count > 0), count, size));
+        // Each block of a row would sum a norm of all heads again, so then there is only one.
+        let spans_all = norms.iter().flat_map(|own| own.0).any(|norm| norm.weight.length > size);
+        let blocks = [plan.rows, if spans_all { 1 } else { heads.div_ceil(WARPS) }];
+        let queries = self.gpu.alloc(plan.rows * query * size * kernels.kv.bytes())?;
         let arguments = arguments![
             qkv.address,
             Vector::of_length(qkv.bias.as_ref(), qkv.width)?,
+            heads,
             plan.at(plan.slots),
             plan.at(plan.positions),
             angles.map(|(table, _)| table.address),
             pairs,
-            Vector::of_length(query_norm.map(|norm| &norm.weight), size)?,
-            query_norm.map_or(0.0, |norm| norm.epsilon),
-            Vector::of_length(key_norm.map(|norm| &norm.weight), size)?,
-            key_norm.map_or(0.0, |norm| norm.epsilon),
+            query_norm?,
+            key_norm?,
+            value_norm?,
+            params.query_scaling.map_or(0.0, |own| own.beta),
+            params.query_scaling.map_or(1, |own| own.period as usize),
             queries.address,
             entries,
         ];
         // SAFETY: each array's size was checked against the batch, whose slots all differ.
-        unsafe {
-            self.gpu.launch(
-                &kernels.rotary,
-                [plan.rows, heads.div_ceil(WARPS)],
-                WARPS * WARP,
-                arguments,
-            )
-        }?;
+        unsafe { self.gpu.launch(&kernels.rotary, blocks, WARPS * WARP, arguments) }?;
         Ok(queries)
     }
 
@@ -240,4 +209,15 @@ impl Cuda {
         tables.push((rotary.clone(), positions, table.clone()));
         Ok(table)
     }
+}
+
+/// Returns the `HeadNorm` of `rotary.cu`, for `count` heads of this `size`.
+fn head_norm(norm: Option<&Norm<Vector>>, count: usize, size: usize) -> Result<Argument> {
+    let Some(Norm { kind, epsilon, weight, bias }) = norm else { return Ok((None, [0; 2]).into()) };
+    ensure!(
+        *kind == NormKind::Rms && bias.is_none(),
+        "on CUDA, a norm of attention's heads must be an RMSNorm without a bias"
+    );
+    let length = if weight.length == size { size } else { count * size };
+    Ok((Vector::of_length(Some(weight), length)?, [length as u32, epsilon.to_bits()]).into())
 }

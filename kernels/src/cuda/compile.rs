@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudarc::nvrtc::{result as nvrtc, sys};
 
+use super::rows::Float;
 use crate::{Heads, KvType, WeightType, type_name};
 
 /// A file in the folder that this variable names replaces the built-in one of the same name.
@@ -20,9 +21,12 @@ macro_rules! files {
 
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = files![
-    "common", "rows", "head", "keys", "rotary", "plain_attention", "tensor_attention", "blocks", "packed",
-    "formats/q2_k", "formats/q3_k", "formats/q4_0", "formats/q4_1", "formats/q4_k", "formats/q5_0",
-    "formats/q5_1", "formats/q5_k", "formats/q6_k", "formats/q8_0",
+    "common", "rows", "head", "keys", "rotary", "plain_attention", "tensor_cores", "tensor_attention",
+    "delta_net", "blocks", "parts", "packed",
+    "experts/tiles", "experts/routing", "experts/products", "experts/plain", "experts/tensor",
+    "formats/f32", "formats/f16", "formats/bf16", "formats/q2_k", "formats/q3_k", "formats/q4_0",
+    "formats/q4_1", "formats/q4_k", "formats/q5_0", "formats/q5_1", "formats/q5_k", "formats/q6_k",
+    "formats/q8_0",
 ];
 
 /// The kernels that are compiled together.
@@ -35,6 +39,13 @@ pub enum Program {
     TensorAttention(Heads),
     /// The products of one quantized type.
     Packed(WeightType),
+    /// The experts' kernels that read no weights.
+    Routing,
+    /// The experts' products, for weights and inputs of these types. Inputs of 16 bits go to tensor cores.
+    Experts(WeightType, Float),
+    DeltaNet {
+        key_size: usize,
+    },
 }
 
 /// Machine code for one GPU, and what the compiler said.
@@ -46,24 +57,36 @@ pub struct Compiled {
 
 impl Program {
     pub fn source(self) -> Result<String> {
-        let format;
-        let (shape, names) = match self {
-            Self::General => (None, vec!["rows", "head"]),
+        let format = match self {
+            Self::Packed(dtype) | Self::Experts(dtype, _) => {
+                format!("formats/{}", type_name(dtype))
+            }
+            _ => String::new(),
+        };
+        let shape = |Heads { query, kv, size }, stored| {
+            let half = usize::from(stored == KvType::F16);
+            vec![("QUERY_HEADS", query), ("KV_HEADS", kv), ("HEAD_SIZE", size), ("HALF_KV", half)]
+        };
+        let experts = ["blocks", &format, "parts", "experts/tiles", "experts/products"];
+        let (constants, names) = match self {
+            Self::General => (vec![], vec!["rows", "head"]),
             Self::Attention(heads, kv) => {
-                (Some((heads, kv)), vec!["keys", "rotary", "plain_attention"])
+                (shape(heads, kv), vec!["keys", "rotary", "plain_attention"])
             }
             Self::TensorAttention(heads) => {
-                (Some((heads, KvType::F16)), vec!["keys", "tensor_attention"])
+                (shape(heads, KvType::F16), vec!["keys", "tensor_cores", "tensor_attention"])
             }
-            Self::Packed(dtype) => {
-                format = format!("formats/{}", type_name(dtype));
-                (None, vec!["blocks", &format, "packed"])
-            }
+            Self::Packed(_) => (vec![], vec!["blocks", &format, "parts", "packed"]),
+            Self::Routing => (vec![], vec!["experts/tiles", "experts/routing"]),
+            Self::Experts(_, Float::F32) => (vec![], [&experts[..], &["experts/plain"]].concat()),
+            Self::Experts(_, inputs) => (
+                vec![("BFLOAT", usize::from(inputs == Float::Bf16))],
+                [&experts[..], &["tensor_cores", "experts/tensor"]].concat(),
+            ),
+            Self::DeltaNet { key_size } => (vec![("KEY_SIZE", key_size)], vec!["delta_net"]),
         };
-        let mut source = shape.map_or_else(String::new, |(Heads { query, kv, size }, stored)| {
-            let half = u8::from(stored == KvType::F16);
-            format!("#define QUERY_HEADS {query}\n#define KV_HEADS {kv}\n#define HEAD_SIZE {size}\n#define HALF_KV {half}\n")
-        });
+        let define = |(name, value)| format!("#define {name} {value}\n");
+        let mut source = String::from_iter(constants.into_iter().map(define));
         for name in ["common"].into_iter().chain(names) {
             source += &format!("#line 1 \"{name}.cu\"\n{}", read(name)?);
         }

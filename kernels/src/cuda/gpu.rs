@@ -25,6 +25,9 @@ use crate::GpuMemory;
 
 pub const WARP: usize = 32;
 
+/// This is the absent index of `common.cu`.
+pub const NONE: u32 = u32::MAX;
+
 pub struct Gpu {
     /// The compute capability, such as 90 for Hopper.
     pub capability: u32,
@@ -327,6 +330,21 @@ impl From<Option<Address>> for Argument {
 impl From<(Address, Float)> for Argument {
     fn from((Address(address), dtype): (Address, Float)) -> Self {
         Self(u128::from(address) | (dtype as u128) << 64)
+    }
+}
+
+/// This is a struct of up to four words.
+impl<const N: usize> From<[u32; N]> for Argument {
+    fn from(words: [u32; N]) -> Self {
+        const { assert!(N <= 4) };
+        Self(words.iter().rfold(0, |high, &word| high << 32 | u128::from(word)))
+    }
+}
+
+/// This is a struct of a pointer and two words.
+impl From<(Option<Address>, [u32; 2])> for Argument {
+    fn from((address, words): (Option<Address>, [u32; 2])) -> Self {
+        Self(Self::from(address).0 | Self::from(words).0 << 64)
     }
 }
 

@@ -6,8 +6,9 @@ use bytemuck::{Pod, Zeroable};
 use super::Cuda;
 use super::gpu::{WARP, arguments};
 use super::matrix::Matrix;
-use super::plan::{Plan, Section, Upload};
+use super::plan::Plan;
 use super::rows::Rows;
+use crate::upload::{Section, Upload};
 use crate::{Batch, LogitsRequest, Prediction};
 
 /// A large GPU needs hundreds of rows to reach its speed.

@@ -21,7 +21,7 @@ const MOST_UNPACKED_ROWS: usize = 16;
 const STRIP_WEIGHTS: usize = 1 << 27;
 
 /// These are `PART`, `BLOCK_OUTPUTS` and `PRODUCT_WARPS` in the source.
-const PART: usize = 16;
+pub const PART: usize = 16;
 const BLOCK_OUTPUTS: usize = 4;
 const PRODUCT_THREADS: usize = 4 * WARP;
 
@@ -70,20 +70,8 @@ impl Segment {
     fn new(cuda: &Cuda, parts: &[Weights]) -> Result<Self> {
         let (outputs, row_bytes) =
             (parts.iter().map(|part| part.shape()[0]).sum(), parts[0].row_size());
-        let (mut buffer, mut offset) = (cuda.gpu.alloc(outputs * row_bytes)?, 0);
-        for part in parts {
-            match part.slices() {
-                Some(slices) => cuda.copy_slices(
-                    &slices.run,
-                    &slices.starts,
-                    row_bytes,
-                    buffer.address.plus(offset),
-                )?,
-                None => buffer.write(offset, part.bytes())?,
-            }
-            offset += part.shape()[0] * row_bytes;
-        }
-        let encoding = Encoding::new(parts[0].dtype(), &cuda.gpu)?;
+        let (buffer, encoding) =
+            (cuda.upload_parts(parts)?, Encoding::new(parts[0].dtype(), &cuda.gpu)?);
         Ok(Self { encoding, buffer: Arc::new(buffer), outputs, row_bytes })
     }
 }
@@ -100,6 +88,21 @@ impl Matrix {
 }
 
 impl Cuda {
+    /// Puts the parts' bytes one after another. Random weights are made on the GPU.
+    pub(super) fn upload_parts(&self, parts: &[Weights]) -> Result<Buffer> {
+        let bytes = |part: &Weights| part.shape()[0] * part.row_size();
+        let (mut buffer, mut offset) = (self.gpu.alloc(parts.iter().map(bytes).sum())?, 0);
+        for part in parts {
+            let out = buffer.address.plus(offset);
+            match part.slices() {
+                Some(own) => self.copy_slices(&own.run, &own.starts, part.row_size(), out)?,
+                None => buffer.write(offset, part.bytes())?,
+            }
+            offset += bytes(part);
+        }
+        Ok(buffer)
+    }
+
     /// Returns the type in which the product takes so many rows.
     pub(super) fn input_type(&self, matrix: &Matrix, rows: usize) -> Float {
         self.input_of(&matrix.segments[0], rows)

@@ -7,39 +7,50 @@
 
 mod attention;
 pub(crate) mod compile;
+mod delta_net;
 pub(crate) mod energy;
+mod experts;
 pub(crate) mod gpu;
 mod head;
 mod keys;
 mod matrix;
 mod plan;
-mod rows;
+pub(crate) mod rows;
 mod self_test;
+mod store;
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use cudarc::driver::CudaFunction;
 
-use self::attention::{AttentionKernels, Cache};
+use self::attention::AttentionKernels;
 use self::compile::Program;
+use self::delta_net::DeltaKernels;
+use self::experts::ExpertMatrix;
 use self::gpu::{Buffer, Gpu};
 use self::matrix::Matrix;
 use self::plan::Plan;
 use self::rows::{Float, Gather, Rows, Vector};
 use self::self_test::Step;
+use self::store::Store;
 use crate::{
-    Activation, Attention, Backend, Batch, Device, Epilogue, Geometry, Heads, KvType, Linear,
-    LogitsRequest, Lookup, Norm, Prediction, Rotary, WeightType, Weights, type_name,
+    Activation, Attention, Backend, Batch, DeltaHeads, DeltaNet, Device, Epilogue, ExpertWeights,
+    Experts, Geometry, Heads, KvType, Linear, LogitsRequest, Lookup, Norm, Prediction, Rotary,
+    Weights,
 };
 
 pub struct Cuda {
     gpu: Arc<Gpu>,
     general: GeneralKernels,
-    attention: Option<AttentionKernels>,
-    /// The types whose products have had their self-test.
-    tested_types: RefCell<Vec<WeightType>>,
+    /// Attention and the experts may use our own kernels for tensor cores.
+    tensor_cores: bool,
+    attention: Vec<AttentionKernels>,
+    delta_nets: Vec<DeltaKernels>,
+    /// The steps of the self-test that have been required.
+    tested: RefCell<Vec<Step>>,
     /// The RoPE tables, each with the number of its positions. They grow on demand.
     angles: RefCell<Vec<(Rotary, u32, Arc<Buffer>)>>,
 }
@@ -47,6 +58,7 @@ pub struct Cuda {
 struct GeneralKernels {
     normalize: CudaFunction,
     activate: CudaFunction,
+    gate: CudaFunction,
     copy_rows: CudaFunction,
     copy_slices: CudaFunction,
     log_softmax: CudaFunction,
@@ -54,7 +66,8 @@ struct GeneralKernels {
 }
 
 impl Cuda {
-    pub fn new(device: &Device) -> Result<Self> {
+    /// Without `tensor_cores`, or before Ampere, attention and the experts use the plain kernels.
+    pub fn new(device: &Device, tensor_cores: bool) -> Result<Self> {
         let gpu = device
             .cuda
             .clone()
@@ -63,33 +76,31 @@ impl Cuda {
         let general = GeneralKernels {
             normalize: kernel("normalize")?,
             activate: kernel("activate")?,
+            gate: kernel("gate")?,
             copy_rows: kernel("copy_rows")?,
             copy_slices: kernel("copy_slices")?,
             log_softmax: kernel("log_softmax")?,
             sample: kernel("sample")?,
         };
-        let (tested_types, angles) = Default::default();
-        let cuda = Self { gpu, general, attention: None, tested_types, angles };
-        cuda.require(Step::NormsAndHead, "norms and output layer")?;
+        let tensor_cores = tensor_cores && gpu.is_ampere_or_later();
+        let (attention, delta_nets, tested, angles) = Default::default();
+        let cuda = Self { gpu, general, tensor_cores, attention, delta_nets, tested, angles };
+        cuda.require(Step::NormsAndHead)?;
         Ok(cuda)
     }
 
-    /// Compiles and tests the attention for one shape of heads. If it should run on `tensor_cores`
+    /// Compiles and tests the attention for one shape of heads. If it should run on tensor cores
     /// and that kernel is at fault, the plain one stands in, and the sentence returned says why.
-    pub fn prepare_attention(
-        &mut self,
-        heads: Heads,
-        kv: KvType,
-        tensor_cores: bool,
-    ) -> Result<Option<String>> {
-        let (kernels, step) =
-            (AttentionKernels::new(&self.gpu, heads, kv)?, Step::Attention(heads, kv));
+    pub fn prepare_attention(&mut self, heads: Heads, kv: KvType) -> Result<Option<String>> {
+        let (index, step) = (self.attention.len(), Step::Attention(heads, kv));
+        self.attention.push(AttentionKernels::new(&self.gpu, heads, kv)?);
         let mut fault = None;
-        if tensor_cores && kernels.suits_tensor_cores(&self.gpu) {
+        if self.tensor_cores && self.attention[index].suits_tensor_cores() {
             fault = match self.gpu.kernel(Program::TensorAttention(heads), "tensor_attention") {
                 Ok(kernel) => {
-                    self.attention.insert(kernels.clone()).tensor = Some(kernel);
+                    self.attention[index].tensor = Some(kernel);
                     let Some(fault) = step.fault(self)? else { return Ok(None) };
+                    self.attention[index].tensor = None;
                     Some(fault)
                 }
                 Err(error) => Some(format!(
@@ -98,53 +109,75 @@ impl Cuda {
                 )),
             };
         }
-        self.attention = Some(kernels);
-        self.require(step, "attention")?;
+        self.require(step)?;
         Ok(fault.map(|fault| format!("the attention on tensor cores {fault}")))
     }
 
-    fn require(&self, step: Step, name: &str) -> Result<()> {
-        match step.fault(self)? {
-            Some(fault) => bail!("in a self-test, the GPU's {name} {fault}; pass --device cpu"),
-            None => Ok(()),
+    /// Compiles and tests the recurrence for one shape of heads.
+    pub fn prepare_recurrence(&mut self, heads: DeltaHeads) -> Result<()> {
+        self.delta_nets.push(DeltaKernels::new(&self.gpu, heads.key_size)?);
+        self.require(Step::Recurrence(heads))
+    }
+
+    /// Runs a step of the self-test, unless it has been run.
+    fn require(&self, step: Step) -> Result<()> {
+        if self.tested.borrow().contains(&step) {
+            return Ok(());
         }
+        // A test of products makes a matrix too, so the step is listed first.
+        self.tested.borrow_mut().push(step);
+        let Some(fault) = step.fault(self)? else { return Ok(()) };
+        let may_be_plain = self.tensor_cores && matches!(step, Step::Experts(_));
+        let fix =
+            if may_be_plain { "--kernels cuda-plain or --device cpu" } else { "--device cpu" };
+        bail!("in a self-test, the GPU's {step} {fault}; pass {fix}")
     }
 }
 
 impl Backend for Cuda {
     type Rows = Rows;
     type Matrix = Matrix;
+    type ExpertLinear = ExpertMatrix;
     type Vector = Vector;
-    type Cache = Cache;
+    type Cache = Store;
+    type States = Store;
     type Plan = Plan;
 
     fn name(&self) -> String {
-        let is_plain = self.attention.as_ref().is_some_and(|kernels| kernels.tensor.is_none());
+        let is_plain =
+            !self.attention.is_empty() && self.attention.iter().all(|own| own.tensor.is_none());
         let origin = if compile::sources_folder().is_some() { " (from a folder)" } else { "" };
         format!("{}{origin}", if is_plain { "cuda-plain" } else { "cuda" })
     }
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
-        for dtype in parts.iter().map(Weights::dtype) {
-            if !self.tested_types.borrow().contains(&dtype) {
-                // The test makes a matrix too, so the type is listed first.
-                self.tested_types.borrow_mut().push(dtype);
-                self.require(Step::Products(dtype), &format!("{} products", type_name(dtype)))?;
-            }
-        }
+        parts.iter().try_for_each(|part| self.require(Step::Products(part.dtype())))?;
         Matrix::new(self, &parts)
+    }
+
+    fn expert_linear(&self, weights: ExpertWeights) -> Result<ExpertMatrix> {
+        weights.parts.iter().try_for_each(|part| self.require(Step::Experts(part.dtype())))?;
+        ExpertMatrix::new(self, &weights)
     }
 
     fn vector(&self, values: Vec<f32>) -> Result<Vector> {
         Vector::new(self, &values)
     }
 
-    fn cache(&self, heads: Heads, kv: KvType) -> Cache {
-        Cache::new(heads, kv)
+    fn cache(&self, heads: Heads, kv: KvType) -> Store {
+        attention::cache(heads, kv)
     }
 
-    fn reserve(&self, cache: &mut Cache, slots: usize) -> Result<()> {
-        cache.grow(slots, &self.gpu).map(drop)
+    fn reserve(&self, cache: &mut Store, slots: usize) -> Result<()> {
+        cache.reserve(slots, &self.gpu).map(drop)
+    }
+
+    fn states(&self, heads: DeltaHeads) -> Store {
+        delta_net::states(heads)
+    }
+
+    fn reserve_states(&self, states: &mut Store, count: usize) -> Result<()> {
+        self.reserve(states, count)
     }
 
     fn plan(&self, batch: &Batch, geometry: &Geometry) -> Result<Plan> {
@@ -169,6 +202,18 @@ impl Backend for Cuda {
 
     fn add(&self, x: Rows, y: &Rows) -> Result<Rows> {
         self.copy_rows(y, None, Some(&x), Float::F32)
+    }
+
+    fn scale(&self, x: Rows, factor: f32) -> Result<Rows> {
+        self.copy_columns(&x, None, 0..x.width, factor, None, Float::F32)
+    }
+
+    fn gate(&self, x: Rows, gates: &Rows, activation: Activation) -> Result<Rows> {
+        self.gated(&x, gates, activation)
+    }
+
+    fn columns(&self, x: &Rows, columns: Range<usize>) -> Result<Rows> {
+        self.copy_columns(x, None, columns, 1.0, None, Float::F32)
     }
 
     fn add_normed(&self, residual: Rows, x: &Rows, norm: &Norm<Vector>) -> Result<Rows> {
@@ -206,10 +251,24 @@ impl Backend for Cuda {
         &self,
         qkv: Rows,
         attention: &Attention<Vector>,
-        cache: &mut Cache,
+        cache: &mut Store,
         plan: &Plan,
     ) -> Result<Rows> {
         self.attend(&qkv, attention, cache, plan)
+    }
+
+    fn recurrence(
+        &self,
+        x: Rows,
+        delta_net: &DeltaNet<Vector>,
+        states: &mut Store,
+        plan: &Plan,
+    ) -> Result<Rows> {
+        self.recur(&x, delta_net, states, plan)
+    }
+
+    fn experts(&self, x: &Rows, logits: &Rows, experts: &Experts<Self>) -> Result<Rows> {
+        self.mix(x, logits, experts)
     }
 
     fn select(&self, x: &Rows, plan: &Plan) -> Result<Rows> {

@@ -6,25 +6,12 @@ use anyhow::{Result, ensure};
 
 use super::Cuda;
 use super::attention::Jobs;
+use super::delta_net::Scans;
 use super::gpu::{Address, Buffer};
 use super::head::Requests;
+use super::keys;
+use crate::upload::{Section, Upload};
 use crate::{Batch, Geometry, Row};
-
-/// The buffer of 32-bit words, while it is being filled on the host.
-#[derive(Default)]
-pub struct Upload(pub Vec<u32>);
-
-/// The place of one array in that buffer.
-#[derive(Clone, Copy, Default)]
-pub struct Section(usize);
-
-impl Upload {
-    pub fn add(&mut self, words: impl IntoIterator<Item = u32>) -> Section {
-        let start = self.0.len();
-        self.0.extend(words);
-        Section(start)
-    }
-}
 
 pub struct Plan {
     words: Buffer,
@@ -36,8 +23,9 @@ pub struct Plan {
     pub(super) slots_needed: usize,
     /// Each rotary table, with its number of pairs.
     pub(super) angles: Vec<(Arc<Buffer>, usize)>,
-    /// A backend that has no attention kernels plans no jobs.
-    pub(super) jobs: Option<Jobs>,
+    /// The jobs of each shape of attention that the backend has prepared, in that order.
+    pub(super) jobs: Vec<Jobs>,
+    pub(super) scans: Scans,
     pub(super) requests: Requests,
 }
 
@@ -48,10 +36,9 @@ impl Plan {
         let fields: [fn(&Row) -> u32; 3] = [|row| row.token, |row| row.position, |row| row.slot.0];
         let [tokens, positions, slots] =
             fields.map(|field| upload.add(batch.rows.iter().map(field)));
-        let jobs = cuda
-            .attention
-            .as_ref()
-            .map(|kernels| Jobs::new(kernels, &cuda.gpu, batch, &mut upload));
+        let groups = keys::groups(batch, &mut upload.0);
+        let jobs = cuda.attention.iter().map(|own| Jobs::new(own, &cuda.gpu, &groups, &mut upload));
+        let (jobs, scans) = (jobs.collect(), Scans::new(batch, &mut upload)?);
         let requests = Requests::new(batch, geometry.vocabulary, &mut upload)?;
         let last = batch.rows.iter().map(|row| row.position).max().unwrap_or(0);
         let angles = geometry
@@ -67,11 +54,12 @@ impl Plan {
             slots,
             slots_needed: batch.slots_needed(),
             jobs,
+            scans,
             requests,
         })
     }
 
-    pub(super) fn at(&self, Section(start): Section) -> Address {
-        self.words.address.plus(start * size_of::<u32>())
+    pub(super) fn at(&self, section: Section) -> Address {
+        self.words.address.plus(section.start * size_of::<u32>())
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::Cuda;
-use super::gpu::{Address, Buffer, WARP, arguments};
+use super::gpu::{Address, Argument, Buffer, WARP, arguments};
 use crate::{Activation, Norm, NormKind};
 
-const THREADS: usize = 8 * WARP;
+pub const THREADS: usize = 8 * WARP;
 
 /// An elementwise kernel gives each thread about this many values of a row.
 const VALUES_PER_THREAD: usize = 4;
@@ -31,7 +31,7 @@ impl Float {
 #[derive(Clone)]
 pub struct Vector {
     buffer: Arc<Buffer>,
-    length: usize,
+    pub(super) length: usize,
 }
 
 impl Vector {
@@ -91,6 +91,18 @@ pub struct Gather {
     pub scale: f32,
 }
 
+/// This is the `Activation` of `rows.cu`.
+impl From<Activation> for Argument {
+    fn from(activation: Activation) -> Self {
+        Self::from(match activation {
+            Activation::Silu => [0; 3],
+            Activation::GeluTanh => [1, 0, 0],
+            Activation::Sigmoid => [2, 0, 0],
+            Activation::ClampedSwiglu { alpha, limit } => [3, alpha.to_bits(), limit.to_bits()],
+        })
+    }
+}
+
 impl Cuda {
     pub(super) fn alloc_rows(
         &self,
@@ -116,19 +128,40 @@ impl Cuda {
         residual: Option<&Rows>,
         dtype: Float,
     ) -> Result<Rows> {
+        let scale = gather.map_or(1.0, |own| own.scale);
+        self.copy_columns(x, gather, 0..x.width, scale, residual, dtype)
+    }
+
+    /// Does the same for some `columns`, which are multiplied by `scale`.
+    pub(super) fn copy_columns(
+        &self,
+        x: &Rows,
+        gather: Option<Gather>,
+        columns: Range<usize>,
+        scale: f32,
+        residual: Option<&Rows>,
+        dtype: Float,
+    ) -> Result<Rows> {
+        ensure!(columns.end <= x.width);
         let out =
-            self.alloc_rows([gather.map_or(x.count, |gather| gather.count), x.width], dtype)?;
+            self.alloc_rows([gather.map_or(x.count, |own| own.count), columns.len()], dtype)?;
         let (residual, bias) =
             (self.residual_for(&out, residual)?, Vector::of_length(x.bias.as_ref(), x.width)?);
-        let (ids, scale) = (gather.map(|own| own.ids), gather.map_or(1.0, |own| own.scale));
-        let residual_address = residual.as_ref().map(|own| own.address);
-        let arguments =
-            arguments![x.typed(), ids, x.width, scale, bias, residual_address, out.typed()];
+        let arguments = arguments![
+            (x.address.plus(columns.start * x.dtype.bytes()), x.dtype),
+            x.width,
+            gather.map(|own| own.ids),
+            out.width,
+            scale,
+            bias.map(|own| own.plus(columns.start * size_of::<f32>())),
+            residual.as_ref().map(|own| own.address),
+            out.typed(),
+        ];
         // SAFETY: the shapes were checked, and the decoder checks the ids of its batch.
         unsafe {
             self.gpu.launch(
                 &self.general.copy_rows,
-                elementwise(out.count, x.width),
+                elementwise(out.count, out.width),
                 THREADS,
                 arguments,
             )
@@ -145,14 +178,17 @@ impl Cuda {
         dtype: Float,
     ) -> Result<Rows> {
         let (x, out) = (self.cast(x, Float::F32)?, self.alloc_rows([x.count, x.width], dtype)?);
+        // The kernel takes each run that the norm spans as a row.
+        let length = norm.weight.length;
+        ensure!(length > 0 && x.width.is_multiple_of(length));
         let [weight, bias] =
-            [Some(&norm.weight), norm.bias.as_ref()].map(|own| Vector::of_length(own, x.width));
+            [Some(&norm.weight), norm.bias.as_ref()].map(|own| Vector::of_length(own, length));
         let (residual, centred) =
             (self.residual_for(&out, residual)?, norm.kind == NormKind::Layer);
         let residual_address = residual.as_ref().map(|own| own.address);
         let arguments = arguments![
             x.address,
-            x.width,
+            length,
             weight?,
             bias?,
             centred,
@@ -160,9 +196,10 @@ impl Cuda {
             residual_address,
             out.typed()
         ];
-        let threads = x.width.div_ceil(8).next_multiple_of(WARP).min(2 * THREADS);
+        let blocks = [x.count * x.width / length, 1];
+        let threads = length.div_ceil(8).next_multiple_of(WARP).min(2 * THREADS);
         // SAFETY: a block reaches only its own row of each, whose widths were checked.
-        unsafe { self.gpu.launch(&self.general.normalize, [x.count, 1], threads, arguments) }?;
+        unsafe { self.gpu.launch(&self.general.normalize, blocks, threads, arguments) }?;
         Ok(out)
     }
 
@@ -174,12 +211,28 @@ impl Cuda {
             self.alloc_rows([x.count, width], x.product_input)?,
             Vector::of_length(x.bias.as_ref(), x.width)?,
         );
-        let arguments =
-            arguments![x.address, bias, width, gated, activation == Activation::Silu, out.typed()];
+        let arguments = arguments![x.address, bias, width, gated, activation, out.typed()];
         // SAFETY: a block reaches only its own row of each, whose widths were checked.
         unsafe {
             self.gpu.launch(&self.general.activate, elementwise(x.count, width), THREADS, arguments)
         }?;
+        Ok(out)
+    }
+
+    /// Multiplies `x` by the activated `gates`, which are as wide as it or one value a row.
+    pub(super) fn gated(&self, x: &Rows, gates: &Rows, activation: Activation) -> Result<Rows> {
+        ensure!(gates.count == x.count && [1, x.width].contains(&gates.width));
+        // Rows with a gate for each value go on to a product, and the others to a sum.
+        let one_for_all = gates.width < x.width;
+        let dtype = if one_for_all { Float::F32 } else { gates.product_input };
+        let x = self.cast(x, x.dtype)?;
+        let (gates, out) =
+            (self.cast(gates, Float::F32)?, self.alloc_rows([x.count, x.width], dtype)?);
+        let arguments =
+            arguments![x.typed(), x.width, gates.address, one_for_all, activation, out.typed()];
+        let blocks = elementwise(x.count, x.width);
+        // SAFETY: a block reaches only its own row of each, whose widths were checked.
+        unsafe { self.gpu.launch(&self.general.gate, blocks, THREADS, arguments) }?;
         Ok(out)
     }
 
@@ -214,6 +267,6 @@ impl Cuda {
     }
 }
 
-fn elementwise(rows: usize, width: usize) -> [usize; 2] {
+pub fn elementwise(rows: usize, width: usize) -> [usize; 2] {
     [rows, width.div_ceil(THREADS * VALUES_PER_THREAD)]
 }

@@ -1,18 +1,36 @@
 //! Before a kernel is used, it runs on the GPU against the portable backend on the CPU.
 
+use std::fmt;
+
 use anyhow::{Context, Result};
 
 use super::Cuda;
 use crate::{
-    Activation, Attention, Backend, Batch, Device, Draw, Epilogue, Geometry, Heads, KvType, Linear,
-    LogitsRequest, Lookup, Norm, NormKind, Portable, Rotary, Row, Slot, WeightType, Weights,
+    Activation, Attention, Backend, Batch, DeltaHeads, DeltaNet, Device, Draw, Epilogue,
+    ExpertWeights, Experts, Geometry, Heads, KvType, Linear, LogitsRequest, Lookup, Norm, NormKind,
+    Portable, Previous, QueryScaling, Rotary, Routing, Row, Slot, StateLink, StateSlot, WeightType,
+    Weights, type_name,
 };
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     NormsAndHead,
     Products(WeightType),
+    Experts(WeightType),
     Attention(Heads, KvType),
+    Recurrence(DeltaHeads),
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::NormsAndHead => write!(formatter, "norms and output layer"),
+            Self::Products(dtype) => write!(formatter, "{} products", type_name(dtype)),
+            Self::Experts(dtype) => write!(formatter, "{} experts", type_name(dtype)),
+            Self::Attention(..) => write!(formatter, "attention"),
+            Self::Recurrence(_) => write!(formatter, "recurrence"),
+        }
+    }
 }
 
 impl Step {
@@ -39,21 +57,24 @@ impl Step {
     /// Each allows for the rounding that the step is meant to have.
     fn tolerance(self) -> f32 {
         match self {
-            Self::NormsAndHead
-            | Self::Products(WeightType::F32)
-            | Self::Attention(_, KvType::F32) => 1e-4,
-            Self::Products(WeightType::F16) | Self::Attention(_, KvType::F16) => 4e-3,
-            Self::Products(_) => 2e-2,
+            Self::NormsAndHead | Self::Attention(_, KvType::F32) | Self::Recurrence(_) => 1e-4,
+            Self::Attention(_, KvType::F16) => 4e-3,
+            Self::Products(dtype) | Self::Experts(dtype) => match dtype {
+                WeightType::F32 => 1e-4,
+                WeightType::F16 => 4e-3,
+                _ => 2e-2,
+            },
         }
     }
 
     fn run<B: Backend>(self, backend: &B, is_reference: bool) -> Result<Vec<Vec<f32>>> {
+        let run_as = |dtype| if is_reference { WeightType::F32 } else { dtype };
         match self {
             Self::NormsAndHead => norms_and_head(backend),
-            Self::Products(dtype) => {
-                products(backend, dtype, if is_reference { WeightType::F32 } else { dtype })
-            }
+            Self::Products(dtype) => products(backend, dtype, run_as(dtype)),
+            Self::Experts(dtype) => experts(backend, dtype, run_as(dtype)),
             Self::Attention(heads, kv) => attention(backend, heads, kv),
+            Self::Recurrence(heads) => recurrence(backend, heads),
         }
     }
 }
@@ -62,6 +83,29 @@ impl Step {
 fn noise(seed: u64, count: usize) -> Vec<f32> {
     let bits = (seed << 32..).take(count).map(crate::draw::split_mix);
     Vec::from_iter(bits.map(|bits| (bits >> 48) as f32 / 32768.0 - 1.0))
+}
+
+fn weights(seed: u64, shape: [usize; 2], dtype: WeightType) -> Result<Weights> {
+    let values = Vec::from_iter(noise(seed, shape[0] * shape[1]).iter().map(|value| value / 16.0));
+    Weights::from_f32(shape, &values)?.convert(dtype)
+}
+
+/// Returns values from 0.05 to 0.15, times the `factor`.
+fn small<B: Backend>(backend: &B, count: usize, factor: f32) -> Result<B::Vector> {
+    backend.vector(noise(10, count).iter().map(|value| factor * (0.1 + value / 20.0)).collect())
+}
+
+/// Returns a row for each of the `parents`, which are earlier rows, and each slot's parent. The
+/// slots are scattered.
+fn tree(parents: &[Option<usize>]) -> (Vec<Row>, Vec<Option<Slot>>) {
+    let (mut rows, mut by_slot) = (Vec::<Row>::new(), vec![None; parents.len()]);
+    for (index, parent) in parents.iter().enumerate() {
+        let (parent, slot) = (parent.map(|parent| rows[parent]), index * 37 % parents.len());
+        by_slot[slot] = parent.map(|parent| parent.slot);
+        let position = parent.map_or(0, |parent| parent.position + 1);
+        rows.push(Row { token: 0, position, slot: Slot(slot as u32) });
+    }
+    (rows, by_slot)
 }
 
 fn norm<B: Backend>(
@@ -91,8 +135,7 @@ fn plan_apart<B: Backend>(
         position: 0,
         slot: Slot(slot),
     }));
-    let geometry =
-        Geometry { heads: Heads { query: 1, kv: 1, size: 2 }, rotaries: &[], vocabulary };
+    let geometry = Geometry { heads: &[], rotaries: &[], vocabulary };
     backend.plan(
         &Batch { rows: &rows, logits_requests, parents: &vec![None; rows.len()], states: &[] },
         &geometry,
@@ -115,6 +158,11 @@ fn norms_and_head<B: Backend>(backend: &B) -> Result<Vec<Vec<f32>>> {
         backend.add(rows(3)?, &x)?,
         backend.activate(&x, Activation::Silu, true)?,
         backend.activate(&x, Activation::GeluTanh, false)?,
+        backend.activate(&x, Activation::ClampedSwiglu { alpha: 1.7, limit: 0.5 }, true)?,
+        backend.norm(&x, &norm(backend, NormKind::Rms, WIDTH / 2, 0.2)?)?,
+        backend.scale(rows(3)?, 0.3)?,
+        backend.gate(rows(3)?, &x, Activation::Silu)?,
+        backend.gate(rows(3)?, &backend.columns(&x, 5..6)?, Activation::Sigmoid)?,
         backend.select(&x, &plan)?,
     ];
     let mut results =
@@ -140,8 +188,7 @@ fn products<B: Backend>(
 ) -> Result<Vec<Vec<f32>>> {
     const OUTPUTS: usize = 22;
     const DEPTH: usize = 2304;
-    let values = Vec::from_iter(noise(6, OUTPUTS * DEPTH).iter().map(|value| value / 16.0));
-    let weights = Weights::from_f32([OUTPUTS, DEPTH], &values)?.convert(dtype)?.convert(run_as)?;
+    let weights = weights(6, [OUTPUTS, DEPTH], dtype)?.convert(run_as)?;
     let linear = Linear {
         matrix: backend.matrix(vec![weights])?,
         bias: Some(backend.vector(noise(7, OUTPUTS))?),
@@ -162,63 +209,133 @@ fn products<B: Backend>(
     Ok(results)
 }
 
+/// One row is multiplied alone. Many are grouped, and fill more than a tile of the first expert.
+fn experts<B: Backend>(
+    backend: &B,
+    dtype: WeightType,
+    run_as: WeightType,
+) -> Result<Vec<Vec<f32>>> {
+    const COUNT: usize = 3;
+    let width = 48usize.next_multiple_of(dtype.block_size());
+    let linear = |seeds: &[u64], outputs: usize| {
+        let part = |&seed| weights(seed, [COUNT * outputs, width], dtype)?.convert(run_as);
+        let parts = seeds.iter().map(part).collect::<Result<_>>()?;
+        let biases = seeds.iter().map(|&seed| noise(seed, COUNT * outputs)).collect();
+        backend.expert_linear(ExpertWeights { count: COUNT, parts, biases })
+    };
+    let mut experts = Experts {
+        routing: Routing { active: 2, renormalize: false, scales: vec![1.0, 0.7, 1.4] },
+        activation: Activation::Silu,
+        gate_up: linear(&[11, 12], width)?,
+        down: linear(&[13], 22)?,
+    };
+    let mut results = Vec::new();
+    for (rows, renormalize) in [(1, false), (131, true)] {
+        let mut logits = noise(14, rows * COUNT);
+        logits.iter_mut().step_by(COUNT).for_each(|logit| *logit += 2.0);
+        let (x, logits) =
+            (backend.upload(&noise(15, rows * width), width)?, backend.upload(&logits, COUNT)?);
+        experts.routing.renormalize = renormalize;
+        results.push(backend.download(&backend.experts(&x, &logits, &experts)?)?);
+    }
+    Ok(results)
+}
+
 /// Computes a prompt with several continuations, and then one decoding step, whose keys are split.
 fn attention<B: Backend>(backend: &B, heads: Heads, kv: KvType) -> Result<Vec<Vec<f32>>> {
     const PROMPT: usize = 135;
     const BRANCH: usize = 7;
     const ROWS: usize = PROMPT + 3 * BRANCH;
-    let (mut rows, mut parents) = (Vec::<Row>::new(), vec![None; ROWS]);
-    for index in 0..ROWS {
+    let parent = |index: usize| {
         let forks = index >= PROMPT && (index - PROMPT).is_multiple_of(BRANCH);
-        let (parent, slot) =
-            (if forks { rows.get(PROMPT - 1) } else { rows.last() }, index * 37 % ROWS);
-        parents[slot] = parent.map(|parent| parent.slot);
-        rows.push(Row {
-            token: 0,
-            position: parent.map_or(0, |parent| parent.position + 1),
-            slot: Slot(slot as u32),
-        });
-    }
+        if forks { Some(PROMPT - 1) } else { index.checked_sub(1) }
+    };
+    let (rows, parents) = tree(&Vec::from_iter((0..ROWS).map(parent)));
     let tips = Vec::from_iter(rows[PROMPT..].chunks(BRANCH).map(|branch| branch[BRANCH - 1]));
 
     let frequencies =
         |pairs: usize| Vec::from_iter((0..pairs.max(1)).map(|pair| 0.9f32.powi(pair as i32)));
     let rotaries =
         [2, 4].map(|share| Rotary { frequencies: frequencies(heads.size / share), gain: 1.0 });
-    let geometry = Geometry { heads, rotaries: &rotaries, vocabulary: 1 };
-    let scale = 4.0 / (heads.size as f32).sqrt();
+    let geometry = Geometry { heads: &[heads], rotaries: &rotaries, vocabulary: 1 };
     let plain = || Attention {
-        heads,
-        scale,
         rotary: Some(0),
-        qk_norm: None,
-        window: None,
-        soft_cap: None,
-        slopes: None,
+        ..Attention::plain(heads, 4.0 / (heads.size as f32).sqrt())
     };
-    let qk_norm = |epsilon| norm(backend, NormKind::Rms, heads.size, epsilon);
-    let with_every_option = Attention {
+    let rms = |length, epsilon| norm(backend, NormKind::Rms, length, epsilon).map(Some);
+    let with_options = Attention {
         rotary: Some(1),
-        qk_norm: Some([qk_norm(0.1)?, qk_norm(0.2)?]),
+        query_norm: rms(heads.size, 0.1)?,
+        key_norm: rms(heads.size, 0.2)?,
+        value_norm: rms(heads.size, 0.3)?,
+        query_scaling: Some(QueryScaling { beta: 0.2, period: 50 }),
         window: Some(45),
         soft_cap: Some(3.0),
-        slopes: Some(
-            backend
-                .vector(noise(10, heads.query).iter().map(|value| 0.1 + value / 20.0).collect())?,
-        ),
+        slopes: Some(small(backend, heads.query, 1.0)?),
+        sinks: Some(small(backend, heads.query, 20.0)?),
         ..plain()
     };
-    let (width, mut results) = (heads.query_width() + 2 * heads.kv_width(), Vec::new());
-    for layer in [plain(), with_every_option] {
-        let mut cache = backend.cache(heads, kv);
-        for rows in [&rows, &tips] {
-            let plan = backend.plan(
-                &Batch { rows, logits_requests: &[], parents: &parents, states: &[] },
-                &geometry,
-            )?;
-            let qkv = backend.upload(&noise(rows.len() as u64, rows.len() * width), width)?;
-            results.push(backend.download(&backend.attention(qkv, &layer, &mut cache, &plan)?)?);
+    let with_wide_norms = Attention {
+        query_norm: rms(heads.query_width(), 0.1)?,
+        key_norm: rms(heads.kv_width(), 0.2)?,
+        ..plain()
+    };
+    let reusing = Attention { reuses_kv: true, ..plain() };
+
+    let (plain, mut cache, mut results) = (plain(), backend.cache(heads, kv), Vec::new());
+    for (layer, rows) in [
+        (&plain, &rows),
+        (&plain, &tips),
+        (&with_wide_norms, &tips),
+        (&reusing, &tips),
+        (&with_options, &rows),
+        (&with_options, &tips),
+    ] {
+        let batch = Batch { rows, logits_requests: &[], parents: &parents, states: &[] };
+        let plan = backend.plan(&batch, &geometry)?;
+        let width = heads.query_width() + if layer.reuses_kv { 0 } else { 2 * heads.kv_width() };
+        let qkv = backend.upload(&noise(rows.len() as u64, rows.len() * width), width)?;
+        results.push(backend.download(&backend.attention(qkv, layer, &mut cache, &plan)?)?);
+    }
+    Ok(results)
+}
+
+/// Computes a chain that ends in a binary tree, and then one decoding step from each of those rows.
+fn recurrence<B: Backend>(backend: &B, heads: DeltaHeads) -> Result<Vec<Vec<f32>>> {
+    const CHAIN: usize = 11;
+    const ROWS: usize = CHAIN + 7;
+    // The kernels are the same for any number of heads, and the CPU is slow at many.
+    let heads = DeltaHeads { key: 2, value: 4, ..heads };
+    let parent = |row: usize| match row {
+        ROWS.. => Some(row - ROWS),
+        _ if row > CHAIN => Some(CHAIN + (row - CHAIN - 1) / 2),
+        _ => row.checked_sub(1),
+    };
+    let (rows, parents) = tree(&Vec::from_iter((0..2 * ROWS).map(parent)));
+    let slot = |row: usize| StateSlot(rows[row].slot.0);
+    let links = Vec::from_iter((0..2 * ROWS).map(|row| match parent(row) {
+        Some(parent) if row >= ROWS => {
+            StateLink { previous: Previous::Kept(slot(parent)), keep: None }
         }
+        parent => StateLink {
+            previous: parent.map_or(Previous::Start, Previous::Row),
+            keep: Some(slot(row)),
+        },
+    }));
+    let mut layer = DeltaNet {
+        heads,
+        convolution: backend.vector(noise(16, heads.taps * heads.channels()))?,
+        decay_rates: small(backend, heads.value, -1.0)?,
+        time_biases: backend.vector(noise(17, heads.value))?,
+        cycles_key_heads: false,
+    };
+    let (width, mut states, mut results) = (heads.input_width(), backend.states(heads), Vec::new());
+    for ((rows, links), seed) in rows.chunks(ROWS).zip(links.chunks(ROWS)).zip(18..) {
+        let batch = Batch { rows, logits_requests: &[], parents: &parents, states: links };
+        let plan = backend.plan(&batch, &Geometry { heads: &[], rotaries: &[], vocabulary: 1 })?;
+        let x = backend.upload(&noise(seed, ROWS * width), width)?;
+        results.push(backend.download(&backend.recurrence(x, &layer, &mut states, &plan)?)?);
+        layer.cycles_key_heads = true;
     }
     Ok(results)
 }

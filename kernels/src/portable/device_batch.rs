@@ -1,37 +1,9 @@
 //! A batch's rows on a device.
-//!
-//! Every index array of a batch goes into one buffer of 32-bit words, so a batch needs one upload.
-
-use std::ops::Range;
 
 use anyhow::Result;
 use candle_core::Tensor;
 
-/// The buffer of index arrays, while it is being filled on the host.
-#[derive(Default)]
-pub struct Upload(Vec<u32>);
-
-/// The place of one array in that buffer.
-pub struct Section(Range<usize>);
-
-impl Upload {
-    pub fn add(&mut self, words: impl IntoIterator<Item = u32>) -> Section {
-        let start = self.0.len();
-        self.0.extend(words);
-        Section(start..self.0.len())
-    }
-
-    /// Copies the buffer to the device.
-    pub fn finish(self, device: &candle_core::Device) -> Result<Tensor> {
-        Ok(Tensor::new(self.0, device)?)
-    }
-}
-
-impl Section {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
+use crate::upload::Section;
 
 pub struct DeviceBatch {
     /// The uploaded buffer, which every [`Section`] of this batch indexes.
@@ -50,7 +22,7 @@ pub struct DeviceBatch {
 
 impl DeviceBatch {
     /// Returns a view of one array, without a copy.
-    pub fn get(&self, Section(range): &Section) -> Result<Tensor> {
-        Ok(self.words.narrow(0, range.start, range.len())?)
+    pub fn get(&self, section: &Section) -> Result<Tensor> {
+        Ok(self.words.narrow(0, section.start, section.length)?)
     }
 }

@@ -6,10 +6,11 @@ use anyhow::Result;
 use candle_core::{DType, Tensor};
 
 use super::checked::{Checked, Reduction};
-use super::device_batch::{DeviceBatch, Section, Upload};
+use super::device_batch::DeviceBatch;
 use super::matrix::Matrix;
 use super::{Portable, soft_cap};
 use crate::draw::STRIP;
+use crate::upload::{Section, Upload};
 use crate::{Backend, Draw, LogitsRequest, Prediction};
 
 const CHUNK_LOGITS: usize = 1 << 24;

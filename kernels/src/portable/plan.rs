@@ -1,13 +1,15 @@
 //! What the portable backend works out once for a batch, for all layers to use.
 
 use anyhow::{Result, ensure};
+use candle_core::Tensor;
 
 use super::Portable;
 use super::checked::Checked;
-use super::device_batch::{DeviceBatch, Section, Upload};
+use super::device_batch::DeviceBatch;
 use super::head::Chunk;
 use super::tiles::Tiles;
 use crate::states::Scan;
+use crate::upload::{Section, Upload};
 use crate::{Batch, Geometry, Heads};
 
 const GROUP_ROWS: usize = 32;
@@ -38,7 +40,7 @@ impl Plan {
         let logits_rows = upload.add(requests.iter().map(|request| request.row as u32));
         let chunks = Chunk::split(requests, geometry.vocabulary, &mut upload);
         let mut uploaded = DeviceBatch {
-            words: upload.finish(&device.candle)?,
+            words: Tensor::new(upload.0, &device.candle)?,
             rows: batch.rows.len(),
             tokens,
             positions,

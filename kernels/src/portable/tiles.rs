@@ -11,9 +11,10 @@ use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 
 use super::checked::{Checked, Reduction};
-use super::device_batch::{DeviceBatch, Section, Upload};
+use super::device_batch::DeviceBatch;
 use super::soft_cap;
 use crate::batch::RowGroup;
+use crate::upload::{Section, Upload};
 use crate::{Attention, Heads, OutOfMemory, Row};
 
 const HEIGHTS: [usize; 5] = [1, 4, 8, 16, 32];

@@ -4,7 +4,7 @@ use super::*;
 
 /// A random forest of tokens, and one recurrent layer over it.
 pub struct Recurrence {
-    params: DeltaNet<Vec<f32>>,
+    pub params: DeltaNet<Vec<f32>>,
     rows: Vec<Row>,
     parents: Vec<Option<Slot>>,
     x: Vec<f32>,

@@ -142,16 +142,17 @@ fn experts_have_the_same_bits_in_any_batch() {
     }
 }
 
+pub fn spoils_only_the_row_whose_router_is_not_finite<B: Backend>(backend: &B) {
+    for bad in [f32::NAN, -f32::NAN, f32::INFINITY] {
+        let mut mixture = Mixture::new(2, WeightType::F32);
+        mixture.logits[3 * Mixture::COUNT + 4] = bad;
+        let out = mixture.run(backend, Mixture::ROWS);
+        let spoiled = (0..Mixture::ROWS).filter(|row| out[row * Mixture::WIDTH].is_nan());
+        assert_eq!(Vec::from_iter(spoiled), [3], "{}", backend.name());
+    }
+}
+
 #[test]
 fn a_router_that_is_not_finite_spoils_its_own_row_alone() {
-    fn check<B: Backend>(backend: &B) {
-        for bad in [f32::NAN, -f32::NAN, f32::INFINITY] {
-            let mut mixture = Mixture::new(2, WeightType::F32);
-            mixture.logits[3 * Mixture::COUNT + 4] = bad;
-            let out = mixture.run(backend, Mixture::ROWS);
-            let spoiled = (0..Mixture::ROWS).filter(|row| out[row * Mixture::WIDTH].is_nan());
-            assert_eq!(Vec::from_iter(spoiled), [3], "{}", backend.name());
-        }
-    }
-    on_every_backend!(check);
+    on_every_backend!(spoils_only_the_row_whose_router_is_not_finite);
 }

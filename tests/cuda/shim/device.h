@@ -16,12 +16,22 @@
 #define __expf expf
 
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
+inline unsigned __popc(unsigned bits) { return std::popcount(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline float half_to_float(unsigned short half) { return std::bit_cast<_Float16>(half); }
 inline unsigned short float_to_half(float value) { return std::bit_cast<unsigned short>(_Float16(value)); }
 inline unsigned pack_halves(float low, float high) {
     return float_to_half(low) | unsigned(float_to_half(high)) << 16;
+}
+
+// Rounds to the nearest, and a tie to the even.
+inline unsigned pack_bfloats(float low, float high) {
+    const auto rounded = [](float value) {
+        const unsigned bits = __float_as_uint(value);
+        return isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return rounded(low) | rounded(high) << 16;
 }
 
 inline void __syncthreads() { shim::block_barrier(); }
@@ -53,6 +63,11 @@ inline void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned 
     shim::warp_barrier(shim::mma, &operands);
 }
 
+inline void mma_bfloat(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    shim::Mma operands{sums, a, {b0, b1}};
+    shim::warp_barrier(shim::mma_bfloat, &operands);
+}
+
 namespace shim {
 
 // The sanitizers check the bounds and the alignment of each of these that is read or written.
@@ -71,7 +86,7 @@ template <auto function> struct Entry;
 
 // The driver reads as many bytes of each argument as its parameter has.
 template <class... Parameters, void (*function)(Parameters...)> struct Entry<function> {
-    static constexpr unsigned SIZES[] = {sizeof(Parameters)..., 0};
+    static constexpr unsigned ALIGNMENTS[] = {alignof(Parameters)..., 0};
 
     static void run(void **arguments) {
         [=]<size_t... I>(std::index_sequence<I...>) {
@@ -99,4 +114,4 @@ inline void copy_async(void *to, const void *from) {
 inline void wait_for_copies() { shim::finish_copies(); }
 
 #define SHIM_KERNEL(name) \
-    extern "C" const shim::Kernel shim_##name{#name, shim::Entry<name>::run, shim::Entry<name>::SIZES};
+    extern "C" const shim::Kernel shim_##name{#name, shim::Entry<name>::run, shim::Entry<name>::ALIGNMENTS};

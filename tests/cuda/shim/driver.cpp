@@ -164,8 +164,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks_x, unsigned blocks_
     if (blocks_z * threads_y * threads_z != 1 || shared_bytes || extra) return CUDA_ERROR_NOT_SUPPORTED;
     const auto &kernel = *reinterpret_cast<const shim::Kernel *>(function);
     size_t bytes = 0;
-    for (unsigned i = 0; kernel.sizes[i]; i++) {
-        if (kernel.sizes[i] < sizeof(CUdeviceptr)) continue;
+    for (unsigned i = 0; kernel.alignments[i]; i++) {
+        if (kernel.alignments[i] < alignof(CUdeviceptr)) continue;
         const CUdeviceptr address = *static_cast<CUdeviceptr *>(arguments[i]);
         // An empty array may start at the end of its allocation.
         const bool is_known = !address || bytes_from(address) || bytes_from(address - 1);

@@ -28,16 +28,21 @@ template <class Instruction> void check_load(const char *name, bool transposed) 
     });
 }
 
-int main() {
-    // CuTe indexes by columns, and takes B as its transpose.
-    using Mma = cute::MMA_Traits<cute::SM80_16x8x16_F32F16F16F32_TN>;
+// CuTe indexes by columns, and takes B as its transpose.
+template <class Instruction> void check_product() {
+    using Mma = cute::MMA_Traits<Instruction>;
     const auto by_columns = [](shim::Element element) { return element.row + 16 * element.column; };
-    check<Mma::ALayout>("A", [=](unsigned lane, unsigned value) { return by_columns(shim::in_a(lane, value)); });
-    check<Mma::CLayout>("C", [=](unsigned lane, unsigned value) { return by_columns(shim::in_sums(lane, value)); });
-    check<Mma::BLayout>("B", [](unsigned lane, unsigned value) {
+    check<typename Mma::ALayout>("A", [=](unsigned lane, unsigned value) { return by_columns(shim::in_a(lane, value)); });
+    check<typename Mma::CLayout>("C", [=](unsigned lane, unsigned value) { return by_columns(shim::in_sums(lane, value)); });
+    check<typename Mma::BLayout>("B", [](unsigned lane, unsigned value) {
         const auto [row, column] = shim::in_b(lane, value);
         return column + 8 * row;
     });
+}
+
+int main() {
+    check_product<cute::SM80_16x8x16_F32F16F16F32_TN>();
+    check_product<cute::SM80_16x8x16_F32BF16BF16F32_TN>();
     check_load<cute::SM75_U32x4_LDSM_N>("ldmatrix", false);
     check_load<cute::SM75_U16x8_LDSM_T>("ldmatrix.trans", true);
     std::printf("%u of %u places differ from CuTe's\n", wrong, checked);

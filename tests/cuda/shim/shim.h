@@ -35,6 +35,7 @@ struct MatrixLoad {
 void shuffle(void *const *operands);
 void ballot(void *const *operands);
 void mma(void *const *operands);
+void mma_bfloat(void *const *operands);
 void load_matrices(void *const *operands);
 void load_transposed_matrices(void *const *operands);
 
@@ -45,8 +46,8 @@ void finish_copies();
 struct Kernel {
     const char *name;
     void (*run)(void **arguments);
-    // The size of each parameter, and then 0.
-    const unsigned *sizes;
+    // The alignment of each parameter, and then 0. One that is aligned as a pointer starts with one.
+    const unsigned *alignments;
 };
 
 void run_grid(const Kernel &kernel, void **arguments);

@@ -25,11 +25,11 @@ void ballot(void *const *operands) {
     for (unsigned lane = 0; lane < LANES; lane++) of<unsigned>(operands, lane) = votes;
 }
 
-static float half_of(const unsigned *registers, unsigned value) {
-    return std::bit_cast<_Float16>(static_cast<unsigned short>(registers[value / 2] >> 16 * (value % 2)));
-}
-
-void mma(void *const *operands) {
+template <bool BFLOAT> static void multiply(void *const *operands) {
+    const auto half_of = [](const unsigned *registers, unsigned value) {
+        const unsigned short bits = registers[value / 2] >> 16 * (value % 2);
+        return BFLOAT ? std::bit_cast<float>(unsigned(bits) << 16) : float(std::bit_cast<_Float16>(bits));
+    };
     float a[16][16], b[16][8];
     for (unsigned lane = 0; lane < LANES; lane++) {
         const Mma &own = of<Mma>(operands, lane);
@@ -45,6 +45,9 @@ void mma(void *const *operands) {
         }
     }
 }
+
+void mma(void *const *operands) { multiply<false>(operands); }
+void mma_bfloat(void *const *operands) { multiply<true>(operands); }
 
 static void load(void *const *operands, bool transposed) {
     for (unsigned lane = 0; lane < LANES; lane++) {

@@ -6,6 +6,9 @@
 constexpr unsigned WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 
+// An index that is absent.
+constexpr unsigned NONE = 0xffffffff;
+
 // This is below any score or logit, yet finite, so that a difference of two is never NaN.
 constexpr float LOWEST = -1e30f;
 
@@ -70,7 +73,7 @@ struct Rows {
 };
 
 // Every lane gets the result of its group of `lanes` neighbours.
-__device__ inline float warp_sum(float value, unsigned lanes = WARP) {
+template <class T> __device__ inline T warp_sum(T value, unsigned lanes = WARP) {
 #pragma unroll
     for (unsigned step = lanes / 2; step > 0; step /= 2) {
         value += __shfl_xor_sync(ALL_LANES, value, step);

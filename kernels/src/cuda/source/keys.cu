@@ -29,6 +29,8 @@ struct Query {
     unsigned position;
     float slope;
 
+    __device__ unsigned head() const { return offset / HEAD_SIZE % QUERY_HEADS; }
+
     __device__ bool sees(unsigned key_position, unsigned seen_by, unsigned window) const {
         return (seen_by & row_bit) && position - key_position < window;
     }

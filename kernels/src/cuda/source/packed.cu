@@ -1,10 +1,4 @@
-// The products of any format in `formats/`, which precedes this file. A row has so many `parts`.
-
-__device__ inline Part part_of(const unsigned char *matrix, size_t row, unsigned parts, unsigned part) {
-    constexpr unsigned BLOCK_PARTS = BLOCK_WEIGHTS / PART;
-    const size_t block = row * (parts / BLOCK_PARTS) + part / BLOCK_PARTS;
-    return unpack(matrix + block * BLOCK_BYTES, part % BLOCK_PARTS);
-}
+// The products of any quantized format in `formats/`. A row has so many `parts`.
 
 // Writes rows of the matrix times `scale`: those of `ids`, or all if that is null.
 extern "C" __global__ void expand(const unsigned char *__restrict__ matrix,

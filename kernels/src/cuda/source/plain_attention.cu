@@ -94,8 +94,8 @@ __device__ inline void merge(Running *running, float (*totals)[HEAD_SIZE]) {
 extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP, 1)
 plain_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ entries,
                 const Job *__restrict__ jobs, const unsigned *__restrict__ lists,
-                const unsigned *__restrict__ positions, const float *__restrict__ slopes, float scale,
-                float cap, unsigned window, Rows out) {
+                const unsigned *__restrict__ positions, const float *__restrict__ slopes,
+                const float *__restrict__ sinks, float scale, float cap, unsigned window, Rows out) {
     __shared__ Query queries[JOB_QUERIES];
     // The queries' values, and at the end their outputs.
     __shared__ __align__(16) float vectors[JOB_QUERIES][HEAD_SIZE];
@@ -116,7 +116,12 @@ plain_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ en
     const Stored *value_head = key_head + KV_HEADS * HEAD_SIZE;
     Running running[JOB_QUERIES] = {};
 #pragma unroll
-    for (unsigned q = 0; q < JOB_QUERIES; q++) running[q].max = LOWEST;
+    for (unsigned q = 0; q < JOB_QUERIES; q++) {
+        // A sink is a first key that has no value.
+        const bool has_sink = sinks && warp == 0;
+        running[q].max = has_sink ? sinks[queries[q].head()] : LOWEST;
+        running[q].mass = has_sink && lane == 0;
+    }
 
     for (unsigned first = job.first_key(window) + warp * WARP; first < job.end; first += blockDim.x) {
         const Key key = job.key(lists, first + lane);

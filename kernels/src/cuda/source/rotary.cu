@@ -1,48 +1,69 @@
 // Normalizes and rotates queries and keys, and writes keys and values to their slots.
 //
-// A warp takes one head of one row. `angles` holds each position's cosines and then its sines, `pairs`
-// of each. It is null where `pairs` is 0, as are the bias and the norms' weights where there are none.
+// A warp takes one head of one row at a time. A row has so many `heads`, which are its queries alone
+// where the keys are reused. `angles` holds each position's cosines and then its sines, `pairs` of
+// each. It is null where `pairs` is 0, as is the bias where there is none.
+
+// An RMSNorm that spans one head or all of its kind. Its length is 0 where there is none.
+struct HeadNorm {
+    const float *weight;
+    unsigned length;
+    float epsilon;
+
+    __device__ float scale(float squares) const { return 1 / sqrtf(squares / length + epsilon); }
+};
 
 extern "C" __global__ void rotary(const float *__restrict__ qkv, const float *__restrict__ bias,
-                                  const unsigned *__restrict__ slots,
+                                  unsigned heads, const unsigned *__restrict__ slots,
                                   const unsigned *__restrict__ positions,
-                                  const float *__restrict__ angles, unsigned pairs,
-                                  const float *__restrict__ query_norm, float query_epsilon,
-                                  const float *__restrict__ key_norm, float key_epsilon,
+                                  const float *__restrict__ angles, unsigned pairs, HeadNorm query_norm,
+                                  HeadNorm key_norm, HeadNorm value_norm, float beta, unsigned period,
                                   Stored *__restrict__ queries, Stored *__restrict__ entries) {
-    constexpr unsigned HEADS = QUERY_HEADS + 2 * KV_HEADS;
+    constexpr unsigned FIRST_KEY = QUERY_HEADS, FIRST_VALUE = QUERY_HEADS + KV_HEADS;
     const size_t row = blockIdx.x;
-    const unsigned lane = threadIdx.x % WARP;
-    const unsigned head = (blockIdx.y * blockDim.x + threadIdx.x) / WARP;
-    if (head >= HEADS) return;
-
-    const bool is_query = head < QUERY_HEADS, is_value = head >= QUERY_HEADS + KV_HEADS;
-    const auto x = [&](unsigned i) {
-        return qkv[(row * HEADS + head) * HEAD_SIZE + i] + (bias ? bias[head * HEAD_SIZE + i] : 0);
+    const unsigned lane = threadIdx.x % WARP, warps = blockDim.x / WARP;
+    const auto x = [&](unsigned head, unsigned i) {
+        return qkv[(row * heads + head) * HEAD_SIZE + i] + (bias ? bias[head * HEAD_SIZE + i] : 0);
     };
-    const float *norm = is_query ? query_norm : is_value ? nullptr : key_norm;
-    float scale = 1;
-    if (norm) {
+    const auto scale_of_all = [&](HeadNorm norm, unsigned head) {
+        if (norm.length <= HEAD_SIZE) return 1.0f;
         float squares = 0;
-        for (unsigned i = lane; i < HEAD_SIZE; i += WARP) squares += x(i) * x(i);
-        scale = 1 / sqrtf(warp_sum(squares) / HEAD_SIZE + (is_query ? query_epsilon : key_epsilon));
-    }
-    const auto normed = [&](unsigned i) { return norm ? x(i) * scale * norm[i] : x(i); };
-
-    Stored *out = is_query ? queries + (row * QUERY_HEADS + head) * HEAD_SIZE
-                           : entries + size_t(slots[row]) * SLOT_WIDTH + (head - QUERY_HEADS) * HEAD_SIZE;
+        for (unsigned i = threadIdx.x; i < norm.length; i += blockDim.x) squares += x(head, i) * x(head, i);
+        return norm.scale(block_sum(squares));
+    };
+    const float query_scale = scale_of_all(query_norm, 0), key_scale = scale_of_all(key_norm, FIRST_KEY);
+    const float value_scale = scale_of_all(value_norm, FIRST_VALUE);
+    const float growth = beta != 0 ? 1 + beta * log1pf(positions[row] / period) : 1;
     const size_t first_angle = size_t(positions[row]) * 2 * pairs;
-#pragma unroll
-    for (unsigned first = 0; first < HEAD_SIZE; first += WARP) {
-        const unsigned i = first + lane;
-        if (i >= HEAD_SIZE) break;
-        float value = normed(i);
-        if (!is_value && i < 2 * pairs) {
-            const bool low = i < pairs;
-            const float partner = normed(low ? i + pairs : i - pairs);
-            const float *angle = angles + first_angle + (low ? i : i - pairs);
-            value = value * angle[0] + (low ? -partner : partner) * angle[pairs];
+
+    for (unsigned head = blockIdx.y * warps + threadIdx.x / WARP; head < heads; head += gridDim.y * warps) {
+        const bool is_query = head < FIRST_KEY, is_value = head >= FIRST_VALUE;
+        HeadNorm norm = key_norm;
+        float scale = key_scale;
+        unsigned first_head = FIRST_KEY;
+        if (is_query) norm = query_norm, scale = query_scale, first_head = 0;
+        if (is_value) norm = value_norm, scale = value_scale, first_head = FIRST_VALUE;
+        if (norm.length == HEAD_SIZE) {
+            float squares = 0;
+            for (unsigned i = lane; i < HEAD_SIZE; i += WARP) squares += x(head, i) * x(head, i);
+            scale = norm.scale(warp_sum(squares)), first_head = head;
         }
-        out[i] = narrow(value);
+        const auto normed = [&](unsigned i) {
+            return norm.length ? x(head, i) * scale * norm.weight[(head - first_head) * HEAD_SIZE + i] : x(head, i);
+        };
+
+        Stored *out = is_query ? queries + (row * QUERY_HEADS + head) * HEAD_SIZE
+                               : entries + size_t(slots[row]) * SLOT_WIDTH + (head - FIRST_KEY) * HEAD_SIZE;
+#pragma unroll 4
+        for (unsigned i = lane; i < HEAD_SIZE; i += WARP) {
+            float value = normed(i);
+            if (!is_value && i < 2 * pairs) {
+                const bool low = i < pairs;
+                const float partner = normed(low ? i + pairs : i - pairs);
+                const float *angle = angles + first_angle + (low ? i : i - pairs);
+                value = value * angle[0] + (low ? -partner : partner) * angle[pairs];
+            }
+            out[i] = narrow(is_query ? value * growth : value);
+        }
     }
 }

@@ -3,11 +3,8 @@
 // Each warp holds 16 of the job's queries in registers. The block copies a tile of keys and values
 // into shared memory while its warps work on the tile before, each with a running softmax. Where
 // several blocks share out one group's keys, the last to end merges their sums.
-//
-// In a matrix of 16 rows, lane l has the rows l / 4 and l / 4 + 8, which are its two halves here. Of
-// every 8 columns it has the pair from 2 · (l % 4).
 
-constexpr unsigned MAX_WARPS = 8, WARP_QUERIES = 16, QUAD = 4;
+constexpr unsigned MAX_WARPS = 8, WARP_QUERIES = 16;
 
 // Two tiles must fit the 48 KiB of shared memory that every GPU gives a block.
 constexpr unsigned TILE_KEYS = HEAD_SIZE <= 64 ? 64 : HEAD_SIZE <= 128 ? 32 : 16;
@@ -25,50 +22,6 @@ struct alignas(16) Partial {
     float sums[HEAD_SIZE];
     float max, mass;
 };
-
-#ifdef __CUDACC_RTC__
-__device__ inline unsigned shared_address(const void *pointer) {
-    return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
-}
-
-// Adds the product of a 16 by 16 matrix and a 16 by 8 matrix to the sums.
-__device__ inline void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
-
-// Loads four matrices of 8 by 8. Lane l names row l % 8 of matrix l / 8.
-__device__ inline void ldmatrix(unsigned (&to)[4], const unsigned short *row) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-}
-
-__device__ inline void ldmatrix_transposed(unsigned (&to)[4], const unsigned short *row) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-}
-
-// Starts a copy of 16 bytes into shared memory.
-__device__ inline void copy_async(void *to, const void *from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
-                 "l"(__cvta_generic_to_global(from))
-                 : "memory");
-}
-
-__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
-__device__ inline unsigned pack_halves(float low, float high) {
-    unsigned pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-#endif
 
 // Neighbouring threads share the copying of one key and its value.
 __device__ inline void fetch(Tile &tile, const Stored *key_heads, Key key) {
@@ -205,8 +158,9 @@ __device__ inline void merge(const Job &job, const Partial *partials, const unsi
 extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP, 1)
 tensor_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ entries,
                  const Job *__restrict__ jobs, const unsigned *__restrict__ lists,
-                 const unsigned *__restrict__ positions, const float *__restrict__ slopes, float scale,
-                 float cap, unsigned window, Rows out, Partial *partials, unsigned *counters) {
+                 const unsigned *__restrict__ positions, const float *__restrict__ slopes,
+                 const float *__restrict__ sinks, float scale, float cap, unsigned window, Rows out,
+                 Partial *partials, unsigned *counters) {
     __shared__ Tile tiles[2];
     const Job &job = jobs[blockIdx.x];
     const unsigned lane = threadIdx.x % WARP, first_query = threadIdx.x / WARP * WARP_QUERIES;
@@ -224,6 +178,11 @@ tensor_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ e
         running.queries[half] = job.query(first_query + 8 * half + lane / QUAD, positions, slopes);
         // This is far above a hidden key's score, so such a key weighs nothing even on its own.
         running.max[half] = LOWEST / 2;
+        // A sink is a first key that has no value, so only the first split counts it.
+        if (sinks && job.split == 0) {
+            running.max[half] = sinks[running.queries[half].head()];
+            running.mass[half] = lane % QUAD == 0;
+        }
         const Stored *vector = inputs + running.queries[half].offset + own_column;
 #pragma unroll
         for (unsigned i = 0; i < HEAD_SIZE / 8; i++) {

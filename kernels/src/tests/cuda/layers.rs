@@ -77,18 +77,10 @@ fn run<B: Backend>(
     let weight = backend.vector(random(1, width, 0.5..1.5)).unwrap();
     let norm = Norm { kind: NormKind::Rms, epsilon: 1e-5, weight, bias: None };
     let scale = (HEAD_SIZE as f32).sqrt().recip();
-    let attention = Attention {
-        heads,
-        scale,
-        rotary: Some(0),
-        qk_norm: None,
-        window: None,
-        soft_cap: None,
-        slopes: None,
-    };
+    let attention = Attention { rotary: Some(0), ..Attention::plain(heads, scale) };
     let frequencies = Vec::from_iter((0..HEAD_SIZE / 2).map(|pair| 0.815f32.powi(pair as i32)));
     let geometry =
-        Geometry { heads, rotaries: &[Rotary { frequencies, gain: 1.0 }], vocabulary: 1 };
+        Geometry { heads: &[heads], rotaries: &[Rotary { frequencies, gain: 1.0 }], vocabulary: 1 };
 
     let ((rows, parents), mut added) = (shape.tree(), Vec::new());
     let mut caches =

@@ -2,8 +2,11 @@
 
 use std::process::Command;
 
+use rayon::prelude::*;
+
 use super::*;
 use crate::cuda::compile::{Program, compile};
+use crate::cuda::rows::Float;
 
 const CAPABILITIES: [u32; 3] = [80, 89, 90];
 
@@ -18,54 +21,70 @@ const REAL_HEADS: [(usize, usize, usize); 7] = [
     (8, 4, 256),
 ];
 
+/// Gemma 4's global layers have these, which only the plain attention takes.
+const LARGEST_HEADS: Heads = Heads { query: 16, kv: 2, size: 512 };
+
 fn real_heads() -> [Heads; 7] {
     REAL_HEADS.map(|(query, kv, size)| Heads { query, kv, size })
+}
+
+fn programs() -> Vec<Program> {
+    let quantized = || QUANTIZED.into_iter().chain(THROUGH_CANDLE);
+    let mut programs = vec![
+        Program::General,
+        Program::Routing,
+        Program::DeltaNet { key_size: 128 },
+        Program::DeltaNet { key_size: 256 },
+        Program::Experts(WeightType::F16, Float::F16),
+        Program::Experts(WeightType::BF16, Float::Bf16),
+    ];
+    programs.extend(quantized().map(Program::Packed));
+    programs.extend(quantized().map(|dtype| Program::Experts(dtype, Float::Bf16)));
+    programs.extend(all_types().map(|dtype| Program::Experts(dtype, Float::F32)));
+    programs.extend(real_heads().map(Program::TensorAttention));
+    for heads in real_heads().into_iter().chain([LARGEST_HEADS]) {
+        programs.extend([KvType::F16, KvType::F32].map(|kv| Program::Attention(heads, kv)));
+    }
+    programs
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles_with_no_spills() {
-    let quantized = QUANTIZED.into_iter().chain(THROUGH_CANDLE).map(Program::Packed);
-    let attention = real_heads().into_iter().flat_map(|heads| {
-        [
-            Program::TensorAttention(heads),
-            Program::Attention(heads, KvType::F16),
-            Program::Attention(heads, KvType::F32),
-        ]
-    });
-    let mut spills = Vec::new();
-    for program in quantized.chain(attention).chain([Program::General]) {
-        let (source, needs_ampere) =
-            (program.source().unwrap(), matches!(program, Program::TensorAttention(_)));
-        for capability in CAPABILITIES.into_iter().chain((!needs_ampere).then_some(75)) {
+    let spills = programs().into_par_iter().flat_map_iter(|program| {
+        let source = program.source().unwrap();
+        let turing = (!source.contains("mma.sync")).then_some(75);
+        CAPABILITIES.into_iter().chain(turing).filter_map(move |capability| {
             let log = compile(&source, capability, &["--ptxas-options=--verbose"]).unwrap().log;
             let frames = Vec::from_iter(log.lines().filter(|line| line.contains("spill stores")));
             assert!(frames.len() >= source.matches("__global__").count(), "{log}");
-            if !frames
-                .iter()
-                .all(|line| line.contains(" 0 bytes stack frame, 0 bytes spill stores"))
-            {
-                spills.push(format!("{program:?} on sm_{capability}:\n{log}"));
-            }
-        }
-    }
+            let is_clean =
+                |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores");
+            (!frames.iter().all(is_clean))
+                .then(|| format!("{program:?} on sm_{capability}:\n{log}"))
+        })
+    });
+    let spills: Vec<_> = spills.collect();
     assert!(spills.is_empty(), "{}", spills.join("\n"));
+}
+
+fn listing(program: Program, capability: u32) -> String {
+    let (source, file) = (program.source().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, compile(&source, capability, &[]).unwrap().cubin).unwrap();
+    String::from_utf8(Command::new("nvdisasm").arg(file.path()).output().unwrap().stdout).unwrap()
 }
 
 #[test]
 #[ignore = "needs NVRTC and nvdisasm"]
-fn the_attention_runs_on_tensor_cores() {
-    let source = Program::TensorAttention(real_heads()[4]).source().unwrap();
+fn the_attention_and_the_experts_run_on_tensor_cores() {
     for capability in CAPABILITIES {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, compile(&source, capability, &[]).unwrap().cubin).unwrap();
-        let listing =
-            String::from_utf8(Command::new("nvdisasm").arg(file.path()).output().unwrap().stdout)
-                .unwrap();
+        let attention = listing(Program::TensorAttention(real_heads()[4]), capability);
         // A tile is 32 keys by 128 columns, twice, and one instruction takes 8 by 16 of that.
-        assert!(listing.matches("HMMA.16816.F32").count() >= 64, "sm_{capability}");
-        assert!(
-            ["LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS"].iter().all(|name| listing.contains(name))
-        );
+        assert!(attention.matches("HMMA.16816.F32").count() >= 64, "sm_{capability}");
+        let loads = ["LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS"];
+        assert!(loads.iter().all(|name| attention.contains(name)));
+        // A warp takes two parts of 64 choices and 32 outputs at a time.
+        let experts = listing(Program::Experts(WeightType::Q4K, Float::Bf16), capability);
+        assert!(experts.matches("HMMA.16816.F32.BF16").count() >= 32, "sm_{capability}");
     }
 }
