@@ -205,17 +205,13 @@ impl Tiles {
             .take_rows(&batch.get(&self.output_rows)?)
     }
 
-    /// Returns the mask plus ALiBi's penalties. Every key's penalty is one slope too large, which
-    /// the softmax cancels.
+    /// Returns the mask plus ALiBi's penalties.
     fn bias(&self, params: &Attention<Tensor>, batch: &DeviceBatch) -> Result<Tensor> {
         let mask = self.mask(params.window, batch)?;
         let Some(slopes) = &params.slopes else { return Ok(mask) };
-        Ok(mask.broadcast_sub(&self.distances(batch)?.broadcast_mul(&slopes.reshape((
-            1,
-            (),
-            1,
-            1,
-        ))?)?)?)
+        // The distances count from 1, which a softmax with a sink would not cancel.
+        let distances = self.distances(batch)?.affine(1.0, -1.0)?;
+        Ok(mask.broadcast_sub(&distances.broadcast_mul(&slopes.reshape((1, (), 1, 1))?)?)?)
     }
 
     fn mask(&self, window: Option<u32>, batch: &DeviceBatch) -> Result<Tensor> {

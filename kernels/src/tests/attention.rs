@@ -45,7 +45,7 @@ impl Forest {
             },
             window: (seed % 3 == 1).then_some(9),
             soft_cap: (seed % 3 == 2).then_some(2.0),
-            slopes: (4..6).contains(&seed).then(|| random(seed, query, 0.0..0.5)),
+            slopes: (4..7).contains(&seed).then(|| random(seed, query, 0.0..0.5)),
             sinks: (6..8).contains(&seed).then(|| random(seed, query, -2.0..6.0)),
             norms: match seed {
                 7 => [query * size, kv * size, 0],
