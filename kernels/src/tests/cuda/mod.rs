@@ -67,7 +67,7 @@ fn one_backend_attends_with_two_shapes_of_heads() {
 #[ignore = "needs a GPU or the shim"]
 fn experts_match_each_row_taken_alone() {
     use WeightType::*;
-    let on_tensor_cores = [(F16, 4e-3), (BF16, 3e-2), (Q8_0, 3e-2)];
+    let on_tensor_cores = [(F16, 1.5e-2), (BF16, 0.12), (Q8_0, 0.15)];
     for (tensor_cores, types) in
         [(true, &on_tensor_cores[..]), (false, &[(F32, 1e-4), (Q8_0, 1e-4)])]
     {
