@@ -88,6 +88,10 @@ impl TestModel {
         // Tensor cores serve only 16-bit keys, so the kinds of attention run at f16 too.
         let attention = ["mistral", "qwen3", "phi3", "gemma2", "bloom", "qwen3_5_text"];
         let at_f16 = kinds.clone().into_iter().filter(|(family, _)| attention.contains(family));
+        // So do experts and sinks. Each row takes every expert, so that rounding changes no choice.
+        let all_active =
+            json!({"num_local_experts": 3, "num_experts_per_tok": 3, "intermediate_size": 64});
+        let at_f16 = at_f16.chain([("gpt_oss", all_active)]);
         (kinds.into_iter().map(|(family, changes)| Self::new(family, changes, "f32")))
             .chain(at_f16.map(|(family, changes)| Self::new(family, changes, "f16")))
             .chain(precisions.map(|precision| Self::new("llama", json!({}), precision)))
