@@ -18,6 +18,10 @@ impl Findings {
         Self { monitor: monitor.clone(), marks: Arc::default() }
     }
 
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
     pub fn note(&self, text: impl Display) {
         self.monitor.note(text);
     }

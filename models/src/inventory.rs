@@ -12,7 +12,7 @@ use crate::findings::listed;
 use crate::model::Model;
 
 /// torch.compile, FSDP, activation checkpointing and Lightning wrap modules under these names.
-const WRAPPERS: [&str; 4] =
+pub const WRAPPERS: [&str; 4] =
     ["_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"];
 
 /// The names of buffers that transformers computes anew, and of trainers' state, end in these.
@@ -28,7 +28,7 @@ const BUFFERS: [&str; 8] = [
 ];
 
 /// These modules see only images.
-const VISION_MODULES: [&str; 2] = ["vision_tower", "multi_modal_projector"];
+pub const VISION_MODULES: [&str; 2] = ["vision_tower", "multi_modal_projector"];
 
 impl Model {
     /// Fetches the weights, and returns them with the architecture that they complete. Each tensor
@@ -44,6 +44,9 @@ impl Model {
         for name in Vec::from_iter(checkpoint.names().map(String::from)) {
             let parts = name.split('.').filter(|part| !WRAPPERS.contains(part));
             checkpoint.rename(&name, Vec::from_iter(parts).join("."));
+        }
+        if let Some(adapter) = &self.adapter {
+            threads.install(|| adapter.lay_over(&mut checkpoint, &self.findings))?;
         }
 
         let mut architecture = self.architecture.clone();

@@ -4,6 +4,7 @@
 //! [`Model::load`] then fetches the weights and builds the [`Forward`] that the engine drives.
 //! Nothing here prints: notices and progress go to the monitor in [`OpenOptions`].
 
+mod adapter;
 mod architecture;
 mod chat;
 mod checkpoint;
@@ -33,6 +34,7 @@ mod source;
 mod test_model;
 mod tokenizer;
 
+pub use adapter::{AdapterRecord, with_adapter};
 pub use architecture::Architecture;
 pub use chat::{ChatFormat, Prompt, TemplateCheck, Thinking};
 pub use decoder::{Forward, Network};

@@ -36,8 +36,7 @@ impl Source {
             }
             ModelName::Folder(folder) => find_gguf(Files::Folder(folder), None, need)?,
             ModelName::Hub { id, revision, variant } => {
-                let repository = Repository::open(Hub::from_env()?, &id, &revision, monitor)?;
-                find_gguf(Files::Hub(Box::new(repository)), variant, need)?
+                find_gguf(Files::on_hub(&id, &revision, monitor)?, variant, need)?
             }
         };
         Ok(Self { gguf: gguf.map(|name| Gguf::open(&files, &name, monitor)).transpose()?, files })

@@ -37,6 +37,7 @@ pub struct LocalSpec {
 /// The options that all the models of one job share. Each means what its flag does.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LoadOptions {
+    pub adapter: Option<String>,
     pub chat_template: Option<String>,
     pub random_weights: bool,
     pub device: String,
@@ -48,6 +49,7 @@ pub struct LoadOptions {
 impl Default for LoadOptions {
     fn default() -> Self {
         Self {
+            adapter: None,
             chat_template: None,
             random_weights: false,
             device: device::AUTO.into(),
@@ -67,7 +69,6 @@ pub struct RuntimeOptions {
 
 /// A local model with its weights in memory.
 pub struct LoadedModel {
-    pub name: String,
     /// Its name and precision, with a warning if its weights are random.
     pub label: String,
     pub model: Model,
@@ -111,6 +112,7 @@ impl LocalSpec {
     /// Reads all of the model but its weights.
     pub fn open(&self, context: &JobContext) -> Result<Model> {
         let options = OpenOptions {
+            adapter: self.load.adapter.clone(),
             chat_template: self.load.chat_template.clone(),
             random_weights: self.load.random_weights,
             monitor: context.monitor.clone(),
@@ -143,10 +145,9 @@ impl LocalSpec {
             batch_tokens: limits.batch_tokens,
             kv_tokens: limits.kv_tokens,
         };
-        let label = self.label(&loaded.footprint);
+        let label = self.label(&model, &loaded.footprint);
         announce(&label, &loaded.footprint, &settings, monitor);
         Ok(LoadedModel {
-            name: self.name.clone(),
             label,
             model,
             loaded,
@@ -242,7 +243,11 @@ impl LocalSpec {
         Ok(limits)
     }
 
-    pub fn label(&self, Footprint { precision, stored_precision, .. }: &Footprint) -> String {
+    pub fn label(
+        &self,
+        model: &Model,
+        Footprint { precision, stored_precision, .. }: &Footprint,
+    ) -> String {
         let remark = if self.load.random_weights {
             " with random weights, whose answers mean nothing".into()
         } else if precision != stored_precision && stored_precision.starts_with('q') {
@@ -250,7 +255,7 @@ impl LocalSpec {
         } else {
             String::new()
         };
-        format!("{} at {precision}{remark}", self.name)
+        format!("{} at {precision}{remark}", model.full_name())
     }
 }
 

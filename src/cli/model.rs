@@ -12,8 +12,7 @@ use corvid_models::Precision;
 use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
 use crate::backends::{LoadOptions, LocalSpec, ModelOptions, ModelSpec, RuntimeOptions};
 
-pub const MODEL_HELP: &str =
-    "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a GGUF file";
+pub const MODEL_HELP: &str = "A hub id (org/name, org/name@revision, org/name:Q4_K_M), a folder or a GGUF file; an adapter finds its base";
 pub const PRECISION_HELP: &str = "The type that weights run in: auto (the checkpoint's own), f32, f16, bf16, q8_0, q6_k, q5_k_m, q5_k_s, q5_0, q4_k_m, q4_k_s or q4_0";
 pub const THREADS_HELP: &str = "Threads for the arithmetic [default: the physical cores]";
 pub const BATCH_HELP: &str = "The most tokens in one forward pass [default: 192 to 768 on the CPU, by its threads, and up to 8192 on a GPU]";
@@ -29,8 +28,9 @@ pub struct ModelArgs {
     server: ServerArgs,
 }
 
-const LOCAL_ONLY: [&str; 8] = [
+const LOCAL_ONLY: [&str; 9] = [
     "precision",
+    "adapter",
     "chat_template",
     "random_weights",
     "dry_run",
@@ -59,6 +59,9 @@ pub struct LocalArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct LoadArgs {
+    /// Merge this PEFT LoRA, a folder or a hub id, into the model; `compare` runs the model without and with it
+    #[arg(long, value_name = "DIR_OR_ID")]
+    adapter: Option<String>,
     /// A Jinja file, vicuna, transcript or one of the model's named templates, in place of its default
     #[arg(long, value_name = "TEMPLATE")]
     chat_template: Option<String>,
@@ -142,8 +145,10 @@ impl LocalArgs {
 
 impl LoadArgs {
     pub fn options(self) -> LoadOptions {
-        let Self { chat_template, random_weights, device, split, kernels, kv_memory } = self;
+        let Self { adapter, chat_template, random_weights, device, split, kernels, kv_memory } =
+            self;
         LoadOptions {
+            adapter,
             chat_template,
             random_weights,
             device,

@@ -166,6 +166,7 @@ fn the_scripts_arguments_mean_what_was_typed() {
         "--task a,b --limit 3 --seed 4 --source bundled --chat --n 1 --n 3 --forced-choice",
         "--materials=-m --temperature 0.5 --chat-template t --random-weights --device cpu --split",
         "--kernels portable --kv-memory 9 --threads 2 --batch-tokens 7 --shots 2 --truncate --datasets d",
+        "--adapter org/lora",
     ] {
         let spec = parse(typed.split_whitespace().map(OsString::from).collect());
         let again = parse(spec.run_arguments());

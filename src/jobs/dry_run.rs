@@ -62,7 +62,7 @@ pub fn check(
         (failing.len() > 1).then(|| format!(" ({} items would fail in all)", failing.len()));
     let failure = failure.map(|first| BadInput(first + &others.unwrap_or_default()));
     Ok(DryRun {
-        label: spec.label(&footprint),
+        label: spec.label(&model, &footprint),
         family: model.architecture.family.clone(),
         parameters: model.architecture.parameters(),
         chat_format: model.chat.origin().into(),

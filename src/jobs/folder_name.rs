@@ -8,15 +8,21 @@ use corvid_tasks::option_labels;
 use itertools::Itertools;
 
 use super::items::{ItemOptions, ItemSpec};
+use crate::backends::LoadOptions;
 
 /// Returns a folder under `runs/`, named after the `parts`.
 pub fn under_runs(parts: &[String]) -> PathBuf {
     Path::new("runs").join(safe_name(&parts.join("-")))
 }
 
+/// Names a model with its adapter, as part of a folder's name.
+pub fn model_part(model: &str, adapter: Option<&str>) -> String {
+    [model].into_iter().chain(adapter).map(resolved_short_name).join("+")
+}
+
 /// Names the folder of a `job` that puts the same items to several models.
-pub fn for_models(job: &str, models: &[impl AsRef<Path>], items: &ItemSpec) -> PathBuf {
-    let models = models.iter().map(resolved_short_name).join("+");
+pub fn for_models(job: &str, models: &[String], load: &LoadOptions, items: &ItemSpec) -> PathBuf {
+    let models = models.iter().chain(&load.adapter).map(resolved_short_name).join("+");
     under_runs(&[vec![job.into(), format!("{models:.100}")], item_parts(items)].concat())
 }
 

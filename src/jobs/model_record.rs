@@ -1,7 +1,7 @@
 //! Describes a model for a manifest, and tells whether it is still the one that a folder names.
 
 use anyhow::Result;
-use corvid_models::{ChatSignature, Model, Signature};
+use corvid_models::{AdapterRecord, ChatSignature, Model, Signature};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -9,7 +9,7 @@ use crate::backends::{LoadedModel, ModelHandle, device};
 use crate::records::run::{LocalModel, ModelRecord};
 
 pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
-    let LoadedModel { name, model, loaded, .. } = match model {
+    let LoadedModel { model, loaded, .. } = match model {
         ModelHandle::Local(local) => &**local,
         ModelHandle::Served(server) => {
             let (name, reasoning_tokens) = (server.model.clone(), server.reasoning_tokens);
@@ -18,9 +18,10 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
     };
     let footprint = &loaded.footprint;
     Ok(ModelRecord::Local(Box::new(LocalModel {
-        name: name.clone(),
+        name: model.name.clone(),
         revision: model.revision().map(String::from),
         sha256: model.fingerprint(loaded)?,
+        adapter: model.adapter().cloned(),
         gguf_reader_version: model.gguf_reader_version(),
         family: model.architecture.family.clone(),
         parameters: model.architecture.parameters(),
@@ -42,6 +43,7 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
     sha256: String,
+    adapter: Option<AdapterRecord>,
     gguf_reader_version: u32,
     chat_template_sha256: String,
     chat: ChatSignature,
@@ -53,6 +55,7 @@ impl Fingerprint {
     pub fn of(model: &Model, threads: usize) -> Result<Self> {
         Ok(Self {
             sha256: model.fingerprint_unloaded(&device::thread_pool(threads)?)?,
+            adapter: model.adapter().cloned(),
             gguf_reader_version: model.gguf_reader_version(),
             chat_template_sha256: template_hash(model),
             chat: ChatSignature::of(model),
@@ -68,6 +71,7 @@ impl Fingerprint {
         ModelRecord::Local(Box::new(LocalModel {
             signature,
             sha256: self.sha256.clone(),
+            adapter: self.adapter.clone(),
             gguf_reader_version: self.gguf_reader_version,
             chat_template_sha256: self.chat_template_sha256.clone(),
             random_weights: self.random_weights,

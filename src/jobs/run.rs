@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use anyhow::Result;
 use corvid_diagnostics::Monitor;
-use corvid_models::resolved_short_name;
 use corvid_tasks::Request;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -167,7 +166,8 @@ fn default_folder(spec: &RunSpec, model: &ModelHandle) -> PathBuf {
         ModelHandle::Local(local) => {
             let random = local.model.random_weights.then(|| "random".into());
             let precision = local.loaded.footprint.precision.clone();
-            [resolved_short_name(&local.name)]
+            let adapter = local.model.adapter().map(|adapter| &*adapter.name);
+            [folder_name::model_part(&local.model.name, adapter)]
                 .into_iter()
                 .chain(random)
                 .chain([precision])

@@ -49,6 +49,13 @@ impl Options {
         Self { precision: Some(precision.into()), ..self }
     }
 
+    /// Merges a PEFT LoRA, a folder or a hub id, into the model.
+    /// [`Compare`](crate::Compare) runs each model without it and with it.
+    pub fn adapter(mut self, adapter: &str) -> Self {
+        self.load.adapter = Some(adapter.into());
+        self
+    }
+
     /// Sets devices such as `cpu` or `cuda:0,cuda:1`. The default is a GPU if there is one.
     pub fn device(mut self, device: &str) -> Self {
         self.load.device = device.into();
@@ -108,7 +115,7 @@ impl Options {
             return Ok(ModelSpec::Local(LocalSpec::new(name, precision, &self.load, self.runtime)));
         };
         if self.precision.is_some() || self.load != LoadOptions::default() {
-            refuse!("a server chooses its own precision and device; leave them out");
+            refuse!("a server chooses its own precision, adapter and device; leave them out");
         }
         let (key_variable, options) = (Some(KEY_VARIABLE.into()), ServerOptions::DEFAULT);
         Ok(ModelSpec::Served(ServedSpec { name: name.into(), endpoint, key_variable, options }))

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::reported_run::{ReportedRun, local_model, model_name};
+use super::reported_run::{ReportedRun, local_model, shown_names};
 use crate::records::comparison::Comparison;
 use crate::records::run::Manifest;
 
@@ -40,10 +40,9 @@ fn of_comparison(
 
 /// Leaves out folders and addresses, since the page is made to be shared.
 fn shareable(mut notice: String, runs: &[ReportedRun]) -> String {
-    for ReportedRun { run, .. } in runs {
-        if let Some(model) = local_model(run).filter(|model| model.name.contains(['/', '\\'])) {
-            notice = notice.replace(model.name.trim_end_matches('/'), model_name(run));
-        }
+    let names = runs.iter().filter_map(|own| local_model(own.run)).flat_map(shown_names);
+    for (name, shown) in names.filter(|(name, _)| name.contains(['/', '\\'])) {
+        notice = notice.replace(name.trim_end_matches('/'), shown);
     }
     let mut words = notice.split(' ').map(|word| match Path::new(word) {
         _ if word.contains("://") => "the server".into(),

@@ -1,6 +1,6 @@
 //! A run as the page knows it: its names, its mark and its scores.
 
-use corvid_models::short_name;
+use corvid_models::{short_name, with_adapter};
 use corvid_tasks::chart::{Measurement, Point, Series};
 use itertools::Itertools;
 
@@ -48,13 +48,26 @@ pub fn is_random(run: &SavedRun) -> bool {
     local_model(run).is_some_and(|model| model.random_weights)
 }
 
-/// Returns the model's name without the folders above a local one, since the page is made to be
-/// shared.
-pub fn model_name(run: &SavedRun) -> &str {
+/// Pairs the name of a local model, and then that of its adapter, with the name to show. That lacks
+/// the folders above it, since the page is made to be shared.
+pub fn shown_names(model: &LocalModel) -> impl Iterator<Item = (&str, &str)> {
+    let adapter = model.adapter.iter().map(|adapter| (&adapter.name, &adapter.revision));
+    let names = [(&model.name, &model.revision)].into_iter().chain(adapter);
+    names
+        .map(|(name, revision)| (&**name, if revision.is_some() { name } else { short_name(name) }))
+}
+
+pub fn model_name(run: &SavedRun) -> String {
+    name_by(run, |name| name)
+}
+
+fn name_by(run: &SavedRun, shorten: fn(&str) -> &str) -> String {
     match &run.manifest.model {
-        ModelRecord::Local(model) if model.revision.is_none() => short_name(&model.name),
-        ModelRecord::Local(model) => &model.name,
-        ModelRecord::Served { name, .. } | ModelRecord::Recorded { name } => name,
+        ModelRecord::Local(model) => {
+            let mut names = shown_names(model).map(|(_, shown)| shorten(shown));
+            with_adapter(names.next().unwrap_or_default(), names.next())
+        }
+        ModelRecord::Served { name, .. } | ModelRecord::Recorded { name } => name.clone(),
     }
 }
 
@@ -63,12 +76,12 @@ fn title(run: &SavedRun) -> String {
     match &run.manifest.model {
         ModelRecord::Local(model) => format!("{name} at {}", model.precision),
         ModelRecord::Served { .. } => format!("{name}, served"),
-        ModelRecord::Recorded { .. } => name.into(),
+        ModelRecord::Recorded { .. } => name,
     }
 }
 
 fn side_title(run: &SavedRun, side: &Side) -> String {
-    let rest = local_model(run).and_then(|model| side.label.strip_prefix(&model.name));
+    let rest = local_model(run).and_then(|model| side.label.strip_prefix(&model.full_name()));
     rest.map_or_else(|| side.label.clone(), |rest| format!("{}{rest}", model_name(run)))
 }
 
@@ -79,10 +92,10 @@ pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let one_model = runs.iter().map(model_name).all_equal();
     let one_precision = runs.iter().filter_map(precision).all_equal();
     let mut names = Vec::from_iter(runs.iter().map(|run| match precision(run) {
-        None => model_name(run).into(),
-        Some(_) if one_precision => short_name(model_name(run)).into(),
+        None => model_name(run),
+        Some(_) if one_precision => name_by(run, short_name),
         Some(precision) if one_model => precision,
-        Some(precision) => format!("{} {precision}", short_name(model_name(run))),
+        Some(precision) => format!("{} {precision}", name_by(run, short_name)),
     }));
     let remarks = sides.iter().enumerate().map(|(index, side)| {
         let mut rests = sides[..index].iter().filter_map(|own| side.label.strip_prefix(&own.label));

@@ -73,6 +73,7 @@ fn model(subject: &ModelRecord) -> Vec<(&'static str, String)> {
             ("Precision", format!("{}, stored as {}", model.precision, model.stored_precision)),
             ("Revision", model.revision.clone().unwrap_or_default()),
             ("SHA-256", model.sha256.clone()),
+            ("Adapter's SHA-256", model.adapter.iter().map(|adapter| &adapter.sha256).join("")),
             ("Chat format", model.chat_format.clone()),
         ],
         ModelRecord::Served { reasoning_tokens, .. } => {

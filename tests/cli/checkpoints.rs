@@ -101,11 +101,8 @@ fn an_adapter_is_named_wherever_it_lies() {
         *tensors = tensors.drain().map(|(name, tensor)| (wrapped(name), tensor)).collect();
     });
     score(&sandbox).refused(&["unmerged adapter", "base_layer"]);
-    adapt(&sandbox);
-    for file in [WEIGHTS, "tiny/config.json"] {
-        fs::remove_file(sandbox.path(file)).unwrap();
-        score(&sandbox).refused(&["only an adapter", "org/base", "merge_and_unload"]);
-    }
+    fs::rename(sandbox.path(WEIGHTS), sandbox.path("tiny/adapter_model.safetensors")).unwrap();
+    score(&sandbox).refused(&["only an adapter", "adapter_config.json"]);
 }
 
 #[test]

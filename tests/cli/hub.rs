@@ -1,44 +1,45 @@
 //! Models from a hub on the loopback address. The client's own tests lie beside it.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::server::{Served, Server};
+use crate::server::{Call, Served, Server};
 use crate::support::{Outcome, Sandbox, finish};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const REQUEST: &str = r#"{"context":"a","choices":["b"]}"#;
 
 /// Lists the `names`, and serves those that the tiny model has.
 fn hub(sandbox: &Sandbox, names: &'static [&str]) -> Server {
     let folder = sandbox.path("tiny");
-    Server::start(move |call| {
-        if call.path.starts_with("/api/") {
-            let siblings = Value::from_iter(names.iter().map(|name| json!({"rfilename": name})));
-            return Served::json(200, json!({"sha": COMMIT, "siblings": siblings}));
-        }
-        let name = names.iter().find(|name| call.path.ends_with(&format!("/{name}")));
-        let Some(body) = name.and_then(|name| std::fs::read(folder.join(name)).ok()) else {
-            return Served::error(404, "no such file");
-        };
-        let etag = format!("{:x}", Sha256::digest(&body));
-        Served {
-            status: 200,
-            headers: vec![("etag", etag), ("x-repo-commit", COMMIT.into())],
-            body,
-        }
-    })
+    Server::start(move |call| serve(call, &folder, names))
+}
+
+fn serve(call: &Call, folder: &Path, names: &[impl AsRef<str>]) -> Served {
+    let mut names = names.iter().map(AsRef::as_ref);
+    if call.path.starts_with("/api/") {
+        let siblings = Value::from_iter(names.map(|name| json!({"rfilename": name})));
+        return Served::json(200, json!({"sha": COMMIT, "siblings": siblings}));
+    }
+    let name = names.find(|name| call.path.ends_with(&format!("/{name}")));
+    let Some(body) = name.and_then(|name| std::fs::read(folder.join(name)).ok()) else {
+        return Served::error(404, "no such file");
+    };
+    let etag = format!("{:x}", Sha256::digest(&body));
+    Served { status: 200, headers: vec![("etag", etag), ("x-repo-commit", COMMIT.into())], body }
 }
 
 fn score(sandbox: &Sandbox, hub: &Server, variables: &[(&str, &str)]) -> Outcome {
-    corvid(sandbox, hub, "score -", variables)
+    corvid(sandbox, hub, "score - --model org/tiny", variables)
 }
 
-fn corvid(sandbox: &Sandbox, hub: &Server, verb: &str, variables: &[(&str, &str)]) -> Outcome {
-    let mut command = sandbox.command(&format!("{verb} --model org/tiny"));
+fn corvid(sandbox: &Sandbox, hub: &Server, call: &str, variables: &[(&str, &str)]) -> Outcome {
+    let mut command = sandbox.command(call);
     command.env_clear().env("HOME", sandbox.path("home")).env("HF_ENDPOINT", &hub.url);
-    finish(command.envs(variables.iter().copied()), br#"{"context":"a","choices":["b"]}"#)
+    finish(command.envs(variables.iter().copied()), REQUEST.as_bytes())
 }
 
 const WHOLE: &[&str] = &["config.json", "tokenizer.json", "model.safetensors", "m-Q8_0.gguf"];
@@ -62,9 +63,36 @@ fn a_repository_of_ggufs_lists_its_variants_though_it_has_a_whole_config() {
     for _ in 0..2 {
         score(&sandbox, &hub, &[]).refused(&["m-Q4_K_M", "m-Q8_0"]);
     }
-    corvid(&sandbox, &hub, "tokenize", &[]).succeeded();
+    corvid(&sandbox, &hub, "tokenize --model org/tiny", &[]).succeeded();
     let bare = self::hub(&sandbox, &["config.json", "m-Q4_K_M.gguf", "m-Q8_0.gguf"]);
-    corvid(&sandbox, &bare, "tokenize", &[("HF_HOME", "other")]).refused(&["m-Q4_K_M", "m-Q8_0"]);
+    corvid(&sandbox, &bare, "tokenize --model org/tiny", &[("HF_HOME", "other")])
+        .refused(&["m-Q4_K_M", "m-Q8_0"]);
+}
+
+#[test]
+fn an_adapter_and_its_base_at_the_stated_revision_come_from_the_hub() {
+    let sandbox = crate::adapters::plain();
+    let expected = sandbox.feed("score - --model lora", REQUEST).succeeded().stdout;
+    sandbox.edit_json("lora/adapter_config.json", |config| {
+        config["base_model_name_or_path"] = "org/tiny".into();
+        config["revision"] = "v2".into();
+    });
+    let folders = ["lora", "tiny"].map(|name| (format!("/org/{name}/"), sandbox.path(name)));
+    let hub = Server::start(move |call| {
+        let (_, folder) = folders.iter().find(|(id, _)| call.path.contains(id)).unwrap();
+        let names = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
+        serve(call, folder, &Vec::from_iter(names.map(|name| name.into_string().unwrap())))
+    });
+    assert_eq!(
+        corvid(&sandbox, &hub, "score - --model org/lora", &[]).succeeded().stdout,
+        expected
+    );
+    assert!(
+        hub.calls().iter().any(|call| call.path.contains("org/tiny") && call.path.contains("v2"))
+    );
+    let offline = [("HF_HUB_OFFLINE", "1")];
+    let call = "score - --model org/tiny@v2 --adapter org/lora";
+    assert_eq!(corvid(&sandbox, &hub, call, &offline).succeeded().stdout, expected);
 }
 
 #[cfg(target_os = "linux")]

@@ -1,5 +1,6 @@
 //! The built program, driven as a user would.
 
+mod adapters;
 mod analogies;
 #[cfg(target_os = "linux")]
 mod bad_data;

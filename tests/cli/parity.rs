@@ -61,6 +61,12 @@ fn real_models_match_transformers() {
 }
 
 #[test]
+#[ignore = "needs the hub and CORVID_REFERENCE"]
+fn adapters_match_pefts_merged_models() {
+    check_cases("adapters", "");
+}
+
+#[test]
 fn a_tiny_checkpoint_of_each_family_matches_transformers() {
     let (sandbox, recorded) = (Sandbox::empty(), seeded::committed());
     let requests = read_json(&recorded.join("requests.json"));

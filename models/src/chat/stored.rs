@@ -63,6 +63,15 @@ impl Stored {
         Ok(Self { templates, notes })
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.templates.is_empty()
+    }
+
+    /// Tells whether the two hold the same templates.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.templates == other.templates
+    }
+
     pub(crate) fn from_gguf(metadata: &Config, default: Option<String>) -> Result<Self> {
         let others = metadata.under("tokenizer.chat_template.");
         let mut templates = Named::from_iter(default.map(|text| (DEFAULT.into(), text)));

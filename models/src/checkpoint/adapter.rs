@@ -1,14 +1,17 @@
-//! Recognizing the adapters that PEFT saves. None is merged here, so each is refused or named.
+//! Recognizing the adapters that PEFT saves, where they lie in place of a model or inside one.
 
 use anyhow::Result;
-use corvid_diagnostics::{abridged, refuse};
+use corvid_diagnostics::refuse;
 
 use super::Checkpoint;
+use super::discover::holds_weights;
 use crate::files::Files;
 use crate::findings::{Findings, listed};
 
 pub const WEIGHTS_STEM: &str = "adapter_model";
-const CONFIG: &str = "adapter_config.json";
+/// The files that peft looks for, in its order.
+pub const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
+pub const CONFIG: &str = "adapter_config.json";
 const MERGE: &str = "merge it with PEFT's merge_and_unload(), and save the result";
 
 /// The modules that PEFT's methods put into a network start with one of these.
@@ -23,13 +26,24 @@ const MODULES: [&str; 8] = [
     "prefix_encoder",
 ];
 
+/// Tells whether the files are an adapter's, with no whole model beside it. Some trainers leave the
+/// base's config there.
+pub fn is_alone(files: &Files) -> Result<bool> {
+    if files.fetch(CONFIG)?.is_none() {
+        return Ok(false);
+    }
+    // A mirror may serve files and list none.
+    let lacks_weights =
+        |names: Vec<String>| !names.is_empty() && !names.iter().any(|name| holds_weights(name));
+    Ok(files.fetch("config.json")?.is_none() || files.list().is_ok_and(lacks_weights))
+}
+
 /// Explains a missing config or missing weights, where an adapter is the reason.
-pub fn refuse_alone(files: &Files) -> Result<()> {
+pub fn refuse_as_base(files: &Files) -> Result<()> {
     let Some(names) = adapter_files(files)? else { return Ok(()) };
-    let base = files.json(CONFIG)?.or("base_model_name_or_path", "its base".to_owned())?;
     refuse!(
-        "{files} holds only an adapter ({names}) for {}, and no whole model; {MERGE}",
-        abridged(&base)
+        "{files} holds only an adapter ({names}), where a whole model is needed; pass its base as \
+         --model, and a folder with {CONFIG} as --adapter"
     )
 }
 
@@ -38,7 +52,7 @@ pub fn warn_if_beside(files: &Files, findings: &Findings) -> Result<()> {
     if let Some(names) = adapter_files(files)? {
         findings.warn(format!(
             "{files} holds an adapter ({names}), which is not applied; unless the weights beside it \
-             include it, the results are its base's, so {MERGE}"
+             include it, the results are its base's, so pass --adapter {files}"
         ));
     }
     Ok(())

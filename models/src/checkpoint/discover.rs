@@ -22,7 +22,7 @@ impl Checkpoint {
     pub fn discover(files: &Files, named: Option<&str>, findings: &Findings) -> Result<Self> {
         let candidates = named.map_or([SAFETENSORS, PYTORCH].concat(), |name| vec![name]);
         let Some(checkpoint) = Self::first_of(files, &candidates, findings)? else {
-            adapter::refuse_alone(files)?;
+            adapter::refuse_as_base(files)?;
             let only = listed(weight_files(files)).map(|names| format!(", only {names}"));
             let wanted = format!("weights ({}){}", candidates.join(", "), only.unwrap_or_default());
             return Err(files.missing(&wanted));
@@ -31,7 +31,11 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
-    fn first_of(files: &Files, candidates: &[&str], findings: &Findings) -> Result<Option<Self>> {
+    pub fn first_of(
+        files: &Files,
+        candidates: &[&str],
+        findings: &Findings,
+    ) -> Result<Option<Self>> {
         for &name in candidates {
             let Some(path) = files.fetch(name)? else { continue };
             let mut checkpoint = Self::default();
@@ -121,14 +125,15 @@ fn index(name: &str, path: &Path) -> Result<Index> {
 
 /// Lists the files on this machine that may hold a whole model's weights.
 fn weight_files(files: &Files) -> BTreeSet<String> {
+    files.local_names().into_iter().filter(|name| holds_weights(name)).collect()
+}
+
+pub fn holds_weights(name: &str) -> bool {
     // Mistral ships a copy in its own layout, and FSDP saves one to resume from.
     const OTHER_USES: [&str; 3] = ["consolidated", "pytorch_model_fsdp", adapter::WEIGHTS_STEM];
-    let holds_weights = |name: &String| {
-        let is_pytorch = name.starts_with("pytorch_model") && name.ends_with(".bin");
-        (is_pytorch || name.ends_with(".safetensors"))
-            && !name.contains('/')
-            && !name.starts_with('.')
-            && !OTHER_USES.iter().any(|start| name.starts_with(start))
-    };
-    files.local_names().into_iter().filter(holds_weights).collect()
+    let is_pytorch = name.starts_with("pytorch_model") && name.ends_with(".bin");
+    (is_pytorch || name.ends_with(".safetensors"))
+        && !name.contains('/')
+        && !name.starts_with('.')
+        && !OTHER_USES.iter().any(|start| name.starts_with(start))
 }

@@ -4,6 +4,7 @@ pub mod adapter;
 mod discover;
 mod file;
 pub mod finite;
+pub mod patch;
 pub mod random;
 mod safetensors;
 mod torch;
@@ -11,12 +12,14 @@ mod torch;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use corvid_diagnostics::{BadInput, refuse};
 use corvid_kernels::{WeightType, Weights};
 
 use self::file::WeightFile;
+use self::patch::Patch;
 use crate::error::unsupported;
 use crate::files::Files;
 
@@ -27,6 +30,8 @@ pub struct Checkpoint {
     files: Vec<WeightFile>,
     /// Each tensor by its name, with the index of its file.
     tensors: BTreeMap<String, (usize, Entry)>,
+    /// What becomes of a tensor as it is read, with the weights of the adapter that does it.
+    patches: BTreeMap<String, (Arc<Checkpoint>, Patch)>,
 }
 
 /// A contiguous tensor within a file.
@@ -86,8 +91,27 @@ impl Checkpoint {
         if !self.has(&to)
             && let Some(tensor) = self.tensors.remove(name)
         {
+            let patch = self.patches.remove(name);
+            self.patches.extend(patch.map(|patch| (to.clone(), patch)));
             self.tensors.insert(to, tensor);
         }
+    }
+
+    /// Gives a stored tensor a second name.
+    pub fn alias(&mut self, name: &str, second: String) {
+        let tensor = self.tensors.get(name).cloned();
+        self.tensors.extend(tensor.map(|tensor| (second, tensor)));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.tensors.remove(name);
+    }
+
+    /// Tells whether the files hold one matrix under both names.
+    pub fn are_copies(&self, one: &str, other: &str) -> Result<bool> {
+        let &[rows, columns] = self.shape(one) else { return Ok(false) };
+        let read = |name| self.read_stored(name, [rows, columns]);
+        Ok(self.shape(one) == self.shape(other) && read(one)?.bytes() == read(other)?.bytes())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -112,8 +136,8 @@ impl Checkpoint {
         })
     }
 
-    /// Reads one tensor, which must have the given shape; a vector is one column.
-    pub fn read(&self, name: &str, shape @ [rows, columns]: [usize; 2]) -> Result<Weights> {
+    /// Reads a tensor as its file holds it, whatever an adapter makes of it.
+    fn read_stored(&self, name: &str, shape @ [rows, columns]: [usize; 2]) -> Result<Weights> {
         let dtype = self.dtype(name)?;
         let (file, entry) = &self.tensors[name];
         let (file, shown) = (&self.files[*file], self.files[*file].path.display());

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use corvid_diagnostics::{BadInput, Monitor, refuse};
-use corvid_hub::Repository;
+use corvid_hub::{Hub, Repository};
 
 use self::content::refuse_lfs_pointer;
 pub use self::content::{read_bytes, read_text};
@@ -20,6 +20,10 @@ pub enum Files {
 }
 
 impl Files {
+    pub fn on_hub(id: &str, revision: &str, monitor: &Monitor) -> Result<Self> {
+        Ok(Self::Hub(Box::new(Repository::open(Hub::from_env()?, id, revision, monitor)?)))
+    }
+
     /// Returns the file's path on this machine, after downloading it if need be.
     pub fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
         if Path::new(name).components().any(|part| !matches!(part, std::path::Component::Normal(_)))

@@ -38,7 +38,7 @@ impl Tokenizer {
     /// Returns `None` if the model has no tokenizer files. Notices go to the findings of `config`.
     pub(crate) fn read(
         files: &Files,
-        config: &Config,
+        [config, generation]: [&Config; 2],
         preloaded: Option<Preloaded>,
     ) -> Result<Option<Self>> {
         let mut settings = Settings::read(files, config)?;
@@ -54,10 +54,9 @@ impl Tokenizer {
         added::apply(&settings, &mut *codec)?;
         note_unapplied(&settings, &*codec)?;
 
-        let generation = files.json("generation_config.json")?;
         let declared = |role: &str| {
             let mut ids = Vec::from_iter(settings.role(role).and_then(|text| codec.id(text)));
-            for config in [config, &generation] {
+            for config in [config, generation] {
                 ids.extend(token_ids(config.get(&format!("{role}_id"))?));
             }
             anyhow::Ok(ids)

@@ -70,7 +70,7 @@ pub fn bench(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
         measurements[index].push(delegate(&BenchWorker { model, items, tests, repeats }, context)?);
     }
     let record =
-        SpeedRecord::new(spec.model.clone(), model.random_weights, tasks, &tests, &measurements);
+        SpeedRecord::new(model.full_name(), model.random_weights, tasks, &tests, &measurements);
     record.warnings.iter().for_each(|warning| context.monitor.warn(warning));
     Ok(record)
 }

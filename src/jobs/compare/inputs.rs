@@ -39,7 +39,7 @@ impl InputHashes {
         if let ModelRecord::Local(local) = model
             && model.check_same(&self.model.applied_to(model)).is_err()
         {
-            return changed(format!("{}, or its chat template,", local.name));
+            return changed(format!("{}, or its chat template,", local.full_name()));
         }
         let has_changed = |(task, record): &(&String, &TaskRecord)| {
             self.materials.get(*task) != record.materials_sha256.as_ref()

@@ -119,7 +119,9 @@ fn save(folder: &Path, comparison: &Comparison, runs: &[SavedRun]) -> Result<()>
 
 fn default_folder(sides: &Sides) -> PathBuf {
     match sides {
-        Sides::Models(sides) => folder_name::for_models("compare", &sides.models, &sides.items),
+        Sides::Models(sides) => {
+            folder_name::for_models("compare", &sides.models, &sides.load, &sides.items)
+        }
         Sides::Runs(paths) => {
             let names = paths.iter().map(resolved_short_name).join("+");
             folder_name::under_runs(&["compare".into(), format!("{names:.200}")])

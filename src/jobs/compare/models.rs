@@ -55,7 +55,8 @@ pub fn run(
     add_divergence(&plan, &mut comparison, &states, context)?;
     time_alternately(&plan, &mut comparison.sides, context)?;
     // The last two steps read the models again, and no worker checked them there.
-    for PlannedSide { model, hashes, .. } in plan.sides.iter().unique_by(|side| &side.model.name) {
+    let distinct = plan.sides.iter().unique_by(|side| (&side.model.name, &side.model.load.adapter));
+    for PlannedSide { model, hashes, .. } in distinct {
         hashes
             .check_model(&model.name, &Fingerprint::of(&model.open(context)?, model.threads())?)?;
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, refuse};
-use corvid_models::{Model, Signature, resolved_short_name};
+use corvid_models::{Model, Signature};
 use itertools::Itertools;
 
 use super::inputs::InputHashes;
@@ -13,9 +13,9 @@ use super::spec::{ModelSides, TextSpec};
 use super::text::Windows;
 use super::tokenization;
 use super::verdict::Look;
-use crate::backends::LocalSpec;
+use crate::backends::{LoadOptions, LocalSpec};
 use crate::context::JobContext;
-use crate::jobs::folder_name::safe_name;
+use crate::jobs::folder_name::{model_part, safe_name};
 use crate::jobs::items::SelectedTask;
 use crate::jobs::model_record::Fingerprint;
 use crate::records::run::{Manifest, TaskRecord};
@@ -49,9 +49,10 @@ pub struct TaskSample {
 
 impl<'a> Plan<'a> {
     pub fn new(spec: &'a ModelSides, folder: &'a Path, context: &JobContext) -> Result<Self> {
-        if spec.models.len() * spec.precisions.len() < 2 {
+        let variants = spec.variants();
+        if variants.len() * spec.precisions.len() < 2 {
             refuse!(
-                "a comparison needs two sides; pass --model with several --precision, several --model, or run folders"
+                "a comparison needs two sides; pass --model with several --precision or an --adapter, several --model, or run folders"
             );
         }
         spec.text.as_ref().map(TextSpec::read).transpose()?;
@@ -68,11 +69,13 @@ impl<'a> Plan<'a> {
                 .note("--budget is below a task's limit, so its first look is cut to the budget");
         }
         // Hashing reads all the weights, so every cheaper check comes first.
-        let models: Vec<_> =
-            spec.models.iter().map(|name| OpenModel::new(name, spec, context)).try_collect()?;
+        let models: Vec<_> = variants
+            .iter()
+            .map(|(name, load)| OpenModel::new(name, load, spec, context))
+            .try_collect()?;
         let mut notes = Vec::new();
         for other in &models[1..] {
-            let name = &other.sides[0].0.name;
+            let name = other.model.full_name();
             if let Some(places) =
                 tokenization::places_apart([&models[0].model, &other.model], spec, context)?
             {
@@ -94,8 +97,9 @@ impl<'a> Plan<'a> {
             let fingerprint = Fingerprint::of(&model, sides[0].0.threads())?;
             let hashes =
                 InputHashes::new(fingerprint, &tasks, spec.text.as_ref(), &context.monitor)?;
+            let stem = model_part(&model.name, model.adapter().map(|adapter| &*adapter.name));
             for (model, precision) in sides {
-                let name = plan.unused_name(&model.name, &precision);
+                let name = plan.unused_name(&stem, &precision);
                 let side = PlannedSide { name, model, hashes: hashes.clone() };
                 plan.check_resumable(&side, &tasks)?;
                 plan.sides.push(side);
@@ -105,7 +109,7 @@ impl<'a> Plan<'a> {
     }
 
     fn unused_name(&self, model: &str, precision: &str) -> String {
-        let name = safe_name(&format!("{}-{precision}", resolved_short_name(model)));
+        let name = safe_name(&format!("{model}-{precision}"));
         let is_taken = self.sides.iter().any(|earlier| earlier.name == name);
         if is_taken { format!("{name}-{}", self.sides.len() + 1) } else { name }
     }
@@ -135,8 +139,13 @@ struct OpenModel {
 }
 
 impl OpenModel {
-    fn new(name: &str, spec: &ModelSides, context: &JobContext) -> Result<Self> {
-        let local = |precision| LocalSpec::new(name, precision, &spec.load, spec.runtime);
+    fn new(
+        name: &str,
+        load: &LoadOptions,
+        spec: &ModelSides,
+        context: &JobContext,
+    ) -> Result<Self> {
+        let local = |precision| LocalSpec::new(name, precision, load, spec.runtime);
         let (model, mut sides) = (local(spec.precisions[0]).open(context)?, Vec::new());
         for local in spec.precisions.iter().copied().map(local) {
             let footprint = model.footprint(local.precision)?;

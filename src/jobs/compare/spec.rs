@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use corvid_models::Precision;
+use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
 use crate::backends::{LoadOptions, RuntimeOptions};
@@ -34,7 +35,7 @@ pub enum Sides {
     Models(Box<ModelSides>),
 }
 
-/// Each model at each precision is a side.
+/// Each model at each precision is a side. With an adapter it is two: without that, and with it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ModelSides {
     pub models: Vec<String>,
@@ -54,6 +55,14 @@ pub struct ModelSides {
 impl ModelSides {
     pub const DEFAULT_KL_TOKENS: usize = 10_000;
     pub const DEFAULT_TIMING_ROUNDS: usize = 3;
+
+    /// Lists each model's name with the options that it is loaded by, the base first.
+    pub(super) fn variants(&self) -> Vec<(&str, LoadOptions)> {
+        let plain = LoadOptions { adapter: None, ..self.load.clone() };
+        let adapted = self.load.adapter.as_ref().map(|_| self.load.clone());
+        let loads = [plain].into_iter().chain(adapted);
+        iproduct!(self.models.iter().map(String::as_str), loads).collect()
+    }
 }
 
 /// Running text, for perplexity and KL.

@@ -49,13 +49,14 @@ pub fn submit(spec: &SubmitSpec, context: &JobContext) -> Result<Submitted> {
 pub fn dry_run(spec: &SubmitSpec, context: &JobContext) -> Result<[String; 2]> {
     let (_, sweep) = plan(spec, context)?;
     let is_on_the_hub = |name: &String| matches!(ModelName::parse(name), Ok(ModelName::Hub { .. }));
-    let at_hand = Vec::from_iter(spec.models.iter().filter(|name| !is_on_the_hub(name)).cloned());
+    let needs_the_hub = |name: &&String| spec.load.adapter.iter().chain([*name]).any(is_on_the_hub);
+    let at_hand = Vec::from_iter(spec.models.iter().filter(|name| !needs_the_hub(name)).cloned());
     check_models(spec, &at_hand, context)?;
     Ok(sweep.scripts()?.map(|script| script.text))
 }
 
 fn plan(spec: &SubmitSpec, context: &JobContext) -> Result<(PathBuf, Sweep)> {
-    let default_folder = || folder_name::for_models("sweep", &spec.models, &spec.items);
+    let default_folder = || folder_name::for_models("sweep", &spec.models, &spec.load, &spec.items);
     let shown = spec.out.clone().unwrap_or_else(default_folder);
     if SavedRun::is_at(&shown) || shown.join(Comparison::FILE).exists() {
         refuse!(
@@ -112,7 +113,10 @@ fn task_program(spec: &SubmitSpec, options: &[SbatchOption], own: &Path) -> Resu
 fn runs(spec: &SubmitSpec) -> Vec<SweepRun> {
     let mut models = Vec::<(&str, String)>::new();
     for model in &spec.models {
-        let mut stem = safe_name(&format!("{:.50}", resolved_short_name(model)));
+        let mut stem = safe_name(&format!(
+            "{:.50}",
+            folder_name::model_part(model, spec.load.adapter.as_deref())
+        ));
         if models.iter().any(|(_, earlier)| *earlier == stem) {
             stem += &format!("-{}", short_hash(model.as_bytes()));
         }

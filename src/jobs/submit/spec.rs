@@ -70,8 +70,15 @@ impl SubmitSpec {
         let ItemSpec { tasks, limit, options } = &self.items;
         let ItemOptions { seed, source, materials, chat, shots, truncate, datasets, task_options } =
             options;
-        let LoadOptions { chat_template, random_weights, device, split, kernels, kv_memory_mib } =
-            &self.load;
+        let LoadOptions {
+            adapter,
+            chat_template,
+            random_weights,
+            device,
+            split,
+            kernels,
+            kv_memory_mib,
+        } = &self.load;
         let RuntimeOptions { threads, batch_tokens } = self.runtime;
 
         let unless_auto = |name: &String| (name != device::AUTO).then(|| name.clone());
@@ -81,6 +88,7 @@ impl SubmitSpec {
             ("seed", (*seed != 0).then(|| seed.to_string())),
             ("source", source.map(|source| source.name().into())),
             ("shots", shots.map(|shots| shots.to_string())),
+            ("adapter", adapter.clone()),
             ("chat-template", chat_template.clone()),
             ("device", unless_auto(device)),
             ("kernels", unless_auto(kernels)),

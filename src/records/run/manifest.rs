@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use corvid_diagnostics::{OrRefuse, refuse};
-use corvid_models::Signature;
+use corvid_models::{AdapterRecord, Signature, with_adapter};
 use corvid_tasks::{Info, Options, OwnTask, OwnTaskRecord, Source, Task, catalogue, standard};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -55,8 +55,10 @@ pub struct LocalModel {
     pub name: String,
     /// The hub's commit.
     pub revision: Option<String>,
-    /// The hash of the weights, the config and the tokenizer.
+    /// The hash of the weights, the config and the tokenizer, and of any adapter.
     pub sha256: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<AdapterRecord>,
     /// The version of the rules that a GGUF was read by. Other formats, and the first release,
     /// have 0.
     #[serde(default)]
@@ -252,12 +254,24 @@ impl Manifest {
     }
 }
 
+impl LocalModel {
+    /// Returns its name, with its adapter's.
+    pub fn full_name(&self) -> String {
+        with_adapter(&self.name, self.adapter.as_ref().map(|adapter| &*adapter.name))
+    }
+}
+
 impl ModelRecord {
     pub fn check_same(&self, later: &Self) -> Result<(), String> {
         let (Self::Local(old), Self::Local(new)) = (self, later) else {
             return same("answers from", self.describe(), later.describe());
         };
         same("random weights", old.random_weights, new.random_weights)?;
+        let [before, after] = [old, new].map(|model| match &model.adapter {
+            Some(adapter) => format!("an adapter that hashes to {}", short(&adapter.sha256)),
+            None => "no adapter".into(),
+        });
+        same("a model with", before, after)?;
         let what = "a model whose weights, config and tokenizer hash to";
         same(what, short(&old.sha256), short(&new.sha256))?;
         same("the GGUF reader at version", old.gguf_reader_version, new.gguf_reader_version)?;
@@ -285,7 +299,7 @@ impl ModelRecord {
             Self::Local(model) if model.random_weights => {
                 format!("{} with random weights at {}", model.name, model.precision)
             }
-            Self::Local(model) => format!("{} at {}", model.name, model.precision),
+            Self::Local(model) => format!("{} at {}", model.full_name(), model.precision),
             Self::Served { name, .. } => format!("{name}, served"),
             Self::Recorded { name } => name.clone(),
         }
@@ -293,7 +307,7 @@ impl ModelRecord {
 
     fn describe(&self) -> String {
         match self {
-            Self::Local(model) => format!("the local model {}", model.name),
+            Self::Local(model) => format!("the local model {}", model.full_name()),
             Self::Served { name, reasoning_tokens } => {
                 format!("the served model {name}, with {reasoning_tokens} reasoning tokens")
             }
