@@ -136,6 +136,18 @@ fn ranks_and_alphas_go_by_the_first_pattern_that_matches() {
 }
 
 #[test]
+fn names_may_differ_in_what_holds_the_network() {
+    let sandbox = plain();
+    edit(&sandbox, WEIGHTS, |tensors| {
+        let moved = |name: String| name.replace("layers", "language_model._orig_mod.layers");
+        *tensors = tensors.drain().map(|(name, tensor)| (moved(name), tensor)).collect();
+        let any = tensors.values().next().unwrap().clone();
+        tensors.insert("base_model.model.model.vision_tower.fc.lora_A.weight".into(), any);
+    });
+    assert_merges(&sandbox);
+}
+
+#[test]
 fn saved_modules_and_biases_replace_the_bases() {
     let training = Training::of(json!({"attention_bias": true})).lora(QUERY, 4, 0.5);
     let training = training.whole(&format!("{QUERY}.bias"), 0).whole("model.norm.weight", 0);

@@ -13,7 +13,9 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 REAL = "HuggingFaceTB/SmolLM2-135M"
-TEMPLATE = "{% for turn in messages %}<|{{ turn.role }}|>{{ turn.content }}{% endfor %}<|assistant|>"
+TEMPLATE = (
+    "{% for turn in messages %}<|{{ turn.role }}|>{{ turn.content }}{% endfor %}<|assistant|>"
+)
 ALL = {"target_modules": "all-linear"}
 ENDS = ["embed_tokens", "lm_head"]
 

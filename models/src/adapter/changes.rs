@@ -94,28 +94,32 @@ impl Reader<'_> {
             [module @ .., "lora_B", "bias"] => {
                 (module, "bias", self.update(&module.join("."), Term::Bias(name.into()))?)
             }
-            // peft may save a trained module a second time, and reads only the first.
-            [.., "modules_to_save", _]
-                if self.weights.has(&name.replace(".modules_to_save.", ".")) =>
-            {
-                return Ok(());
-            }
-            [module @ .., wrapped, kind] if WRAPPED.contains(wrapped) => {
-                (module, *kind, Change { original: Some(name.into()), ..Change::default() })
-            }
-            [module @ .., kind] if self.settings.saves(&module.join(".")) => {
-                (module, *kind, Change { copy: Some(name.into()), ..Change::default() })
-            }
-            [module @ .., kind] => {
-                (module, *kind, Change { original: Some(name.into()), ..Change::default() })
-            }
+            _ if self.is_repeated(name) => return Ok(()),
+            [module @ .., kind] => (module, *kind, self.whole(module, name)),
             [] => refuse!("'{name}' names no tensor; save the adapter again"),
         };
-        let tensor = bare(&[module, &[kind]].concat().join("."));
+        let parts = module.iter().copied().filter(|part| !WRAPPED.contains(part)).chain([kind]);
+        let tensor = bare(&Vec::from_iter(parts).join("."));
         if !changes.entry(tensor).or_default().take_in(change) {
             refuse!("'{name}' is a second tensor for one module; save one adapter alone");
         }
         Ok(())
+    }
+
+    /// peft may save a trained module again under its inner name, with or without the adapter's.
+    fn is_repeated(&self, name: &str) -> bool {
+        let Some((module, inner)) = name.split_once(".modules_to_save.") else { return false };
+        let unnamed = inner.split_once('.').map_or(inner, |(_, rest)| rest);
+        [inner, unnamed].iter().any(|rest| self.weights.has(&format!("{module}.{rest}")))
+    }
+
+    fn whole(&self, module: &[&str], name: &str) -> Change {
+        let is_wrapped = module.iter().any(|part| WRAPPED.contains(part));
+        if !is_wrapped && self.settings.saves(&module.join(".")) {
+            Change { copy: Some(name.into()), ..Change::default() }
+        } else {
+            Change { original: Some(name.into()), ..Change::default() }
+        }
     }
 
     /// The factors' names end in `stem` and a letter.

@@ -117,7 +117,7 @@ impl Lora {
             findings.warn(
                 "the adapter has a LoRA for the embedding or the output layer, which its base ties; as in \
                  PEFT's merge_and_unload(), each such LoRA goes into both, so the model is not quite the \
-                 one that was trained",
+                 one that was trained; to run that, use an untied copy of the base",
             );
         }
         let copy =
