@@ -13,7 +13,7 @@ use crate::layout::is_of_another_network;
 use crate::model::Model;
 
 /// torch.compile, FSDP, activation checkpointing and Lightning wrap modules under these names.
-const WRAPPERS: [&str; 4] =
+pub const WRAPPERS: [&str; 4] =
     ["_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module"];
 
 /// The names of buffers that transformers computes anew, and of trainers' state, end in these.
@@ -42,6 +42,9 @@ impl Model {
         for name in Vec::from_iter(checkpoint.names().map(String::from)) {
             let parts = name.split('.').filter(|part| !WRAPPERS.contains(part));
             checkpoint.rename(&name, Vec::from_iter(parts).join("."));
+        }
+        if let Some(adapter) = &self.adapter {
+            threads.install(|| adapter.lay_over(&mut checkpoint, &self.findings))?;
         }
 
         let mut architecture = self.architecture.clone();

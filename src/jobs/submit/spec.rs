@@ -71,6 +71,7 @@ impl SubmitSpec {
         let ItemOptions { seed, source, materials, chat, shots, truncate, datasets, task_options } =
             options;
         let LoadOptions {
+            adapter,
             chat_template,
             random_weights,
             device,
@@ -88,6 +89,7 @@ impl SubmitSpec {
             ("seed", (*seed != 0).then(|| seed.to_string())),
             ("source", source.map(|source| source.name().into())),
             ("shots", shots.map(|shots| shots.to_string())),
+            ("adapter", adapter.clone()),
             ("chat-template", chat_template.clone()),
             ("device", unless_auto(device)),
             ("kernels", unless_auto(kernels)),
