@@ -25,7 +25,7 @@ fn play(task: &dyn Task, episode: usize, mut say: impl FnMut() -> Generation) {
     let setup = setup(task.info().sources[0]);
     let Some(mut episode) = setup.episodes(task).unwrap().all.nth(episode) else { return };
     let mut answer = |request| match request {
-        Request::Perplexity { .. } | Request::Truncated(_) => {
+        _ => {
             unreachable!("only a definition asks these")
         }
         Request::Generate { stop, .. } => Ok(Reply::Text(say().cut(&stop))),

@@ -34,7 +34,7 @@ mod test_model;
 mod tokenizer;
 
 pub use architecture::Architecture;
-pub use chat::{ChatFormat, Prompt, TemplateCheck, Thinking};
+pub use chat::{ChatFormat, Prompt, TemplateCheck, TraceFormat, TraceMarks};
 pub use decoder::{Forward, Network};
 pub use head::Head;
 pub use load::Loaded;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use corvid_diagnostics::{Meter, Monitor};
-use corvid_tasks::{Answer, Request};
+use corvid_tasks::{Answer, Request, Sampling};
 
 use super::answerer::{Answerer, TURNS_PER_SUBMIT, Turn, TurnId, Usage};
 
@@ -16,8 +16,13 @@ pub trait Workload {
     fn next_turn(&mut self, answerer: &dyn Answerer) -> Result<Option<Turn>>;
 
     /// Takes a turn's answers. Any requests that it returns are the next turn under the same id,
-    /// and reuse the KV of this one.
+    /// and reuse the KV of this one. With thinking on, the turn's traces follow its answers.
     fn on_answers(&mut self, id: TurnId, answers: Vec<Answer>) -> Result<Option<Vec<Request>>>;
+
+    /// Returns how the turn's traces are sampled, unless they are greedy.
+    fn trace_sampling(&self, _id: TurnId) -> Option<Sampling> {
+        None
+    }
 
     fn after_step(&mut self, _usage: Usage) -> Result<()> {
         Ok(())

@@ -11,6 +11,7 @@ use super::driver::{Workload, drive};
 use super::local::{LoadedModel, LocalSpec};
 use super::served::{Queue, ServedSpec, Server};
 use super::settings::LaunchSettings;
+use super::thinking::{ThinkFirst, Thinking};
 use crate::context::JobContext;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,6 +28,13 @@ impl ModelSpec {
             Self::Served(spec) => ModelHandle::Served(spec.connect(&context.monitor)?),
         })
     }
+
+    pub fn thinking(&self) -> Option<Thinking> {
+        match self {
+            Self::Local(spec) => spec.thinking,
+            Self::Served(spec) => spec.thinking,
+        }
+    }
 }
 
 pub enum ModelHandle {
@@ -40,6 +48,7 @@ impl ModelHandle {
         match self {
             Self::Local(model) => model.answer(workload),
             Self::Served(server) => {
+                let workload = &mut ThinkFirst::new(workload, server.thinking, server.monitor());
                 drive(&mut Queue::new(server.clone()), workload, server.monitor())
             }
         }
@@ -47,6 +56,13 @@ impl ModelHandle {
 
     pub fn local(&self) -> Option<&LoadedModel> {
         if let Self::Local(model) = self { Some(model) } else { None }
+    }
+
+    pub fn thinking(&self) -> Option<Thinking> {
+        match self {
+            Self::Local(model) => model.thinking,
+            Self::Served(server) => server.thinking,
+        }
     }
 
     /// Returns the monitor that it was opened with, which has its notices.
@@ -60,7 +76,9 @@ impl ModelHandle {
     pub fn label(&self) -> String {
         match self {
             Self::Local(model) => model.label.clone(),
-            Self::Served(server) => format!("{}, served", server.model),
+            Self::Served(server) => {
+                format!("{}, served{}", server.model, Thinking::remark(server.thinking))
+            }
         }
     }
 

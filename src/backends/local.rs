@@ -18,6 +18,7 @@ use super::engine::{Engine, Limits};
 use super::gpu_meter::GpuMeter;
 use super::memory::{GpuBudget, GpuSpace, MIB, MemoryPlan};
 use super::settings::LocalSettings;
+use super::thinking::{ThinkFirst, Thinking};
 use super::{device, replicas};
 use crate::context::JobContext;
 use crate::machine;
@@ -32,6 +33,7 @@ pub struct LocalSpec {
     pub precision: Precision,
     pub load: LoadOptions,
     pub runtime: RuntimeOptions,
+    pub thinking: Option<Thinking>,
 }
 
 /// The options that all the models of one job share. Each means what its flag does.
@@ -78,6 +80,7 @@ pub struct LoadedModel {
     pub load_seconds: f64,
     pub threads: Arc<ThreadPool>,
     pub gpus: GpuMeter,
+    pub thinking: Option<Thinking>,
     /// The copies on the other devices.
     replicas: Vec<(Loaded, Limits)>,
 }
@@ -86,6 +89,7 @@ impl LoadedModel {
     /// Answers the whole workload with a fresh engine on each copy, and returns what that took.
     pub fn answer(&mut self, workload: &mut dyn Workload) -> Result<Usage> {
         let (model, threads) = (&self.model, &*self.threads);
+        let workload = &mut ThinkFirst::new(workload, self.thinking, &model.monitor);
         let mut first = Engine::new(model, &mut *self.loaded.decoder, self.limits, threads);
         if self.replicas.is_empty() {
             return drive(&mut first, workload, &model.monitor);
@@ -105,7 +109,7 @@ impl LocalSpec {
         load: &LoadOptions,
         runtime: RuntimeOptions,
     ) -> Self {
-        Self { name: name.into(), precision, load: load.clone(), runtime }
+        Self { name: name.into(), precision, load: load.clone(), runtime, thinking: None }
     }
 
     /// Reads all of the model but its weights.
@@ -116,7 +120,11 @@ impl LocalSpec {
             monitor: context.monitor.clone(),
             template_check: context.template_check(),
         };
-        Model::open(&self.name, &options)
+        let model = Model::open(&self.name, &options)?;
+        if self.thinking.is_some() {
+            model.chat.trace_format()?;
+        }
+        Ok(model)
     }
 
     pub fn load(&self, context: &JobContext) -> Result<LoadedModel> {
@@ -155,6 +163,7 @@ impl LocalSpec {
             load_seconds: start.elapsed().as_secs_f64(),
             threads: placement.threads,
             gpus: GpuMeter::new(placement.devices),
+            thinking: self.thinking,
             replicas,
         })
     }
@@ -250,7 +259,7 @@ impl LocalSpec {
         } else {
             String::new()
         };
-        format!("{} at {precision}{remark}", self.name)
+        format!("{} at {precision}{remark}{}", self.name, Thinking::remark(self.thinking))
     }
 }
 

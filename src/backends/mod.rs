@@ -15,6 +15,7 @@ pub mod prefix_order;
 mod replicas;
 pub mod served;
 mod settings;
+mod thinking;
 
 pub use answerer::{Answerer, TURNS_PER_SUBMIT, Turn, TurnId, Usage};
 pub use driver::{FixedWorkload, Workload, drive, size_in_memory};
@@ -23,3 +24,4 @@ pub use handle::{ModelHandle, ModelSpec};
 pub use local::{LoadOptions, LoadedModel, LocalSpec, RuntimeOptions};
 pub use options::ModelOptions;
 pub use settings::{LaunchSettings, LocalSettings};
+pub use thinking::{Thinking, take_traces};

@@ -24,7 +24,7 @@ impl ModelOptions<'_> {
         if models.iter().all(is_local) {
             if self.server.reasoning_tokens > 0 {
                 refuse!(
-                    "--reasoning-tokens is only for a served model, since a local one's thinking is switched off; leave it out, or pass --endpoint"
+                    "--reasoning-tokens by itself is only for a served model; leave it out, or let a local one think with `corvid run --thinking on`"
                 );
             } else if self.server != ServerOptions::DEFAULT {
                 monitor.note(

@@ -10,6 +10,7 @@ use corvid_models::Precision;
 use super::items::{ItemArgs, LimitArg};
 use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
 use super::output::OutputArgs;
+use super::thinking::ThinkingSides;
 use crate::context::JobContext;
 use crate::jobs::compare::{CompareSpec, FinishedComparison, ModelSides, Sides, TextSpec, compare};
 use crate::jobs::items::DEFAULT_TASK;
@@ -75,6 +76,8 @@ struct ModelSideArgs {
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
     precision: Vec<Precision>,
     #[command(flatten)]
+    thinking: ThinkingSides,
+    #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
     runtime: RuntimeArgs,
@@ -87,10 +90,11 @@ impl ModelSideArgs {
         command.get_arguments().map(|option| option.get_id().clone()).collect()
     }
 
-    fn spec(self) -> ModelSides {
-        ModelSides {
+    fn spec(self) -> Result<ModelSides> {
+        Ok(ModelSides {
             models: self.model,
             precisions: self.precision,
+            thinking: self.thinking.settings()?,
             load: self.load.options(),
             runtime: self.runtime.options(),
             items: self.items.spec(self.task, self.limit),
@@ -100,14 +104,14 @@ impl ModelSideArgs {
             kl_tokens: self.kl_tokens,
             noise_floor: self.noise_floor,
             timing_rounds: self.timing_rounds,
-        }
+        })
     }
 }
 
 impl CompareArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
         let sides = match self.runs[..] {
-            [] => Sides::Models(Box::new(self.models.spec())),
+            [] => Sides::Models(Box::new(self.models.spec()?)),
             _ => Sides::Runs(self.runs),
         };
         let spec =

@@ -51,6 +51,9 @@ pub struct ForgeArgs {
     keys: Vec<String>,
     #[command(flatten)]
     server: ServerArgs,
+    /// Tokens to allow beyond each answer's own, for a model to think first; 0 switches thinking off
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Served model")]
+    reasoning_tokens: usize,
 }
 
 fn temperature(text: &str) -> Result<f32, &'static str> {
@@ -82,7 +85,7 @@ impl ForgeArgs {
             judges: self.judges.iter().map(|name| model(name)).collect(),
             endpoint: self.endpoint.map(RawUrl),
             keys: self.keys.iter().map(|key| key.as_str().into()).collect(),
-            server: self.server.options(),
+            server: self.server.options(self.reasoning_tokens),
             precision: self.local.precision,
             load: self.local.load.options(),
             runtime: self.local.runtime.options(),

@@ -22,6 +22,7 @@ mod score;
 mod submit;
 mod task_options;
 mod tasks;
+mod thinking;
 mod tokenize;
 mod worker;
 

@@ -9,6 +9,7 @@ use clap::builder::RangedU64ValueParser;
 use corvid_diagnostics::Monitor;
 use corvid_models::Precision;
 
+use super::thinking::ThinkingArgs;
 use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
 use crate::backends::{LoadOptions, LocalSpec, ModelOptions, ModelSpec, RuntimeOptions};
 
@@ -22,6 +23,8 @@ pub const BATCH_HELP: &str = "The most tokens in one forward pass [default: 192 
 pub struct ModelArgs {
     #[command(flatten)]
     pub local: LocalArgs,
+    #[command(flatten)]
+    thinking: ThinkingArgs,
     /// Ask an OpenAI-compatible server, with OPENAI_API_KEY; --model is then its name there
     #[arg(long, value_name = "URL", help_heading = "Served model", conflicts_with_all = LOCAL_ONLY)]
     endpoint: Option<String>,
@@ -101,9 +104,6 @@ pub struct ServerArgs {
     /// How long to wait for one reply
     #[arg(long, value_name = "SECONDS", default_value_t = ServerOptions::DEFAULT.timeout_seconds)]
     timeout: NonZeroU32,
-    /// Tokens to allow beyond each answer's own, for a model to think first; 0 switches thinking off
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    reasoning_tokens: usize,
 }
 
 pub fn thread_count() -> RangedU64ValueParser<usize> {
@@ -112,7 +112,9 @@ pub fn thread_count() -> RangedU64ValueParser<usize> {
 
 impl ModelArgs {
     pub fn spec(self, monitor: &Monitor) -> Result<ModelSpec> {
-        let (local, options) = (self.local.spec(), self.server.options());
+        let (thinking, added_tokens) = self.thinking.for_any_model()?;
+        let local = LocalSpec { thinking, ..self.local.spec() };
+        let options = self.server.options(added_tokens);
         let spec = match self.endpoint {
             None => ModelSpec::Local(local.clone()),
             Some(url) => ModelSpec::Served(ServedSpec {
@@ -120,6 +122,7 @@ impl ModelArgs {
                 endpoint: RawUrl(url),
                 key_variable: Some(KEY_VARIABLE.into()),
                 options,
+                thinking,
             }),
         };
         let given = ModelOptions {
@@ -136,7 +139,7 @@ impl ModelArgs {
 impl LocalArgs {
     pub fn spec(self) -> LocalSpec {
         let (load, runtime) = (self.load.options(), self.runtime.options());
-        LocalSpec { name: self.model, precision: self.precision, load, runtime }
+        LocalSpec { name: self.model, precision: self.precision, load, runtime, thinking: None }
     }
 }
 
@@ -161,8 +164,8 @@ impl RuntimeArgs {
 }
 
 impl ServerArgs {
-    pub fn options(self) -> ServerOptions {
-        let Self { concurrency, retries, timeout, reasoning_tokens } = self;
+    pub fn options(self, reasoning_tokens: usize) -> ServerOptions {
+        let Self { concurrency, retries, timeout } = self;
         ServerOptions { concurrency, retries, timeout_seconds: timeout, reasoning_tokens }
     }
 }

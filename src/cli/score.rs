@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use corvid_diagnostics::{OrRefuse, refuse};
+use corvid_tasks::Sampling;
 
 use super::dry_run;
 use super::model::ModelArgs;
@@ -26,6 +27,12 @@ pub struct ScoreArgs {
     /// Also continue each request that has choices, as `run` does, unless its max_tokens is 0
     #[arg(long)]
     free_answers: bool,
+    /// Sample all that the model generates, seeded from --seed and each line's id and prompt; 0 is greedy
+    #[arg(long, value_name = "T", default_value = "0", value_parser = Sampling::parse_temperature)]
+    temperature: f32,
+    /// Decides what --temperature draws
+    #[arg(long, default_value_t = 0, requires = "temperature")]
+    seed: u64,
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -43,7 +50,9 @@ impl ScoreArgs {
         if let (true, ModelSpec::Local(local)) = (is_dry_run, &model) {
             return dry_run::print(out, jobs::dry_run::check(local, input.requests(), context)?);
         }
-        let stats = score(&model, &input, out, context)?;
+        let sampling = Sampling { temperature: self.temperature, seed: self.seed };
+        let sampling = (self.temperature > 0.0).then_some(sampling);
+        let stats = score(&model, sampling, &input, out, context)?;
         if let Some(mut file) = stats_file {
             // A pipe or a device has no length to cut.
             let _ = file.set_len(0);

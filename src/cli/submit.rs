@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::items::{ItemArgs, LimitArg};
 use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
 use super::output::shown;
+use super::thinking::ThinkingArgs;
 use crate::context::JobContext;
 use crate::jobs::submit::{self, ClusterSpec, JobIds, SbatchOption, SubmitSpec, Submitted};
 use crate::report;
@@ -40,6 +41,8 @@ pub struct SubmitArgs {
     limit: LimitArg,
     #[command(flatten)]
     items: ItemArgs,
+    #[command(flatten)]
+    thinking: ThinkingArgs,
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
@@ -89,26 +92,27 @@ struct ClusterArgs {
 impl SubmitArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
         if self.dry_run {
-            return Ok(write!(out, "{}", submit::dry_run(&self.spec(), context)?.join("\n"))?);
+            return Ok(write!(out, "{}", submit::dry_run(&self.spec()?, context)?.join("\n"))?);
         }
-        print(out, &submit::submit(&self.spec(), context)?)
+        print(out, &submit::submit(&self.spec()?, context)?)
     }
 
-    fn spec(self) -> SubmitSpec {
+    fn spec(self) -> Result<SubmitSpec> {
         // A comma in a path that exists is part of it.
         let models = self.model.iter().flat_map(|list| match Path::new(list).exists() {
             true => vec![list.as_str()],
             false => list.split(',').collect(),
         });
-        SubmitSpec {
+        Ok(SubmitSpec {
             models: models.unique().map(String::from).collect(),
             precisions: self.precision,
             items: self.items.spec(self.task, self.limit),
+            thinking: self.thinking.for_local_model()?,
             load: self.load.options(),
             runtime: self.runtime.options(),
             cluster: self.cluster.spec(),
             out: self.out,
-        }
+        })
     }
 }
 
@@ -159,10 +163,11 @@ fn the_scripts_arguments_mean_what_was_typed() {
     let parse = |arguments: Vec<OsString>| {
         let words = ["submit", "--model=m"].map(OsString::from).into_iter().chain(arguments);
         let matches = SubmitArgs::augment_args(Command::new("submit")).try_get_matches_from(words);
-        SubmitArgs::from_arg_matches(&matches.unwrap()).unwrap().spec()
+        SubmitArgs::from_arg_matches(&matches.unwrap()).unwrap().spec().unwrap()
     };
     for typed in [
         "",
+        "--thinking on --reasoning-tokens 7",
         "--task a,b --limit 3 --seed 4 --source bundled --chat --n 1 --n 3 --forced-choice",
         "--materials=-m --temperature 0.5 --chat-template t --random-weights --device cpu --split",
         "--kernels portable --kv-memory 9 --threads 2 --batch-tokens 7 --shots 2 --truncate --datasets d",

@@ -42,8 +42,11 @@ fn flag(DeclaredOption { option, families }: &DeclaredOption) -> Arg {
     let flag = Arg::new(option.name)
         .long(option.name)
         .help(format!("{}{default}", option.help))
-        .help_heading(format!("Options of {}", families.join(", ")))
         .conflicts_with_all(option.conflicts_with);
+    let flag = match &families[..] {
+        [] => flag,
+        _ => flag.help_heading(format!("Options of {}", families.join(", "))),
+    };
     let checked = |parse: ParseValue| move |text: &str| parse(text).map(|_| text.to_owned());
     match option.kind {
         OptionKind::Switch => flag.action(ArgAction::SetTrue),

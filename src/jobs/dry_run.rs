@@ -45,7 +45,8 @@ pub fn check(
         context.monitor.check()?;
         let (name, request) = request?;
         let previewed = request.and_then(|request| {
-            preview(&model, &request, limits).map_err(|error| error.to_string())
+            let thought = spec.thinking.and_then(|thinking| thinking.before(&request, None));
+            preview(&model, &thought.unwrap_or(request), limits).map_err(|error| error.to_string())
         });
         let problem = previewed.map_or_else(Some, |preview| {
             longest = longest.max(Some(preview.length));

@@ -1,16 +1,16 @@
 //! Puts the episodes of tasks to a model, many at a time, and hands on each as it ends.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::iter::{Enumerate, Peekable};
 
 use anyhow::Result;
 use corvid_diagnostics::{Meter, Monitor, Unit};
-use corvid_tasks::{Answer, Episode, Request, Source, Step, Trial};
+use corvid_tasks::{Answer, Episode, Request, Sampling, Source, Step, Trace, Trial};
 use itertools::Itertools;
 
 use super::items::SelectedTask;
 use crate::backends::prefix_order::{self, BLOCK_BYTES, BLOCK_PROMPTS};
-use crate::backends::{Answerer, Turn, TurnId, Usage, Workload};
+use crate::backends::{Answerer, Turn, TurnId, Usage, Workload, take_traces};
 use crate::records::run::{EpisodeKey, SavedEpisodes, Shard};
 
 type KeyedEpisode = (EpisodeKey, Box<dyn Episode>);
@@ -19,6 +19,8 @@ type KeyedEpisode = (EpisodeKey, Box<dyn Episode>);
 pub struct EpisodeWorkload<'a, F> {
     waiting: Peekable<Enumerate<Box<dyn Iterator<Item = KeyedEpisode> + 'a>>>,
     running: HashMap<TurnId, KeyedEpisode>,
+    /// The traces of the episodes under way, by the index of their trial.
+    traces: HashMap<TurnId, BTreeMap<usize, Vec<Trace>>>,
     reservations: KvReservations,
     on_trials: F,
     meter: Meter,
@@ -41,20 +43,28 @@ impl<'a, F: FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>> EpisodeWorkload<'a, F>
         let done = saved.iter().filter(is_asked).count();
         let meter = monitor.stage("running", Unit::Episodes, done as u64, total as u64);
 
-        let all = tasks.into_iter().flat_map(move |SelectedTask { name, record, episodes }| {
-            let key = move |episode| EpisodeKey { task: name.clone(), episode };
-            let keyed = (0..).map(key).zip(episodes);
-            let due =
-                keyed.filter(move |(key, _)| shard.holds(key.episode) && !saved.contains(key));
-            // A generator's items share little but what all of them do.
-            by_shared_prefix(
-                due,
-                if record.source == Source::Generated { 1 } else { BLOCK_PROMPTS },
-            )
-        });
+        let all =
+            tasks.into_iter().flat_map(move |SelectedTask { name, record, episodes, .. }| {
+                let key = move |episode| EpisodeKey { task: name.clone(), episode };
+                let keyed = (0..).map(key).zip(episodes);
+                let due =
+                    keyed.filter(move |(key, _)| shard.holds(key.episode) && !saved.contains(key));
+                // A generator's items share little but what all of them do.
+                by_shared_prefix(
+                    due,
+                    if record.source == Source::Generated { 1 } else { BLOCK_PROMPTS },
+                )
+            });
         let waiting: Box<dyn Iterator<Item = _>> = Box::new(all);
-        let (running, reservations) = Default::default();
-        Self { waiting: waiting.enumerate().peekable(), running, reservations, on_trials, meter }
+        let (running, traces, reservations) = Default::default();
+        Self {
+            waiting: waiting.enumerate().peekable(),
+            running,
+            traces,
+            reservations,
+            on_trials,
+            meter,
+        }
     }
 }
 
@@ -72,16 +82,28 @@ impl<F: FnMut(&EpisodeKey, Vec<Trial>) -> Result<()>> Workload for EpisodeWorklo
         Ok(None)
     }
 
-    fn on_answers(&mut self, id: TurnId, answers: Vec<Answer>) -> Result<Option<Vec<Request>>> {
+    fn on_answers(&mut self, id: TurnId, mut answers: Vec<Answer>) -> Result<Option<Vec<Request>>> {
         let (key, episode) = self.running.get_mut(&id).expect("a turn belongs to an episode");
-        match episode.advance(answers) {
-            Step::Ask(requests) => return Ok(Some(requests)),
-            Step::Done(trials) => (self.on_trials)(key, trials)?,
+        for trace in take_traces(&mut answers) {
+            let by_trial = self.traces.entry(id).or_default();
+            by_trial.entry(episode.trials_graded()).or_default().push(trace);
         }
+        let mut trials = match episode.advance(answers) {
+            Step::Ask(requests) => return Ok(Some(requests)),
+            Step::Done(trials) => trials,
+        };
+        for (index, traces) in self.traces.remove(&id).unwrap_or_default() {
+            trials[index].record_traces(traces);
+        }
+        (self.on_trials)(key, trials)?;
         self.running.remove(&id);
         self.reservations.shares.remove(&id);
         self.meter.advance(1)?;
         Ok(None)
+    }
+
+    fn trace_sampling(&self, id: TurnId) -> Option<Sampling> {
+        self.running.get(&id)?.1.trace_sampling()
     }
 
     fn after_step(&mut self, usage: Usage) -> Result<()> {

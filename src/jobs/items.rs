@@ -18,6 +18,7 @@ use sha2::{Digest, Sha256};
 use super::data::{published, task_error};
 use super::datasets::datasets;
 use super::os_path;
+use crate::backends::Thinking;
 use crate::context::JobContext;
 use crate::records::run::TaskRecord;
 use crate::sandbox;
@@ -57,13 +58,14 @@ pub struct ItemOptions {
 pub struct SelectedTask {
     pub name: String,
     pub record: TaskRecord,
+    pub has_chats: bool,
     pub episodes: Box<dyn Iterator<Item = Box<dyn Episode>> + Send>,
 }
 
 impl SelectedTask {
     pub fn first(self, limit: usize) -> Self {
         let (record, episodes) = (TaskRecord { limit, ..self.record }, self.episodes.take(limit));
-        Self { name: self.name, record, episodes: Box::new(episodes) }
+        Self { name: self.name, record, has_chats: self.has_chats, episodes: Box::new(episodes) }
     }
 
     /// Only the episodes of a data set are asked in another order than its own.
@@ -73,6 +75,24 @@ impl SelectedTask {
             Some(_) => Box::new(episodes.sorted_by_key(|episode| episode.row())),
             None => Box::new(episodes),
         }
+    }
+
+    /// With thinking on, refuses tasks of which none has a chat to think in, and names any that has none.
+    pub fn check_thinking(
+        tasks: &[Self],
+        thinking: Option<Thinking>,
+        monitor: &Monitor,
+    ) -> Result<()> {
+        let raw = tasks.iter().filter(|task| !task.has_chats).map(|task| &task.name).join(", ");
+        if thinking.is_none() || raw.is_empty() {
+            return Ok(());
+        } else if !tasks.iter().any(|task| task.has_chats) {
+            refuse!(
+                "a model can think only in a chat, and there is none in {raw}; pass --chat, which leaves only running text as it is, or leave out --thinking on"
+            );
+        }
+        monitor.warn(format!("these tasks send plain text, and so run without thinking: {raw}"));
+        Ok(())
     }
 
     /// Returns what a manifest records of each task.
@@ -117,12 +137,11 @@ impl ItemSpec {
             let limit =
                 self.limit.map(usize::from).or(size(&info)).unwrap_or(episodes.default_size);
             let (_, available) = episodes.all.size_hint();
+            let record = task_record(&**task, &setup, limit, episodes.sha256)?;
             selected.push(SelectedTask {
+                has_chats: record.has_chats(&info),
                 name: info.name,
-                record: TaskRecord {
-                    available,
-                    ..task_record(&**task, &setup, limit, episodes.sha256)?
-                },
+                record: TaskRecord { available, ..record },
                 episodes: Box::new(episodes.all.take(limit)),
             });
         }

@@ -9,11 +9,13 @@ use crate::backends::{LoadedModel, ModelHandle, device};
 use crate::records::run::{LocalModel, ModelRecord};
 
 pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
-    let LoadedModel { name, model, loaded, .. } = match model {
+    let LoadedModel { name, model, loaded, thinking, .. } = match model {
         ModelHandle::Local(local) => &**local,
         ModelHandle::Served(server) => {
-            let (name, reasoning_tokens) = (server.model.clone(), server.reasoning_tokens);
-            return Ok(ModelRecord::Served { name, reasoning_tokens });
+            let (name, thinking) = (server.model.clone(), server.thinking);
+            let reasoning_tokens =
+                thinking.map_or(server.reasoning_tokens, |own| own.reasoning_tokens.get());
+            return Ok(ModelRecord::Served { name, reasoning_tokens, thinking });
         }
     };
     let footprint = &loaded.footprint;
@@ -32,7 +34,8 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
         bos_tokens: model.tokenizer.bos_tokens().to_vec(),
         chat_format: model.chat.origin().into(),
         chat_template_sha256: template_hash(model),
-        thinking_switched_off: model.chat.switches_thinking_off(),
+        thinking_switched_off: thinking.is_none() && model.chat.switches_thinking_off(),
+        thinking: *thinking,
         signature: Signature::of(model, &loaded.architecture)?,
         tensor_types: footprint.tensor_types.clone(),
     })))

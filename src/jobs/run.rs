@@ -16,7 +16,7 @@ use super::episodes::EpisodeWorkload;
 use super::finished::FinishedRun;
 use super::items::{ItemSpec, SelectedTask};
 use super::{folder_name, model_record, unscored};
-use crate::backends::{LocalSpec, ModelHandle, ModelSpec, Usage};
+use crate::backends::{LocalSpec, ModelHandle, ModelSpec, Thinking, Usage};
 use crate::context::JobContext;
 use crate::machine::{self, Machine};
 use crate::records::run::{EpisodeKey, Launch, Manifest, RunFolder, SavedEpisodes, Shard};
@@ -33,6 +33,7 @@ pub struct RunSpec {
 
 pub fn run(spec: &RunSpec, context: &JobContext) -> Result<FinishedRun> {
     let tasks = spec.items.select(context)?;
+    SelectedTask::check_thinking(&tasks, spec.model.thinking(), &context.monitor)?;
     // A second copy of a running job stops before it loads a second copy of the model.
     spec.out.iter().try_for_each(|path| storage::check_unlocked(path))?;
     let mut model = spec.model.open(context)?;
@@ -55,7 +56,9 @@ pub fn run(spec: &RunSpec, context: &JobContext) -> Result<FinishedRun> {
 
 /// Tells what a run of these items would do, without the weights.
 pub fn dry_run(model: &LocalSpec, items: &ItemSpec, context: &JobContext) -> Result<DryRun> {
-    let episodes = items.select(context)?.into_iter().flat_map(|task| task.episodes);
+    let tasks = items.select(context)?;
+    SelectedTask::check_thinking(&tasks, model.thinking, &context.monitor)?;
+    let episodes = tasks.into_iter().flat_map(|task| task.episodes);
     let requests = episodes.flat_map(|episode| episode.named_requests()).map(|(id, request)| {
         // Only a request that is too long is changed by this.
         Ok((
@@ -163,17 +166,18 @@ fn launch_beginning_now(model: &ModelHandle) -> Launch {
 
 /// Two specs that could not share a folder get different names.
 fn default_folder(spec: &RunSpec, model: &ModelHandle) -> PathBuf {
+    let thinking = Thinking::suffix(model.thinking());
     let mut parts = match model {
         ModelHandle::Local(local) => {
             let random = local.model.random_weights.then(|| "random".into());
-            let precision = local.loaded.footprint.precision.clone();
+            let precision = local.loaded.footprint.precision.clone() + &thinking;
             [resolved_short_name(&local.name)]
                 .into_iter()
                 .chain(random)
                 .chain([precision])
                 .collect()
         }
-        ModelHandle::Served(server) => vec![server.model.clone(), "served".into()],
+        ModelHandle::Served(server) => vec![server.model.clone(), format!("served{thinking}")],
     };
     parts.extend(folder_name::item_parts(&spec.items));
     if !spec.shard.is_whole() {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::num::NonZeroUsize;
 
+use corvid_diagnostics::BadInput;
+
 use super::{Error, Options};
 use crate::jobs::bench::{BenchSpec, DEFAULT_EPISODES, DEFAULT_REPEATS, bench};
 use crate::jobs::items::DEFAULT_TASK;
@@ -59,6 +61,10 @@ impl Bench {
 
     /// Loads the model and times it.
     pub fn run(&self, options: &Options) -> Result<Speed, Error> {
+        if options.thinking.is_some() {
+            let cause = "a benchmark times fixed work; leave out thinking";
+            return Err(Error(BadInput(cause.into()).into()));
+        }
         let spec = BenchSpec {
             precisions: options.precisions().map_err(Error)?,
             threads: Vec::from_iter(options.runtime.threads),

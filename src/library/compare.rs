@@ -77,6 +77,7 @@ impl Compare {
             Inputs::Models(models, task) => Sides::Models(Box::new(ModelSides {
                 models: models.clone(),
                 precisions: options.precisions()?,
+                thinking: vec![options.thinking],
                 load: options.load.clone(),
                 runtime: options.runtime,
                 items: task.spec()?,

@@ -5,8 +5,9 @@ use std::path::Path;
 use corvid_diagnostics::Unit;
 
 use super::{Error, Options, Reply, Request, Scores, Task};
-use crate::backends::{FixedWorkload, ModelHandle};
+use crate::backends::{FixedWorkload, ModelHandle, take_traces};
 use crate::context::JobContext;
+use crate::jobs::items::SelectedTask;
 use crate::jobs::run::{manifest_for, run_into};
 
 /// A local model with its weights loaded, or a served one.
@@ -44,7 +45,11 @@ impl Model {
         };
         self.handle.answer(&mut FixedWorkload::new(turns, meter, keep)).map_err(Error)?;
         answered.sort_by_key(|(id, _)| *id);
-        Ok(answered.into_iter().flat_map(|(_, answers)| answers).map(Reply).collect())
+        let replies = answered.into_iter().filter_map(|(_, mut answers)| {
+            let trace = take_traces(&mut answers).pop();
+            Some(Reply(answers.pop()?, trace))
+        });
+        Ok(replies.collect())
     }
 
     /// Runs the task into a run folder. As with `corvid run`, the same call again resumes it.
@@ -52,6 +57,7 @@ impl Model {
         let (handle, context) = (&mut self.handle, &self.context.for_part());
         let mut run = || {
             let tasks = vec![task.select(context)?];
+            SelectedTask::check_thinking(&tasks, handle.thinking(), &context.monitor)?;
             let manifest = manifest_for(handle, &tasks, task.seed_of_items())?;
             let answered = run_into(handle, folder.as_ref(), tasks, manifest, context)?;
             answered.tell_of_surplus(&context.monitor);

@@ -13,7 +13,7 @@ use corvid_models::Precision;
 
 use super::Event;
 use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
-use crate::backends::{LoadOptions, LocalSpec, ModelSpec, RuntimeOptions};
+use crate::backends::{LoadOptions, LocalSpec, ModelSpec, RuntimeOptions, Thinking};
 use crate::context::{JobContext, Launcher};
 use crate::terminal;
 
@@ -24,6 +24,7 @@ pub struct Options {
     precision: Option<String>,
     pub(super) load: LoadOptions,
     pub(super) runtime: RuntimeOptions,
+    pub(super) thinking: Option<Thinking>,
     endpoint: Option<RawUrl>,
     callback: Option<Callback>,
     cancelled: Arc<AtomicBool>,
@@ -59,6 +60,13 @@ impl Options {
     pub fn threads(mut self, threads: usize) -> Self {
         self.runtime.threads = NonZeroUsize::new(threads).map(usize::from);
         self
+    }
+
+    /// Lets the model think before each answer in a chat, within so many tokens. The default, and 0,
+    /// is off.
+    pub fn thinking(self, reasoning_tokens: usize) -> Self {
+        let budget = NonZeroUsize::new(reasoning_tokens);
+        Self { thinking: budget.map(|reasoning_tokens| Thinking { reasoning_tokens }), ..self }
     }
 
     /// Asks an OpenAI-compatible server, with `OPENAI_API_KEY`. A model's name is then its name there.
@@ -101,16 +109,24 @@ impl Options {
     }
 
     pub(super) fn model(&self, name: &str) -> Result<ModelSpec> {
+        let thinking = self.thinking;
         let Some(endpoint) = self.endpoint.clone() else {
             let [precision] = self.precisions()?[..] else {
                 refuse!("a model is loaded at one precision; name only one");
             };
-            return Ok(ModelSpec::Local(LocalSpec::new(name, precision, &self.load, self.runtime)));
+            let local = LocalSpec::new(name, precision, &self.load, self.runtime);
+            return Ok(ModelSpec::Local(LocalSpec { thinking, ..local }));
         };
         if self.precision.is_some() || self.load != LoadOptions::default() {
             refuse!("a server chooses its own precision and device; leave them out");
         }
         let (key_variable, options) = (Some(KEY_VARIABLE.into()), ServerOptions::DEFAULT);
-        Ok(ModelSpec::Served(ServedSpec { name: name.into(), endpoint, key_variable, options }))
+        Ok(ModelSpec::Served(ServedSpec {
+            name: name.into(),
+            endpoint,
+            key_variable,
+            options,
+            thinking,
+        }))
     }
 }

@@ -1,6 +1,6 @@
 //! Requests and their replies.
 
-use corvid_tasks::{self as tasks, Answer, ChoiceScore, Context, Finish, Message};
+use corvid_tasks::{self as tasks, Answer, ChoiceScore, Context, Finish, Message, Trace};
 
 /// What a model is to continue: plain text, which any string converts to, or a chat.
 #[derive(Debug, Clone)]
@@ -53,7 +53,7 @@ pub(super) fn strings(texts: impl IntoIterator<Item: Into<String>>) -> Vec<Strin
 
 /// The reply to one request: log-probabilities, text or an error.
 #[derive(Debug, Clone)]
-pub struct Reply(pub(super) Answer);
+pub struct Reply(pub(super) Answer, pub(super) Option<Trace>);
 
 impl Reply {
     /// Returns the sum over each choice's tokens, in nats.
@@ -76,6 +76,16 @@ impl Reply {
     /// Tells whether `max_tokens` ended the text.
     pub fn was_cut_off(&self) -> bool {
         matches!(&self.0, Ok(tasks::Reply::Text(generation)) if generation.finish == Finish::Length)
+    }
+
+    /// Returns what the model thought first, if [thinking](crate::Options::thinking) is on.
+    pub fn trace(&self) -> Option<&str> {
+        self.1.as_ref().map(|trace| &*trace.text)
+    }
+
+    /// Tells whether the budget for thinking ended the trace.
+    pub fn trace_was_cut_off(&self) -> bool {
+        self.1.as_ref().is_some_and(|trace| trace.cut_off)
     }
 
     /// Tells why this request alone failed, such as a prompt beyond the model's context.

@@ -146,7 +146,7 @@ impl ForgeFolder {
             Ok(Reply::Text(Generation { text, finish })) => {
                 Logged::Reply { text, cut_off: finish == Finish::Length }
             }
-            Ok(Reply::Scores(_)) => bail!("a request for text was answered with scores"),
+            Ok(_) => bail!("a request for text was answered with scores"),
             Err(failure) => Logged::Failure { error: failure.to_string() },
         };
         let exchange = Exchange { call, context: request.context().clone(), result };

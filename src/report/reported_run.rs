@@ -4,6 +4,7 @@ use corvid_models::short_name;
 use corvid_tasks::chart::{Measurement, Point, Series};
 use itertools::Itertools;
 
+use crate::backends::Thinking;
 use crate::records::comparison::{Comparison, Side};
 use crate::records::run::{LocalModel, ModelRecord, SavedRun, Summary};
 
@@ -60,11 +61,12 @@ pub fn model_name(run: &SavedRun) -> &str {
 
 fn title(run: &SavedRun) -> String {
     let name = model_name(run);
-    match &run.manifest.model {
+    let title = match &run.manifest.model {
         ModelRecord::Local(model) => format!("{name} at {}", model.precision),
         ModelRecord::Served { .. } => format!("{name}, served"),
         ModelRecord::Recorded { .. } => name.into(),
-    }
+    };
+    title + &Thinking::remark(run.manifest.model.thinking())
 }
 
 fn side_title(run: &SavedRun, side: &Side) -> String {
@@ -84,6 +86,9 @@ pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
         Some(precision) if one_model => precision,
         Some(precision) => format!("{} {precision}", short_name(model_name(run))),
     }));
+    for (name, run) in names.iter_mut().zip(runs) {
+        name.extend(run.manifest.model.thinking().map(|_| ", thinking"));
+    }
     let remarks = sides.iter().enumerate().map(|(index, side)| {
         let mut rests = sides[..index].iter().filter_map(|own| side.label.strip_prefix(&own.label));
         rests.next().unwrap_or_default().to_owned()

@@ -41,7 +41,9 @@ impl RunDetails {
         let machine = busy().map(machine).unique().join("; ");
 
         let mut record = model(&run.manifest.model);
-        record.push(("Thinking", served_thinking(launches)));
+        let budget = run.manifest.model.thinking().map(|own| own.reasoning_tokens);
+        let budget = budget.map(|tokens| format!("On, within {tokens} tokens"));
+        record.push(("Thinking", budget.unwrap_or_else(|| served_thinking(launches))));
         record.push(("Seed", run.manifest.seed.to_string()));
         let counts = [("Tokens computed", computed), ("Tokens requested", requested)];
         let counts = counts.into_iter().filter(|(_, count)| *count > 0);

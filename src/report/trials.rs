@@ -99,7 +99,7 @@ struct Row(
     Option<usize>,
     /// The mark of the choice, which is 1 if it is right.
     Option<u8>,
-    /// The flags, details and error, in JSON.
+    /// The flags, details, error and any traces, in JSON.
     Option<Text>,
     /// The same item in its original form.
     Option<Box<Row>>,
@@ -113,9 +113,13 @@ struct Store {
 
 impl Store {
     fn row(&mut self, trial: &Trial, before: Option<usize>) -> Row {
-        let Trial { flags, details, error, .. } = trial;
-        let remarks = (!flags.is_empty() || !details.is_empty() || error.is_some())
-            .then(|| json!([flags, details, error]).to_string());
+        let Trial { flags, details, error, traces, .. } = trial;
+        let remarks = if traces.is_empty() {
+            (!flags.is_empty() || !details.is_empty() || error.is_some())
+                .then(|| json!([flags, details, error]).to_string())
+        } else {
+            Some(json!([flags, details, error, traces]).to_string())
+        };
         let choices = Vec::from_iter(trial.choices.iter().map(|choice| {
             let logprob = (choice.logprob * 1e4).round() / 1e4;
             (self.texts.number(choice.text.as_str()), logprob, choice.tokens)

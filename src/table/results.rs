@@ -112,7 +112,8 @@ pub fn remarks(task: &TaskSummary) -> impl Iterator<Item = String> {
     let counts = Vec::from_iter(unusable.map(|(count, how)| format!("{count} {how}")));
     let counts =
         (!counts.is_empty()).then(|| format!("Of the free answers, {}.", counts.join(", ")));
-    counts.into_iter().chain(task.findings.notes.iter().map(|note| printable(note)))
+    let thinking = task.thinking.iter().map(|counts| format!("Thinking took {counts}."));
+    counts.into_iter().chain(thinking).chain(task.findings.notes.iter().map(|note| printable(note)))
 }
 
 /// Puts a summary's `prompting` into words.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
-use crate::{Answer, Item, Recording, Request, Trial};
+use crate::{Answer, Item, Recording, Request, Sampling, Trial};
 
 /// One item, or a run of items that share a context or a conversation.
 pub trait Episode: Send {
@@ -31,6 +31,16 @@ pub trait Episode: Send {
 
     /// Takes the answers to its last requests, in order; the first call has none.
     fn advance(&mut self, answers: Vec<Answer>) -> Step;
+
+    /// Returns the index of the trial that its last requests are for.
+    fn trials_graded(&self) -> usize {
+        0
+    }
+
+    /// Returns how the traces that precede its last requests are sampled, unless they are greedy.
+    fn trace_sampling(&self) -> Option<Sampling> {
+        None
+    }
 
     /// Returns, for a conversation, a request about as long as its last, so that room can be kept
     /// for it.

@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail, ensure};
 
 use crate::options::check_conflicts;
+use crate::sampling::TEMPERATURE;
 use crate::{GivenOptions, Info, OptionKind, TaskOption, catalogue};
 
-/// An option, with the families of tasks that declare it.
+/// An option, with the families of tasks that declare it. One that every task takes has none.
 pub struct DeclaredOption {
     pub option: TaskOption,
     pub families: Vec<String>,
@@ -28,6 +29,7 @@ pub fn declared_options() -> &'static [DeclaredOption] {
                 }
             }
         }
+        declared.push(DeclaredOption { option: TEMPERATURE, families: Vec::new() });
         declared
     });
     &DECLARED
@@ -44,7 +46,7 @@ pub fn check_options_are_used(given: &GivenOptions, tasks: &[Info]) -> Result<()
             let known = Vec::from_iter(all.iter().map(|option| option.name)).join(", ");
             bail!("no task has the option '{name:.80}'; choose from {known}");
         };
-        let is_taken = tasks.iter().flat_map(|info| info.options).any(|own| own.name == name);
+        let is_taken = tasks.iter().flat_map(Info::all_options).any(|own| own.name == name);
         ensure!(
             is_taken || labels(option, text).is_empty(),
             "--{name} is only for {}; leave it out, or choose such a task",
@@ -120,7 +122,7 @@ mod tests {
         let check = |name, options: &[_]| {
             check_options_are_used(&given(options), &[task(name).info()]).map_err(|e| e.to_string())
         };
-        assert_eq!(check("digit-matrices", &[("temperature", "0")]), Ok(()));
+        assert_eq!(check("digit-matrices", &[("temperature", "1")]), Ok(()));
         assert_eq!(check("n-back/spatial", &[("n", "2"), ("temperature", "1")]), Ok(()));
         for (name, options, cause) in [
             ("digit-matrices", &[("n", "1,2,3")][..], "--n is only for n-back"),

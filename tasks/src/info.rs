@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::defined::Outline;
+use crate::sampling::TEMPERATURE;
 use crate::{Factor, Measure, TaskOption};
 
 #[derive(Debug, Clone, Default)]
@@ -50,6 +51,11 @@ pub enum Prompting {
 }
 
 impl Info {
+    /// Returns its own options, and then those that every task takes.
+    pub(crate) fn all_options(&self) -> Vec<TaskOption> {
+        [self.options, &[TEMPERATURE]].concat()
+    }
+
     /// Returns its usual number of examples, if it takes any.
     pub fn shots(&self) -> Option<usize> {
         match self.prompting {

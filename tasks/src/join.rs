@@ -19,7 +19,10 @@ impl Request {
     /// Returns the reasons that the model may not see what was meant, each with its fix.
     pub fn doubts(&self) -> Vec<&'static str> {
         match self {
-            Self::Perplexity { .. } | Self::Truncated(_) => Vec::new(),
+            Self::Perplexity { .. }
+            | Self::Truncated(_)
+            | Self::Think { .. }
+            | Self::After { .. } => Vec::new(),
             Self::Score { context, choices } => doubts(context, choices, false),
             Self::Generate { context, .. } => doubts(context, &[], true),
         }

@@ -35,6 +35,7 @@ mod question;
 mod recording;
 mod request;
 mod rewrite;
+mod sampling;
 mod seed;
 mod shots;
 pub mod stats;
@@ -45,6 +46,7 @@ mod task;
 #[cfg(test)]
 mod testing;
 mod thematic;
+mod trace;
 mod trial;
 mod verbal_analogies;
 
@@ -76,4 +78,5 @@ pub use request::{
 pub use summary::{Metric, Metrics, TaskSummary};
 pub use task::{Setup, Task};
 pub use thematic::forge;
+pub use trace::{Sequel, Thought, Trace, TraceCounts};
 pub use trial::{Outcome, ScoredChoice, Trial};

@@ -28,8 +28,7 @@ pub struct Options {
     /// The values of the options that the task declares, in the order that it declares them.
     #[serde(flatten)]
     own: Map<String, Value>,
-    /// The manifest records a sampling temperature for every task. It is 0, which is greedy, unless
-    /// the task declares an option of this name.
+    /// At 0, generation is greedy.
     pub temperature: f32,
 }
 
@@ -37,8 +36,9 @@ impl Options {
     /// Validates the options that the task takes, fills in their defaults, and leaves the rest out.
     pub fn resolve(info: &Info, chat: bool, given: &GivenOptions) -> Result<Self> {
         let mut stored = Map::from_iter([("chat".into(), (chat && info.takes_chat()).into())]);
-        check_conflicts(info.options, given)?;
-        for option in info.options {
+        let options = info.all_options();
+        check_conflicts(&options, given)?;
+        for option in options {
             if let Some(text) = given.get(option.name).map(String::as_str).or(option.default) {
                 stored.extend(option.stored(text)?.map(|value| (option.key(), value)));
             }
@@ -63,7 +63,8 @@ impl Options {
 
     /// Puts the task's own options into words, with one phrase for each that is worth a mention.
     pub fn describe(&self, info: &Info) -> Vec<String> {
-        let own = info.options.iter().filter_map(|option| (option.describe)(&self.get(option)?));
+        let options = info.all_options().into_iter();
+        let own = options.filter_map(|option| (option.describe)(&self.get(&option)?));
         own.chain(self.shots.map(|count| format!("{count}-shot"))).collect()
     }
 }

@@ -41,6 +41,7 @@ impl Question {
             match answer {
                 Ok(Reply::Text(generation)) => self.record(generation, &mut trial),
                 Ok(Reply::Scores(scores)) => trial.record_choice(&self.item, &scores),
+                Ok(Reply::Thought(_)) => {}
                 Err(failure) => trial.record_failure(&failure),
             }
         }

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::Thought;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub role: String,
@@ -63,6 +65,11 @@ pub enum Request {
     Perplexity { text: Context },
     /// Asks the same, but drops as much of the prompt's start as the model's context requires.
     Truncated(Box<Request>),
+    /// Asks for the reasoning trace that precedes the request, in at most `budget` tokens. No task
+    /// asks this or the next: `--thinking on` puts them in place of a task's own request.
+    Think { request: Box<Request>, budget: usize, sampling: Option<Sampling> },
+    /// Asks the request once the trace is closed.
+    After { thought: Thought, request: Box<Request> },
 }
 
 /// Draws each token from the whole vocabulary.
@@ -79,7 +86,9 @@ impl Request {
             Self::Score { context, .. }
             | Self::Generate { context, .. }
             | Self::Perplexity { text: context } => context,
-            Self::Truncated(request) => request.context(),
+            Self::Truncated(request)
+            | Self::Think { request, .. }
+            | Self::After { request, .. } => request.context(),
         }
     }
 
@@ -88,7 +97,20 @@ impl Request {
         match self {
             Self::Score { choices: texts, .. } | Self::Generate { stop: texts, .. } => texts,
             Self::Perplexity { .. } => &[],
-            Self::Truncated(request) => request.endings(),
+            Self::Truncated(request)
+            | Self::Think { request, .. }
+            | Self::After { request, .. } => request.endings(),
+        }
+    }
+
+    /// Tells whether a free answer is what it asks for in the end.
+    pub fn is_generation(&self) -> bool {
+        match self {
+            Self::Generate { .. } => true,
+            Self::Score { .. } | Self::Perplexity { .. } => false,
+            Self::Truncated(request)
+            | Self::Think { request, .. }
+            | Self::After { request, .. } => request.is_generation(),
         }
     }
 }
@@ -126,6 +148,8 @@ impl From<anyhow::Error> for Failure {
 pub enum Reply {
     Scores(Vec<ChoiceScore>),
     Text(Generation),
+    /// It never reaches an episode.
+    Thought(Thought),
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -31,6 +31,10 @@ impl Episode for Rewritten {
         items
     }
 
+    fn trials_graded(&self) -> usize {
+        self.episode.trials_graded()
+    }
+
     fn advance(&mut self, answers: Vec<Answer>) -> Step {
         let mut step = self.episode.advance(answers);
         match &mut step {
@@ -54,7 +58,9 @@ impl Rewritten {
         match request {
             Request::Score { context, choices } => self.apply(context, choices),
             Request::Generate { context, .. } => self.apply(context, []),
-            Request::Truncated(request) => self.apply_to_request(request),
+            Request::Truncated(request)
+            | Request::Think { request, .. }
+            | Request::After { request, .. } => self.apply_to_request(request),
             Request::Perplexity { .. } => {}
         }
     }

@@ -6,7 +6,9 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::stats::{Mean, Proportion, linearized};
-use crate::{Estimator, Findings, Info, Measure, Named, Outcome, Reference, Source, Trial};
+use crate::{
+    Estimator, Findings, Info, Measure, Named, Outcome, Reference, Source, TraceCounts, Trial,
+};
 
 #[derive(Serialize)]
 pub struct TaskSummary {
@@ -21,6 +23,8 @@ pub struct TaskSummary {
     pub trials: usize,
     pub metrics: Metrics,
     pub outcomes: Outcomes,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thinking: Option<TraceCounts>,
     /// The number of trials that carry each flag.
     pub flags: BTreeMap<String, usize>,
     /// The scores by factor, then by level.

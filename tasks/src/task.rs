@@ -89,6 +89,14 @@ pub struct Setup<'a> {
 impl Setup<'_> {
     /// Returns the task's episodes, as they are sent.
     pub fn episodes(&self, task: &dyn Task) -> Result<Episodes> {
+        let episodes = self.prompted_episodes(task)?;
+        if self.options.temperature == 0.0 {
+            return Ok(episodes);
+        }
+        Ok(crate::sampling::wrap(episodes, task.info().name, self))
+    }
+
+    fn prompted_episodes(&self, task: &dyn Task) -> Result<Episodes> {
         let mut episodes = task.episodes(self)?;
         if task.info().prompting != Prompting::Wrapped {
             return Ok(episodes);

@@ -90,7 +90,9 @@ pub fn say(request: &Request, text: &str) -> Answer {
             Reply::Text(Generation { text: text.into(), finish: Finish::Eos }.cut(stop))
         }
         Request::Perplexity { .. } => Reply::Scores(vec![ChoiceScore::new(vec![-1.0])]),
-        Request::Truncated(request) => return say(request, text),
+        Request::Truncated(request)
+        | Request::Think { request, .. }
+        | Request::After { request, .. } => return say(request, text),
         Request::Score { choices, .. } => Reply::Scores(Vec::from_iter(
             choices
                 .iter()

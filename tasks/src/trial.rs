@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChoiceScore, Condition, Context, Failure, Item, Scoring, best};
+use crate::{ChoiceScore, Condition, Context, Failure, Item, Scoring, Trace, best};
 
 /// How a free answer fared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +46,9 @@ pub struct Trial {
     #[serde(flatten)]
     pub context: Context,
     pub answer: String,
+    /// With thinking on, there is one for each time that the model was asked for this item.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub traces: Vec<Trace>,
     pub response: Option<String>,
     /// This is `None` where no free answer was asked for.
     pub outcome: Option<Outcome>,
@@ -97,6 +100,7 @@ impl Trial {
             condition: item.condition.clone(),
             context: item.context.clone(),
             answer: item.answer.clone(),
+            traces: Vec::new(),
             response: None,
             outcome: (item.max_tokens > 0).then_some(Outcome::Failed),
             correct: None,

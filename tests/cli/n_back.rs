@@ -141,7 +141,7 @@ fn the_options_are_kept_for_n_back_alone() {
         ("n-back/verbal --n 4 --source published", "no 4-back blocks"),
         ("n-back/verbal --temperature NaN", "from 0.01 to 100"),
         ("n-back/verbal --temperature 1 --forced-choice", "cannot be used with"),
-        ("digit-matrices --temperature 1", "only for n-back"),
+        ("digit-matrices --forced-choice", "only for n-back"),
     ] {
         sandbox.corvid(&format!("tasks export {options}")).refused(&[cause]);
     }
@@ -192,7 +192,7 @@ fn the_help_groups_the_options_under_their_task_and_n_may_be_repeated() {
     let lines = section.lines().take_while(|line| line.is_empty() || line.starts_with(' '));
     let flags = lines.filter(|line| line.find('-').is_some_and(|start| start <= 6));
     let flags = Vec::from_iter(flags.filter_map(|line| line.split_whitespace().next()));
-    assert_eq!(flags, ["--n", "--forced-choice", "--temperature"], "{help}");
+    assert_eq!(flags, ["--n", "--forced-choice"], "{help}");
 
     let export = "tasks export n-back/verbal --limit 3 --n 4 --n 2,5";
     let items = sandbox.corvid(export).succeeded().lines();

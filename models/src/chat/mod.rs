@@ -11,14 +11,14 @@ mod trace;
 use std::sync::{Once, OnceLock};
 
 use anyhow::{Result, anyhow, bail};
-use corvid_diagnostics::{Monitor, abridged};
+use corvid_diagnostics::{Monitor, OrRefuse, abridged, refuse};
 
 pub use self::check::TemplateCheck;
 use self::jinja::{Jinja, Switches};
 pub use self::prompt::Prompt;
 pub use self::stored::Stored;
 use self::template::Template;
-pub use self::thinking::Thinking;
+pub use self::thinking::{TraceFormat, TraceMarks};
 use self::trace::Mark;
 use crate::model::OpenOptions;
 use crate::tokenizer::{Roles, Tokenizer};
@@ -47,6 +47,8 @@ pub struct ChatFormat {
     notes: Vec<String>,
     /// What the template makes of the sample conversation, if anything.
     sample: OnceLock<Option<String>>,
+    /// It is found when the model first thinks.
+    trace_format: OnceLock<TraceFormat>,
     /// The first chat sends the notices about the template.
     noticed: Once,
     monitor: Monitor,
@@ -73,6 +75,7 @@ impl ChatFormat {
             check: options.template_check.clone(),
             notes,
             sample: OnceLock::new(),
+            trace_format: OnceLock::new(),
             noticed: Once::new(),
             monitor: options.monitor.clone(),
         })
@@ -92,27 +95,67 @@ impl ChatFormat {
         self.template.source()
     }
 
-    /// Tells whether a chat's prompt keeps the model from thinking: it ends with an empty trace, or
-    /// the template heeds its switch.
+    /// Tells whether a chat's prompt keeps the model from thinking: it ends with an empty trace, the
+    /// template heeds its switch, or answers begin on the final channel.
     pub fn switches_thinking_off(&self) -> bool {
         let Some(text) = self.sample() else { return false };
         match trace::last_mark(text) {
             Some(mark) => matches!(mark, Mark::Closing),
-            None => self.apply(&SAMPLE, Switches::THINKING).is_ok_and(|other| other != text),
+            None => {
+                self.apply(&SAMPLE, Switches::THINKING).is_ok_and(|other| other != text)
+                    || self.render_quietly(&SAMPLE).is_ok_and(|own| own.leaves_channel_open())
+            }
         }
     }
 
     /// Renders the messages as a prompt that ends where the assistant's turn begins.
     pub fn render(&self, messages: &[Turn]) -> Result<Prompt> {
-        if messages.is_empty() {
-            bail!("'messages' is empty; give at least one");
-        }
-        self.noticed.call_once(|| self.send_notices());
-        let prompt = self.render_fitted(messages, &|change| self.monitor.note(change))?;
+        let prompt = self.render_with_notices(messages, None)?;
         if self.sample().is_some_and(trace::is_closed) && !trace::is_closed(&prompt.text) {
             self.monitor.warn("the chat template switches thinking off, but not for some of these messages; remove what asks for it there, such as /think");
         }
         Ok(prompt)
+    }
+
+    /// Renders the messages as a prompt that ends inside a reasoning trace.
+    pub fn render_thinking(&self, messages: &[Turn]) -> Result<Prompt> {
+        self.render_with_notices(messages, Some(self.trace_format()?))
+    }
+
+    /// Returns how the model writes a trace, and refuses a template that lets it write none.
+    pub fn trace_format(&self) -> Result<&TraceFormat> {
+        if let Some(format) = self.trace_format.get() {
+            return Ok(format);
+        }
+        let Some(marks) = TraceMarks::named_in(self.source()) else {
+            refuse!(
+                "the chat template knows no reasoning trace, such as <think> or an analysis channel, so the model cannot think; leave out --thinking on, or pass a --chat-template that has one"
+            );
+        };
+        let format = self.render_quietly(&SAMPLE).and_then(|unthinking| {
+            let format = TraceFormat::new(marks, &unthinking);
+            self.render_fitted(&SAMPLE, Some(&format), &|_| {}).map(|_| format)
+        });
+        let format = format.or_refuse(|cause| cause)?;
+        if !self.switches_thinking_off() {
+            self.monitor.note(format!(
+                "the chat template only names {}, and has no switch for thinking; each trace is opened with it all the same, so check that the model was trained to think",
+                marks.opening
+            ));
+        }
+        Ok(self.trace_format.get_or_init(|| format))
+    }
+
+    fn render_with_notices(
+        &self,
+        messages: &[Turn],
+        trace: Option<&TraceFormat>,
+    ) -> Result<Prompt> {
+        if messages.is_empty() {
+            bail!("'messages' is empty; give at least one");
+        }
+        self.noticed.call_once(|| self.send_notices(trace.is_some()));
+        self.render_fitted(messages, trace, &|change| self.monitor.note(change))
     }
 
     /// Tells whether this system message reaches the model, but in other words or spacing.
@@ -126,10 +169,10 @@ impl ChatFormat {
     }
 
     pub(crate) fn render_quietly(&self, messages: &[Turn]) -> Result<Prompt> {
-        self.render_fitted(messages, &|_| {})
+        self.render_fitted(messages, None, &|_| {})
     }
 
-    fn send_notices(&self) {
+    fn send_notices(&self, thinks: bool) {
         self.notes.iter().for_each(|note| self.monitor.note(note));
         if matches!(self.template, Template::Transcript) {
             self.monitor.note("the model has no chat template, so it gets a plain transcript; pass --chat-template to set one");
@@ -144,20 +187,29 @@ impl ChatFormat {
         if !sample.contains(TRACER) {
             self.monitor.warn("the chat template leaves the user's text out of the prompt; pass a Jinja template for plain text with --chat-template");
         }
-        if trace::is_named_in(self.source()) && !self.switches_thinking_off() {
+        if !thinks && trace::is_named_in(self.source()) && !self.switches_thinking_off() {
             self.monitor.note("the chat template names a reasoning trace, but thinking is not switched off; if the model thinks first, pass a --chat-template that ends with an empty trace");
         }
     }
 
-    /// Changes the messages where the template cannot take them as they are, and tells how.
-    fn render_fitted(&self, messages: &[Turn], tell: &dyn Fn(&str)) -> Result<Prompt> {
-        match (self.apply(messages, Switches::PROMPT), messages) {
-            (Ok(text), _) if self.keeps_system_text(messages, &text) => {
-                Ok(self.prompt(messages, text))
-            }
+    /// Changes the messages where the template cannot take them as they are, and tells how. With a
+    /// format, the prompt opens a `trace`.
+    fn render_fitted(
+        &self,
+        messages: &[Turn],
+        trace: Option<&TraceFormat>,
+        tell: &dyn Fn(&str),
+    ) -> Result<Prompt> {
+        let switches = if trace.is_some() { Switches::THINKING } else { Switches::PROMPT };
+        match (self.apply(messages, switches), messages) {
+            (Ok(text), _) if self.keeps_system_text(messages, switches, &text) => Ok(match trace {
+                Some(format) => self.chat_prompt(format.open(text)?, ""),
+                None => self.prompt(messages, text),
+            }),
             (_, [("system", system), ("user", user), rest @ ..]) => {
                 let first = format!("{system}\n\n{user}");
-                let prompt = self.render_fitted(&[&[("user", &*first)], rest].concat(), tell)?;
+                let prompt =
+                    self.render_fitted(&[&[("user", &*first)], rest].concat(), trace, tell)?;
                 tell(
                     "the chat template takes no system message there, so its text opens the user's",
                 );
@@ -175,7 +227,7 @@ impl ChatFormat {
                     return Err(error);
                 }
                 let joined = Vec::from_iter(joined.iter().map(|(role, text)| (*role, &**text)));
-                let prompt = self.render_fitted(&joined, tell)?;
+                let prompt = self.render_fitted(&joined, trace, tell)?;
                 tell(
                     "the chat template wants turns to alternate, so a user's messages in a row are joined",
                 );
@@ -185,11 +237,11 @@ impl ChatFormat {
     }
 
     /// A template may rewrite a system message, so the tracer tells whether it has dropped one.
-    fn keeps_system_text(&self, messages: &[Turn], prompt: &str) -> bool {
+    fn keeps_system_text(&self, messages: &[Turn], switches: Switches, prompt: &str) -> bool {
         let keeps_tracer = |place: usize| {
             let mut traced = messages.to_vec();
             traced[place].1 = TRACER;
-            self.apply(&traced, Switches::PROMPT).is_ok_and(|text| text.contains(TRACER))
+            self.apply(&traced, switches).is_ok_and(|text| text.contains(TRACER))
         };
         messages.iter().enumerate().all(|(place, (role, content))| {
             *role != "system" || prompt.contains(content.trim()) || keeps_tracer(place)
@@ -203,8 +255,13 @@ impl ChatFormat {
             replied.as_deref().ok().and_then(|text| Some(text.rsplit_once(REPLY)?.0));
         trace::close(&mut text, before_reply, self.source());
         let opening = before_reply.map_or("", |before| prompt::reply_opening(&text, before));
+        self.chat_prompt(text, opening)
+    }
+
+    fn chat_prompt(&self, text: String, reply_opening: &str) -> Prompt {
         // The built-in formats are plain text to their models, which were trained with BOS.
-        Prompt { reply_opening: opening.into(), text, gets_bos: self.template.is_built_in() }
+        let gets_bos = self.template.is_built_in();
+        Prompt { text, reply_opening: reply_opening.into(), gets_bos, earlier_ids: Vec::new() }
     }
 
     fn apply(&self, messages: &[Turn], switches: Switches) -> Result<String> {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::TraceMarks;
 use crate::tokenizer::{Continuation, SharedContext, Tokenizer};
 
 pub struct Prompt {
@@ -10,16 +11,36 @@ pub struct Prompt {
     pub reply_opening: String,
     /// Plain text gets the tokenizer's BOS, and a chat has only what its template writes.
     pub(crate) gets_bos: bool,
+    /// The ids that precede the text, when it closes a trace that the model has written.
+    pub(crate) earlier_ids: Vec<u32>,
 }
 
 impl Prompt {
     pub fn plain(text: &str) -> Self {
-        Self { text: text.into(), reply_opening: String::new(), gets_bos: true }
+        Self {
+            text: text.into(),
+            reply_opening: String::new(),
+            gets_bos: true,
+            earlier_ids: Vec::new(),
+        }
+    }
+
+    /// Tells whether a reply is on a channel that the prompt leaves to the model to choose.
+    pub(super) fn leaves_channel_open(&self) -> bool {
+        self.reply_opening.ends_with(TraceMarks::FINAL_CHANNEL)
+    }
+
+    /// Returns the prompt that a generation continues. Left to choose its channel, a model would think.
+    pub fn for_generation(mut self) -> Self {
+        if self.leaves_channel_open() {
+            self.text += &std::mem::take(&mut self.reply_opening);
+        }
+        self
     }
 
     /// Returns the tokens that a generation starts from. There is at least one.
     pub fn tokens(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-        tokenizer.prompt_after(self.bos_tokens(tokenizer), &self.text)
+        tokenizer.prompt_after(self.leading_ids(tokenizer), &self.text)
     }
 
     /// Tokenizes each choice where a reply would stand. The marks that open a reply are context. The
@@ -32,7 +53,7 @@ impl Prompt {
         let (marks, spaces) = self.reply_opening.split_at(self.reply_opening.trim_end().len());
         let context = SharedContext::new(
             tokenizer,
-            self.bos_tokens(tokenizer),
+            self.leading_ids(tokenizer),
             format!("{}{marks}", self.text),
             choices.len(),
         )?;
@@ -42,8 +63,8 @@ impl Prompt {
         }))
     }
 
-    fn bos_tokens<'a>(&self, tokenizer: &'a Tokenizer) -> &'a [u32] {
-        if self.gets_bos { tokenizer.bos_tokens() } else { &[] }
+    fn leading_ids<'a>(&'a self, tokenizer: &'a Tokenizer) -> &'a [u32] {
+        if self.gets_bos { tokenizer.bos_tokens() } else { &self.earlier_ids }
     }
 }
 

@@ -274,7 +274,7 @@ impl PendingTurn {
         let Some(ending) = detokenizer.push(&model.tokenizer, token).transpose() else {
             return ControlFlow::Continue(());
         };
-        self.answers[request] = ending.map(Reply::Text).map_err(Failure::from);
+        self.answers[request] = ending.map_err(Failure::from);
         self.detokenizers[request] = None;
         ControlFlow::Break(())
     }
@@ -282,12 +282,12 @@ impl PendingTurn {
     fn finish(&mut self, Finished { id, logprobs, is_greedy, path }: Finished<SequenceId>) {
         match (logprobs, self.detokenizers[id.request].take(), &mut self.answers[id.request]) {
             (Err(_), _, answer) => *answer = Err(Failure::Other(NOT_FINITE.into())),
-            (_, Some(cut_off), answer) => *answer = Ok(Reply::Text(cut_off.ended(Finish::Length))),
+            (_, Some(cut_off), answer) => *answer = Ok(cut_off.ended(Finish::Length)),
             (Ok(logprobs), _, Ok(Reply::Scores(scores))) => {
                 scores[id.choice] =
                     ChoiceScore { token_logprobs: logprobs, is_greedy: Some(is_greedy) }
             }
-            (Ok(_), None, Ok(Reply::Text(_)) | Err(_)) => {}
+            (Ok(_), None, Ok(Reply::Text(_) | Reply::Thought(_)) | Err(_)) => {}
         }
         self.paths.push(path);
         self.sequences_left -= 1;

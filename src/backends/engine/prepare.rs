@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail, ensure};
 use corvid_models::{Model, Prompt};
-use corvid_tasks::{Context, Failure, Request};
+use corvid_tasks::{Context, Failure, Request, Sampling, Sequel};
 
-use super::detokenizer::Detokenizer;
+use super::detokenizer::{Detokenizer, Kind};
 use super::scheduler::Goal;
 use super::{Limits, request_size};
 
@@ -20,6 +20,8 @@ pub struct Prepared {
     pub merged_joins: usize,
     /// Its sequences were cut to the model's context, which their last token need not be within.
     is_windowed: bool,
+    /// A trace must leave room for so many tokens: its closing, and the answer.
+    after_trace: usize,
 }
 
 /// A request as the model would see it.
@@ -41,7 +43,7 @@ pub fn prepare(model: &Model, request: &Request, limits: Limits) -> Result<Prepa
 }
 
 pub fn preview(model: &Model, request: &Request, limits: Limits) -> Result<Preview> {
-    let (prepared, prompt) = (tokenize(model, request)?, render(model, request.context())?);
+    let (prepared, prompt) = (tokenize(model, request)?, prompt_for(model, request)?);
     Ok(Preview {
         tokens: prompt.tokens(&model.tokenizer)?,
         prompt: prompt.text,
@@ -66,16 +68,17 @@ impl Prepared {
             Goal::Score { .. } => tokens.len() - usize::from(self.is_windowed),
             Goal::Generate { tokens: more, .. } => tokens.len().saturating_add(more),
         });
-        lengths.max().unwrap_or(0)
+        lengths.max().unwrap_or(0).saturating_add(self.after_trace)
     }
 
     /// Drops each sequence's first tokens, BOS included, as lm-evaluation-harness does. What is scored
     /// or generated must itself fit.
     fn truncate(&mut self, context: usize) {
+        let room = context.saturating_sub(self.after_trace);
         for (tokens, goal) in &mut self.sequences {
             let kept = match *goal {
                 Goal::Score { tokens: scored } if scored <= context => context + 1,
-                Goal::Generate { tokens: more, .. } if more < context => context - more,
+                Goal::Generate { tokens: more, .. } if more < room => room - more,
                 _ => continue,
             };
             tokens.drain(..tokens.len().saturating_sub(kept));
@@ -87,6 +90,10 @@ impl Prepared {
         let (length, architecture) = (self.length(), &model.architecture);
         let (what, fix) = match self.detokenizer {
             None => ("the context and a choice", "shorten them"),
+            Some(_) if self.after_trace > 0 => (
+                "the prompt, --reasoning-tokens and the answer",
+                "shorten the prompt or lower --reasoning-tokens",
+            ),
             Some(_) => ("the prompt and max_tokens", "shorten the prompt or lower max_tokens"),
         };
         if length > architecture.context {
@@ -112,7 +119,7 @@ impl Prepared {
 }
 
 fn tokenize(model: &Model, request: &Request) -> Result<Prepared> {
-    let (prompt, context) = (render(model, request.context())?, model.architecture.context);
+    let (prompt, context) = (prompt_for(model, request)?, model.architecture.context);
     request_size::check(request, &prompt.text, context)?;
     sequences(model, request, prompt, context)
 }
@@ -124,6 +131,22 @@ fn sequences(model: &Model, request: &Request, prompt: Prompt, longest: usize) -
         Request::Truncated(request) => {
             prepared = sequences(model, request, prompt, usize::MAX)?;
             prepared.truncate(model.architecture.context);
+        }
+        Request::Think { request, budget, sampling } => {
+            let (format, tokens) = (model.chat.trace_format()?, prompt.tokens(&model.tokenizer)?);
+            // So whether an item fits does not depend on how long the model happens to think.
+            let unthought =
+                sequences(model, request, format.close(tokens.clone(), "", true), longest)?;
+            prepared.after_trace = unthought.length().saturating_sub(tokens.len());
+            prepared.sequences.push((tokens, generation(*budget, *sampling)?));
+            let (closing, kind) = (vec![format.marks.closing.into()], Kind::Trace(Vec::new()));
+            prepared.detokenizer = Some(Detokenizer::new(&model.tokenizer, closing, kind)?);
+        }
+        Request::After { request, .. } => {
+            prepared = sequences(model, request, prompt, longest)?;
+            if let Some(detokenizer) = &mut prepared.detokenizer {
+                detokenizer.kind = Kind::AfterTrace;
+            }
         }
         Request::Perplexity { .. } => {
             let tokens =
@@ -148,24 +171,27 @@ fn sequences(model: &Model, request: &Request, prompt: Prompt, longest: usize) -
             }
         }
         Request::Generate { context, stop, max_tokens, sampling } => {
-            ensure!(
-                sampling
-                    .is_none_or(|sampling| (0.0..f32::INFINITY).contains(&sampling.temperature)),
-                "the temperature is negative or not finite; use 0 or more"
-            );
-            let sampling = sampling.filter(|sampling| sampling.temperature >= MIN_TEMPERATURE);
-            ensure!(*max_tokens > 0, "'max_tokens' is 0; allow at least one token");
+            let goal = generation(*max_tokens, *sampling)?;
             ensure!(!stop.contains(&String::new()), "a stop string is empty; remove it");
-            prepared.sequences.push((
-                prompt.tokens(&model.tokenizer)?,
-                Goal::Generate { tokens: *max_tokens, sampling },
-            ));
-            let reply_opening = matches!(context, Context::Chat(_)).then_some(prompt.reply_opening);
-            prepared.detokenizer =
-                Some(Detokenizer::new(&model.tokenizer, stop.clone(), reply_opening)?);
+            prepared.sequences.push((prompt.tokens(&model.tokenizer)?, goal));
+            let kind = match context {
+                Context::Text(_) => Kind::Text,
+                Context::Chat(_) => Kind::Reply(prompt.reply_opening),
+            };
+            prepared.detokenizer = Some(Detokenizer::new(&model.tokenizer, stop.clone(), kind)?);
         }
     }
     Ok(prepared)
+}
+
+fn generation(tokens: usize, sampling: Option<Sampling>) -> Result<Goal> {
+    ensure!(
+        sampling.is_none_or(|sampling| (0.0..f32::INFINITY).contains(&sampling.temperature)),
+        "the temperature is negative or not finite; use 0 or more"
+    );
+    ensure!(tokens > 0, "'max_tokens' is 0; allow at least one token");
+    let sampling = sampling.filter(|sampling| sampling.temperature >= MIN_TEMPERATURE);
+    Ok(Goal::Generate { tokens, sampling })
 }
 
 /// Scores each token but the first once, as the harness does. The last window is filled with earlier tokens.
@@ -176,13 +202,33 @@ fn windows(tokens: &[u32], context: usize) -> Vec<(Vec<u32>, Goal)> {
     }))
 }
 
+fn prompt_for(model: &Model, request: &Request) -> Result<Prompt> {
+    let in_trace = || model.chat.render_thinking(&turns(request.context()));
+    match request {
+        Request::Truncated(request) => prompt_for(model, request),
+        Request::Think { .. } => in_trace(),
+        Request::After { thought, .. } => {
+            let Sequel::Tokens { ids, rest } = &thought.sequel else {
+                bail!("the trace is from another model");
+            };
+            let ids = [&in_trace()?.tokens(&model.tokenizer)?[..], ids].concat();
+            Ok(model.chat.trace_format()?.close(ids, rest, thought.trace.cut_off))
+        }
+        Request::Generate { context, .. } => render(model, context).map(Prompt::for_generation),
+        Request::Score { .. } | Request::Perplexity { .. } => render(model, request.context()),
+    }
+}
+
 pub fn render(model: &Model, context: &Context) -> Result<Prompt> {
     match context {
         Context::Text(text) => Ok(Prompt::plain(text)),
-        Context::Chat(messages) => model
-            .chat
-            .render(&Vec::from_iter(messages.iter().map(|turn| (&*turn.role, &*turn.content)))),
+        Context::Chat(_) => model.chat.render(&turns(context)),
     }
+}
+
+fn turns(context: &Context) -> Vec<(&str, &str)> {
+    let Context::Chat(messages) = context else { return Vec::new() };
+    messages.iter().map(|turn| (&*turn.role, &*turn.content)).collect()
 }
 
 /// The expected windows are from the harness's `get_rolling_token_windows` and `make_disjoint_window`.

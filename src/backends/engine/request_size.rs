@@ -14,6 +14,9 @@ pub fn check(request: &Request, prompt: &str, context: usize) -> Result<(), Fail
     let (choices, context) = match request {
         Request::Score { choices, .. } => (&choices[..], context),
         Request::Generate { .. } => (&[][..], context),
+        Request::Think { request, .. } | Request::After { request, .. } => {
+            return check(request, prompt, context);
+        }
         Request::Perplexity { .. } | Request::Truncated(_) => (request.endings(), MAX_TOTAL_BYTES),
     };
     let longest = prompt.len() + choices.iter().map(String::len).max().unwrap_or(0);

@@ -1,5 +1,7 @@
 //! The engine's handling of text and turns, on a model that follows a script.
 
+mod thinking;
+
 use std::sync::LazyLock;
 
 use corvid_kernels::{Batch, Isa, Prediction};

@@ -9,6 +9,29 @@ use serde_json::{Value, json};
 use super::trace::{Parted, Trace};
 use super::{Outcome, Server};
 
+/// A server's reply, with what was read from it.
+pub struct Completion {
+    pub reply: Value,
+    pub parted: Parted,
+    pub finish: Finish,
+}
+
+pub fn generation_fields(max_tokens: usize, sampling: Option<Sampling>) -> Value {
+    // A server fills in what is left out, often from the model's own taste for penalties.
+    let mut fields = json!({
+        "max_tokens": max_tokens,
+        "temperature": 0, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0,
+        "repetition_penalty": 1, "repeat_penalty": 1,
+    });
+    if let Some(Sampling { temperature, seed }) = sampling {
+        fields["temperature"] = temperature.into();
+        // Some servers take only 31 bits.
+        fields["seed"] = (seed % (1 << 31)).into();
+        (fields["top_k"], fields["min_p"]) = ((-1).into(), 0.into());
+    }
+    fields
+}
+
 impl Server {
     pub(super) fn generate(
         &self,
@@ -16,18 +39,12 @@ impl Server {
         max_tokens: usize,
         sampling: Option<Sampling>,
     ) -> Outcome<Generation> {
-        // A server fills in what is left out, often from the model's own taste for penalties.
-        let mut fields = json!({
-            "max_tokens": max_tokens.saturating_add(self.reasoning_tokens),
-            "temperature": 0, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0,
-            "repetition_penalty": 1, "repeat_penalty": 1,
-        });
-        if let Some(Sampling { temperature, seed }) = sampling {
-            fields["temperature"] = temperature.into();
-            // Some servers take only 31 bits.
-            fields["seed"] = (seed % (1 << 31)).into();
-            (fields["top_k"], fields["min_p"]) = ((-1).into(), 0.into());
-        }
+        let fields = generation_fields(max_tokens.saturating_add(self.reasoning_tokens), sampling);
+        let completion = self.completion(context, fields)?;
+        Ok(completion.and_then(|own| self.generation(own.parted, own.finish)))
+    }
+
+    pub(super) fn completion(&self, context: &Context, fields: Value) -> Outcome<Completion> {
         let reply = match context {
             Context::Text(_) => self.complete(context, &fields)?,
             Context::Chat(_) => self.chat(context, fields)?,
@@ -43,18 +60,18 @@ impl Server {
         let parted = match context {
             Context::Text(_) => {
                 let answer = reply["choices"][0]["text"].as_str().map(String::from);
-                Ok(Parted { trace: Trace::Unmarked, answer })
+                Ok(Parted { trace: Trace::Unmarked, thoughts: String::new(), answer })
             }
             Context::Chat(_) => self.part(&reply, finish == Finish::Length)?,
         };
         match parted {
-            Ok(parted) => Ok(self.generation(parted, finish)),
+            Ok(parted) => Ok(Ok(Completion { reply, parted, finish })),
             Err(error) => self.failure(context, error).map(Err),
         }
     }
 
     /// A model that has had no room to think, or whose answer was lost, has not answered wrongly.
-    fn generation(&self, parted: Parted, finish: Finish) -> Result<Generation, Failure> {
+    pub(super) fn generation(&self, parted: Parted, finish: Finish) -> Result<Generation, Failure> {
         let is_cut_off = finish == Finish::Length;
         let text = match parted.answer {
             Some(answer) => answer,
@@ -72,12 +89,12 @@ impl Server {
 }
 
 const NO_ROOM_TO_THINK: &str = "the model spent its token limit on thinking, which the server \
-    does not switch off; pass --reasoning-tokens 4000, in a new folder";
+    does not switch off; pass --thinking on --reasoning-tokens 4000, in a new folder";
 
 const ALL_TRACE: &str = "the reply is a reasoning trace with no answer; check that the server's \
-    reasoning parser suits the model, or pass --reasoning-tokens to leave thinking on";
+    reasoning parser suits the model, and if thinking is off, pass --thinking on";
 
-fn finish(reply: &Value) -> Result<Finish, Failure> {
+pub fn finish(reply: &Value) -> Result<Finish, Failure> {
     match reply["choices"][0]["finish_reason"].as_str() {
         Some("length" | "model_length" | "max_tokens") => Ok(Finish::Length),
         Some(reason @ ("content_filter" | "abort" | "error" | "insufficient_system_resource")) => {

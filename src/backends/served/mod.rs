@@ -3,9 +3,11 @@
 mod endpoint;
 mod generate;
 mod http;
+mod prefill;
 mod probe;
 mod queue;
 mod score;
+mod think_first;
 mod thinking;
 mod trace;
 
@@ -27,6 +29,7 @@ pub use self::probe::PromptKind;
 pub use self::queue::Queue;
 use self::thinking::{TEMPLATE_SWITCH, ThinkingState};
 use super::settings::ServerSettings;
+use super::thinking::Thinking;
 
 /// The environment variable that holds the key for `--endpoint`.
 pub const KEY_VARIABLE: &str = "OPENAI_API_KEY";
@@ -56,6 +59,7 @@ pub struct ServedSpec {
     /// The environment variable that holds the key. A spec never holds the key itself.
     pub key_variable: Option<String>,
     pub options: ServerOptions,
+    pub thinking: Option<Thinking>,
 }
 
 /// Each of these means what its flag does.
@@ -87,7 +91,7 @@ impl ServedSpec {
         let http = Http::new(self.endpoint.0.parse()?, key, policy, monitor.clone())?;
         let (model, concurrency) = (self.name.clone(), concurrency.get());
         monitor.info(format!("{model} at {}, {concurrency} requests at a time", http.endpoint));
-        let (refused, scores, thinking, templates_text, tokens) = Default::default();
+        let (refused, scores, thinking_state, templates_text, tokens) = Default::default();
         Ok(Arc::new(Server {
             model,
             reasoning_tokens,
@@ -95,7 +99,8 @@ impl ServedSpec {
             http,
             refused,
             scores,
-            thinking,
+            thinking: self.thinking,
+            thinking_state,
             templates_text,
             tokens,
         }))
@@ -104,14 +109,16 @@ impl ServedSpec {
 
 pub struct Server {
     pub model: String,
-    /// These are added to every limit, for a model that thinks first. At 0, thinking is switched off.
+    /// These are added to every limit, and the server then decides whether the model thinks. At 0,
+    /// and without `thinking`, thinking is switched off.
     pub reasoning_tokens: usize,
+    pub thinking: Option<Thinking>,
     pub concurrency: usize,
     http: Http,
     refused: Mutex<BTreeSet<&'static str>>,
     /// These say whether it scores plain text, and chats. Each is probed when it is first needed.
     scores: [Mutex<Option<bool>>; 2],
-    thinking: ThinkingState,
+    thinking_state: ThinkingState,
     templates_text: AtomicBool,
     tokens: AtomicU64,
 }
@@ -137,17 +144,25 @@ impl Server {
             scores_text,
             scores_chat,
             thinking_switches: self.thinking_switches(),
-            replies_with_trace: Some(self.thinking.replies_with_trace.load(Ordering::Relaxed)),
+            replies_with_trace: Some(
+                self.thinking_state.replies_with_trace.load(Ordering::Relaxed),
+            ),
             templates_text: self.templates_text.load(Ordering::Relaxed),
         }
     }
 
     fn answer(&self, request: &Request) -> Result<Answer> {
         Ok(match request {
-            Request::Score { context, choices } => self.score(context, choices)?.map(Reply::Scores),
+            Request::Score { context, choices } => {
+                self.score(context, None, choices)?.map(Reply::Scores)
+            }
             Request::Generate { context, stop, max_tokens, sampling } => self
                 .generate(context, *max_tokens, *sampling)?
                 .map(|text| Reply::Text(text.cut(stop))),
+            Request::Think { request, budget, sampling } => {
+                self.think(request, *budget, *sampling)?.map(Reply::Thought)
+            }
+            Request::After { thought, request } => self.answer_after(thought, request)?,
             // Both need the model's token ids, which a server does not give.
             Request::Perplexity { .. } => Err(Failure::NoLogprobs),
             Request::Truncated(_) => Err(Failure::TooLong(
@@ -156,7 +171,8 @@ impl Server {
         })
     }
 
-    /// Sends the context with `fields`, less any that the server turns out to refuse.
+    /// Sends the context with `fields`, less any that the server turns out to refuse. They may
+    /// replace its messages.
     fn complete(&self, context: &Context, fields: &Value) -> Exchange<Value> {
         let (route, prompt) = match context {
             Context::Text(text) => ("completions", json!({"prompt": text})),

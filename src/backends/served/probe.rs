@@ -73,7 +73,7 @@ impl Server {
     fn probe(&self, context: &Context) -> Result<Support> {
         let (mut retry, mut blames_scoring) = (0, false);
         loop {
-            let (cause, names_scoring) = match self.echo(context, CHOICE)? {
+            let (cause, names_scoring) = match self.echo(context, None, CHOICE)? {
                 Ok(tokens) => return Ok(Support::of(&tokens)),
                 Err(RequestError::Refused { status, message }) if !matches!(status, 404 | 405) => {
                     let words = message.to_lowercase();

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use corvid_tasks::{ChoiceScore, Context, Failure, Message};
 use serde_json::{Value, json};
 
+use super::prefill::Prefill;
 use super::{Exchange, Outcome, PromptKind, Server};
 
 /// A reply of one token, which shows what a chat template writes before any reply.
@@ -35,7 +36,13 @@ impl Token {
 }
 
 impl Server {
-    pub(super) fn score(&self, context: &Context, choices: &[String]) -> Outcome<Vec<ChoiceScore>> {
+    /// Each choice follows the closed `trace`, if there is one.
+    pub(super) fn score(
+        &self,
+        context: &Context,
+        trace: Option<Prefill>,
+        choices: &[String],
+    ) -> Outcome<Vec<ChoiceScore>> {
         if choices.is_empty() || choices.contains(&String::new()) {
             return Ok(Err(Failure::Other(
                 "there is no choice, or an empty one; give each some text".into(),
@@ -45,7 +52,7 @@ impl Server {
         }
         let mut scores = Vec::new();
         for choice in choices {
-            let tokens = match self.own_tokens(context, choice)? {
+            let tokens = match self.own_tokens(context, trace, choice)? {
                 Ok(tokens) => tokens,
                 Err(error) => return self.failure(context, error).map(Err),
             };
@@ -58,8 +65,13 @@ impl Server {
     }
 
     /// Returns the tokens that cover any character of the choice.
-    fn own_tokens(&self, context: &Context, choice: &str) -> Exchange<Vec<Token>> {
-        let mut tokens = match self.echo(context, choice)? {
+    fn own_tokens(
+        &self,
+        context: &Context,
+        trace: Option<Prefill>,
+        choice: &str,
+    ) -> Exchange<Vec<Token>> {
+        let mut tokens = match self.echo(context, trace, choice)? {
             Ok(tokens) => tokens,
             error => return Ok(error),
         };
@@ -67,19 +79,19 @@ impl Server {
             Some(start) => Ok(start),
             // Servers spell part of a character each in their own way, and some drop a token's
             // space. The choice then starts where the tokens part from those that precede any choice.
-            None => self.tokens_before_a_choice(context)?.map(|before| {
+            None => self.tokens_before_a_choice(context, trace)?.map(|before| {
                 tokens.iter().zip(&before).take_while(|(a, b)| a.text == b.text).count()
             }),
         };
         let start = match (start, context) {
             // A space belongs to the choice if the template writes it only along with a reply.
             (Ok(start @ 1..), Context::Chat(_)) if tokens[start - 1].text == " " => {
-                let prompt = self.echo(context, "")?;
+                let prompt = self.echo(context, trace, "")?;
                 let is_joint = prompt.map(|prompt| prompt.len() == start - 1);
                 match (is_joint, choice.strip_prefix(' ')) {
                     // As with a local model, a choice that brings its own space gets no second one.
                     (Ok(true), Some(rest)) if !rest.is_empty() => {
-                        return self.own_tokens(context, rest);
+                        return self.own_tokens(context, trace, rest);
                     }
                     (is_joint, _) => is_joint.map(|is_joint| start - usize::from(is_joint)),
                 }
@@ -90,18 +102,27 @@ impl Server {
     }
 
     /// A template may write more before a reply than it does to ask for one, such as an empty trace.
-    fn tokens_before_a_choice(&self, context: &Context) -> Exchange<Vec<Token>> {
+    fn tokens_before_a_choice(
+        &self,
+        context: &Context,
+        trace: Option<Prefill>,
+    ) -> Exchange<Vec<Token>> {
         if let Context::Text(_) = context {
-            return self.echo(context, "");
+            return self.echo(context, None, "");
         }
-        Ok(self.echo(context, SENTINEL)?.map(|mut tokens| {
+        Ok(self.echo(context, trace, SENTINEL)?.map(|mut tokens| {
             tokens.pop();
             tokens
         }))
     }
 
     /// Returns every token of the context and the choice, or none if the server gives none.
-    pub(super) fn echo(&self, context: &Context, choice: &str) -> Exchange<Vec<Token>> {
+    pub(super) fn echo(
+        &self,
+        context: &Context,
+        trace: Option<Prefill>,
+        choice: &str,
+    ) -> Exchange<Vec<Token>> {
         Ok(match context {
             Context::Text(text) => {
                 // Not every server takes a limit of 0.
@@ -117,7 +138,10 @@ impl Server {
                     "continue_final_message": started, "add_generation_prompt": !started,
                 });
                 // A choice is scored where an answer would begin, and not where a trace would.
-                self.switch_thinking_off(&mut fields);
+                match trace {
+                    Some(trace) => trace.set(&mut fields, context, choice),
+                    None => self.switch_thinking_off(&mut fields),
+                }
                 let messages =
                     messages.iter().cloned().chain(started.then(|| Message::assistant(choice)));
                 self.complete(&Context::Chat(messages.collect()), &fields)?

@@ -3,21 +3,16 @@
 //! A server with a reasoning parser moves the trace to a field of its own. One without leaves it in
 //! the text, which lacks the opening mark where the chat template has written that already.
 
+use corvid_models::TraceMarks;
 use serde_json::Value;
 
-/// The marks that open a trace, and that end it.
-const MARKS: [(&str, &str); 9] = [
-    ("<think>", "</think>"),
-    ("[THINK]", "[/THINK]"),
-    ("<seed:think>", "</seed:think>"),
-    ("<mm:think>", "</mm:think>"),
-    ("◁think▷", "◁/think▷"),
-    ("<|START_THINKING|>", "<|END_THINKING|>"),
-    ("<|channel>thought", "<channel|>"),
-    ("<|channel|>analysis<|message|>", "<|channel|>final<|message|>"),
-    // A server that drops special tokens leaves this of the last mark.
-    ("<|channel|>analysis<|message|>", "assistantfinal"),
-];
+/// Lists the marks that open a trace, each with one that ends it.
+fn marks() -> impl Iterator<Item = (&'static str, &'static str)> {
+    // A server that drops special tokens leaves the second of the first.
+    let endings = [TraceMarks::FINAL_CHANNEL, "assistantfinal"];
+    let channels = endings.map(|ending| (TraceMarks::CHANNELS.opening, ending));
+    TraceMarks::TAGS.map(|own| (own.opening, own.closing)).into_iter().chain(channels)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Trace {
@@ -38,6 +33,8 @@ impl Trace {
 #[derive(Debug, PartialEq)]
 pub struct Parted {
     pub trace: Trace,
+    /// The trace's text, as far as the server shows it.
+    pub thoughts: String,
     /// This is `None` if the reply ends before an answer begins.
     pub answer: Option<String>,
 }
@@ -45,22 +42,27 @@ pub struct Parted {
 impl Parted {
     pub fn from_reply(reply: &Value) -> Self {
         let message = &reply["choices"][0]["message"];
-        let (text, has_thinking_part) = match &message["content"] {
+        let (text, thinking_part) = match &message["content"] {
             // Mistral's API gives a list of parts.
             Value::Array(parts) => {
-                let texts = parts.iter().filter(|part| part["type"] == "text");
-                let text = String::from_iter(texts.filter_map(|part| part["text"].as_str()));
-                (Some(text), parts.iter().any(|part| part["type"] == "thinking"))
+                let thinking = parts.iter().find(|part| part["type"] == "thinking");
+                (
+                    Some(text_of(&message["content"])),
+                    thinking.map(|part| text_of(&part["thinking"])),
+                )
             }
-            content => (content.as_str().map(String::from), false),
+            content => (content.as_str().map(String::from), None),
         };
         let fields = ["reasoning_content", "reasoning"].map(|name| message[name].as_str());
-        let fields = String::from_iter(fields.into_iter().flatten());
+        // Some servers fill both with the same text.
+        let fields = fields.into_iter().flatten().max_by_key(|text| text.len()).unwrap_or_default();
+        let has_thinking_part = thinking_part.is_some();
         // OpenAI only counts the tokens of a trace.
         let hidden = reply["usage"]["completion_tokens_details"]["reasoning_tokens"].as_u64();
 
-        let unparted = Self { trace: Trace::Unmarked, answer: None };
-        let Self { mut trace, mut answer } = text.as_deref().map_or(unparted, Self::from_text);
+        let unparted = Self { trace: Trace::Unmarked, thoughts: String::new(), answer: None };
+        let Self { mut trace, thoughts, mut answer } =
+            text.as_deref().map_or(unparted, Self::from_text);
         // vLLM leaves the line breaks that followed a trace, even an empty one, before the answer.
         if has_thinking_part || !fields.is_empty() {
             answer = answer.map(|answer| answer.trim_start().into());
@@ -69,13 +71,15 @@ impl Parted {
             trace = Trace::Present;
             answer.take_if(|answer| answer.is_empty());
         }
-        Self { trace, answer }
+        Self { trace, thoughts: thinking_part.unwrap_or_default() + fields + &thoughts, answer }
     }
 
     fn from_text(text: &str) -> Self {
-        for (open, close) in MARKS {
+        for (open, close) in marks() {
             let opened = text.trim_start().strip_prefix(open);
-            let (trace, answer) = match opened.unwrap_or(text).split_once(close) {
+            let inside = opened.unwrap_or(text);
+            let parts = inside.split_once(close);
+            let (trace, answer) = match parts {
                 None if opened.is_some() => (Trace::Present, None),
                 None => continue,
                 // Both marks lie inside the answer, which only quotes them.
@@ -86,8 +90,20 @@ impl Parted {
                 Some((_, answer)) if opened.is_some() => (Trace::Present, Some(answer)),
                 Some((_, answer)) => (Trace::OpenedByTemplate, Some(answer)),
             };
-            return Self { trace, answer: answer.map(|answer| answer.trim_start().into()) };
+            let thoughts = parts.map_or(inside, |(thoughts, _)| thoughts);
+            let thoughts = thoughts.trim_end_matches("<|end|><|start|>assistant").into();
+            return Self {
+                trace,
+                thoughts,
+                answer: answer.map(|answer| answer.trim_start().into()),
+            };
         }
-        Self { trace: Trace::Unmarked, answer: Some(text.into()) }
+        Self { trace: Trace::Unmarked, thoughts: String::new(), answer: Some(text.into()) }
     }
+}
+
+/// Joins the text in a list of parts.
+fn text_of(parts: &Value) -> String {
+    let texts = parts.as_array().into_iter().flatten().filter(|part| part["type"] == "text");
+    texts.filter_map(|part| part["text"].as_str()).collect()
 }

@@ -167,13 +167,20 @@ fn add_divergence(
             ));
             Ok(KlSamples::default())
         };
-        let tasks = base.tasks.iter().zip(own.tasks.values());
+        // Transcripts hold no traces, so they cannot show what thinking changes.
+        let [base_thinking, thinking] = [&plan.sides[0], side].map(|own| own.model.thinking);
+        let tasks = base.tasks.iter().zip(own.tasks.values()).filter(|_| thinking == base_thinking);
         let by_task =
             tasks.map(|((task, &base), &own)| Ok((task.clone(), kl_on(task, [base, own])?)));
         let by_task = by_task.collect::<Result<_>>()?;
         let texts = base.text.zip(own.text);
         let on_text =
             texts.map(|((_, base), (_, own))| kl_on("the text", [base, own])).transpose()?;
+        if thinking.is_some() && thinking == base_thinking {
+            comparison
+                .notes
+                .push(format!("The KL of {label} is on the base's answers without their traces."));
+        }
         analysis::use_vocabulary_kl(comparison, index, by_task);
         if let Some((text, samples)) = comparison.sides[index].text.as_mut().zip(on_text) {
             text.divergence = samples.divergence(Support::Vocabulary);

@@ -13,12 +13,12 @@ use super::spec::{ModelSides, TextSpec};
 use super::text::Windows;
 use super::tokenization;
 use super::verdict::Look;
-use crate::backends::LocalSpec;
+use crate::backends::{LocalSpec, Thinking};
 use crate::context::JobContext;
 use crate::jobs::folder_name::safe_name;
 use crate::jobs::items::SelectedTask;
 use crate::jobs::model_record::Fingerprint;
-use crate::records::run::{Manifest, TaskRecord};
+use crate::records::run::{Manifest, ModelRecord, TaskRecord};
 
 /// Without a budget, a task may grow to this many times its first look.
 const DEFAULT_GROWTH: usize = 16;
@@ -49,13 +49,19 @@ pub struct TaskSample {
 
 impl<'a> Plan<'a> {
     pub fn new(spec: &'a ModelSides, folder: &'a Path, context: &JobContext) -> Result<Self> {
-        if spec.models.len() * spec.precisions.len() < 2 {
+        if spec.models.len() * spec.precisions.len() * spec.thinking.len() < 2 {
             refuse!(
-                "a comparison needs two sides; pass --model with several --precision, several --model, or run folders"
+                "a comparison needs two sides; pass --model with several --precision or --thinking off,on, several --model, or run folders"
             );
         }
         spec.text.as_ref().map(TextSpec::read).transpose()?;
-        let tasks = SelectedTask::records(&spec.items.select(context)?);
+        let tasks = spec.items.select(context)?;
+        SelectedTask::check_thinking(
+            &tasks,
+            spec.thinking.iter().find_map(|own| *own),
+            &context.monitor,
+        )?;
+        let tasks = SelectedTask::records(&tasks);
         let sample = |&TaskRecord { limit, .. }: &TaskRecord| {
             let budget = spec.budget.unwrap_or(limit.saturating_mul(DEFAULT_GROWTH)).max(1);
             let budget = if spec.until_decided { budget } else { limit };
@@ -118,8 +124,11 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         let run = self.folder.join(&side.name);
         let Some(mut earlier) = Manifest::read(&run)? else { return Ok(()) };
-        let (model, seed) =
+        let (mut model, seed) =
             (side.hashes.model.applied_to(&earlier.model), self.spec.items.options.seed);
+        if let ModelRecord::Local(local) = &mut model {
+            local.thinking = side.model.thinking;
+        }
         earlier
             .continue_with(Manifest::new(model, seed, tasks.clone()))
             .or_refuse(|what| format!("{} was made with {what}; pass another --out", run.display()))
@@ -130,7 +139,7 @@ impl<'a> Plan<'a> {
 struct OpenModel {
     model: Model,
     signature: Signature,
-    /// The spec of each side, and the name of the precision that it comes to.
+    /// The spec of each side, and the name of the precision that it comes to, with its thinking.
     sides: Vec<(LocalSpec, String)>,
 }
 
@@ -144,7 +153,13 @@ impl OpenModel {
             if local.is_for_the_cpu() {
                 local.memory(&local.placement(&context.monitor)?)?.check(&model, &footprint)?;
             }
-            sides.push((local, footprint.precision));
+            for &thinking in &spec.thinking {
+                let name = footprint.precision.clone() + &Thinking::suffix(thinking);
+                sides.push((LocalSpec { thinking, ..local.clone() }, name));
+            }
+        }
+        if spec.thinking.iter().any(Option::is_some) {
+            model.chat.trace_format()?;
         }
         if let Some(text) = &spec.text {
             Windows::read(text, &model)?;

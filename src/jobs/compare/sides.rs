@@ -1,6 +1,6 @@
 //! Describes what each side of a comparison is, what it cost, and how it differs from the base.
 
-use corvid_tasks::TaskSummary;
+use corvid_tasks::{TaskSummary, TraceCounts};
 use serde_json::json;
 
 use crate::backends::{LaunchSettings, LocalSettings, joules_per_token};
@@ -32,6 +32,8 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
             ));
         }
         notes.extend(failures(run).map(|failures| format!("{label}: {failures}.")));
+        let thinking = TraceCounts::of(run.trials.values().flatten());
+        notes.extend(thinking.map(|counts| format!("{label}: thinking took {counts}.")));
         if manifest.trials.is_none() {
             notes.push(format!("{label} has not finished, so its trials are the quickest ones, and no fair sample; run its command again."));
         }
@@ -98,6 +100,7 @@ fn differences(base: &Manifest, other: &Manifest) -> Vec<String> {
         }
         _ => Vec::new(),
     };
+    differences.extend(other.model.check_same_thinking(&base.model).err());
     for (task, record) in &base.tasks {
         if let Some(own) = other.tasks.get(task).filter(|own| own.options != record.options) {
             differences.push(format!(

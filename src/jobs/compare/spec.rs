@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use corvid_models::Precision;
 use serde::{Deserialize, Serialize};
 
-use crate::backends::{LoadOptions, RuntimeOptions};
+use crate::backends::{LoadOptions, RuntimeOptions, Thinking};
 use crate::jobs::items::ItemSpec;
 use crate::jobs::os_path;
 
@@ -34,11 +34,12 @@ pub enum Sides {
     Models(Box<ModelSides>),
 }
 
-/// Each model at each precision is a side.
+/// Each model at each precision, with each setting of thinking, is a side.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ModelSides {
     pub models: Vec<String>,
     pub precisions: Vec<Precision>,
+    pub thinking: Vec<Option<Thinking>>,
     pub load: LoadOptions,
     pub runtime: RuntimeOptions,
     pub items: ItemSpec,

@@ -51,6 +51,7 @@ impl<'a> Models<'a> {
                         endpoint,
                         key_variable,
                         options: spec.server,
+                        thinking: None,
                     })
                 }
             });

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use corvid_diagnostics::{is_closed_pipe, refuse};
-use corvid_tasks::{Answer, Failure, Reply, Request};
+use corvid_tasks::{Answer, Failure, Reply, Request, Sampling};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -48,8 +48,10 @@ pub struct Stats {
     pub first_error: Option<String>,
 }
 
+/// With `sampling`, a line's seed depends on its id and its prompt, and not on its place.
 pub fn score(
     model: &ModelSpec,
+    sampling: Option<Sampling>,
     input: &Input,
     out: &mut dyn Write,
     context: &JobContext,
@@ -65,7 +67,7 @@ pub fn score(
         ..Stats::default()
     });
     let (unwritten, unasked, asked, turns) = Default::default();
-    let mut lines = LineWorkload { input, out, unwritten, unasked, asked, turns, stats };
+    let mut lines = LineWorkload { input, out, sampling, unwritten, unasked, asked, turns, stats };
     let start = Instant::now();
     let usage = match (model.answer(&mut lines), &lines.stats.first_error) {
         (Err(error), Some(first)) if is_closed_pipe(&error) => {
@@ -79,6 +81,7 @@ pub fn score(
 struct LineWorkload<'a> {
     input: &'a Input,
     out: &'a mut dyn Write,
+    sampling: Option<Sampling>,
     /// The first of these always waits for the model, since any other would have been written.
     unwritten: VecDeque<Unwritten>,
     /// The lines that are read and not yet asked, each with its place among those that are not blank.
@@ -92,6 +95,7 @@ struct LineWorkload<'a> {
 struct Unwritten {
     line: usize,
     id: Value,
+    sampling: Option<Sampling>,
     answer: Option<Result<Vec<Reply>, Failure>>,
 }
 
@@ -110,6 +114,11 @@ impl Workload for LineWorkload<'_> {
         let place = self.asked.remove(&id).expect("a turn belongs to a line");
         self.unwritten[place - self.stats.items].answer = Some(answers.into_iter().collect());
         Ok(None)
+    }
+
+    fn trace_sampling(&self, id: TurnId) -> Option<Sampling> {
+        let line = &self.unwritten[self.asked.get(&id)? - self.stats.items];
+        line.sampling.map(|own| own.for_part("", "trace"))
     }
 
     fn after_step(&mut self, _: Usage) -> Result<()> {
@@ -134,11 +143,16 @@ impl LineWorkload<'_> {
             let (line, place) = (raw.number, self.stats.items + self.unwritten.len());
             let wire::Line { id, requests, .. } = self.input.parse(raw);
             let answer = requests.as_ref().err().map(|cause| Err(Failure::Other(cause.clone())));
-            self.unwritten.push_back(Unwritten { line, id, answer });
+            let prompt = prefix_order::prompt_of(requests.iter().flatten());
+            let sampling = self.sampling.map(|own| own.for_part(&id.to_string(), &prompt));
+            self.unwritten.push_back(Unwritten { line, id, sampling, answer });
             match requests {
-                Ok(requests) => {
+                Ok(mut requests) => {
+                    if let Some(sampling) = sampling {
+                        requests.iter_mut().for_each(|request| request.sample(sampling));
+                    }
                     bytes += requests.iter().map(size_in_memory).sum::<usize>();
-                    turns.push((prefix_order::prompt_of(&requests), (place, requests)));
+                    turns.push((prompt, (place, requests)));
                 }
                 Err(_) => self.write_answered()?,
             }
@@ -148,7 +162,7 @@ impl LineWorkload<'_> {
     }
 
     fn write_answered(&mut self) -> Result<()> {
-        while let Some(Unwritten { line, id, answer: Some(answer) }) =
+        while let Some(Unwritten { line, id, answer: Some(answer), .. }) =
             self.unwritten.pop_front_if(|next| next.answer.is_some())
         {
             let answer = answer.map_err(|cause| Failure::Other(format!("line {line}: {cause}")));

@@ -1,7 +1,7 @@
 //! The JSON Lines that `corvid score` reads and writes.
 
 use corvid_tasks::{
-    ChoiceScore, Context, Failure, Finish, Message, Reply, Request, best, parse_object,
+    ChoiceScore, Context, Failure, Finish, Message, Reply, Request, Trace, best, parse_object,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -98,7 +98,7 @@ fn requests(fields: &Map<String, Value>, free_answers: bool) -> Result<Vec<Reque
     if field::<f64>(fields, "temperature", "a number")?
         .is_some_and(|temperature| temperature != 0.0)
     {
-        return Err("generation is greedy; remove 'temperature'".into());
+        return Err("a line sets no temperature of its own; remove 'temperature', and pass --temperature to sample".into());
     }
     let text = field(fields, "context", "a string")?;
     let messages =
@@ -152,10 +152,12 @@ fn field<T: DeserializeOwned>(
 struct Output<'a> {
     id: &'a Value,
     #[serde(flatten)]
-    body: Body<'a>,
-    /// The free answer of a line that also has choices.
+    body: Option<Body<'a>>,
+    /// These two are the free answer of a line that also has choices, and the trace.
     #[serde(flatten)]
     more: Option<Body<'a>>,
+    #[serde(flatten)]
+    last: Option<Body<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     random_weights: bool,
 }
@@ -172,6 +174,9 @@ enum Body<'a> {
         finish: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
         stopped_by: Option<&'a str>,
+    },
+    Thought {
+        trace: &'a Trace,
     },
     Error {
         error: String,
@@ -194,6 +199,7 @@ impl<'a> From<&'a Reply> for Body<'a> {
                 })),
                 best: best(scores.iter().map(ChoiceScore::sum)),
             },
+            Reply::Thought(thought) => Self::Thought { trace: &thought.trace },
             Reply::Text(generation) => Self::Text {
                 text: &generation.text,
                 finish: generation.finish.name(),
@@ -206,15 +212,16 @@ impl<'a> From<&'a Reply> for Body<'a> {
     }
 }
 
-/// Takes the replies to a line's requests.
+/// Takes the replies to a line's requests, and then any trace.
 pub fn format(
     id: &Value,
     replies: &Result<Vec<Reply>, Failure>,
     random_weights: bool,
 ) -> serde_json::Result<String> {
-    let (body, more) = match replies {
-        Ok(replies) => (Body::from(&replies[0]), replies.get(1).map(Body::from)),
-        Err(failure) => (Body::Error { error: failure.to_string() }, None),
+    let bodies = match replies {
+        Ok(replies) => [0, 1, 2].map(|place| replies.get(place).map(Body::from)),
+        Err(failure) => [Some(Body::Error { error: failure.to_string() }), None, None],
     };
-    serde_json::to_string(&Output { id, body, more, random_weights })
+    let [body, more, last] = bodies;
+    serde_json::to_string(&Output { id, body, more, last, random_weights })
 }

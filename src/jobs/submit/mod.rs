@@ -24,8 +24,9 @@ pub use self::spec::{ClusterSpec, SubmitSpec};
 use self::sweep::SweepRun;
 pub use self::sweep::{LOGS, RUNS, Sweep};
 use super::folder_name::{self, safe_name};
-use crate::backends::LocalSpec;
+use crate::backends::{LocalSpec, Thinking};
 use crate::context::JobContext;
+use crate::jobs::items::SelectedTask;
 use crate::records::comparison::Comparison;
 use crate::records::run::SavedRun;
 
@@ -89,7 +90,7 @@ fn plan(spec: &SubmitSpec, context: &JobContext) -> Result<(PathBuf, Sweep)> {
         task_options,
         merge_options: spec.cluster.merge_sbatch.clone(),
     };
-    spec.items.select(context)?;
+    SelectedTask::check_thinking(&spec.items.select(context)?, spec.thinking, &context.monitor)?;
     Ok((shown, sweep))
 }
 
@@ -120,7 +121,7 @@ fn runs(spec: &SubmitSpec) -> Vec<SweepRun> {
     }
     let precisions = spec.precisions.iter().unique_by(|precision| precision.to_string());
     let runs = iproduct!(&models, precisions).map(|((model, stem), &precision)| SweepRun {
-        name: format!("{stem}-{precision}"),
+        name: format!("{stem}-{precision}{}", Thinking::suffix(spec.thinking)),
         model: model.to_string(),
         precision,
     });
@@ -129,7 +130,10 @@ fn runs(spec: &SubmitSpec) -> Vec<SweepRun> {
 
 /// This also fetches the weights: once, and where there is a network, which a node may lack.
 fn check_models(spec: &SubmitSpec, names: &[String], context: &JobContext) -> Result<()> {
-    let local = |name: &str| LocalSpec::new(name, spec.precisions[0], &spec.load, spec.runtime);
+    let local = |name: &str| LocalSpec {
+        thinking: spec.thinking,
+        ..LocalSpec::new(name, spec.precisions[0], &spec.load, spec.runtime)
+    };
     // Only this program's own devices and kernels can be checked from here.
     let first = local(&spec.models[0]);
     if spec.cluster.program.is_none() && first.is_for_the_cpu() {

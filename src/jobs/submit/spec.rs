@@ -11,7 +11,7 @@ use corvid_tasks::option_arguments;
 use serde::{Deserialize, Serialize};
 
 use super::options::SbatchOption;
-use crate::backends::{LoadOptions, RuntimeOptions, device};
+use crate::backends::{LoadOptions, RuntimeOptions, Thinking, device};
 use crate::jobs::items::{ItemOptions, ItemSpec};
 
 /// Each model runs at each precision.
@@ -20,6 +20,7 @@ pub struct SubmitSpec {
     pub models: Vec<String>,
     pub precisions: Vec<Precision>,
     pub items: ItemSpec,
+    pub thinking: Option<Thinking>,
     pub load: LoadOptions,
     pub runtime: RuntimeOptions,
     pub cluster: ClusterSpec,
@@ -81,6 +82,8 @@ impl SubmitSpec {
             ("seed", (*seed != 0).then(|| seed.to_string())),
             ("source", source.map(|source| source.name().into())),
             ("shots", shots.map(|shots| shots.to_string())),
+            ("thinking", self.thinking.map(|_| "on".into())),
+            ("reasoning-tokens", number(self.thinking.map(|own| own.reasoning_tokens))),
             ("chat-template", chat_template.clone()),
             ("device", unless_auto(device)),
             ("kernels", unless_auto(kernels)),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{MANIFEST, Shard};
-use crate::backends::{LaunchSettings, Usage};
+use crate::backends::{LaunchSettings, Thinking, Usage};
 use crate::machine::Machine;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,7 +42,10 @@ pub enum ModelRecord {
     /// Nothing more is known of it than its name. Each launch records the address.
     Served {
         name: String,
+        /// The tokens that were added to each limit, or else those of `thinking`.
         reasoning_tokens: usize,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        thinking: Option<Thinking>,
     },
     /// The answers were made elsewhere, and only graded here.
     Recorded {
@@ -76,6 +79,8 @@ pub struct LocalModel {
     pub chat_template_sha256: String,
     /// A chat's prompt keeps the model from thinking, by the template's switch or an empty trace.
     pub thinking_switched_off: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thinking: Option<Thinking>,
     pub signature: Signature,
     pub tensor_types: BTreeMap<String, String>,
 }
@@ -118,6 +123,15 @@ pub struct Launch {
     pub joules: Option<f64>,
     #[serde(flatten)]
     pub usage: Usage,
+}
+
+impl TaskRecord {
+    /// Tells whether any of the task's prompts are messages.
+    pub fn has_chats(&self, info: &Info) -> bool {
+        !info.completion
+            || self.options.chat
+            || self.own.as_ref().is_some_and(|own| own.has_messages)
+    }
 }
 
 impl Manifest {
@@ -191,12 +205,8 @@ impl Manifest {
     }
 
     fn chat_tasks(&self) -> Vec<String> {
-        let is_chat = |info: &Info| {
-            let Some(TaskRecord { options, own, .. }) = self.tasks.get(&info.name) else {
-                return false;
-            };
-            !info.completion || options.chat || own.as_ref().is_some_and(|own| own.has_messages)
-        };
+        let is_chat =
+            |info: &Info| self.tasks.get(&info.name).is_some_and(|own| own.has_chats(info));
         let infos = self.known_tasks().into_iter().map(|task| task.info());
         infos.filter(is_chat).map(|info| info.name).collect()
     }
@@ -253,7 +263,22 @@ impl Manifest {
 }
 
 impl ModelRecord {
+    pub fn thinking(&self) -> Option<Thinking> {
+        match self {
+            Self::Local(model) => model.thinking,
+            Self::Served { thinking, .. } => *thinking,
+            Self::Recorded { .. } => None,
+        }
+    }
+
+    /// Names how the later model's thinking differs.
+    pub fn check_same_thinking(&self, later: &Self) -> Result<(), String> {
+        let [old, new] = [self, later].map(|model| Thinking::describe(model.thinking()));
+        if old == new { Ok(()) } else { Err(format!("{old}, not {new}")) }
+    }
+
     pub fn check_same(&self, later: &Self) -> Result<(), String> {
+        self.check_same_thinking(later)?;
         let (Self::Local(old), Self::Local(new)) = (self, later) else {
             return same("answers from", self.describe(), later.describe());
         };
@@ -281,20 +306,21 @@ impl ModelRecord {
     }
 
     pub fn label(&self) -> String {
-        match self {
+        let name = match self {
             Self::Local(model) if model.random_weights => {
                 format!("{} with random weights at {}", model.name, model.precision)
             }
             Self::Local(model) => format!("{} at {}", model.name, model.precision),
             Self::Served { name, .. } => format!("{name}, served"),
             Self::Recorded { name } => name.clone(),
-        }
+        };
+        name + &Thinking::remark(self.thinking())
     }
 
     fn describe(&self) -> String {
         match self {
             Self::Local(model) => format!("the local model {}", model.name),
-            Self::Served { name, reasoning_tokens } => {
+            Self::Served { name, reasoning_tokens, .. } => {
                 format!("the served model {name}, with {reasoning_tokens} reasoning tokens")
             }
             Self::Recorded { name } => format!("the recording '{name}'"),

@@ -13,8 +13,8 @@ use crate::records::storage::scan;
 pub struct SavedRun {
     pub path: PathBuf,
     pub manifest: Manifest,
-    /// The trials by task, in order of episode. Prompts are most of the file and no statistic reads
-    /// them, so these have none.
+    /// The trials by task, in order of episode. Prompts and traces are most of the file and no
+    /// statistic reads their text, so these have none.
     pub trials: BTreeMap<String, Vec<Trial>>,
 }
 
@@ -38,7 +38,8 @@ impl SavedRun {
         let manifest = Self::manifest_of(path)?;
         let mut trials = BTreeMap::<String, Vec<Trial>>::new();
         scan(&path.join(TRIALS), |trial: Trial, _| {
-            let trial = Trial { context: Prompt::Text(String::new()), ..trial };
+            let mut trial = Trial { context: Prompt::Text(String::new()), ..trial };
+            trial.traces.iter_mut().for_each(|trace| trace.text = String::new());
             trials.entry(trial.task.clone()).or_default().push(trial);
         })?;
         if manifest.trials.is_none() {

@@ -91,8 +91,8 @@ const FLIPS = [
 ];
 
 function remarksOn(trial) {
-  const [flags, details, error] = trial.remarks === null ? [[], {}, null] : JSON.parse(texts[trial.remarks]);
-  return { flags, details, error };
+  const [flags, details, error, traces = []] = trial.remarks === null ? [[], {}, null] : JSON.parse(texts[trial.remarks]);
+  return { flags, details, error, traces };
 }
 
 // The test that each menu's options stand for, after its first, "all".
@@ -194,7 +194,7 @@ function open(details, trial) {
 const exact = (text) => element("pre", "", text === "" ? element("i", "soft", "empty") : element("code", "", text));
 
 function exchange(title, trial) {
-  const { flags, details, error } = remarksOn(trial);
+  const { flags, details, error, traces } = remarksOn(trial);
   const facts = [...trial.condition, ...Object.entries(details)];
   if (flags.length) facts.push(["flags", flags.join(", ")]);
   if (error !== null) facts.push(["error", error]);
@@ -203,10 +203,16 @@ function exchange(title, trial) {
   return element("div", "",
     element("h4", "", `${title} `, ...marks(trial)),
     element("h5", "", "Prompt"), element("div", "prompt", ...prompt),
+    ...traces.flatMap(trace),
     ...(trial.reply === null ? [] : [element("h5", "", "Reply"), element("div", "reply", exact(texts[trial.reply]))]),
     element("h5", "", "Key"), element("div", "key", exact(texts[trial.key])),
     ...(trial.choices.length ? [choiceTable(trial)] : []),
     element("dl", "", ...facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", asText(value))])));
+}
+
+function trace({ text, tokens, cut_off }) {
+  const title = ["Trace", tokens !== null && `${tokens} tokens`, cut_off && "ended by the budget"];
+  return [element("h5", "", title.filter(Boolean).join(", ")), element("div", "reply", exact(text))];
 }
 
 function choiceTable(trial) {

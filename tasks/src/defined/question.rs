@@ -144,6 +144,7 @@ impl Question {
             match answer {
                 Ok(Reply::Text(reply)) => self.record_reply(reply, &mut trial),
                 Ok(Reply::Scores(own)) => scores.extend(own),
+                Ok(Reply::Thought(_)) => {}
                 Err(failure) => {
                     trial.flags.extend(
                         matches!(failure, Failure::TooLong(_)).then(|| Trial::TOO_LONG.into()),

@@ -127,6 +127,10 @@ impl Episode for Run {
         items
     }
 
+    fn trials_graded(&self) -> usize {
+        self.trials.len()
+    }
+
     fn advance(&mut self, answers: Vec<Answer>) -> Step {
         let too_long = answers.iter().any(|answer| matches!(answer, Err(Failure::TooLong(_))));
         if too_long && self.blocks.pop_front().is_some() {

@@ -3,8 +3,6 @@
 //! The history keeps each answer as `m` or `-`, whatever else the reply said. A saved trial holds
 //! only the messages that are new in its turn: those of a block's trials, joined, are the chat.
 
-use rand::Rng;
-
 use super::block::{Block, Kind};
 use super::options::is_forced_choice;
 use super::prompts::{self, REMINDER};
@@ -14,7 +12,7 @@ use super::{MATCH, NON_MATCH, label};
 use crate::item::condition;
 use crate::{
     Answer, ChoiceScore, Context, Episode, Failure, Finish, Generation, Item, Message, Outcome,
-    Recording, Reply, Request, Sampling, Scoring, Setup, Step, Trial, seed,
+    Recording, Reply, Request, Sampling, Scoring, Setup, Step, Trial,
 };
 
 /// The first character is the answer, so the rest of a reply is only for the record.
@@ -136,8 +134,7 @@ impl Conversation {
             Answering::Greedy => None,
             Answering::Sampled { temperature, seed } => {
                 let attempt = format!("{id} attempt {}", u8::from(self.reminded));
-                let seed = seed::stream(&task, &attempt, seed).random::<u32>().into();
-                Some(Sampling { temperature, seed })
+                Some(Sampling { temperature, seed }.for_part(&task, &attempt))
             }
         };
         Request::Generate { context, stop, max_tokens, sampling }
@@ -158,6 +155,7 @@ impl Conversation {
             Reply::Scores(scores) => {
                 trial.record_choice(&item, &Vec::from_iter(scores.chunks(2).map(pooled)));
             }
+            Reply::Thought(_) => {}
         }
         let right = scores::is_right(&trial) == Some(true);
         self.trials.push(trial);
@@ -204,6 +202,10 @@ impl Episode for Conversation {
             messages.extend(self.new_messages(place, true));
             self.item(place, messages.clone())
         }))
+    }
+
+    fn trials_graded(&self) -> usize {
+        self.trials.len()
     }
 
     fn advance(&mut self, mut answers: Vec<Answer>) -> Step {

@@ -93,11 +93,15 @@ impl Episode for Conversation {
         items
     }
 
+    fn trials_graded(&self) -> usize {
+        self.trials.len()
+    }
+
     fn advance(&mut self, mut answers: Vec<Answer>) -> Step {
         if let Some((item, answer)) = self.item(&self.replies).zip(answers.pop()) {
             let reply = answer.and_then(|reply| match reply {
                 Reply::Text(generation) => Ok(generation),
-                Reply::Scores(_) => Err(Failure::Other("scores came in place of a reply".into())),
+                _ => Err(Failure::Other("scores came in place of a reply".into())),
             });
             self.record(&item, reply);
         }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use crate::summary::Outcomes;
 use crate::{
     AnalysisInput, Estimator, Factor, Findings, Level, Measure, Metric, Named, Options, Source,
-    Task, TaskSummary, Trial, stats,
+    Task, TaskSummary, TraceCounts, Trial, stats,
 };
 
 impl TaskSummary {
@@ -70,6 +70,7 @@ impl TaskSummary {
             trials: trials.len(),
             metrics: metrics(&Vec::from_iter(trials), None),
             outcomes: Outcomes::count(trials),
+            thinking: TraceCounts::of(trials),
             flags,
             by: Named(by.collect()),
             findings,

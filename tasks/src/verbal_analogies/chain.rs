@@ -74,6 +74,10 @@ impl Episode for Chain {
         items
     }
 
+    fn trials_graded(&self) -> usize {
+        self.trials.len()
+    }
+
     fn advance(&mut self, answers: Vec<Answer>) -> Step {
         if let Some(question) = self.question().filter(|_| !answers.is_empty()) {
             let mut trial = question.trial(answers);
