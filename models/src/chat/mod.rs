@@ -137,7 +137,8 @@ impl ChatFormat {
             self.render_fitted(&SAMPLE, Some(&format), &|_| {}).map(|_| format)
         });
         let format = format.or_refuse(|cause| cause)?;
-        if !self.switches_thinking_off() {
+        let is_open = self.sample().is_some_and(|text| text.trim_end().ends_with(marks.opening));
+        if !is_open && !self.switches_thinking_off() {
             self.monitor.note(format!(
                 "the chat template only names {}, and has no switch for thinking; each trace is opened with it all the same, so check that the model was trained to think",
                 marks.opening
