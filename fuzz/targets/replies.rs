@@ -25,13 +25,11 @@ fn play(task: &dyn Task, episode: usize, mut say: impl FnMut() -> Generation) {
     let setup = setup(task.info().sources[0]);
     let Some(mut episode) = setup.episodes(task).unwrap().all.nth(episode) else { return };
     let mut answer = |request| match request {
-        _ => {
-            unreachable!("only a definition asks these")
-        }
         Request::Generate { stop, .. } => Ok(Reply::Text(say().cut(&stop))),
         Request::Score { choices, .. } => {
             Ok(Reply::Scores(vec![ChoiceScore::new(vec![-1.0]); choices.len()]))
         }
+        _ => unreachable!("no paper's task asks these"),
     };
     let mut answers = Vec::new();
     loop {

@@ -1,11 +1,38 @@
 //! `--endpoint`, against llama.cpp's own server.
 
 use std::net::TcpListener;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+
+use serde_json::json;
 
 use crate::support::{Sandbox, folder_from, from_lines, number};
 
 struct LlamaServer(Child);
+
+fn model() -> PathBuf {
+    folder_from("CORVID_REFERENCE").join("gguf/SmolLM2-135M-Instruct.gguf")
+}
+
+impl LlamaServer {
+    /// Also returns the options that reach it. Their retries wait for it to load.
+    fn start(template: Option<&Path>) -> (Self, String) {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let mut command = Command::new(folder_from("CORVID_LLAMA_SERVER"));
+        command
+            .arg("-m")
+            .arg(model())
+            .args(format!("--host 127.0.0.1 --port {port} -c 8192 -np 2").split(' '));
+        if let Some(template) = template {
+            command.args(["--jinja", "--chat-template-file"]).arg(template);
+        }
+        let server = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        (
+            server,
+            format!("--model m --endpoint http://127.0.0.1:{port} --retries 8 --concurrency 2"),
+        )
+    }
+}
 
 impl Drop for LlamaServer {
     fn drop(&mut self) {
@@ -16,18 +43,7 @@ impl Drop for LlamaServer {
 #[test]
 #[ignore = "needs llama-server, and the reference GGUF files"]
 fn the_generated_tasks_run_on_it_and_give_our_own_answers() {
-    let model = folder_from("CORVID_REFERENCE").join("gguf/SmolLM2-135M-Instruct.gguf");
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let mut command = Command::new(folder_from("CORVID_LLAMA_SERVER"));
-    command
-        .arg("-m")
-        .arg(&model)
-        .args(format!("--host 127.0.0.1 --port {port} -c 8192 -np 2").split(' '));
-    let _server = LlamaServer(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-
-    // The retries wait for it to load.
-    let served =
-        format!("--model m --endpoint http://127.0.0.1:{port} --retries 8 --concurrency 2");
+    let ((_server, served), model) = (LlamaServer::start(None), model());
     let sandbox = Sandbox::new();
     let others = "letter-strings,counterfactual,n-back/verbal,n-back/spatial";
     sandbox
@@ -51,4 +67,20 @@ fn the_generated_tasks_run_on_it_and_give_our_own_answers() {
         Vec::from_iter(matrices.map(|trial| trial["response"].clone()))
     });
     assert_eq!((theirs.len(), &theirs), (8, &ours));
+}
+
+#[test]
+#[ignore = "needs llama-server, CORVID_LLAMA_CPP and the reference GGUF files"]
+fn it_answers_after_a_trace_that_the_budget_ended() {
+    let template = folder_from("CORVID_LLAMA_CPP").join("models/templates/Qwen3.5-4B.jinja");
+    let (_server, served) = LlamaServer::start(Some(&template));
+    let local = format!("--model {} --chat-template {}", model().display(), template.display());
+    let messages = json!([{"role": "user", "content": "What is the capital of France?"}]);
+    let [theirs, ours] = [served, local].map(|model| {
+        let options = format!("{model} --thinking on --reasoning-tokens 4");
+        let request = json!({"messages": messages, "max_tokens": 4});
+        Sandbox::empty().score(&options, &[request]).remove(0)
+    });
+    assert!(theirs["trace"]["cut_off"] == true && theirs["text"] != "", "{theirs}");
+    assert_eq!(theirs["trace"], ours["trace"]);
 }
