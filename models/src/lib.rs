@@ -36,7 +36,7 @@ mod tokenizer;
 
 pub use adapter::{AdapterRecord, with_adapter};
 pub use architecture::Architecture;
-pub use chat::{ChatFormat, Prompt, TemplateCheck, Thinking};
+pub use chat::{ChatFormat, Prompt, TemplateCheck, TraceFormat, TraceMarks};
 pub use decoder::{Forward, Network};
 pub use head::Head;
 pub use load::Loaded;

@@ -7,7 +7,7 @@ use corvid_models::Precision;
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
-use crate::backends::{LoadOptions, RuntimeOptions};
+use crate::backends::{LoadOptions, RuntimeOptions, Thinking};
 use crate::jobs::items::ItemSpec;
 use crate::jobs::os_path;
 
@@ -35,11 +35,13 @@ pub enum Sides {
     Models(Box<ModelSides>),
 }
 
-/// Each model at each precision is a side. With an adapter it is two: without that, and with it.
+/// Each model at each precision, with each setting of thinking, is a side. With an adapter it is
+/// two: without that, and with it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ModelSides {
     pub models: Vec<String>,
     pub precisions: Vec<Precision>,
+    pub thinking: Vec<Option<Thinking>>,
     pub load: LoadOptions,
     pub runtime: RuntimeOptions,
     pub items: ItemSpec,
