@@ -31,7 +31,7 @@ pub struct ModelArgs {
     server: ServerArgs,
 }
 
-const LOCAL_ONLY: [&str; 9] = [
+const LOCAL_ONLY: [&str; 10] = [
     "precision",
     "adapter",
     "chat_template",

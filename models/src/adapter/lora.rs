@@ -33,7 +33,7 @@ impl Lora {
     pub fn new(settings: Settings, weights: Checkpoint, family: &mut Family) -> Result<Self> {
         let Family { architecture, layout } = family;
         let ends = [Role::Embedding, Role::Output]
-            .map(|role| bare(&layout.name(role, TensorKind::Weight)));
+            .map(|role| bare(&layout.name(None, role, TensorKind::Weight)));
         let (output, transposed) = (&ends[1], layout.transposed);
         let changes =
             Reader { weights: &weights, settings: &settings, output, transposed }.changes()?;
