@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
-use corvid_kernels::Weights;
+use corvid_kernels::{WeightType, Weights};
 
 use crate::architecture::{Architecture, Part, Role, TensorKind};
 use crate::checkpoint::Checkpoint;
@@ -246,9 +246,19 @@ fn read_each_expert(
     names: &[String],
     shape: [usize; 2],
 ) -> Result<Weights> {
-    let each = names.iter().map(|name| checkpoint.read(name, shape)).collect::<Result<Vec<_>>>()?;
-    if let Some(odd) = each.iter().position(|expert| expert.dtype() != each[0].dtype()) {
-        refuse!("'{}' and '{}' differ in type; save all experts in one", names[0], names[odd]);
+    for name in names {
+        if checkpoint.dtype(name)? != checkpoint.dtype(&names[0])? {
+            refuse!("'{}' and '{name}' differ in type; save all experts in one", names[0]);
+        }
+    }
+    let mut each: Vec<_> =
+        names.iter().map(|name| checkpoint.read(name, shape)).collect::<Result<_>>()?;
+    // Those that an adapter has changed come in f32.
+    if each.iter().any(|expert| expert.dtype() == WeightType::F32) {
+        each = each
+            .into_iter()
+            .map(|expert| expert.convert(WeightType::F32))
+            .collect::<Result<_>>()?;
     }
     Weights::stacked(&each, 1)
 }
