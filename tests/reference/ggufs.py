@@ -99,7 +99,6 @@ MIX_CASES = {
     "recurrent": configured(
         replace(CASES["qwen3_5-moe"], rewrite=with_draft_layer),
         hidden_size=256,
-        num_hidden_layers=8,
         num_experts=3,
         moe_intermediate_size=256,
         shared_expert_intermediate_size=256,
@@ -141,14 +140,13 @@ def quantize(full: Path, mix: str) -> dict[str, str]:
     run("llama-quantize", full, file, mix)
     tensors = GGUFReader(file).tensors
     drafts = tuple(tensor.name.split("nextn")[0] for tensor in tensors if "nextn" in tensor.name)
-    matrices = [
-        tensor
-        for tensor in tensors
-        if len(tensor.shape) > 1
-        and "conv1d" not in tensor.name
-        and not tensor.name.startswith(drafts)
-    ]
-    return {tensor.name: tensor.tensor_type.name.lower() for tensor in matrices}
+    types = {}
+    for tensor in tensors:
+        # The gate of a shared expert is one row, which is written as a vector.
+        is_matrix = len(tensor.shape) > 1 or "gate_inp_shexp" in tensor.name
+        if is_matrix and "conv1d" not in tensor.name and not tensor.name.startswith(drafts):
+            types[tensor.name] = tensor.tensor_type.name.lower()
+    return types
 
 
 def main(root: Path, sources: Path) -> None:

@@ -9,7 +9,15 @@ from types import SimpleNamespace
 from typing import Any
 
 import sentencepiece
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import PreTrainedTokenizerFast
 
 TEXT = """the capital of France is Paris unbelievable Crate holds figs Once upon a time Hello world
@@ -101,6 +109,8 @@ class SentencePieces:
         tokenizer.normalizer = normalizers.Replace(" ", "\u2581")
         steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback()]
         tokenizer.decoder = decoders.Sequence(steps)
+        bos = [("<s>", self.bos_token_id)]
+        tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=bos)
         return PreTrainedTokenizerFast(
             tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", unk_token="<unk>"
         )
