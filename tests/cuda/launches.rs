@@ -41,7 +41,7 @@ fn a_layer_is_nine_launches_with_no_copy_and_no_wait() {
 #[test]
 #[ignore = "needs the shim"]
 fn the_launches_of_experts_grow_with_neither_the_rows_nor_the_experts() {
-    let grouped = "rotary tensor_attention gemm normalize copy_rows gemm route group copy_rows \
+    let grouped = "rotary tensor_attention gemm normalize gemm route group copy_rows \
         multiply_tiles activate multiply_tiles combine copy_rows normalize gemm";
     let layer = |experts, rows| names(&calls_from("rotary", &with_experts(experts), "bf16", rows));
     for (experts, rows) in [(4, 16), (4, 256), (32, 256)] {
