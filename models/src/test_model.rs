@@ -117,9 +117,16 @@ impl TestModel {
         }
     }
 
+    /// Layers that share their keys and values must be on one device.
+    pub fn can_be_split(&self) -> bool {
+        !self.architecture.attentions().any(|attention| attention.reuses_kv())
+    }
+
     /// Computes every token's log-probability, and a draw, at each node of a small tree.
     pub fn run(&self, placement: &Placement) -> Result<TestOutput> {
         let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+        // A split model reads a tied embedding again, for its last device.
+        let mut embedding = None;
         let mut read_tensor = |role: Role, kind| {
             let shape @ [rows, columns] = self.architecture.shape(role, kind);
             let bound = (columns as f32).sqrt().recip() * 2.0;
@@ -134,8 +141,12 @@ impl TestModel {
                     self.precision.matrix_type(&self.architecture, role, WeightType::F32),
                 ),
             };
-            let values =
-                Vec::from_iter((0..rows * columns).map(|_| random.random_range(range.clone())));
+            let mut draw =
+                || Vec::from_iter((0..rows * columns).map(|_| random.random_range(range.clone())));
+            let values = match role {
+                Role::Embedding => embedding.get_or_insert_with(draw).clone(),
+                _ => draw(),
+            };
             Weights::from_f32(shape, &values)?.convert(dtype)
         };
         let kv = if self.main_type() == WeightType::F32 { KvType::F32 } else { KvType::F16 };

@@ -79,6 +79,9 @@ fn examine(model: &TestModel, placement: &Placement, expected: &[Prediction]) ->
     if !placement.devices[0].supports(model.main_type()) {
         return (true, "not run, since this device lacks the type".into());
     }
+    if placement.devices.len() > 1 && !model.can_be_split() {
+        return (true, "not run, since layers that share their keys cannot be split".into());
+    }
     match model.run(placement) {
         Ok(output) => {
             let (passed, finding) = judge(&output.predictions, expected, model.main_type());

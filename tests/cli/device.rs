@@ -132,3 +132,9 @@ fn the_doctor_lists_the_machine_and_passes_each_kind_of_model() {
         assert!(report.contains(part), "{part} is not in {report}");
     }
 }
+
+#[test]
+fn the_doctor_passes_tied_embeddings_and_shared_keys_on_two_devices() {
+    let report = finish(&mut Sandbox::new().command("doctor --device cpu,cpu"), b"");
+    assert!(report.succeeded().stdout.contains("split by layers"));
+}
