@@ -7,7 +7,7 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::limits::{check_json, check_record_size, json_lines};
+use super::limits::{check_json, check_record_size};
 
 pub type Object = Map<String, Value>;
 
@@ -47,15 +47,15 @@ pub fn each_record(
 }
 
 pub fn records(name: &str, text: &str) -> Result<Vec<Record>> {
-    if is_one_a_line(text) {
-        let records = json_lines(name, text)?.into_iter().map(|(number, line)| {
-            let place = format!("line {number} of {name}");
-            let fields = parse_object(line).map_err(|cause| anyhow!("{place}: {cause}"))?;
-            Ok(Record { place, fields })
-        });
-        return records.collect();
-    }
     check_json(name, text)?;
+    if is_one_a_line(text) {
+        let mut all = Vec::new();
+        each_record(name, text, |record| {
+            all.push(record);
+            Ok(())
+        })?;
+        return Ok(all);
+    }
     let mut values = Vec::new();
     for value in serde_json::Deserializer::from_str(text).into_iter() {
         match value.map_err(|cause| anyhow!("{name} is not usable JSON: {cause}; mend it there"))? {

@@ -46,17 +46,6 @@ pub fn check_record_size(place: impl std::fmt::Display, bytes: usize) -> Result<
     Ok(())
 }
 
-/// Returns the lines of JSON Lines that are not blank, with their numbers.
-pub fn json_lines<'a>(name: &str, text: &'a str) -> Result<Vec<(usize, &'a str)>> {
-    check_json(name, text)?;
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-    let lines = lines.map(|(number, line)| {
-        check_record_size(format_args!("line {number} of {name}"), line.len())?;
-        Ok((number, line))
-    });
-    lines.collect()
-}
-
 /// Counts the values before any is built, as the marks that one can follow.
 pub fn check_json(name: &str, text: &str) -> Result<()> {
     let (mut values, mut quoted, mut escaped, mut previous) = (0, false, false, b'\n');
