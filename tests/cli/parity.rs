@@ -77,10 +77,10 @@ fn a_tiny_checkpoint_of_each_family_matches_transformers() {
             "--kernels auto",
             "--batch-tokens 1",
             "--kernels portable --batch-tokens 19",
-            "--kernels portable --device cpu,cpu",
+            "--kernels portable --device cpu,cpu --split",
         ] {
             let options = format!("--model {name} --precision f32 {options}");
-            if name == "gemma4-small" && options.contains("cpu,cpu") {
+            if name == "gemma4-small" && options.contains("--split") {
                 sandbox
                     .corvid(&format!("score {options} -"))
                     .refused(&["share their keys", "--device"]);
