@@ -193,12 +193,6 @@ impl Scaling {
             // Dynamic scaling starts only past the config's context.
             "dynamic" => section.ignore(&["factor"]),
             "linear" => interpolate(&mut rotary, section.require("factor")?, |_, _| 1.0),
-            // Only the fastest pairs turn, at the frequencies that they have in the whole head.
-            "proportional" => {
-                let turning = section.or("partial_rotary_factor", 1.0)? * rotary_dim as f32 / 2.0;
-                interpolate(&mut rotary, section.or("factor", 1.0)?, |_, _| 1.0);
-                rotary.frequencies.iter_mut().skip(turning as usize).for_each(|still| *still = 0.0);
-            }
             "llama3" => {
                 let low: f32 = section.require("low_freq_factor")?;
                 let high: f32 = section.require("high_freq_factor")?;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Family, experts, gemma, layer_count, set_windows, text_network};
 use crate::architecture::{
-    Architecture, ExpertsConfig, KvSource, MlpConfig, NormSpan, Part, SharedExpert,
+    Architecture, ExpertsConfig, KvSource, MlpConfig, NormSpan, Part, Positions, SharedExpert,
 };
 use crate::config::Config;
 use crate::layout::{Layout, Names};
@@ -118,7 +118,26 @@ fn set_rope(config: &mut Config, architecture: &mut Architecture, global: Heads)
     rotary::fill_section(config, json!({"full_attention": proportional}))?;
     let local = Scaling::whole_heads(1e4, architecture);
     let global = Scaling { base: 1e6, rotary_dim: global.size, ..local };
-    rotary::set_global_and_local(architecture, [global, local], rotary::by_layer_type(config)?)
+    let (scalings, mut sections) = ([global, local], rotary::by_layer_type(config)?);
+    let fractions = [take_fraction(&mut sections[0])?, take_fraction(&mut sections[1])?];
+    rotary::set_global_and_local(architecture, scalings, sections)?;
+    if let Positions::Rotary(rotaries) = &mut architecture.positions {
+        for (rotary, fraction) in rotaries.iter_mut().zip(fractions) {
+            let turning = fraction * rotary.frequencies.len() as f32;
+            rotary.frequencies.iter_mut().skip(turning as usize).for_each(|still| *still = 0.0);
+        }
+    }
+    Ok(())
+}
+
+/// Proportional RoPE is linear RoPE in which only the fastest pairs turn. This leaves such a section
+/// linear, and returns the share of its pairs that turn.
+fn take_fraction(section: &mut Option<Config>) -> Result<f32> {
+    let is_proportional = rotary::kind(section.as_ref())? == "proportional";
+    let Some(section) = section.as_mut().filter(|_| is_proportional) else { return Ok(1.0) };
+    section.set("rope_type", json!("linear"));
+    section.fill(json!({"factor": 1.0}));
+    section.or("partial_rotary_factor", 1.0)
 }
 
 fn set_experts(config: &mut Config, architecture: &mut Architecture) -> Result<()> {

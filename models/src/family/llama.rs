@@ -106,10 +106,6 @@ pub fn rope_architecture(config: &Config, default_fraction: Option<f32>) -> Resu
     const FRACTION: &str = "partial_rotary_factor";
     let mut architecture = base_architecture(config, "hidden_act")?;
     let section = rotary::section(config)?;
-    // Here the fraction would be applied twice.
-    if rotary::kind(section.as_ref())? == "proportional" {
-        return Err(config.unsupported("rope_type", "proportional"));
-    }
     let stated =
         section.as_ref().map(|section| section.get::<f32>(FRACTION)).transpose()?.flatten();
     let fraction = match (stated.or(config.get(FRACTION)?), default_fraction) {
