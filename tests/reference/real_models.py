@@ -4,7 +4,9 @@ Usage: real_models.py FOLDER [--model NAME]
 """
 
 import argparse
+from datetime import datetime
 from pathlib import Path
+from unittest import mock
 
 import torch
 from oracle import LONG_TEXT, Oracle, chat_requests, text_requests
@@ -27,7 +29,10 @@ def main(folder: Path, models: list[str]) -> None:
         if tokenizer.chat_template:
             requests += chat_requests()
         case = folder / "real" / f"{name.split('/')[1]}.json"
-        Oracle(model, tokenizer).write_case(case, name, requests)
+        # Some templates state the date, and Corvid's is always this one.
+        with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
+            clock.now.return_value = datetime(2024, 7, 26)
+            Oracle(model, tokenizer).write_case(case, name, requests)
 
 
 if __name__ == "__main__":
