@@ -33,12 +33,31 @@ class Format:
         return b"".join(self.block(draw) for _ in range(weights // self.weights))
 
 
+def quantized(code: int, weights: int, size: int, *factors: float, last: bool = False) -> Format:
+    """Blocks of random bytes, whose f16 factors come first or last."""
+    halves = struct.pack(f"<{len(factors)}e", *factors)
+
+    def block(draw: random.Random) -> bytes:
+        rest = draw.randbytes(size - len(halves))
+        return rest + halves if last else halves + rest
+
+    return Format(code, weights, size, block)
+
+
 FORMATS = {
     "f16": Format(1, 1, 2, lambda draw: struct.pack("<e", draw.uniform(-0.02, 0.02))),
     "bf16": Format(30, 1, 2, lambda draw: struct.pack("<f", draw.uniform(-0.02, 0.02))[2:]),
-    "q8_0": Format(8, 32, 34, lambda draw: struct.pack("<e", 2e-4) + draw.randbytes(32)),
-    "q4_k": Format(12, 256, 144, lambda draw: struct.pack("<2e", 7e-5, 5e-4) + draw.randbytes(140)),
-    "q6_k": Format(14, 256, 210, lambda draw: draw.randbytes(208) + struct.pack("<e", 1e-5)),
+    "q8_0": quantized(8, 32, 34, 2e-4),
+    "q3_k": quantized(11, 256, 110, 2e-4, last=True),
+    "q4_k": quantized(12, 256, 144, 7e-5, 5e-4),
+    "q5_k": quantized(13, 256, 176, 3e-5, 5e-4),
+    "q6_k": quantized(14, 256, 210, 1e-5, last=True),
+    "iq2_xxs": quantized(16, 256, 66, 2e-4),
+    "iq2_xs": quantized(17, 256, 74, 2e-4),
+    "iq3_xxs": quantized(18, 256, 98, 1e-4),
+    "iq3_s": quantized(21, 256, 110, 1e-4),
+    "iq2_s": quantized(22, 256, 82, 2e-4),
+    "iq4_xs": quantized(23, 256, 136, 1e-5),
 }
 
 
@@ -105,15 +124,28 @@ class Shape:
         }
 
     def tensor_type(self, name: str, precision: str) -> str:
-        """Q4_K_M gives some tensors more bits, by llama.cpp's rule."""
-        if precision != "q4_k_m":
+        """The mixes follow llama.cpp's rules. An IQ2 or IQ3 type takes every layer's matrices."""
+        if precision in ("f16", "bf16", "q8_0"):
             return precision
+        main = precision.removesuffix("_m")
         if not name.startswith("blk."):
-            return "q6_k" if name == "output" or self.tied else "q4_k"
+            return "q6_k" if name == "output" or self.tied else main
         _, number, part = name.split(".")
         layer, eighth = int(number), self.layers // 8
+        is_value, is_down = part in ("attn_v", "attn_qkv"), part == "ffn_down"
         sensitive = layer < eighth or layer >= 7 * self.layers // 8 or (layer - eighth) % 3 == 2
-        return "q6_k" if sensitive and part in ("attn_v", "attn_qkv", "ffn_down") else "q4_k"
+        match precision:
+            case "q4_k_m" if sensitive and (is_value or is_down):
+                return "q6_k"
+            case "q3_k_m" if (is_value and layer < 2) or (is_down and layer < self.layers // 16):
+                return "q5_k"
+            case "q3_k_m" if is_value or is_down or part == "attn_output":
+                return "q4_k"
+            case "iq4_xs" if is_value and self.heads >= 4 * self.kv_heads:
+                return "q5_k"
+            case "iq4_xs" if is_down and layer < eighth:
+                return "q5_k"
+        return main
 
     def write_gguf(self, path: Path, precision: str = "f16", tokenizer: Path | None = None) -> None:
         """Random weights, with another GGUF's tokenizer. Each tensor keeps the next aligned."""

@@ -124,6 +124,18 @@ class Contest:
             gguf = self.peers.random_gguf(name, precision, tokenizer)
             yield from self.model(name, precision, gguf, sizes, target)
 
+    def small_types(self) -> Iterator[str]:
+        name, path = "llama-3.2-1b", self.workload("mc", 6)
+        targets = {"iq4_xs": 3.0, "q3_k_m": 3.0}
+        targets |= dict.fromkeys(["iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs"], 1.5)
+        for precision, target in targets.items():
+            gguf = self.peers.random_gguf(name, precision, "llama-bpe")
+            pairs = self.alternate(
+                partial(self.corvid.score, path, "--model", gguf),
+                partial(self.peers.time, "llama.cpp", path, gguf),
+            )
+            yield row(f"{name}, 6 of `mc.jsonl`", precision, pairs, target)
+
     def experts(self) -> Iterator[str]:
         for precision in ("q8_0", "q4_k_m"):
             gguf = self.peers.gguf(GRANITE, precision)
@@ -202,6 +214,7 @@ TABLES: list[Groups] = [
         "7b": lambda contest: contest.shape(
             "vicuna-7b", "llama-spm", ["f16", "q4_k_m"], (2, 64, 4)
         ),
+        "small-types": Contest.small_types,
         "experts": Contest.experts,
         "recurrent": lambda contest: contest.shape(
             "qwen3.5-0.8b", "qwen35", ["q8_0", "q4_k_m"], (16, 512, 32), 2.5

@@ -15,7 +15,7 @@ mod cuda;
 mod device;
 mod draw;
 mod experts;
-mod k_quants;
+mod formats;
 mod params;
 mod portable;
 #[allow(unsafe_code)]
@@ -34,10 +34,11 @@ pub use cuda::Cuda;
 pub use device::{Device, DeviceName, GpuMemory, GpuUsage, OutOfMemory, Platform};
 pub use draw::Draw;
 pub use experts::{ExpertWeights, Experts, Routing};
+pub use formats::{WeightType, type_name};
 pub use params::{
     Activation, Attention, DeltaHeads, DeltaNet, Epilogue, Geometry, Heads, KvType, Lookup, Norm,
     NormKind, QueryScaling, Rotary,
 };
 pub use portable::Portable;
 pub use states::{Previous, StateLink, StateSlot};
-pub use weights::{WeightType, Weights, type_name};
+pub use weights::Weights;

@@ -1,23 +1,12 @@
 //! A weight tensor in the form that files store, before a backend packs it.
 
-use std::borrow::Cow;
 use std::sync::OnceLock;
 
-use anyhow::{Result, ensure};
-use candle_core::quantized::{QTensor, ggml_file::qtensor_from_ggml};
-use candle_core::{Device, Tensor};
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
+use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-use crate::k_quants;
-
-pub use candle_core::quantized::GgmlDType as WeightType;
-
-/// Returns the type's usual name, such as `bf16` or `q4_k`.
-pub fn type_name(dtype: WeightType) -> String {
-    format!("{dtype:?}").replace('K', "_k").to_lowercase()
-}
+use crate::formats::random;
+use crate::{WeightType, type_name};
 
 /// A row-major matrix of little-endian values or GGML blocks. A vector is one column.
 pub struct Weights {
@@ -69,7 +58,7 @@ impl Weights {
     }
 
     pub fn from_f32(shape: [usize; 2], values: &[f32]) -> Result<Self> {
-        Self::new(WeightType::F32, shape, to_bytes(values))
+        Self::new(WeightType::F32, shape, bytemuck::cast_slice(values).to_vec())
     }
 
     /// Returns the size of such a matrix in bytes, if its rows are whole blocks.
@@ -111,7 +100,14 @@ impl Weights {
     }
 
     pub fn to_f32(&self) -> Result<Vec<f32>> {
-        decode(self.dtype, self.bytes())
+        Ok(self.dtype.expand(self.bytes()))
+    }
+
+    /// Tells whether no weight is NaN or infinite.
+    pub fn is_finite(&self) -> bool {
+        const BLOCKS_AT_ONCE: usize = 1 << 15;
+        let format = self.dtype.format();
+        self.bytes().par_chunks(BLOCKS_AT_ONCE * format.type_size).all(format.is_finite)
     }
 
     /// Returns the given rows, in the given order.
@@ -148,6 +144,18 @@ impl Weights {
         Self::new(self.dtype, [count * self.columns, rows], bytes)
     }
 
+    /// Converts weights that mean nothing. A type that cannot be written gets random blocks, whose
+    /// weights are no larger.
+    pub fn convert_or_draw(self, dtype: WeightType) -> Result<Self> {
+        if dtype.has_quantizer() {
+            return self.convert(dtype);
+        }
+        let bound = self.to_f32()?.into_iter().map(f32::abs).fold(0.0, f32::max);
+        let count = self.rows * self.columns / dtype.block_size();
+        let bytes = random::blocks(dtype.format(), count, bound, bound.to_bits().into());
+        Self::new(dtype, self.shape(), bytes)
+    }
+
     /// Rounds or quantizes to `dtype`, a few rows at a time on all threads.
     pub fn convert(self, dtype: WeightType) -> Result<Self> {
         const ROWS_AT_ONCE: usize = 16;
@@ -155,78 +163,24 @@ impl Weights {
             return Ok(self);
         }
         let Some(row_size) = Self::size_of(dtype, [1, self.columns]) else {
-            anyhow::bail!("{} columns do not fill blocks of {}", self.columns, type_name(dtype));
+            bail!("{} columns do not fill blocks of {}", self.columns, type_name(dtype));
+        };
+        let Some(quantize) = dtype.format().quantize else {
+            bail!("{} can be read but not written", type_name(dtype));
         };
         let mut bytes = vec![0; self.rows * row_size];
         (bytes.par_chunks_mut(ROWS_AT_ONCE * row_size))
             .zip(self.bytes().par_chunks(ROWS_AT_ONCE * self.row_size()))
             .try_for_each(|(to, from)| {
-                to.copy_from_slice(&encode(dtype, decode(self.dtype, from)?)?);
-                anyhow::Ok(())
+                let values = self.dtype.expand(from);
+                // Quantizing would turn NaN and infinity into plausible numbers.
+                ensure!(
+                    dtype.block_size() == 1 || values.iter().all(|value| value.is_finite()),
+                    "it holds values that are not finite"
+                );
+                quantize(&values, to);
+                Ok(())
             })?;
         Self::new(dtype, self.shape(), bytes)
     }
-
-    pub(crate) fn to_qtensor(&self, device: &Device) -> Result<QTensor> {
-        qtensor(self.dtype, self.bytes(), self.shape().to_vec(), device)
-    }
-}
-
-fn qtensor(dtype: WeightType, bytes: &[u8], shape: Vec<usize>, device: &Device) -> Result<QTensor> {
-    // candle reads the blocks in place, so they must be aligned.
-    let mut aligned = vec![0u32; bytes.len().div_ceil(4)];
-    let aligned = &mut bytemuck::cast_slice_mut(&mut aligned)[..bytes.len()];
-    aligned.copy_from_slice(bytes);
-    Ok(qtensor_from_ggml(dtype, aligned, shape, device)?)
-}
-
-fn to_bytes<T: bytemuck::Pod>(values: &[T]) -> Vec<u8> {
-    bytemuck::cast_slice(values).to_vec()
-}
-
-pub(crate) fn decode(dtype: WeightType, bytes: &[u8]) -> Result<Vec<f32>> {
-    Ok(match dtype {
-        WeightType::F32 => bytemuck::pod_collect_to_vec(bytes),
-        WeightType::F16 => bytemuck::pod_collect_to_vec::<_, f16>(bytes).to_f32_vec(),
-        WeightType::BF16 => bytemuck::pod_collect_to_vec::<_, bf16>(bytes).to_f32_vec(),
-        _ => {
-            let count = bytes.len() / dtype.type_size() * dtype.block_size();
-            let blocks = qtensor(dtype, bytes, vec![count], &Device::Cpu)?;
-            blocks.dequantize(&Device::Cpu)?.to_vec1()?
-        }
-    })
-}
-
-fn encode(dtype: WeightType, values: Vec<f32>) -> Result<Vec<u8>> {
-    fn narrow<T: bytemuck::Pod>(values: &[f32]) -> Vec<u8>
-    where
-        [T]: HalfFloatSliceExt,
-    {
-        let mut narrow = vec![T::zeroed(); values.len()];
-        narrow.convert_from_f32_slice(values);
-        to_bytes(&narrow)
-    }
-    let blocks = |encode: fn(&[f32; 256], &mut Vec<u8>)| {
-        let mut bytes = Vec::new();
-        values.as_chunks().0.iter().for_each(|block| encode(block, &mut bytes));
-        bytes
-    };
-    // Quantizing would turn NaN and infinity into plausible numbers.
-    ensure!(
-        dtype.block_size() == 1 || values.iter().all(|value| value.is_finite()),
-        "it holds values that are not finite"
-    );
-    Ok(match dtype {
-        WeightType::F32 => to_bytes(&values),
-        WeightType::F16 => narrow::<f16>(&values),
-        WeightType::BF16 => narrow::<bf16>(&values),
-        WeightType::Q4K => blocks(k_quants::encode_with_minimum::<4>),
-        WeightType::Q5K => blocks(k_quants::encode_with_minimum::<5>),
-        WeightType::Q6K => blocks(k_quants::encode_q6_k),
-        _ => {
-            let count = values.len();
-            let blocks = QTensor::quantize(&Tensor::from_vec(values, count, &Device::Cpu)?, dtype)?;
-            blocks.data().map(Cow::into_owned)?
-        }
-    })
 }

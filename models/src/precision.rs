@@ -25,7 +25,7 @@ pub enum MixSize {
 
 impl Precision {
     /// Every precision by its name, from the most exact to the least.
-    pub const NAMED: [(&str, Self); 12] = [
+    pub const NAMED: [(&str, Self); 16] = [
         ("auto", Self::Auto),
         ("f32", Self::Mix(F32, MixSize::Small)),
         ("bf16", Self::Mix(BF16, MixSize::Small)),
@@ -37,7 +37,11 @@ impl Precision {
         ("q5_0", Self::Mix(Q5_0, MixSize::Small)),
         ("q4_k_m", Self::Mix(Q4K, MixSize::Medium)),
         ("q4_k_s", Self::Mix(Q4K, MixSize::Small)),
+        ("iq4_nl", Self::Mix(Iq4Nl, MixSize::Small)),
+        ("iq4_xs", Self::Mix(Iq4Xs, MixSize::Small)),
         ("q4_0", Self::Mix(Q4_0, MixSize::Small)),
+        ("q3_k_m", Self::Mix(Q3K, MixSize::Medium)),
+        ("q2_k", Self::Mix(Q2K, MixSize::Small)),
     ];
 
     /// Returns the type that a matrix runs in.
@@ -69,6 +73,8 @@ impl Precision {
         };
         // Rows that do not fill blocks of 256 take a type with blocks of 32, or else none.
         let smaller_blocks = match wanted {
+            Q2K | Q3K => Q4_0,
+            Iq4Xs => Iq4Nl,
             Q4K => Q5_0,
             Q5K => Q5_1,
             Q6K => Q8_0,
@@ -104,14 +110,22 @@ fn type_in_layer(
     let is_70b = layers == 80 && heads.kv < heads.query;
     let has_8_experts =
         architecture.layers[layer].experts().is_some_and(|experts| experts.count == 8);
-    match (part, main, size) {
-        (Key | Value | DeltaInput, ..) if has_8_experts => Q8_0,
-        (AttentionOutput, Q4K, _) if has_8_experts => Q5K,
-        (Value | DeltaInput | Down | ExpertDown, _, MixSize::Medium) if is_sensitive => Q6K,
-        (Value | DeltaInput, Q4K, _) if is_70b || (size == MixSize::Small && index < 4) => Q5K,
-        (Down | ExpertDown, Q4K, MixSize::Small) if index < count / 8 => Q5K,
+    let shares_values = heads.query >= 4 * heads.kv;
+    let (is_value, is_down) =
+        (matches!(part, Value | DeltaInput), matches!(part, Down | ExpertDown));
+    let dtype = match (main, size) {
+        _ if has_8_experts && (is_value || part == Key) => Q8_0,
+        (Q2K | Q3K | Q4K | Iq4Nl | Iq4Xs, _) if has_8_experts && part == AttentionOutput => Q5K,
+        (Q2K, _) if is_value && shares_values => Q4K,
+        (Q2K, _) if is_value || is_down || part == AttentionOutput => Q3K,
+        (Q3K, _) if (is_value && index < 2) || (is_down && index < count / 16) => Q5K,
+        (Q3K, _) if is_value || is_down || part == AttentionOutput => Q4K,
+        (Iq4Nl | Iq4Xs, _) if (is_value && shares_values) || (is_down && index < count / 8) => Q5K,
+        (Q4K, MixSize::Small) if (is_value && index < 4) || (is_down && index < count / 8) => Q5K,
+        (Q4K | Q5K, MixSize::Medium) if (is_value || is_down) && is_sensitive => Q6K,
         _ => main,
-    }
+    };
+    if is_70b && is_value && matches!(dtype, Q3K | Q4K) { Q5K } else { dtype }
 }
 
 /// A precision is stored as its name.

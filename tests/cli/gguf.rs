@@ -155,7 +155,9 @@ fn quantizing_at_load_gives_the_weights_that_llama_cpp_does() {
     let score = |model: String| {
         sandbox.score(&format!("--model {}", reference(&model).display()), requests)
     };
-    for mix in ["Q8_0", "Q6_K", "Q5_K_S", "Q5_0", "Q4_K_S", "Q4_0"] {
+    for mix in
+        ["Q8_0", "Q6_K", "Q5_K_S", "Q5_0", "Q4_K_S", "Q4_0", "IQ4_NL", "IQ4_XS", "Q3_K_M", "Q2_K"]
+    {
         let (ours, theirs) = (
             score(format!("mixes/wide.gguf --precision {mix}")),
             score(format!("mixes/wide-{mix}.gguf")),
@@ -167,16 +169,19 @@ fn quantizing_at_load_gives_the_weights_that_llama_cpp_does() {
 
 #[test]
 #[ignore = "needs CORVID_REFERENCE"]
-fn each_type_stays_close_to_its_own_weights_in_f32_and_the_rest_are_refused() {
+fn each_type_expands_as_in_the_gguf_package_and_the_rest_are_refused() {
     let (sandbox, requests) = (Sandbox::new(), &workload("mc.jsonl")[..4]);
-    let model =
-        |mix: &str| format!("--model {}", reference(&format!("mixes/wide-{mix}.gguf")).display());
-    for mix in ["Q8_0", "Q6_K", "Q5_K_M", "Q5_0", "Q4_K_M", "Q4_0", "Q4_1", "Q3_K_M", "Q2_K"] {
-        let plain = sandbox.score(&format!("{} --precision f32", model(mix)), requests);
-        let drift = drift(&plain, &sandbox.score(&model(mix), requests));
-        assert!(drift < 0.1, "{mix} drifts by {drift}");
+    let model = |name: &str| format!("--model {}", reference(&format!("{name}.gguf")).display());
+    let (mixed, exact) =
+        (model("types/mixed"), sandbox.score(&model("types/dequantized"), requests));
+    assert_eq!(sandbox.score(&format!("{mixed} --precision f32"), requests), exact);
+    for kernels in ["auto", "portable"] {
+        let drift =
+            drift(&exact, &sandbox.score(&format!("{mixed} --kernels {kernels}"), requests));
+        assert!(drift < 0.1, "the {kernels} kernels drift by {drift}");
     }
-    sandbox.corvid(&format!("score - {}", model("IQ4_NL"))).refused(&["IQ4_NL", "--endpoint"]);
+    let ternary = model("mixes/wide-TQ2_0");
+    sandbox.corvid(&format!("score - {ternary}")).refused(&["TQ2_0", "--endpoint"]);
 }
 
 #[test]

@@ -89,6 +89,7 @@ ALTERED = {
 }
 OPTIONS = {"qwen3_5": ["--no-mtp"], "qwen3_5-moe": ["--fuse-gate-up-exps"]}
 MIXES = ["Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_0"]
+MIXES += ["IQ4_NL", "IQ4_XS", "Q3_K_M", "Q2_K"]
 WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 16}
 MIX_CASES = {
     "wide": Case("llama", LLAMA | WIDE, scale=0.052),
@@ -177,8 +178,7 @@ def main(root: Path, sources: Path) -> None:
         convert_case(sources, case, full.with_suffix(""), full)
         types = {mix: quantize(full, mix) for mix in MIXES}
         full.with_suffix(".json").write_text(json.dumps(types))
-    for mix in ("Q2_K", "Q3_K_M", "Q4_1", "IQ4_NL"):
-        quantize(folder / "mixes/wide.gguf", mix)
+    quantize(folder / "mixes/wide.gguf", "TQ2_0")
 
 
 if __name__ == "__main__":

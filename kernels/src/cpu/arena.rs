@@ -43,6 +43,14 @@ impl Arena {
         Ok(ArenaSlice { slab, offset, len, element: PhantomData })
     }
 
+    /// Allocates bytes that are zero, for `fill` to write.
+    pub fn store_bytes(&self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<ArenaSlice<u8>> {
+        let (slab, offset) = self.take(len)?;
+        // SAFETY: this part lies inside the slab and was given to nobody else. A new map is zeroed.
+        fill(unsafe { std::slice::from_raw_parts_mut(slab.as_mut_ptr().add(offset), len) });
+        Ok(ArenaSlice { slab, offset, len, element: PhantomData })
+    }
+
     fn take(&self, bytes: usize) -> Result<(Arc<MmapRaw>, usize)> {
         let bytes = bytes.next_multiple_of(CACHE_LINE);
         let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -69,7 +77,7 @@ impl<T> Deref for ArenaSlice<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: `store` wrote every element, and nothing writes to this part again.
+        // SAFETY: every element was written, and nothing writes to this part again.
         unsafe { std::slice::from_raw_parts(self.slab.as_ptr().add(self.offset).cast(), self.len) }
     }
 }

@@ -3,20 +3,17 @@
 //! The rows are grouped by expert, so each expert's weights are read once, in a dense product. A
 //! row's results are then summed from its likeliest expert down, whatever the batch holds.
 
-use std::sync::OnceLock;
-
-use anyhow::Result;
-
+use super::fused::project;
 use super::isa::vectorized;
 use super::rows::Rows;
 use super::{Cpu, math};
 use crate::experts::Assignment;
-use crate::{Backend, Epilogue, Experts};
+use crate::{Epilogue, Experts};
 
 /// An expert with more rows is several jobs, which evens out the threads' work.
 const MAX_JOB_ROWS: usize = 192;
 
-pub fn mix(cpu: &Cpu, x: &Rows, logits: &Rows, experts: &Experts<Cpu>) -> Result<Rows> {
+pub fn mix(cpu: &Cpu, x: &Rows, logits: &Rows, experts: &Experts<Cpu>) -> Rows {
     let (width, active) = (x.width(), experts.routing.active);
     let by_expert = experts.routing.assign(logits.values());
     let jobs = Vec::from_iter(by_expert.iter().enumerate().flat_map(|(expert, rows)| {
@@ -25,21 +22,19 @@ pub fn mix(cpu: &Cpu, x: &Rows, logits: &Rows, experts: &Experts<Cpu>) -> Result
     }));
 
     let mut terms = Rows::for_overwrite(x.count(), active * width);
-    let (cells, failure) = (terms.disjoint(), OnceLock::new());
+    let cells = terms.disjoint();
     let run_job = |index: usize| {
         let (expert, rows) = jobs[index];
-        match run_expert(cpu, x, rows, experts, expert) {
-            Ok(outputs) => vectorized!(cpu.isa, {
-                for (index, &Assignment { row, rank, weight }) in rows.iter().enumerate() {
-                    // SAFETY: each rank of each row belongs to one expert, and so to one job.
-                    let term = unsafe { cells.part(row, rank * width..(rank + 1) * width) };
-                    for (term, output) in term.iter_mut().zip(outputs.row(index)) {
-                        *term = output * weight;
-                    }
+        let outputs = run_expert(cpu, x, rows, experts, expert);
+        vectorized!(cpu.isa, {
+            for (index, &Assignment { row, rank, weight }) in rows.iter().enumerate() {
+                // SAFETY: each rank of each row belongs to one expert, and so to one job.
+                let term = unsafe { cells.part(row, rank * width..(rank + 1) * width) };
+                for (term, output) in term.iter_mut().zip(outputs.row(index)) {
+                    *term = output * weight;
                 }
-            }),
-            Err(error) => _ = failure.set(error),
-        }
+            }
+        });
     };
     // A thread that has an expert to itself waits for no other. With too few, all share each.
     if jobs.len() >= cpu.pool.threads() {
@@ -47,9 +42,8 @@ pub fn mix(cpu: &Cpu, x: &Rows, logits: &Rows, experts: &Experts<Cpu>) -> Result
     } else {
         (0..jobs.len()).for_each(run_job);
     }
-    failure.into_inner().map_or(Ok(()), Err)?;
 
-    Ok(Rows::for_overwrite(x.count(), width).update(&cpu.pool, |row, sum| {
+    Rows::for_overwrite(x.count(), width).update(&cpu.pool, |row, sum| {
         let (first, others) = terms.row(row).split_at(width);
         sum.copy_from_slice(first);
         vectorized!(cpu.isa, {
@@ -57,7 +51,7 @@ pub fn mix(cpu: &Cpu, x: &Rows, logits: &Rows, experts: &Experts<Cpu>) -> Result
                 math::add(sum, term);
             }
         });
-    }))
+    })
 }
 
 fn run_expert(
@@ -66,10 +60,10 @@ fn run_expert(
     rows: &[Assignment],
     experts: &Experts<Cpu>,
     expert: usize,
-) -> Result<Rows> {
+) -> Rows {
     let inputs = Rows::for_overwrite(rows.len(), x.width())
         .update(&cpu.pool, |index, input| input.copy_from_slice(x.row(rows[index].row)));
     let activate = Epilogue::Activate { activation: experts.activation, gated: true };
-    let hidden = cpu.project(&inputs, None, &experts.gate_up[expert], activate)?;
-    cpu.linear(&hidden, &experts.down[expert])
+    let hidden = project(cpu, &inputs, None, &experts.gate_up[expert], activate);
+    project(cpu, &hidden, None, &experts.down[expert], Epilogue::Nothing)
 }

@@ -3,8 +3,6 @@
 //! A row is normalized as it is packed, and the epilogue runs on a patch while that is in cache.
 //! For a narrow model, writing the results out first would cost a fifth of the product.
 
-use anyhow::Result;
-
 use super::isa::vectorized;
 use super::matmul::{InputRows, Patch};
 use super::rows::Rows;
@@ -17,7 +15,7 @@ pub fn project(
     norm: Option<&Norm<Vec<f32>>>,
     Linear { matrix, bias }: &Linear<Cpu>,
     epilogue: Epilogue<Rows>,
-) -> Result<Rows> {
+) -> Rows {
     let gated = matches!(epilogue, Epilogue::Activate { gated: true, .. });
     let width = if gated { matrix.outputs() / 2 } else { matrix.outputs() };
     let fresh = || Rows::for_overwrite(x.count(), width);
@@ -59,6 +57,6 @@ pub fn project(
                 }
             }
         })
-    })?;
-    Ok(out)
+    });
+    out
 }

@@ -4,7 +4,6 @@
 //! it is still in cache. A row's strips then merge in order of index. A draw keeps a summary of its
 //! own for each strip, at its temperature.
 
-use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
 use super::Cpu;
@@ -36,7 +35,7 @@ pub fn predict(
     matrix: &Matrix,
     soft_cap: Option<f32>,
     requests: &[LogitsRequest],
-) -> Result<Vec<Prediction>> {
+) -> Vec<Prediction> {
     let strips = matrix.strip_count();
     let mut summaries = Buffer::<Summary>::for_overwrite(requests.len() * strips);
     let mut predictions = Vec::from_iter(requests.iter().map(|request| Prediction {
@@ -82,7 +81,7 @@ pub fn predict(
                 }
             })
         },
-    )?;
+    );
 
     let (summaries, cells) = (&*summaries, Disjoint::new(&mut predictions));
     cpu.pool.run(requests.len(), |row| {
@@ -95,7 +94,7 @@ pub fn predict(
             }
         });
     });
-    Ok(predictions)
+    predictions
 }
 
 #[inline(always)]

@@ -27,7 +27,6 @@ mod thread_pool;
 mod tile;
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
@@ -38,8 +37,10 @@ use self::delta_net::States;
 pub use self::isa::Isa;
 use self::isa::vectorized;
 use self::matmul::Matrix;
+pub(crate) use self::matmul::{Interleaved, Levels, Tuned};
 use self::memory::Buffer;
 use self::rows::Rows;
+pub(crate) use self::simd::{LANES, Line, Simd, lanes};
 use self::thread_pool::ThreadPool;
 use crate::{
     Activation, Attention, Backend, Batch, DeltaHeads, DeltaNet, Epilogue, ExpertWeights, Experts,
@@ -99,21 +100,15 @@ impl Backend for Cpu {
     }
 
     fn embed(&self, table: &Matrix, by: Lookup, scale: f32, plan: &Plan) -> Result<Rows> {
-        let failure = OnceLock::new();
-        let out =
-            Rows::for_overwrite(plan.rows.len(), table.depth()).update(&self.pool, |row, out| {
-                let id = match by {
-                    Lookup::Token => plan.rows[row].token,
-                    Lookup::Position => plan.rows[row].position,
-                };
-                match table.row(id as usize) {
-                    Ok(values) => {
-                        out.iter_mut().zip(values).for_each(|(out, value)| *out = value * scale)
-                    }
-                    Err(error) => _ = failure.set(error),
-                }
-            });
-        failure.into_inner().map_or(Ok(out), Err)
+        Ok(Rows::for_overwrite(plan.rows.len(), table.depth()).update(&self.pool, |row, out| {
+            let id = match by {
+                Lookup::Token => plan.rows[row].token,
+                Lookup::Position => plan.rows[row].position,
+            };
+            out.iter_mut()
+                .zip(table.row(id as usize))
+                .for_each(|(out, value)| *out = value * scale);
+        }))
     }
 
     fn norm(&self, x: &Rows, norm: &Norm<Vec<f32>>) -> Result<Rows> {
@@ -171,7 +166,7 @@ impl Backend for Cpu {
         linear: &Linear<Self>,
         epilogue: Epilogue<Rows>,
     ) -> Result<Rows> {
-        fused::project(self, x, norm, linear, epilogue)
+        Ok(fused::project(self, x, norm, linear, epilogue))
     }
 
     fn attention(
@@ -198,7 +193,7 @@ impl Backend for Cpu {
     }
 
     fn experts(&self, x: &Rows, logits: &Rows, experts: &Experts<Self>) -> Result<Rows> {
-        experts::mix(self, x, logits, experts)
+        Ok(experts::mix(self, x, logits, experts))
     }
 
     fn select(&self, x: &Rows, plan: &Plan) -> Result<Rows> {
@@ -214,7 +209,7 @@ impl Backend for Cpu {
         requests: &[LogitsRequest],
         _: &Plan,
     ) -> Result<Vec<Prediction>> {
-        head::predict(self, x, matrix, soft_cap, requests)
+        Ok(head::predict(self, x, matrix, soft_cap, requests))
     }
 
     fn upload(&self, values: &[f32], width: usize) -> Result<Rows> {

@@ -22,11 +22,13 @@ macro_rules! files {
 #[rustfmt::skip]
 const FILES: &[(&str, &str)] = files![
     "common", "rows", "head", "keys", "rotary", "plain_attention", "tensor_cores", "tensor_attention",
-    "delta_net", "blocks", "parts", "packed",
+    "delta_net", "blocks", "tables", "parts", "packed",
     "experts/tiles", "experts/routing", "experts/products", "experts/plain", "experts/tensor",
     "formats/f32", "formats/f16", "formats/bf16", "formats/q2_k", "formats/q3_k", "formats/q4_0",
     "formats/q4_1", "formats/q4_k", "formats/q5_0", "formats/q5_1", "formats/q5_k", "formats/q6_k",
-    "formats/q8_0",
+    "formats/q8_0", "formats/iq1_s", "formats/iq1_m", "formats/iq2_xxs", "formats/iq2_xs",
+    "formats/iq2_s", "formats/iq3_xxs", "formats/iq3_s", "formats/iq4_nl", "formats/iq4_xs",
+    "formats/mxfp4", "formats/nvfp4",
 ];
 
 /// The kernels that are compiled together.
@@ -57,17 +59,20 @@ pub struct Compiled {
 
 impl Program {
     pub fn source(self) -> Result<String> {
-        let format = match self {
+        let (format, table) = match self {
             Self::Packed(dtype) | Self::Experts(dtype, _) => {
-                format!("formats/{}", type_name(dtype))
+                (format!("formats/{}", type_name(dtype)), dtype.format().table)
             }
-            _ => String::new(),
+            _ => (String::new(), &[][..]),
         };
+        let mut blocks = vec!["blocks"];
+        blocks.extend((!table.is_empty()).then_some("tables"));
+        blocks.extend([&format, "parts"]);
         let shape = |Heads { query, kv, size }, stored| {
             let half = usize::from(stored == KvType::F16);
             vec![("QUERY_HEADS", query), ("KV_HEADS", kv), ("HEAD_SIZE", size), ("HALF_KV", half)]
         };
-        let experts = ["blocks", &format, "parts", "experts/tiles", "experts/products"];
+        let experts = [&blocks[..], &["experts/tiles", "experts/products"]].concat();
         let (constants, names) = match self {
             Self::General => (vec![], vec!["rows", "head"]),
             Self::Attention(heads, kv) => {
@@ -76,7 +81,7 @@ impl Program {
             Self::TensorAttention(heads) => {
                 (shape(heads, KvType::F16), vec!["keys", "tensor_cores", "tensor_attention"])
             }
-            Self::Packed(_) => (vec![], vec!["blocks", &format, "parts", "packed"]),
+            Self::Packed(_) => (vec![], [&blocks[..], &["packed"]].concat()),
             Self::Routing => (vec![], vec!["experts/tiles", "experts/routing"]),
             Self::Experts(_, Float::F32) => (vec![], [&experts[..], &["experts/plain"]].concat()),
             Self::Experts(_, inputs) => (
@@ -87,6 +92,11 @@ impl Program {
         };
         let define = |(name, value)| format!("#define {name} {value}\n");
         let mut source = String::from_iter(constants.into_iter().map(define));
+        if !table.is_empty() {
+            let words = table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+            let words = String::from_iter(words.map(|word| format!("{word}u,")));
+            source += &format!("__device__ const unsigned TABLE[] = {{{words}}};\n");
+        }
         for name in ["common"].into_iter().chain(names) {
             source += &format!("#line 1 \"{name}.cu\"\n{}", read(name)?);
         }

@@ -87,7 +87,7 @@ fn noise(seed: u64, count: usize) -> Vec<f32> {
 
 fn weights(seed: u64, shape: [usize; 2], dtype: WeightType) -> Result<Weights> {
     let values = Vec::from_iter(noise(seed, shape[0] * shape[1]).iter().map(|value| value / 16.0));
-    Weights::from_f32(shape, &values)?.convert(dtype)
+    Weights::from_f32(shape, &values)?.convert_or_draw(dtype)
 }
 
 /// Returns values from 0.05 to 0.15, times the `factor`.

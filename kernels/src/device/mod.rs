@@ -11,6 +11,7 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 
 use crate::WeightType;
+use crate::portable::candle_type;
 
 /// A kind of GPU. Each is a Cargo feature of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -136,8 +137,9 @@ impl Device {
     pub fn supports(&self, dtype: WeightType) -> bool {
         match dtype {
             WeightType::BF16 => self.has_bf16,
-            WeightType::Q8K | WeightType::Q8_1 => self.platform().is_none(),
-            _ => true,
+            WeightType::Q8K => self.platform().is_none(),
+            // Metal runs candle's kernels.
+            _ => self.platform() != Some(Platform::Metal) || candle_type(dtype).is_some(),
         }
     }
 }

@@ -6,7 +6,7 @@
 //! need no check beyond the size of their operands, which all come from here.
 
 use anyhow::{Result, ensure};
-use candle_core::quantized::QTensor;
+use candle_core::quantized::{GgmlDType, QTensor};
 use candle_core::{D, DType, Tensor};
 
 use crate::OutOfMemory;
@@ -114,7 +114,7 @@ impl Checked for Tensor {
         ensure!(self.layout().start_offset() == 0, "a GPU cannot multiply a view by blocks");
         ensure!(outputs.is_multiple_of(QUANTIZED_ROWS), "a GPU would overrun {outputs} outputs");
         // Metal's kernel for one row of Q2_K is launched twice as wide as the matrix.
-        ensure!(rows > 1 || weights.dtype() != crate::WeightType::Q2K, "a GPU would overrun Q2_K");
+        ensure!(rows > 1 || weights.dtype() != GgmlDType::Q2K, "a GPU would overrun Q2_K");
         check_size(&[rows, outputs])?;
         Ok(self.apply_op1_no_bwd(weights)?)
     }
@@ -145,18 +145,17 @@ mod tests {
     use candle_core::Device;
 
     use super::*;
-    use crate::WeightType;
 
     #[test]
     fn what_only_a_gpu_would_get_wrong_fails_on_the_cpu() -> Result<()> {
         let ones = |rows| Tensor::ones((rows, 256), DType::F32, &Device::Cpu)?.contiguous();
         let (x, ids) = (ones(8)?, Tensor::new(&[0u32, 1], &Device::Cpu)?);
         let blocks = |rows, dtype| QTensor::quantize(&ones(rows)?, dtype);
-        assert!(x.checked_qmatmul(&blocks(8, WeightType::Q2K)?).is_ok());
+        assert!(x.checked_qmatmul(&blocks(8, GgmlDType::Q2K)?).is_ok());
         let refused = [
-            x.narrow(0, 2, 4)?.checked_qmatmul(&blocks(8, WeightType::Q8_0)?),
-            x.checked_qmatmul(&blocks(7, WeightType::Q8_0)?),
-            ones(1)?.checked_qmatmul(&blocks(8, WeightType::Q2K)?),
+            x.narrow(0, 2, 4)?.checked_qmatmul(&blocks(8, GgmlDType::Q8_0)?),
+            x.checked_qmatmul(&blocks(7, GgmlDType::Q8_0)?),
+            ones(1)?.checked_qmatmul(&blocks(8, GgmlDType::Q2K)?),
             x.narrow(1, 0, 8)?.checked_matmul(&x),
             x.take_rows(&ids.to_dtype(DType::I64)?),
             x.take_rows(&ids.narrow(0, 0, 0)?),

@@ -24,6 +24,7 @@ use self::attention::Cache;
 use self::checked::{Checked, Reduction};
 use self::delta_net::States;
 use self::matrix::Matrix;
+pub(crate) use self::matrix::candle_type;
 use self::plan::Plan;
 use self::tables::Tables;
 use crate::{

@@ -22,6 +22,7 @@ mod attention;
 mod cuda;
 mod delta_net;
 mod experts;
+mod formats;
 mod head;
 mod products;
 mod quantized;
@@ -31,14 +32,13 @@ const HEADS: Heads = Heads { query: 2, kv: 1, size: 8 };
 
 const FLOATS: [WeightType; 3] = [WeightType::F32, WeightType::F16, WeightType::BF16];
 
-const QUANTIZED: [WeightType; 7] = {
-    use WeightType::*;
-    [Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K]
-};
-const THROUGH_CANDLE: [WeightType; 3] = [WeightType::Q4_1, WeightType::Q2K, WeightType::Q3K];
-
+/// Returns the types that every backend runs. Q8_K is for the CPU alone.
 fn all_types() -> impl Iterator<Item = WeightType> {
-    FLOATS.into_iter().chain(QUANTIZED).chain(THROUGH_CANDLE)
+    WeightType::all().filter(|&dtype| dtype != WeightType::Q8K)
+}
+
+fn quantized_types() -> impl Iterator<Item = WeightType> {
+    all_types().filter(|dtype| !FLOATS.contains(dtype))
 }
 
 fn random(seed: usize, count: usize, range: Range<f32>) -> Vec<f32> {
@@ -48,7 +48,7 @@ fn random(seed: usize, count: usize, range: Range<f32>) -> Vec<f32> {
 
 fn weights(dtype: WeightType, [outputs, depth]: [usize; 2]) -> Weights {
     let values = random(outputs + depth, outputs * depth, -1.0..1.0);
-    Weights::from_f32([outputs, depth], &values).unwrap().convert(dtype).unwrap()
+    Weights::from_f32([outputs, depth], &values).unwrap().convert_or_draw(dtype).unwrap()
 }
 
 fn upload<B: Backend>(backend: &B, values: &[f32], width: usize) -> B::Rows {

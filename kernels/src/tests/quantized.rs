@@ -1,4 +1,4 @@
-//! Tests of quantizing, and of products in integers.
+//! Tests of products with quantized weights.
 
 use super::*;
 
@@ -11,33 +11,41 @@ fn bytes(seed: usize, count: usize) -> Vec<f32> {
         .collect()
 }
 
-fn with_each_tuned_type(check: impl Fn(&Cpu, WeightType)) {
+fn with_each_type(check: impl Fn(&Cpu, WeightType)) {
     for isa in Isa::available() {
-        QUANTIZED.into_iter().for_each(|dtype| check(&Cpu::new(isa, 2).unwrap(), dtype));
+        quantized_types()
+            .chain([WeightType::Q8K])
+            .for_each(|dtype| check(&Cpu::new(isa, 2).unwrap(), dtype));
     }
 }
 
 #[test]
-fn integer_products_match_candles_dequantized_weights() {
-    with_each_tuned_type(|cpu, dtype| {
+fn integer_products_match_the_expanded_weights() {
+    with_each_type(|cpu, dtype| {
+        // Where the blocks allow it, the last pass is a short one.
+        let depth = 512 + dtype.block_size();
+        let weights = weights(dtype, [70, depth]);
+        let exact = weights.to_f32().unwrap();
+        let linear = Linear { matrix: cpu.matrix(vec![weights]).unwrap(), bias: None };
         for rows in [1, 2, 3, 4, 5, 6, 13] {
-            let (x, weights) = (bytes(rows, rows * 512), weights(dtype, [70, 512]));
-            let expected = plain_product(&x, &weights.to_f32().unwrap(), 512);
+            let x = bytes(rows, rows * depth);
+            let got = cpu.download(&cpu.linear(&upload(cpu, &x, depth), &linear).unwrap()).unwrap();
             let case = format!("{} {dtype:?} {rows} rows", cpu.name());
-            assert_close(&product(cpu, &x, vec![weights]), &expected, 0.01, &case);
+            assert_close(&got, &plain_product(&x, &exact, depth), 0.01, &case);
         }
     });
 }
 
 #[test]
 fn the_largest_levels_times_the_largest_activations_do_not_saturate() {
-    with_each_tuned_type(|cpu, dtype| {
+    with_each_type(|cpu, dtype| {
         let against_one =
             |sign: f32| (0..256).map(move |index| if index % 16 == 0 { -sign } else { sign });
         let extremes = Vec::from_iter(
             against_one(1.0).chain(against_one(-1.0)).chain([1.0; 256]).chain([-1.0; 256]),
         );
-        let weights = Weights::from_f32([4, 256], &extremes).unwrap().convert(dtype).unwrap();
+        let weights =
+            Weights::from_f32([4, 256], &extremes).unwrap().convert_or_draw(dtype).unwrap();
         let expected = plain_product(&extremes, &weights.to_f32().unwrap(), 256);
         // Where pairs are limited, 63.5 rounds to 64.
         let (tolerance, case) = (256.0 / 127.0 + 0.1, format!("{} {dtype:?}", cpu.name()));
@@ -63,25 +71,11 @@ fn every_type_stays_close_on_real_valued_inputs_beside_other_types() {
 
 #[test]
 fn quantizing_activations_hides_no_overflow() {
-    with_each_tuned_type(|cpu, dtype| {
+    with_each_type(|cpu, dtype| {
         for bad in [f32::NAN, f32::INFINITY] {
             let x = [vec![1.0; 255], vec![bad]].concat();
             let out = product(cpu, &x, vec![weights(dtype, [3, 256])]);
             assert!(out.iter().all(|value| !value.is_finite()), "{} {dtype:?}", cpu.name());
         }
     });
-}
-
-#[test]
-fn quantizing_keeps_plain_blocks_and_refuses_what_is_not_finite() {
-    for dtype in QUANTIZED {
-        let round_trip =
-            |values: &[f32]| Weights::from_f32([1, 256], values)?.convert(dtype)?.to_f32();
-        let one_live_group = [vec![0.0; 224], random(1, 32, -1.0..1.0)].concat();
-        for values in [vec![0.0; 256], vec![0.5; 256], vec![-0.5; 256], one_live_group] {
-            let expected = Vec::from_iter(values.iter().map(|&value| f64::from(value)));
-            assert_close(&round_trip(&values).unwrap(), &expected, 0.13, &format!("{dtype:?}"));
-        }
-        assert!(round_trip(&[vec![1.0; 255], vec![f32::NAN]].concat()).is_err());
-    }
 }

@@ -32,7 +32,7 @@ pub fn tensor(
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(seed.finish());
     let (bound, blocks) = ((columns as f32).sqrt().recip(), SLICE_STARTS + columns.div_ceil(BLOCK));
     let values = Vec::from_iter((0..blocks * BLOCK).map(|_| random.random_range(-bound..bound)));
-    let run = Weights::from_f32([blocks, BLOCK], &values)?.convert(dtype)?;
+    let run = Weights::from_f32([blocks, BLOCK], &values)?.convert_or_draw(dtype)?;
     run.slices_from(
         &Vec::from_iter((0..rows).map(|_| random.random_range(0..SLICE_STARTS))),
         columns,

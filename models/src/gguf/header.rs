@@ -145,29 +145,12 @@ impl<R: Read> Reader<R> {
 
 fn weight_type(code: u32) -> Result<WeightType, String> {
     #[rustfmt::skip]
-    const UNSUPPORTED: [(u32, &str); 19] = [
-        (9, "Q8_1"), (16, "IQ2_XXS"), (17, "IQ2_XS"), (18, "IQ3_XXS"), (19, "IQ1_S"), (20, "IQ4_NL"),
-        (21, "IQ3_S"), (22, "IQ2_S"), (23, "IQ4_XS"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"),
-        (28, "F64"), (29, "IQ1_M"), (34, "TQ1_0"), (35, "TQ2_0"), (39, "MXFP4"), (40, "NVFP4"),
+    const UNSUPPORTED: [(u32, &str); 11] = [
+        (9, "Q8_1"), (24, "I8"), (25, "I16"), (26, "I32"), (27, "I64"), (28, "F64"), (34, "TQ1_0"),
+        (35, "TQ2_0"), (41, "Q1_0"), (42, "Q2_0"), (43, "F8_E4M3"),
     ];
-    Ok(match code {
-        0 => WeightType::F32,
-        1 => WeightType::F16,
-        2 => WeightType::Q4_0,
-        3 => WeightType::Q4_1,
-        6 => WeightType::Q5_0,
-        7 => WeightType::Q5_1,
-        8 => WeightType::Q8_0,
-        10 => WeightType::Q2K,
-        11 => WeightType::Q3K,
-        12 => WeightType::Q4K,
-        13 => WeightType::Q5K,
-        14 => WeightType::Q6K,
-        15 => WeightType::Q8K,
-        30 => WeightType::BF16,
-        _ => {
-            let known = UNSUPPORTED.iter().find(|(known, _)| *known == code);
-            return Err(known.map_or(format!("the GGML type {code}"), |(_, name)| (*name).into()));
-        }
+    WeightType::from_ggml_id(code).ok_or_else(|| {
+        let known = UNSUPPORTED.iter().find(|(known, _)| *known == code);
+        known.map_or(format!("the GGML type {code}"), |(_, name)| (*name).into())
     })
 }

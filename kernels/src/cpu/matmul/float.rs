@@ -6,8 +6,9 @@
 //! of depth, except that a bf16 block gives its even depths first, which needs fewer registers.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
 
 use super::Block;
@@ -28,6 +29,11 @@ pub trait FloatBlock: Block {
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 pub struct Lines<T, const LINES: usize>(pub [Line<T>; LINES]);
+
+// SAFETY: any bits are floats, and whole lines of them leave no padding at this alignment.
+unsafe impl Zeroable for F32Block {}
+// SAFETY: as above.
+unsafe impl Pod for F32Block {}
 
 pub type F32Block = Lines<f32, STEP>;
 pub type F16Block = Lines<f16, STEP>;
@@ -156,12 +162,25 @@ pub fn accumulate<K: Kernel>(
     for<'a> Operands<'a, K>: Tile,
 {
     for steps in passes(strip[0]) {
-        let strip = strip.map(|panel| &panel[steps.clone()]);
-        for (index, tile) in tiles.iter_mut().enumerate() {
-            let ((inputs, sums), prefetcher) =
-                (tile.over(steps.clone()), stream.prefetcher(&steps, index));
-            add_tile(&Operands { kernel, strip, inputs, prefetcher }, sums);
-        }
+        add_pass(kernel, strip.map(|panel| &panel[steps.clone()]), steps, stream, tiles);
+    }
+}
+
+/// Adds the products over `steps` to each tile's sums. `strip` holds the blocks of just those steps.
+#[inline(always)]
+pub fn add_pass<K: Kernel>(
+    kernel: &K,
+    strip: [&[K::Block]; PANELS],
+    steps: Range<usize>,
+    stream: WeightStream,
+    tiles: &mut [RowTile<K::Input>],
+) where
+    for<'a> Operands<'a, K>: Tile,
+{
+    for (index, tile) in tiles.iter_mut().enumerate() {
+        let ((inputs, sums), prefetcher) =
+            (tile.over(steps.clone()), stream.prefetcher(&steps, index));
+        add_tile(&Operands { kernel, strip, inputs, prefetcher }, sums);
     }
 }
 

@@ -1,36 +1,35 @@
 //! Weight matrices, packed at load for the products that use them.
 //!
 //! `driver.rs` defines the layout's words (panel, strip, tile, step) and runs the loops.
-//! `dispatch!` below gives each weight type its kernel, from `float.rs`, `pairs.rs` or
-//! `integer.rs`.
+//! `Matrix::new` gives each weight type its kernel, from `float.rs`, `pairs.rs`, `integer.rs` or
+//! `runs.rs`.
 
 mod driver;
 mod float;
 mod integer;
+mod interleaved;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
 mod prefetch;
-mod quantized;
+mod runs;
 
 use anyhow::Result;
-use candle_core::quantized::QTensor;
-use candle_core::{Device, Tensor};
 
 pub use self::driver::{InputRows, Patch};
 use self::driver::{Sink, Strip, multiply};
-use self::float::{Bf16Block, F16Block, F32Block, FloatKernel};
+use self::float::{Bf16Block, F16Block, F32Block, FloatBlock, FloatKernel};
 use self::integer::IntegerKernel;
-use self::quantized::{Q4_0, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
+pub use self::interleaved::{Interleaved, Levels, Tuned};
+use self::runs::Runs;
 use super::Cpu;
 use super::arena::ArenaSlice;
 use super::isa::{vectorized, with_dot, with_simd};
 use super::simd::{LANES, Simd};
 use super::tile::STRIP;
-use crate::weights::decode;
-use crate::{WeightType, Weights};
+use crate::{WeightType, Weights, formats};
 
 /// The weights of 16 outputs over some depth, interleaved so that each output is one lane.
-pub trait Block: Copy + Send + Sync {
+pub trait Block: Copy + Send + Sync + 'static {
     /// The number of bytes that a block takes from each row.
     const SOURCE_BYTES: usize;
 
@@ -51,10 +50,44 @@ pub struct Matrix {
 
 /// Neighbouring parts of a matrix that have one weight type, and so are one product.
 trait Segment: Send + Sync {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()>;
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink);
 
     /// Returns one row in f32, perhaps padded with zeros.
-    fn row(&self, row: usize) -> Result<Vec<f32>>;
+    fn row(&self, row: usize) -> Vec<f32>;
+}
+
+/// The product of one weight type, which picks its kernel for the instruction set.
+type Multiply<S> = fn(&S, &[Strip], &Cpu, InputRows, Sink);
+
+fn segment(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
+    let pack = match parts[0].dtype() {
+        WeightType::F32 => floats::<F32Block>,
+        WeightType::F16 => floats::<F16Block>,
+        WeightType::BF16 => bfloats,
+        WeightType::Q8_0 => integers::<formats::Q8_0>,
+        WeightType::Q4_0 => integers::<formats::Q4_0>,
+        WeightType::Q4_1 => integers::<formats::Q4_1>,
+        WeightType::Q5_0 => integers::<formats::Q5_0>,
+        WeightType::Q5_1 => integers::<formats::Q5_1>,
+        WeightType::Q2K => integers::<formats::Q2K>,
+        WeightType::Q3K => integers::<formats::Q3K>,
+        WeightType::Q4K => integers::<formats::Q4K>,
+        WeightType::Q5K => integers::<formats::Q5K>,
+        WeightType::Q6K => integers::<formats::Q6K>,
+        WeightType::Iq4Nl => integers::<formats::Iq4Nl>,
+        WeightType::Iq4Xs => integers::<formats::Iq4Xs>,
+        WeightType::Mxfp4 => integers::<formats::Mxfp4>,
+        WeightType::Iq1S => Runs::for_integers::<formats::Iq1S>,
+        WeightType::Iq1M => Runs::for_integers::<formats::Iq1M>,
+        WeightType::Iq2Xxs => Runs::for_integers::<formats::Iq2Xxs>,
+        WeightType::Iq2Xs => Runs::for_integers::<formats::Iq2Xs>,
+        WeightType::Iq2S => Runs::for_integers::<formats::Iq2S>,
+        WeightType::Iq3Xxs => Runs::for_integers::<formats::Iq3Xxs>,
+        WeightType::Iq3S => Runs::for_integers::<formats::Iq3S>,
+        WeightType::Nvfp4 => Runs::for_integers::<formats::Nvfp4>,
+        _ => Runs::for_floats,
+    };
+    pack(parts, cpu)
 }
 
 impl Matrix {
@@ -75,20 +108,7 @@ impl Matrix {
                 }
                 matrix.outputs = end;
             }
-            let segment = match parts[0].dtype() {
-                WeightType::F32 => Panels::<F32Block>::pack(parts, cpu)?,
-                WeightType::F16 => Panels::<F16Block>::pack(parts, cpu)?,
-                WeightType::BF16 => Panels::<Bf16Block>::pack(parts, cpu)?,
-                WeightType::Q8_0 => Panels::<Q8_0>::pack(parts, cpu)?,
-                WeightType::Q4_0 => Panels::<Q4_0>::pack(parts, cpu)?,
-                WeightType::Q5_0 => Panels::<Q5_0>::pack(parts, cpu)?,
-                WeightType::Q5_1 => Panels::<Q5_1>::pack(parts, cpu)?,
-                WeightType::Q4K => Panels::<Q4K>::pack(parts, cpu)?,
-                WeightType::Q5K => Panels::<Q5K>::pack(parts, cpu)?,
-                WeightType::Q6K => Panels::<Q6K>::pack(parts, cpu)?,
-                _ => Box::new(Weights::stacked(parts, 1)?.to_qtensor(&Device::Cpu)?),
-            };
-            matrix.segments.push((segment, strips));
+            matrix.segments.push((segment(parts, cpu)?, strips));
         }
         Ok(matrix)
     }
@@ -106,75 +126,73 @@ impl Matrix {
     }
 
     /// Returns one row of a matrix of one part, perhaps padded with zeros.
-    pub(super) fn row(&self, row: usize) -> Result<Vec<f32>> {
+    pub(super) fn row(&self, row: usize) -> Vec<f32> {
         self.segments[0].0.row(row)
     }
 
     /// Hands `x · selfᵀ` to `sink` patch by patch, on the pool's threads.
-    pub(super) fn multiply(&self, cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()> {
+    pub(super) fn multiply(&self, cpu: &Cpu, x: InputRows, sink: Sink) {
         assert_eq!(x.width, self.depth);
         // Parts of two types are two products, so the gate already ends before the up projection
         // starts.
         let x = InputRows { gated: x.gated && self.segments.len() == 1, ..x };
         assert!(!x.gated || self.parts == 2);
-        self.segments
-            .iter()
-            .try_for_each(|(segment, strips)| segment.multiply(strips, cpu, x, sink))
+        for (segment, strips) in &self.segments {
+            segment.multiply(strips, cpu, x, sink);
+        }
     }
 }
 
-/// A segment in the tuned kernels' layout. Each part is padded to whole strips.
+fn floats<B: FloatBlock>(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
+    Panels::<B>::pack(parts, cpu, |own, strips, cpu, x, sink| {
+        with_simd!(cpu.isa, simd => {
+            multiply(FloatKernel::new(simd), &own.blocks, strips, &cpu.pool, x, sink)
+        })
+    })
+}
+
+fn bfloats(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
+    #[cfg(target_arch = "x86_64")]
+    if cpu.isa.pair_dot.is_some() {
+        return Panels::pack(parts, cpu, |own, strips, cpu, x, sink| {
+            let dot = cpu.isa.pair_dot.expect("a matrix stays with the backend that packed it");
+            multiply(pairs::Bf16Kernel(dot), &own.blocks, strips, &cpu.pool, x, sink);
+        });
+    }
+    floats::<Bf16Block>(parts, cpu)
+}
+
+fn integers<T: Tuned>(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
+    Panels::<T::Block>::pack(parts, cpu, |own, strips, cpu, x, sink| {
+        with_dot!(cpu.isa, dot => {
+            multiply(IntegerKernel::<_, T>::new(dot), &own.blocks, strips, &cpu.pool, x, sink)
+        })
+    })
+}
+
+/// Returns the bytes from each panel's first row on. Each part is padded to whole strips.
+fn panel_starts(parts: &[Weights]) -> Vec<&[u8]> {
+    Vec::from_iter(parts.iter().flat_map(|part| {
+        let first_rows = (0..part.shape()[0].next_multiple_of(STRIP)).step_by(LANES);
+        first_rows.map(|row| part.bytes().get(row * part.row_size()..).unwrap_or_default())
+    }))
+}
+
+/// A segment whose blocks are interleaved.
 struct Panels<B> {
     dtype: WeightType,
     panel_length: usize,
     blocks: ArenaSlice<B>,
+    multiply: Multiply<Self>,
 }
 
-/// A block that knows its fastest kernel on each instruction set.
-trait Dispatch: Block + 'static {
-    fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink);
-}
-
-macro_rules! dispatch {
-    ($($block:ty),+: |$isa:ident, $run:ident| $choice:expr) => {$(
-        impl Dispatch for $block {
-            fn multiply(blocks: &[Self], strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) {
-                macro_rules! $run {
-                    ($kernel:expr) => {
-                        multiply($kernel, blocks, strips, &cpu.pool, x, sink)
-                    };
-                }
-                let $isa = cpu.isa;
-                $choice
-            }
-        }
-    )+};
-}
-
-dispatch!(F32Block, F16Block: |isa, run| with_simd!(isa, simd => run!(FloatKernel::new(simd))));
-dispatch!(Bf16Block: |isa, run| {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(dot) = isa.pair_dot {
-        return run!(pairs::Bf16Kernel(dot));
-    }
-    with_simd!(isa, simd => run!(FloatKernel::new(simd)))
-});
-dispatch!(Q8_0, Q4_0, Q5_0, Q5_1, Q4K, Q5K, Q6K: |isa, run| {
-    with_dot!(isa, dot => run!(IntegerKernel::new(dot)))
-});
-
-impl<B: Dispatch> Panels<B> {
-    fn pack(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
-        let row_size = parts[0].row(0).len();
+impl<B: Block> Panels<B> {
+    fn pack(parts: &[Weights], cpu: &Cpu, multiply: Multiply<Self>) -> Result<Box<dyn Segment>> {
+        let (row_size, starts) = (parts[0].row_size(), panel_starts(parts));
         let panel_length = row_size.div_ceil(B::SOURCE_BYTES);
-        // Each entry holds the bytes from a panel's first row on.
-        let panels = Vec::from_iter(parts.iter().flat_map(|part| {
-            let first_rows = (0..part.shape()[0].next_multiple_of(STRIP)).step_by(LANES);
-            first_rows.map(|row| part.bytes().get(row * row_size..).unwrap_or_default())
-        }));
-        let blocks = cpu.arena.store(panels.len() * panel_length, |index| {
+        let blocks = cpu.arena.store(starts.len() * panel_length, |index| {
             let (bytes, offset) =
-                (panels[index / panel_length], index % panel_length * B::SOURCE_BYTES);
+                (starts[index / panel_length], index % panel_length * B::SOURCE_BYTES);
             let size = B::SOURCE_BYTES.min(row_size - offset);
             let rows = std::array::from_fn(|lane| {
                 let start = lane * row_size + offset;
@@ -182,52 +200,20 @@ impl<B: Dispatch> Panels<B> {
             });
             vectorized!(cpu.isa, simd => B::pack(simd, rows))
         })?;
-        Ok(Box::new(Self { dtype: parts[0].dtype(), panel_length, blocks }))
+        Ok(Box::new(Self { dtype: parts[0].dtype(), panel_length, blocks, multiply }))
     }
 }
 
-impl<B: Dispatch> Segment for Panels<B> {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()> {
-        B::multiply(&self.blocks, strips, cpu, x, sink);
-        Ok(())
+impl<B: Block> Segment for Panels<B> {
+    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) {
+        (self.multiply)(self, strips, cpu, x, sink);
     }
 
-    fn row(&self, row: usize) -> Result<Vec<f32>> {
+    fn row(&self, row: usize) -> Vec<f32> {
         let mut bytes = Vec::with_capacity(self.panel_length * B::SOURCE_BYTES);
         for block in &self.blocks[row / LANES * self.panel_length..][..self.panel_length] {
             block.unpack(row % LANES, &mut bytes);
         }
-        decode(self.dtype, &bytes)
-    }
-}
-
-/// The weight types without a tuned kernel go through candle.
-impl Segment for QTensor {
-    fn multiply(&self, strips: &[Strip], cpu: &Cpu, x: InputRows, sink: Sink) -> Result<()> {
-        /// This bounds the product's memory, since the LM head has many outputs.
-        const ROWS_AT_ONCE: usize = 64;
-        for first in (0..x.count).step_by(ROWS_AT_ONCE) {
-            let count = ROWS_AT_ONCE.min(x.count - first);
-            let mut values = vec![0.0; count * x.width];
-            values.chunks_mut(x.width).zip(first..).for_each(|(out, row)| (x.write_row)(row, out));
-            let inputs = Tensor::from_vec(values, (count, x.width), &Device::Cpu)?;
-            let product = inputs.apply_op1_no_bwd(self)?.to_vec2::<f32>()?;
-            let hand_over = |Strip { index, outputs }: Strip| {
-                let mut sums = vec![[0.0; STRIP]; count];
-                for (sums, row) in sums.iter_mut().zip(&product) {
-                    let own = &row[outputs.start - strips[0].outputs.start..][..outputs.len()];
-                    sums[..own.len()].copy_from_slice(own);
-                }
-                sink(Patch { strip: index, rows: first..first + count, outputs, sums: &mut sums });
-            };
-            for part in strips.chunks(if x.gated { strips.len() / 2 } else { strips.len() }) {
-                cpu.pool.run(part.len(), |job| hand_over(part[job].clone()));
-            }
-        }
-        Ok(())
-    }
-
-    fn row(&self, row: usize) -> Result<Vec<f32>> {
-        Ok(self.embedding(&Tensor::new(&[row as u32], &Device::Cpu)?)?.flatten_all()?.to_vec1()?)
+        self.dtype.expand(&bytes)
     }
 }

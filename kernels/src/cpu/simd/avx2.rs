@@ -65,6 +65,11 @@ impl Simd for Avx2 {
             cast(_mm256_castsi256_si128(_mm256_permutevar8x32_epi32(bytes, order)))
         }
 
+        fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32> {
+            let (table, [low, high]) = (cast([table; 2]), cast(indices));
+            cast([_mm256_shuffle_epi8(table, low), _mm256_shuffle_epi8(table, high)])
+        }
+
         fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
             let mut transposed = square;
             for (down, across) in [(0, 0), (0, 1), (1, 0), (1, 1)] {

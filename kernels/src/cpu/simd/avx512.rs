@@ -65,6 +65,10 @@ impl Simd for Avx512 {
             cast(_mm512_cvtepi32_epi8(cast(vector)))
         }
 
+        fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32> {
+            cast(_mm512_shuffle_epi8(cast([table; 4]), cast(indices)))
+        }
+
         fn transpose(self, square: [__m512; LANES]) -> [__m512; LANES] {
             // Four perfect shuffles of 16 x 16 values are a transposition.
             let low = cast([0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23i32]);

@@ -84,6 +84,12 @@ pub fn _mm512_permutex2var_ps(a: __m512, index: __m512i, b: __m512) -> __m512 {
     })
 }
 
+pub fn _mm512_shuffle_epi8(a: __m512i, b: __m512i) -> __m512i {
+    let (a, b): ([u8; 64], [u8; 64]) = (cast(a), cast(b));
+    let byte = |i: usize| if b[i] < 128 { a[i / 16 * 16 + usize::from(b[i] & 15)] } else { 0 };
+    cast::<[u8; 64], _>(from_fn(byte))
+}
+
 #[inline(always)]
 pub fn _mm512_cvtne2ps_pbh(a: __m512, b: __m512) -> __m512bh {
     let values: [f32; 32] = cast([b, a]);

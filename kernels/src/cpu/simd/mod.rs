@@ -26,14 +26,14 @@ pub type Line<T = f32> = [T; LANES];
 /// Builds the line of `$value` for each `$lane`, as a loop that the compiler vectorizes.
 macro_rules! lanes {
     ($lane:ident => $value:expr) => {{
-        let mut line = [Default::default(); $crate::cpu::simd::LANES];
-        for $lane in 0..$crate::cpu::simd::LANES {
+        let mut line = [Default::default(); $crate::cpu::LANES];
+        for $lane in 0..$crate::cpu::LANES {
             line[$lane] = $value;
         }
         line
     }};
 }
-pub(super) use lanes;
+pub(crate) use lanes;
 
 /// A proof that the CPU has some instructions.
 pub trait Features: Copy + Send + Sync {
@@ -60,6 +60,8 @@ pub trait Simd: Features {
     /// Returns the lowest byte of each lane's bits.
     fn low_bytes(self, vector: Self::F32) -> Line<i8>;
     fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES];
+    /// Replaces each byte, which must be below 16, with that entry of the table.
+    fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32>;
 }
 
 /// Instructions that multiply pairs of bf16 values and add them to f32 lanes.

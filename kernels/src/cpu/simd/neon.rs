@@ -91,6 +91,11 @@ impl Simd for Neon {
             cast(vuzp1q_s8(cast(vuzp1q_s16(a, b)), cast(vuzp1q_s16(c, d))))
         }
 
+        fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32> {
+            let indices: [uint8x16_t; 4] = cast(indices);
+            cast(quarters!(i => vqtbl1q_u8(cast(table), indices[i])))
+        }
+
         fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES] {
             let mut transposed = square;
             for down in 0..4 {

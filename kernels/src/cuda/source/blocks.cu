@@ -40,12 +40,16 @@ struct Bytes {
     }
 };
 
-// Blocks lie back to back, so a format says how far its bytes are aligned: 16, 4 or 2.
+// Blocks lie back to back, so a format says how far its bytes are aligned: 16, 4, 2 or 1.
 template <unsigned ALIGNMENT> __device__ inline Bytes bytes_at(const unsigned char *first) {
     Bytes bytes;
     if constexpr (ALIGNMENT == 16) {
         const auto words = load<4>(reinterpret_cast<const unsigned *>(first));
         bytes = {{words.at[0], words.at[1], words.at[2], words.at[3]}};
+    } else if constexpr (ALIGNMENT == 1) {
+        bytes = {};
+#pragma unroll
+        for (unsigned i = 0; i < 16; i++) bytes.words[i / 4] |= unsigned(first[i]) << 8 * (i % 4);
     } else {
         const auto *pairs = reinterpret_cast<const unsigned short *>(first);
 #pragma unroll
@@ -57,15 +61,23 @@ template <unsigned ALIGNMENT> __device__ inline Bytes bytes_at(const unsigned ch
     return bytes;
 }
 
+__device__ inline unsigned short_at(const unsigned char *first) {
+    return *reinterpret_cast<const unsigned short *>(first);
+}
+
+__device__ inline unsigned word_at(const unsigned char *first) {
+    return short_at(first) | short_at(first + 2) << 16;
+}
+
 // Spreads 16 bits over as many bytes.
 __device__ inline Bytes bits_at(const unsigned char *first) {
-    const unsigned bits = *reinterpret_cast<const unsigned short *>(first);
+    const unsigned bits = short_at(first);
     const auto spread = [](unsigned four) { return (four & 15) * 0x00204081 & 0x01010101; };
     return {{spread(bits), spread(bits >> 4), spread(bits >> 8), spread(bits >> 12)}};
 }
 
 __device__ inline float half_at(const unsigned char *first) {
-    return half_to_float(*reinterpret_cast<const unsigned short *>(first));
+    return half_to_float(short_at(first));
 }
 
 // Q4_K and Q5_K open with two f16 factors, and a scale and a minimum of 6 bits for each 32 weights.

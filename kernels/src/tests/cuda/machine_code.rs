@@ -29,7 +29,6 @@ fn real_heads() -> [Heads; 7] {
 }
 
 fn programs() -> Vec<Program> {
-    let quantized = || QUANTIZED.into_iter().chain(THROUGH_CANDLE);
     let mut programs = vec![
         Program::General,
         Program::Routing,
@@ -38,8 +37,8 @@ fn programs() -> Vec<Program> {
         Program::Experts(WeightType::F16, Float::F16),
         Program::Experts(WeightType::BF16, Float::Bf16),
     ];
-    programs.extend(quantized().map(Program::Packed));
-    programs.extend(quantized().map(|dtype| Program::Experts(dtype, Float::Bf16)));
+    programs.extend(quantized_types().map(Program::Packed));
+    programs.extend(quantized_types().map(|dtype| Program::Experts(dtype, Float::Bf16)));
     programs.extend(all_types().map(|dtype| Program::Experts(dtype, Float::F32)));
     programs.extend(real_heads().map(Program::TensorAttention));
     for heads in real_heads().into_iter().chain([LARGEST_HEADS]) {
