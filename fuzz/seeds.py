@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
+from bitsandbytes.functional import get_4bit_type
 from sentencepiece import sentencepiece_model_pb2
 
 ROOT = Path(__file__).parent.parent
@@ -160,6 +161,63 @@ def weights() -> Iterator[bytes]:
         yield b"\x01" + legacy.getvalue()
 
 
+def quantized() -> Iterator[bytes]:
+    """Yield a model for each method, in which only the down projection, 8 by 64, is packed."""
+
+    def ones(dtype: torch.dtype, *shape: int) -> torch.Tensor:
+        return torch.ones(shape).to(dtype)
+
+    half, words, octets, fp8 = torch.float16, torch.int32, torch.uint8, torch.float8_e4m3fn
+    shapes = {f"self_attn.{letter}_proj": [8, 8] for letter in "qkvo"}
+    shapes |= {"mlp.gate_proj": [64, 8], "mlp.up_proj": [64, 8]}
+    shapes |= {"input_layernorm": [8], "post_attention_layernorm": [8]}
+    shapes = {f"layers.0.{k}": v for k, v in shapes.items()} | {"embed_tokens": [2, 8], "norm": [8]}
+    plain = {f"model.{name}.weight": ones(half, *shape) for name, shape in shapes.items()}
+    groups = {"qzeros": ones(words, 2, 1), "scales": ones(half, 2, 8)}
+    g_idx, integers = (torch.arange(64) % 2).int(), {"bits": 4, "group_size": 32}
+    scheme = {"weights": {"num_bits": 4, "group_size": 32, "symmetric": False}}
+    state = list(b'{"shape": [8, 64], "blocksize": 64}')
+    methods: list[tuple[dict[str, Any], dict[str, torch.Tensor]]] = [
+        (
+            {"quant_method": "gptq"} | integers,
+            groups | {"qweight": ones(words, 8, 8), "g_idx": g_idx},
+        ),
+        ({"quant_method": "awq"} | integers, groups | {"qweight": ones(words, 64, 1)}),
+        (
+            {"quant_method": "mlx"} | integers,
+            {"weight": ones(torch.uint32, 8, 8)}
+            | {name: ones(half, 8, 2) for name in ["scales", "biases"]},
+        ),
+        (
+            {"quant_method": "compressed-tensors", "config_groups": {"a": scheme}},
+            {"weight_packed": ones(words, 8, 8), "weight_shape": torch.tensor([8, 64])}
+            | {"weight_scale": ones(half, 8, 2), "weight_zero_point": ones(words, 1, 2)},
+        ),
+        (
+            {"quant_method": "fp8", "weight_block_size": [4, 32]},
+            {"weight": ones(fp8, 8, 64), "weight_scale_inv": ones(half, 2, 2)},
+        ),
+        (
+            {"quant_algo": "NVFP4"},
+            {"weight": ones(octets, 8, 32), "weight_scale": ones(fp8, 8, 4)}
+            | {"weight_scale_2": ones(half, 1)},
+        ),
+        (
+            {"quant_method": "mxfp4"},
+            {"weight_blocks": ones(octets, 8, 2, 16), "weight_scales": ones(octets, 8, 2)},
+        ),
+        (
+            {"quant_method": "bitsandbytes", "bnb_4bit_quant_type": "nf4"},
+            {"weight": ones(octets, 256, 1), "weight.absmax": ones(half, 8)}
+            | {"weight.quant_map": get_4bit_type("nf4", device="cpu")}
+            | {"weight.quant_state.bitsandbytes__nf4": torch.tensor(state, dtype=octets)},
+        ),
+    ]
+    for settings, parts in methods:
+        down = {f"model.layers.0.mlp.down_proj.{name}": part for name, part in parts.items()}
+        yield json.dumps(settings).encode() + b"\n" + safetensors.torch.save(plain | down)
+
+
 def items() -> Iterator[bytes]:
     def head(path: str, lines: int) -> bytes:
         return b"".join((TASKS / path).read_bytes().splitlines(keepends=True)[:lines])
@@ -247,6 +305,7 @@ def main() -> None:
         (gguf, ["models/src/gguf/*.rs", "models/src/tokenizer/*.rs", "models/src/rotary.rs"]),
         (headers, ["hub/src/http/*.rs"]),
         (items, ["tasks/src/own/*.rs", "tasks/src/verbal_analogies/analogy.rs"]),
+        (quantized, ["models/src/quantized/*.rs", "models/src/quantized/*/*.rs"]),
         (replies, ["tasks/src/*/*.rs", "tasks/src/thematic/forge/replies.rs"]),
         (template, ["models/src/chat/*.rs", "models/src/chat/jinja/*.rs"]),
         (vocabulary, ["models/src/tokenizer/*.rs"]),

@@ -34,7 +34,7 @@ pub use cuda::Cuda;
 pub use device::{Device, DeviceName, GpuMemory, GpuUsage, OutOfMemory, Platform};
 pub use draw::Draw;
 pub use experts::{ExpertWeights, Experts, Routing};
-pub use formats::{WeightType, type_name};
+pub use formats::{BlockHeader, BlockLength, Grid, NF4_VALUES, TensorScale, WeightType, type_name};
 pub use params::{
     Activation, Attention, DeltaHeads, DeltaNet, Epilogue, Geometry, Heads, KvType, Lookup, Norm,
     NormKind, QueryScaling, Rotary,

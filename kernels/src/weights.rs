@@ -1,12 +1,12 @@
 //! A weight tensor in the form that files store, before a backend packs it.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-use crate::formats::random;
-use crate::{WeightType, type_name};
+use crate::formats::{random, write_block};
+use crate::{BlockHeader, WeightType, type_name};
 
 /// A row-major matrix of little-endian values or GGML blocks. A vector is one column.
 pub struct Weights {
@@ -14,6 +14,19 @@ pub struct Weights {
     rows: usize,
     columns: usize,
     storage: Storage,
+    /// The order of each row's columns, which differs only between stacked matrices. This is empty
+    /// where no row has one.
+    orders: Vec<Option<ColumnOrder>>,
+}
+
+/// The true column of each stored one. GPTQ's act-order scatters a group's columns, and this brings
+/// them together in a block.
+pub(crate) type ColumnOrder = Arc<[u32]>;
+
+/// Moves the values of a stored row to their true columns.
+pub(crate) fn restore_columns(order: &[u32], row: &mut [f32]) {
+    let stored = row.to_vec();
+    order.iter().zip(stored).for_each(|(&column, value)| row[column as usize] = value);
 }
 
 enum Storage {
@@ -40,7 +53,70 @@ impl Weights {
             "{size} bytes are not {rows} x {columns} values of {}",
             type_name(dtype)
         );
-        Ok(Self { dtype, rows, columns, storage: Storage::Bytes(Box::new(bytes)) })
+        let storage = Storage::Bytes(Box::new(bytes));
+        Ok(Self { dtype, rows, columns, storage, orders: Vec::new() })
+    }
+
+    /// Makes blocks of a header and levels. `levels` writes a row's, one to a byte, and they are then
+    /// stored in `order`. `header` takes a row and the first stored column of a block.
+    pub fn from_levels(
+        dtype: WeightType,
+        shape @ [_, columns]: [usize; 2],
+        order: Option<Vec<u32>>,
+        levels: &(dyn Fn(usize, &mut [u8]) + Sync),
+        header: &(dyn Fn(usize, usize) -> BlockHeader + Sync),
+    ) -> Result<Self> {
+        let (Some(field), Some(size @ 1..)) = (dtype.levels(), Self::size_of(dtype, shape)) else {
+            bail!("{shape:?} levels make no blocks of {}", type_name(dtype));
+        };
+        let is_whole = |order: &[u32]| {
+            let mut sorted = order.to_vec();
+            sorted.sort_unstable();
+            sorted.into_iter().eq(0..columns as u32)
+        };
+        ensure!(order.as_deref().is_none_or(is_whole), "an order does not list each column once");
+        let (mut bytes, format) = (vec![0; size], dtype.format());
+        let rows = bytes.par_chunks_mut(size / shape[0]).enumerate();
+        rows.for_each(|(row, blocks)| {
+            let mut own = vec![0; columns];
+            levels(row, &mut own);
+            if let Some(order) = &order {
+                own = Vec::from_iter(order.iter().map(|&column| own[column as usize]));
+            }
+            let firsts = (0..columns).step_by(format.block_size);
+            for (block, first) in blocks.chunks_exact_mut(format.type_size).zip(firsts) {
+                write_block(block, field, header(row, first), &own[first..][..format.block_size]);
+            }
+        });
+        Ok(Self::new(dtype, shape, bytes)?.stored_in(order.map(Arc::from)))
+    }
+
+    /// Says that the stored columns are those that the `order` lists.
+    pub(crate) fn stored_in(self, order: Option<ColumnOrder>) -> Self {
+        let orders = if order.is_some() { vec![order; self.rows] } else { Vec::new() };
+        Self { orders, ..self }
+    }
+
+    pub(crate) fn has_column_order(&self) -> bool {
+        self.orders.iter().any(Option::is_some)
+    }
+
+    pub(crate) fn column_order(&self, row: usize) -> Option<&ColumnOrder> {
+        self.orders.get(row)?.as_ref()
+    }
+
+    /// Tells whether two matrices, neither of which is a stack, can be one product.
+    pub(crate) fn is_stored_like(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.column_order(0) == other.column_order(0)
+    }
+
+    /// Returns the values of some rows, from `first` on.
+    fn expand(&self, first: usize, bytes: &[u8]) -> Vec<f32> {
+        let mut values = self.dtype.expand(bytes);
+        for (row, order) in values.chunks_mut(self.columns).zip(self.orders.iter().skip(first)) {
+            order.iter().for_each(|order| restore_columns(order, row));
+        }
+        values
     }
 
     /// Returns a matrix whose rows are `columns` of these values, each from the start of one of the
@@ -54,7 +130,7 @@ impl Weights {
             "{columns} values are no slice"
         );
         let storage = Storage::Slices(Slices { run, starts }, OnceLock::new());
-        Ok(Self { dtype: self.dtype, rows: rows.len(), columns, storage })
+        Ok(Self { dtype: self.dtype, rows: rows.len(), columns, storage, orders: Vec::new() })
     }
 
     pub fn from_f32(shape: [usize; 2], values: &[f32]) -> Result<Self> {
@@ -100,7 +176,7 @@ impl Weights {
     }
 
     pub fn to_f32(&self) -> Result<Vec<f32>> {
-        Ok(self.dtype.expand(self.bytes()))
+        Ok(self.expand(0, self.bytes()))
     }
 
     /// Tells whether no weight is NaN or infinite.
@@ -113,7 +189,8 @@ impl Weights {
     /// Returns the given rows, in the given order.
     pub fn select_rows(&self, rows: &[usize]) -> Result<Self> {
         let bytes = rows.iter().map(|&row| self.row(row)).collect::<Vec<_>>();
-        Self::new(self.dtype, [rows.len(), self.columns], bytes.concat())
+        let orders = rows.iter().filter_map(|&row| self.orders.get(row).cloned()).collect();
+        Ok(Self { orders, ..Self::new(self.dtype, [rows.len(), self.columns], bytes.concat())? })
     }
 
     /// Stacks `parts`, which have one type and width, and pads with zeros to a multiple of
@@ -123,7 +200,15 @@ impl Weights {
         let mut bytes = Vec::with_capacity(rows * parts[0].row_size());
         parts.iter().for_each(|part| bytes.extend_from_slice(part.bytes()));
         bytes.resize(rows * parts[0].row_size(), 0);
-        Self::new(parts[0].dtype, [rows, parts[0].columns], bytes)
+        let mut stacked = Self::new(parts[0].dtype, [rows, parts[0].columns], bytes)?;
+        if parts.iter().any(Self::has_column_order) {
+            let of_rows = |part: &Self| {
+                Vec::from_iter((0..part.rows).map(|row| part.column_order(row).cloned()))
+            };
+            stacked.orders.extend(parts.iter().flat_map(of_rows));
+            stacked.orders.resize(rows, None);
+        }
+        Ok(stacked)
     }
 
     pub fn transposed(&self) -> Result<Self> {
@@ -171,8 +256,9 @@ impl Weights {
         let mut bytes = vec![0; self.rows * row_size];
         (bytes.par_chunks_mut(ROWS_AT_ONCE * row_size))
             .zip(self.bytes().par_chunks(ROWS_AT_ONCE * self.row_size()))
-            .try_for_each(|(to, from)| {
-                let values = self.dtype.expand(from);
+            .enumerate()
+            .try_for_each(|(index, (to, from))| {
+                let values = self.expand(index * ROWS_AT_ONCE, from);
                 // Quantizing would turn NaN and infinity into plausible numbers.
                 ensure!(
                     dtype.block_size() == 1 || values.iter().all(|value| value.is_finite()),

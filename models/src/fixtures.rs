@@ -15,6 +15,7 @@ use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use crate::architecture::{Role, TensorKind};
 use crate::config::Config;
 use crate::family::{self, Family};
+use crate::model::{Model, OpenOptions};
 
 /// The tokens beyond single bytes, each as the two that it is made of. `Ġ` is a space, and `Ċ` a
 /// newline.
@@ -57,6 +58,18 @@ pub fn write_llama(folder: &Path, seed: u64, changes: Value) -> Result<()> {
     }
     candle_core::safetensors::save(&tensors, folder.join("model.safetensors"))
         .map_err(|error| anyhow!(error))
+}
+
+/// Returns every tensor of a model's network in f32, with its name.
+pub fn expanded_weights(folder: &Path) -> Result<Vec<(String, Vec<f32>)>> {
+    let model = Model::open(&folder.display().to_string(), &OpenOptions::default())?;
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(1).build()?;
+    let (architecture, checkpoint) = model.take_inventory(&threads)?;
+    let expanded = |(role, kind)| {
+        let weights = model.layout.read(&checkpoint, &architecture, role, kind)?;
+        Ok((model.layout.name(None, role, kind), weights.to_f32()?))
+    };
+    architecture.tensors().map(expanded).collect()
 }
 
 pub type Tensors = HashMap<String, Tensor>;

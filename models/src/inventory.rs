@@ -11,6 +11,7 @@ use crate::checkpoint::{Checkpoint, adapter};
 use crate::findings::listed;
 use crate::layout::is_of_another_network;
 use crate::model::Model;
+use crate::quantized;
 
 /// torch.compile, FSDP, activation checkpointing and Lightning wrap modules under these names.
 pub const WRAPPERS: [&str; 4] =
@@ -42,6 +43,10 @@ impl Model {
         for name in Vec::from_iter(checkpoint.names().map(String::from)) {
             let parts = name.split('.').filter(|part| !WRAPPERS.contains(part));
             checkpoint.rename(&name, Vec::from_iter(parts).join("."));
+        }
+        match &self.quantization {
+            Some(quantization) => quantization.join_tensors(&mut checkpoint, files)?,
+            None => quantized::refuse_undeclared(&checkpoint, files)?,
         }
         if let Some(adapter) = &self.adapter {
             threads.install(|| adapter.lay_over(&mut checkpoint, &self.findings))?;
@@ -107,7 +112,9 @@ impl Model {
             }
         }
         let changes_nothing = |name: &str| {
-            BUFFERS.iter().any(|ending| name.ends_with(ending)) || is_of_another_network(name)
+            BUFFERS.iter().any(|ending| name.ends_with(ending))
+                || is_of_another_network(name)
+                || checkpoint.is_zero_bias(name)
         };
         let unused =
             checkpoint.names().filter(|&name| !used.contains(name) && !changes_nothing(name));

@@ -198,7 +198,8 @@ impl Layout {
             && columns > 1
             && (self.transposed || self.interleaved_experts && is_of_experts(role));
         let mut weights = match &self.stored_names(checkpoint, architecture, role, kind)[..] {
-            [name] if is_transposed => checkpoint
+            // A quantized matrix is outputs by inputs in every layout.
+            [name] if is_transposed && !checkpoint.is_packed(name) => checkpoint
                 .read(name, [experts * columns, stored_rows / experts])?
                 .each_transposed(experts)?,
             [name] => checkpoint.read(name, [stored_rows, columns])?,

@@ -70,7 +70,14 @@ impl Model {
     /// Estimates the memory without the weights. It is exact for a GGUF, and otherwise as true as
     /// the config.
     pub fn footprint(&self, precision: Precision) -> Result<Footprint> {
+        self.check_precision(precision)?;
         self.recipe(&self.architecture, None, precision).footprint()
+    }
+
+    /// Refuses a precision that a quantized checkpoint cannot take.
+    pub(crate) fn check_precision(&self, precision: Precision) -> Result<()> {
+        let quantization = self.quantization.as_ref();
+        quantization.map_or(Ok(()), |own| own.check(precision, self.adapter.is_some()))
     }
 
     fn recipe<'a>(
@@ -86,12 +93,23 @@ impl Model {
             Some("bf16") => WeightType::BF16,
             _ => WeightType::F16,
         };
+        let quantization = self.quantization.as_ref();
         let mix = declared.filter(|_| self.source.gguf.is_some());
-        Recipe { architecture, layout: &self.layout, checkpoint, assumed, precision, mix }
+        let mix = mix.or(quantization.map(|own| own.name.as_str()));
+        Recipe {
+            architecture,
+            layout: &self.layout,
+            checkpoint,
+            assumed,
+            precision,
+            quantization,
+            mix,
+        }
     }
 
     /// Fetches the weights, converts them to `precision`, and puts them on the placement's devices.
     pub fn load(&self, precision: Precision, placement: &Placement) -> Result<Loaded> {
+        self.check_precision(precision)?;
         let (architecture, fetched) = self.fetch(&placement.threads)?;
         let recipe = self.recipe(&architecture, fetched.as_ref(), precision);
         let footprint = recipe.footprint()?;

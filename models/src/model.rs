@@ -13,6 +13,7 @@ use crate::files::Files;
 use crate::findings::Findings;
 use crate::layout::Layout;
 use crate::name::{resolved_short_name, short_name};
+use crate::quantized::{Quantization, QuantizationRecord};
 use crate::source::{Need, Source};
 use crate::tokenizer::{Preloaded, Tokenizer};
 use crate::{checkpoint, generation_config, gguf};
@@ -33,6 +34,8 @@ pub struct Model {
     pub(crate) findings: Findings,
     /// The precision that the config or the GGUF says the weights are stored in.
     pub(crate) declared_precision: Option<String>,
+    /// A GGUF has none, since each of its tensors is whole blocks already.
+    pub(crate) quantization: Option<Quantization>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -54,6 +57,7 @@ struct Description {
     chat: Stored,
     declared_name: Option<String>,
     precision: Option<String>,
+    quantization: Option<Quantization>,
 }
 
 impl Model {
@@ -67,7 +71,7 @@ impl Model {
             );
         }
         let findings = Findings::new(&options.monitor);
-        let Description { mut family, mut tokenizer, chat, declared_name, precision } =
+        let Description { mut family, mut tokenizer, chat, declared_name, precision, quantization } =
             match &source.gguf {
                 None => {
                     describe_transformers(&source, adapter.as_ref(), preloaded, options, &findings)?
@@ -78,8 +82,18 @@ impl Model {
                     chat: Stored::from_gguf(&file.metadata, file.chat_template(&options.monitor)?)?,
                     declared_name: file.metadata.get("general.name")?,
                     precision: file.precision()?,
+                    quantization: None,
                 },
             };
+        if let (Some(quantization), Some(_), true) =
+            (&quantization, &adapter, family.layout.transposed)
+        {
+            refuse!(
+                "no adapter is merged into {} weights of a '{}' network; pass the full-precision base",
+                quantization.name,
+                family.architecture.family
+            );
+        }
         let adapter = adapter.map(|files| files.read(&mut family, &findings)).transpose()?;
         let names = [
             short_name(&name).into(),
@@ -101,6 +115,7 @@ impl Model {
             adapter,
             findings,
             declared_precision: precision,
+            quantization,
         })
     }
 
@@ -120,6 +135,11 @@ impl Model {
 
     pub fn adapter(&self) -> Option<&AdapterRecord> {
         self.adapter.as_ref().map(|adapter| &adapter.record)
+    }
+
+    /// Describes a quantized checkpoint. It is complete once the weights have been fetched.
+    pub fn quantization(&self) -> Option<QuantizationRecord> {
+        self.quantization.as_ref().map(Quantization::record)
     }
 
     /// Returns its name, with its adapter's.
@@ -155,6 +175,7 @@ fn describe_transformers(
     files.warn_if_uncached(&["tokenizer_config.json", "generation_config.json"], monitor);
     let mut config = files.json("config.json")?.reporting_to(findings);
     let family = family::read(&mut config)?;
+    let quantization = Quantization::read(&config, files, &family)?;
     if !random_weights && adapter.is_none_or(|own| own.files.to_string() != files.to_string()) {
         checkpoint::adapter::warn_if_beside(files, findings)?;
     }
@@ -182,6 +203,7 @@ fn describe_transformers(
         chat: read_templates(files, adapter, chat_template.as_deref(), findings)?,
         declared_name: config.get("_name_or_path")?,
         precision,
+        quantization,
     })
 }
 

@@ -10,6 +10,7 @@ use crate::architecture::{Architecture, Part, Role, TensorKind};
 use crate::checkpoint::{Checkpoint, finite, random};
 use crate::layout::Layout;
 use crate::precision::Precision;
+use crate::quantized::Quantization;
 
 /// The memory that a model takes at one precision.
 #[derive(Debug, Clone)]
@@ -38,13 +39,19 @@ pub struct Recipe<'a> {
     pub checkpoint: Option<&'a Checkpoint>,
     pub assumed: WeightType,
     pub precision: Precision,
-    /// The name of a GGUF's mix.
+    /// Without a checkpoint, this tells which matrices are quantized.
+    pub quantization: Option<&'a Quantization>,
+    /// The name of a GGUF's mix, or of a checkpoint's quantization.
     pub mix: Option<&'a str>,
 }
 
 impl Recipe<'_> {
     fn stored(&self, role: Role) -> Result<WeightType> {
-        let Some(checkpoint) = self.checkpoint else { return Ok(self.assumed) };
+        let Some(checkpoint) = self.checkpoint else {
+            let expected =
+                |own: &Quantization| own.expected_type(self.architecture, self.layout, role);
+            return Ok(self.quantization.and_then(expected).unwrap_or(self.assumed));
+        };
         checkpoint.dtype(
             &self.layout.stored_names(checkpoint, self.architecture, role, TensorKind::Weight)[0],
         )
@@ -93,7 +100,8 @@ impl Recipe<'_> {
         for (role, kind) in self.architecture.tensors() {
             let dtype = self.dtype(role, kind)?;
             if let Some(device) = devices.iter().find(|device| !device.supports(dtype)) {
-                let other = if dtype == WeightType::BF16 { "f16" } else { "q8_0" };
+                let needs_floats = dtype == WeightType::BF16 || self.quantization.is_some();
+                let other = if needs_floats { "f16" } else { "q8_0" };
                 refuse!(
                     "{device} cannot run {} weights; pass --precision {other}",
                     type_name(dtype)

@@ -286,7 +286,9 @@ impl LocalSpec {
     ) -> String {
         let remark = if self.load.random_weights {
             " with random weights, whose answers mean nothing".into()
-        } else if precision != stored_precision && stored_precision.starts_with('q') {
+        } else if precision != stored_precision
+            && !["f32", "f16", "bf16"].contains(&&**stored_precision)
+        {
             format!(", converted from {stored_precision}")
         } else {
             String::new()

@@ -30,6 +30,7 @@ pub fn of(model: &ModelHandle) -> Result<ModelRecord> {
         random_weights: model.random_weights,
         precision: footprint.precision.clone(),
         stored_precision: footprint.stored_precision.clone(),
+        quantization: model.quantization(),
         weight_bytes: footprint.weight_bytes,
         kv_precision: format!("{:?}", footprint.kv).to_lowercase(),
         bos_tokens: model.tokenizer.bos_tokens().to_vec(),

@@ -33,6 +33,7 @@ mod own_task;
 mod parity;
 mod prefixes;
 mod python;
+mod quantized_checkpoints;
 mod recurrent;
 mod report;
 mod run;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudarc::nvrtc::{result as nvrtc, sys};
 
 use super::rows::Float;
-use crate::{Heads, KvType, WeightType, type_name};
+use crate::{Heads, KvType, NF4_VALUES, WeightType, type_name};
 
 /// A file in the folder that this variable names replaces the built-in one of the same name.
 const FOLDER_VARIABLE: &str = "CORVID_KERNEL_SOURCES";
@@ -28,7 +28,7 @@ const FILES: &[(&str, &str)] = files![
     "formats/q4_1", "formats/q4_k", "formats/q5_0", "formats/q5_1", "formats/q5_k", "formats/q6_k",
     "formats/q8_0", "formats/iq1_s", "formats/iq1_m", "formats/iq2_xxs", "formats/iq2_xs",
     "formats/iq2_s", "formats/iq3_xxs", "formats/iq3_s", "formats/iq4_nl", "formats/iq4_xs",
-    "formats/mxfp4", "formats/nvfp4",
+    "formats/mxfp4", "formats/nvfp4", "formats/repacked",
 ];
 
 /// The kernels that are compiled together.
@@ -59,11 +59,12 @@ pub struct Compiled {
 
 impl Program {
     pub fn source(self) -> Result<String> {
-        let (format, table) = match self {
+        let (format, preamble, table) = match self {
             Self::Packed(dtype) | Self::Experts(dtype, _) => {
-                (format!("formats/{}", type_name(dtype)), dtype.format().table)
+                let (file, preamble) = format_source(dtype);
+                (format!("formats/{file}"), preamble, dtype.format().table)
             }
-            _ => (String::new(), &[][..]),
+            _ => (String::new(), String::new(), &[][..]),
         };
         let mut blocks = vec!["blocks"];
         blocks.extend((!table.is_empty()).then_some("tables"));
@@ -91,7 +92,7 @@ impl Program {
             Self::DeltaNet { key_size } => (vec![("KEY_SIZE", key_size)], vec!["delta_net"]),
         };
         let define = |(name, value)| format!("#define {name} {value}\n");
-        let mut source = String::from_iter(constants.into_iter().map(define));
+        let mut source = String::from_iter(constants.into_iter().map(define)) + &preamble;
         if !table.is_empty() {
             let words = table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
             let words = String::from_iter(words.map(|word| format!("{word}u,")));
@@ -102,6 +103,20 @@ impl Program {
         }
         Ok(source)
     }
+}
+
+/// Returns the name of a type's file, and what must be defined before that.
+fn format_source(dtype: WeightType) -> (String, String) {
+    let WeightType::Repacked(grid, _) = dtype else { return (type_name(dtype), String::new()) };
+    let values = String::from_iter(NF4_VALUES.map(|value| format!("{value:?}f,")));
+    let preamble = format!(
+        "#define GRID {}\n#define REPACKED_WEIGHTS {}\n#define REPACKED_BYTES {}\n\
+         __device__ const float NF4_VALUES[] = {{{values}}};\n",
+        grid as usize,
+        dtype.block_size(),
+        dtype.type_size()
+    );
+    ("repacked".into(), preamble)
 }
 
 pub fn sources_folder() -> Option<PathBuf> {

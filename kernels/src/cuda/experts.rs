@@ -48,6 +48,8 @@ struct Stack {
     multiply_tiles: CudaFunction,
     /// The type that `multiply_tiles` reads.
     tile_input: Float,
+    /// The order of each expert's columns, if any has one.
+    column_orders: Option<Buffer>,
 }
 
 struct Router {
@@ -83,7 +85,9 @@ impl Stack {
             _ => Float::Bf16,
         };
         let kernel = |name| cuda.gpu.kernel(Program::Experts(dtype, tile_input), name);
+        let orders = column_orders(&parts[0], count);
         Ok(Self {
+            column_orders: orders.map(|own| cuda.gpu.upload(&own)).transpose()?,
             weights: cuda.upload_parts(parts)?,
             bias: (!biases.is_empty()).then(|| Vector::new(cuda, &biases.concat())).transpose()?,
             height,
@@ -97,6 +101,15 @@ impl Stack {
     fn input_type(&self, choices: &Choices) -> Float {
         if choices.groups.is_some() { self.tile_input } else { Float::F32 }
     }
+}
+
+/// Lists the columns of each of the `count` experts in their stored order, if any has one.
+fn column_orders(part: &Weights, count: usize) -> Option<Vec<u32>> {
+    let [rows, columns] = part.shape();
+    let orders = Vec::from_iter((0..count).map(|expert| part.column_order(expert * rows / count)));
+    let plain = || Vec::from_iter(0..columns as u32);
+    let each = orders.iter().flat_map(|order| order.map_or_else(plain, |own| own.to_vec()));
+    orders.iter().any(Option::is_some).then(|| each.collect())
 }
 
 impl Router {
@@ -130,7 +143,8 @@ impl ExpertMatrix {
             parts.iter().all(|own| own.shape()[0].is_multiple_of(count) && own.shape()[1] == depth)
         );
         let (mut stacks, mut biases) = (Vec::new(), &biases[..]);
-        for parts in parts.chunk_by(|a, b| (a.dtype(), a.shape()) == (b.dtype(), b.shape())) {
+        let form = |part: &Weights| (part.dtype(), part.shape(), column_orders(part, count));
+        for parts in parts.chunk_by(|a, b| form(a) == form(b)) {
             let own =
                 if biases.is_empty() { Some(biases) } else { biases.split_off(..parts.len()) };
             stacks.push(Stack::new(cuda, count, parts, own.context("a part lacks its bias")?)?);
@@ -214,7 +228,12 @@ impl Cuda {
         let out = self.alloc_rows([choices.count, matrix.outputs], Float::F32)?;
         let mut first = out.address;
         for stack in &matrix.stacks {
-            let x = self.cast(x, stack.input_type(choices))?;
+            let mut x = self.cast(x, stack.input_type(choices))?;
+            if let Some(orders) = &stack.column_orders {
+                let chosen = Some((choices.chosen.address, choices.count));
+                // SAFETY: each expert has an order, and is as wide as `x`.
+                x = unsafe { self.reorder_columns(&x, orders, chosen) }?;
+            }
             let shape = [matrix.count, stack.height, stack.outputs, matrix.depth / PART];
             let shared = arguments![
                 stack.weights.address,

@@ -37,6 +37,7 @@ struct Segment {
     buffer: Arc<Buffer>,
     outputs: usize,
     row_bytes: usize,
+    column_order: Option<Buffer>,
 }
 
 enum Encoding {
@@ -72,7 +73,8 @@ impl Segment {
             (parts.iter().map(|part| part.shape()[0]).sum(), parts[0].row_size());
         let (buffer, encoding) =
             (cuda.upload_parts(parts)?, Encoding::new(parts[0].dtype(), &cuda.gpu)?);
-        Ok(Self { encoding, buffer: Arc::new(buffer), outputs, row_bytes })
+        let column_order = parts[0].column_order(0).map(|own| cuda.gpu.upload(own)).transpose()?;
+        Ok(Self { encoding, buffer: Arc::new(buffer), outputs, row_bytes, column_order })
     }
 }
 
@@ -81,7 +83,7 @@ impl Matrix {
         let depth = parts[0].shape()[1];
         ensure!(parts.iter().all(|part| part.shape()[1] == depth));
         let segments =
-            parts.chunk_by(|a, b| a.dtype() == b.dtype()).map(|parts| Segment::new(cuda, parts));
+            parts.chunk_by(Weights::is_stored_like).map(|parts| Segment::new(cuda, parts));
         let segments = segments.collect::<Result<Vec<_>>>()?;
         Ok(Self { outputs: segments.iter().map(|own| own.outputs).sum(), segments, depth })
     }
@@ -120,7 +122,11 @@ impl Cuda {
 
     /// Returns rows of a matrix of one part, in f32.
     pub(super) fn look_up(&self, table: &Matrix, gather: Gather) -> Result<Rows> {
-        let Segment { encoding, buffer, outputs, .. } = &table.segments[0];
+        let Segment { encoding, buffer, outputs, column_order, .. } = &table.segments[0];
+        ensure!(
+            column_order.is_none(),
+            "an embedding in act-order does not run on CUDA; pass --precision f16"
+        );
         match encoding {
             &Encoding::Float(dtype) => {
                 let rows = Rows::of(buffer.clone(), [*outputs, table.depth], dtype);
@@ -148,7 +154,11 @@ impl Cuda {
         ensure!(x.width == matrix.depth && [out.count, out.width] == shape);
         let mut first = out.address;
         for segment in &matrix.segments {
-            let x = self.cast(x, self.input_of(segment, x.count))?;
+            let mut x = self.cast(x, self.input_of(segment, x.count))?;
+            if let Some(order) = &segment.column_order {
+                // SAFETY: the order is that of weights as wide as `x`.
+                x = unsafe { self.reorder_columns(&x, order, None) }?;
+            }
             let gemm = Gemm {
                 inputs: x.dtype,
                 x: x.address,

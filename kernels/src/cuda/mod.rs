@@ -61,6 +61,7 @@ struct GeneralKernels {
     gate: CudaFunction,
     copy_rows: CudaFunction,
     copy_slices: CudaFunction,
+    reorder_columns: CudaFunction,
     log_softmax: CudaFunction,
     sample: CudaFunction,
 }
@@ -79,6 +80,7 @@ impl Cuda {
             gate: kernel("gate")?,
             copy_rows: kernel("copy_rows")?,
             copy_slices: kernel("copy_slices")?,
+            reorder_columns: kernel("reorder_columns")?,
             log_softmax: kernel("log_softmax")?,
             sample: kernel("sample")?,
         };
@@ -132,6 +134,11 @@ impl Cuda {
             if may_be_plain { "--kernels cuda-plain or --device cpu" } else { "--device cpu" };
         bail!("in a self-test, the GPU's {step} {fault}; pass {fix}")
     }
+
+    fn require_for_orders(&self, parts: &[Weights]) -> Result<()> {
+        let has_order = parts.iter().any(Weights::has_column_order);
+        if has_order { self.require(Step::ColumnOrder) } else { Ok(()) }
+    }
 }
 
 impl Backend for Cuda {
@@ -152,11 +159,13 @@ impl Backend for Cuda {
 
     fn matrix(&self, parts: Vec<Weights>) -> Result<Matrix> {
         parts.iter().try_for_each(|part| self.require(Step::Products(part.dtype())))?;
+        self.require_for_orders(&parts)?;
         Matrix::new(self, &parts)
     }
 
     fn expert_linear(&self, weights: ExpertWeights) -> Result<ExpertMatrix> {
         weights.parts.iter().try_for_each(|part| self.require(Step::Experts(part.dtype())))?;
+        self.require_for_orders(&weights.parts)?;
         ExpertMatrix::new(self, &weights)
     }
 

@@ -169,6 +169,28 @@ impl Cuda {
         Ok(out)
     }
 
+    /// Returns `x`, which has no bias, in the order of some weights' columns. With a list of `chosen`
+    /// experts and its length, there is a row for each, in that expert's order.
+    ///
+    /// # Safety
+    /// `orders` must list the columns of `x`, once for each expert that can be chosen.
+    pub(super) unsafe fn reorder_columns(
+        &self,
+        x: &Rows,
+        orders: &Buffer,
+        chosen: Option<(Address, usize)>,
+    ) -> Result<Rows> {
+        let out = self.alloc_rows([chosen.map_or(x.count, |own| own.1), x.width], x.dtype)?;
+        ensure!(x.bias.is_none() && out.count.is_multiple_of(x.count));
+        let (sharers, chosen) = (out.count / x.count, chosen.map(|own| own.0));
+        let arguments =
+            arguments![x.typed(), sharers, orders.address, chosen, x.width, out.typed()];
+        let (kernel, blocks) = (&self.general.reorder_columns, elementwise(out.count, out.width));
+        // SAFETY: the shapes were checked, and the caller vouches for the orders.
+        unsafe { self.gpu.launch(kernel, blocks, THREADS, arguments) }?;
+        Ok(out)
+    }
+
     /// Returns the norm of `x`, plus the `residual`.
     pub(super) fn normalize(
         &self,

@@ -17,6 +17,7 @@ pub enum Step {
     NormsAndHead,
     Products(WeightType),
     Experts(WeightType),
+    ColumnOrder,
     Attention(Heads, KvType),
     Recurrence(DeltaHeads),
 }
@@ -27,6 +28,7 @@ impl fmt::Display for Step {
             Self::NormsAndHead => write!(formatter, "norms and output layer"),
             Self::Products(dtype) => write!(formatter, "{} products", type_name(dtype)),
             Self::Experts(dtype) => write!(formatter, "{} experts", type_name(dtype)),
+            Self::ColumnOrder => write!(formatter, "reordering of columns"),
             Self::Attention(..) => write!(formatter, "attention"),
             Self::Recurrence(_) => write!(formatter, "recurrence"),
         }
@@ -59,6 +61,7 @@ impl Step {
         match self {
             Self::NormsAndHead | Self::Attention(_, KvType::F32) | Self::Recurrence(_) => 1e-4,
             Self::Attention(_, KvType::F16) => 4e-3,
+            Self::ColumnOrder => 4e-3,
             Self::Products(dtype) | Self::Experts(dtype) => match dtype {
                 WeightType::F32 => 1e-4,
                 WeightType::F16 => 4e-3,
@@ -73,6 +76,7 @@ impl Step {
             Self::NormsAndHead => norms_and_head(backend),
             Self::Products(dtype) => products(backend, dtype, run_as(dtype)),
             Self::Experts(dtype) => experts(backend, dtype, run_as(dtype)),
+            Self::ColumnOrder => column_order(backend, run_as(WeightType::F16)),
             Self::Attention(heads, kv) => attention(backend, heads, kv),
             Self::Recurrence(heads) => recurrence(backend, heads),
         }
@@ -178,6 +182,15 @@ fn norms_and_head<B: Backend>(backend: &B) -> Result<Vec<Vec<f32>>> {
         ));
     }
     Ok(results)
+}
+
+fn column_order<B: Backend>(backend: &B, run_as: WeightType) -> Result<Vec<Vec<f32>>> {
+    const DEPTH: usize = 2304;
+    let order = (0..DEPTH as u32).map(|column| column * 5 % DEPTH as u32).collect();
+    let weights = weights(6, [8, DEPTH], WeightType::F16)?.stored_in(Some(order));
+    let linear = Linear { matrix: backend.matrix(vec![weights.convert(run_as)?])?, bias: None };
+    let x = backend.upload(&noise(7, 3 * DEPTH), DEPTH)?;
+    Ok(vec![backend.download(&backend.linear(&x, &linear)?)?])
 }
 
 /// The weights are rounded to `dtype`, and then run in the type `run_as`.

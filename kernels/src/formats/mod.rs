@@ -32,9 +32,12 @@ mod q8_0;
 mod q8_k;
 mod quantized;
 pub(crate) mod random;
+mod repacked;
 
 pub(crate) use self::field::{Field, SplitField};
 pub(crate) use self::quantized::{PART, Quantized};
+pub(crate) use self::repacked::write_block;
+pub use self::repacked::{BlockHeader, BlockLength, Grid, NF4_VALUES, TensorScale};
 pub(crate) use self::{
     iq1_m::Iq1M, iq1_s::Iq1S, iq2_s::Iq2S, iq2_xs::Iq2Xs, iq2_xxs::Iq2Xxs, iq3_s::Iq3S,
     iq3_xxs::Iq3Xxs, iq4_nl::Iq4Nl, iq4_xs::Iq4Xs, mxfp4::Mxfp4, nvfp4::Nvfp4, q2_k::Q2K,
@@ -70,6 +73,8 @@ pub enum WeightType {
     Iq4Xs,
     Mxfp4,
     Nvfp4,
+    /// What a safetensors checkpoint's own quantization is put into.
+    Repacked(Grid, BlockLength),
 }
 
 /// What a type's file says about it. Each function takes any whole number of blocks.
@@ -102,9 +107,9 @@ impl WeightType {
         (23, Self::Iq4Xs), (29, Self::Iq1M), (30, Self::BF16), (39, Self::Mxfp4), (40, Self::Nvfp4),
     ];
 
-    /// Returns every type.
+    /// Returns every type, but each grid of the repacked ones at only one length of block.
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::GGML.into_iter().map(|(_, dtype)| dtype)
+        Self::GGML.into_iter().map(|(_, dtype)| dtype).chain(Self::some_repacked())
     }
 
     pub(crate) fn format(self) -> Format {
@@ -134,6 +139,7 @@ impl WeightType {
             Self::Iq4Xs => Iq4Xs::FORMAT,
             Self::Mxfp4 => Mxfp4::FORMAT,
             Self::Nvfp4 => Nvfp4::FORMAT,
+            Self::Repacked(grid, length) => grid.format(length),
         }
     }
 

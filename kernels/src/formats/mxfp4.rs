@@ -10,7 +10,7 @@ use crate::cpu::{Interleaved, Levels, Line, Simd, Tuned, lanes};
 pub struct Mxfp4;
 
 const LEVELS: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
-const INDICES: Field = Field { start: 1, bits: 4, run: 16 };
+pub const INDICES: Field = Field { start: 1, bits: 4, run: 16 };
 
 impl Quantized for Mxfp4 {
     const NAME: &str = "mxfp4";

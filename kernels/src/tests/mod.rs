@@ -18,6 +18,7 @@ macro_rules! on_every_backend {
 }
 
 mod attention;
+mod column_order;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod delta_net;

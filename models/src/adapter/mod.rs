@@ -13,6 +13,7 @@ use corvid_hub::file_sha256;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub use self::changes::bare;
 use self::lora::Lora;
 use self::settings::Settings;
 use crate::checkpoint::Checkpoint;

@@ -4,6 +4,7 @@ pub mod adapter;
 mod discover;
 mod file;
 pub mod finite;
+pub mod packed;
 pub mod patch;
 pub mod random;
 mod safetensors;
@@ -19,6 +20,7 @@ use corvid_diagnostics::{BadInput, refuse};
 use corvid_kernels::{WeightType, Weights};
 
 use self::file::WeightFile;
+use self::packed::ReadPacked;
 use self::patch::Patch;
 use crate::error::unsupported;
 use crate::files::Files;
@@ -32,6 +34,8 @@ pub struct Checkpoint {
     tensors: BTreeMap<String, (usize, Entry)>,
     /// What becomes of a tensor as it is read, with the weights of the adapter that does it.
     patches: BTreeMap<String, (Arc<Checkpoint>, Patch)>,
+    /// How to read each tensor that the files hold as several.
+    packed: BTreeMap<String, ReadPacked>,
 }
 
 /// A contiguous tensor within a file.
@@ -101,13 +105,16 @@ impl Checkpoint {
         {
             let patch = self.patches.remove(name);
             self.patches.extend(patch.map(|patch| (to.clone(), patch)));
+            let packed = self.packed.remove(name);
+            self.packed.extend(packed.map(|read| (to.clone(), read)));
             self.tensors.insert(to, tensor);
         }
     }
 
     /// Gives a stored tensor a second name.
     pub fn alias(&mut self, name: &str, second: String) {
-        let tensor = self.tensors.get(name).cloned();
+        let (tensor, packed) = (self.tensors.get(name).cloned(), self.packed.get(name).cloned());
+        self.packed.extend(packed.map(|read| (second.clone(), read)));
         self.tensors.extend(tensor.map(|tensor| (second, tensor)));
     }
 
@@ -159,6 +166,9 @@ impl Checkpoint {
                 "{shown}: '{name}' has the shape {:?}, where the config calls for {shape:?}; check that the two belong together",
                 entry.shape
             );
+        }
+        if let Some(read) = self.packed.get(name) {
+            return read();
         }
         let Some(size) = Weights::size_of(dtype, shape) else {
             return Err(incomplete(&file.path, name));

@@ -63,9 +63,21 @@ pub fn mistral3(config: &mut Config) -> Result<Family> {
 fn mixtral_names(part: Part) -> Names {
     match part {
         Part::Router => &["block_sparse_moe.gate.weight", "mlp.gate.weight"],
-        Part::ExpertGate => &["block_sparse_moe.experts.*.w1.weight", "mlp.experts.gate_up_proj"],
-        Part::ExpertUp => &["block_sparse_moe.experts.*.w3.weight", "mlp.experts.gate_up_proj"],
-        Part::ExpertDown => &["block_sparse_moe.experts.*.w2.weight", "mlp.experts.down_proj"],
+        Part::ExpertGate => &[
+            "block_sparse_moe.experts.*.w1.weight",
+            "mlp.experts.gate_up_proj",
+            "block_sparse_moe.switch_mlp.gate_proj.weight",
+        ],
+        Part::ExpertUp => &[
+            "block_sparse_moe.experts.*.w3.weight",
+            "mlp.experts.gate_up_proj",
+            "block_sparse_moe.switch_mlp.up_proj.weight",
+        ],
+        Part::ExpertDown => &[
+            "block_sparse_moe.experts.*.w2.weight",
+            "mlp.experts.down_proj",
+            "block_sparse_moe.switch_mlp.down_proj.weight",
+        ],
         other => names::usual(other),
     }
 }

@@ -67,15 +67,6 @@ const FAMILIES: &[(&str, Reader)] = &[
 ];
 
 pub fn read(config: &mut Config) -> Result<Family> {
-    for key in ["quantization_config", "quantization"] {
-        if let Some(section) = config.section(key)? {
-            let method = section.or("quant_method", "unknown".to_owned())?;
-            return Err(unsupported(format!(
-                "{} declares {method} quantized weights ('{key}')",
-                config.origin()
-            )));
-        }
-    }
     let model_type: String = config.require("model_type")?;
     let Some((_, reader)) = FAMILIES.iter().find(|(name, _)| *name == model_type) else {
         let classes = config.or("architectures", Vec::<String>::new())?;

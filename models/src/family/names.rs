@@ -55,9 +55,22 @@ pub fn usual(part: Part) -> Names {
         AfterMlpNorm => &["post_feedforward_layernorm.weight"],
 
         Router => &["mlp.gate.weight"],
-        ExpertGate => &["mlp.experts.gate_up_proj", "mlp.experts.*.gate_proj.weight"],
-        ExpertUp => &["mlp.experts.gate_up_proj", "mlp.experts.*.up_proj.weight"],
-        ExpertDown => &["mlp.experts.down_proj", "mlp.experts.*.down_proj.weight"],
+        // MLX stacks each projection of the experts under the last of these names.
+        ExpertGate => &[
+            "mlp.experts.gate_up_proj",
+            "mlp.experts.*.gate_proj.weight",
+            "mlp.switch_mlp.gate_proj.weight",
+        ],
+        ExpertUp => &[
+            "mlp.experts.gate_up_proj",
+            "mlp.experts.*.up_proj.weight",
+            "mlp.switch_mlp.up_proj.weight",
+        ],
+        ExpertDown => &[
+            "mlp.experts.down_proj",
+            "mlp.experts.*.down_proj.weight",
+            "mlp.switch_mlp.down_proj.weight",
+        ],
         SharedExpertGate => &["mlp.shared_expert_gate.weight"],
         RouterNorm => &["router.scale"],
         ExpertScales => &["router.per_expert_scale"],

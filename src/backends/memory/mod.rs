@@ -126,8 +126,13 @@ impl MemoryPlan {
         let mut fix =
             "not even q4_0 fits, so use a smaller model, or serve it elsewhere and pass --endpoint"
                 .to_owned();
+        if model.quantization().is_some() {
+            fix = "use --precision auto or a smaller model, or serve it and pass --endpoint".into();
+        }
         for (name, precision) in Precision::NAMED.into_iter().rev() {
-            let needed = self.needed(&model.footprint(precision)?);
+            // A quantized checkpoint takes few of them.
+            let Ok(footprint) = model.footprint(precision) else { continue };
+            let needed = self.needed(&footprint);
             if precision != Precision::Auto && needed <= self.total {
                 fix = format!("pass --precision {name}, which needs {}", HumanBytes(needed as u64));
             }

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use corvid_diagnostics::{OrRefuse, refuse};
-use corvid_models::{AdapterRecord, Signature, with_adapter};
+use corvid_models::{AdapterRecord, QuantizationRecord, Signature, with_adapter};
 use corvid_tasks::{Info, Options, OwnTask, OwnTaskRecord, Source, Task, catalogue, standard};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -72,6 +72,9 @@ pub struct LocalModel {
     pub random_weights: bool,
     pub precision: String,
     pub stored_precision: String,
+    /// Only a quantized checkpoint in the transformers layout has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<QuantizationRecord>,
     pub weight_bytes: usize,
     pub kv_precision: String,
     /// The tokens put before every prompt, such as BOS.

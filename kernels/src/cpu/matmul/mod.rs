@@ -11,6 +11,7 @@ mod interleaved;
 #[cfg(target_arch = "x86_64")]
 mod pairs;
 mod prefetch;
+mod reordered;
 mod runs;
 
 use anyhow::Result;
@@ -20,6 +21,7 @@ use self::driver::{Sink, Strip, multiply};
 use self::float::{Bf16Block, F16Block, F32Block, FloatBlock, FloatKernel};
 use self::integer::IntegerKernel;
 pub use self::interleaved::{Interleaved, Levels, Tuned};
+use self::reordered::Reordered;
 use self::runs::Runs;
 use super::Cpu;
 use super::arena::ArenaSlice;
@@ -87,7 +89,10 @@ fn segment(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
         WeightType::Nvfp4 => Runs::for_integers::<formats::Nvfp4>,
         _ => Runs::for_floats,
     };
-    pack(parts, cpu)
+    Ok(match (pack(parts, cpu)?, parts[0].column_order(0)) {
+        (segment, Some(order)) => Box::new(Reordered(segment, order.clone())),
+        (segment, None) => segment,
+    })
 }
 
 impl Matrix {
@@ -98,7 +103,7 @@ impl Matrix {
             outputs: 0,
             depth: parts[0].shape()[1],
         };
-        for parts in parts.chunk_by(|a, b| a.dtype() == b.dtype()) {
+        for parts in parts.chunk_by(Weights::is_stored_like) {
             let mut strips = Vec::new();
             for part in parts {
                 let end = matrix.outputs + part.shape()[0];

@@ -79,6 +79,17 @@ extern "C" __global__ void copy_rows(Rows x, unsigned stride, const unsigned *__
     }
 }
 
+// Writes `x` in the order that some weights have their columns in. Where experts are `chosen`, each has
+// its own order, and so many `sharers` among the rows of `out` have one row of `x`.
+extern "C" __global__ void reorder_columns(Rows x, unsigned sharers, const unsigned *__restrict__ orders,
+                                           const unsigned *__restrict__ chosen, unsigned width, Rows out) {
+    const unsigned *order = orders + size_t(chosen ? chosen[blockIdx.x] : 0) * width;
+    const size_t from = size_t(blockIdx.x / sharers) * width, to = size_t(blockIdx.x) * width;
+    for (unsigned i = blockIdx.y * blockDim.x + threadIdx.x; i < width; i += gridDim.y * blockDim.x) {
+        out.set(to + i, x.get(from + order[i]));
+    }
+}
+
 // Makes random weights, each row of which is a slice of one short `run`. It counts pairs of bytes.
 extern "C" __global__ void copy_slices(const unsigned short *__restrict__ run,
                                        const unsigned *__restrict__ starts, unsigned width,

@@ -145,6 +145,14 @@ fn the_head_and_the_steps_between_products_match_plain_arithmetic() {
     products::keep_the_order_and_bias_of_stacked_parts(&cuda);
 }
 
+#[test]
+#[ignore = "needs a GPU or the shim"]
+fn products_follow_the_order_of_each_part_and_each_expert() {
+    let cuda = gpu(true);
+    column_order::follow_each_parts_order(&cuda);
+    column_order::follow_each_experts_order(&cuda, 5e-2);
+}
+
 /// Up to 16 rows meet the exact weights in f32. More meet them in bf16, which holds these inputs.
 #[test]
 #[ignore = "needs a GPU or the shim"]
