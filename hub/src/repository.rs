@@ -96,6 +96,11 @@ impl Repository {
         self.offline.load(Ordering::Relaxed)
     }
 
+    /// Tells whether the cache stands in for a hub that was not asked, or did not answer.
+    pub fn relies_on_cache(&self) -> bool {
+        self.may_fall_back
+    }
+
     fn online(&self) -> Option<&Client> {
         (!self.is_offline()).then_some(&self.client)
     }

@@ -52,6 +52,25 @@ impl ModelName {
             variant: variant.map(String::from),
         })
     }
+
+    /// Turns `org/name:A,B` into `org/name:A` and `org/name:B`. Any other name stays as it is.
+    pub fn each_file(name: &str) -> Result<Vec<String>> {
+        let (Ok(Self::Hub { .. }), Some((repository, list))) =
+            (Self::parse(name), name.split_once(':'))
+        else {
+            return Ok(vec![name.into()]);
+        };
+        let variants = Vec::from_iter(list.split(',').map(str::trim));
+        for (index, variant) in variants.iter().enumerate() {
+            let is_repeated = variants[..index].iter().any(|own| own.eq_ignore_ascii_case(variant));
+            if variant.is_empty() || is_repeated {
+                refuse!(
+                    "'{name}' has an empty or a repeated tag; name each file once, as in org/name:Q8_0,IQ4_XS"
+                );
+            }
+        }
+        Ok(variants.iter().map(|variant| format!("{repository}:{variant}")).collect())
+    }
 }
 
 /// Returns the last component of a path or a hub id, with either system's separators.
@@ -83,6 +102,16 @@ mod tests {
             variant: Some("Q4_K_M".into()),
         };
         assert_eq!(ModelName::parse("org/name-1.5@refs/pr/2:Q4_K_M").unwrap(), expected);
+    }
+
+    #[test]
+    fn a_list_of_variants_names_each_file() {
+        let each = |name| ModelName::each_file(name).unwrap();
+        assert_eq!(each("o/n@v2:Q8_0, UD-IQ2_M"), ["o/n@v2:Q8_0", "o/n@v2:UD-IQ2_M"]);
+        assert_eq!([each("o/n"), each("./a:b,c")], [["o/n"], ["./a:b,c"]]);
+        assert!(
+            ["o/n:Q8_0,", "o/n:Q8_0,q8_0"].iter().all(|own| ModelName::each_file(own).is_err())
+        );
     }
 
     #[test]

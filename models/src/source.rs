@@ -82,11 +82,19 @@ fn find_gguf(files: Files, variant: Option<String>, need: Need) -> Result<(Files
     {
         return Ok((files, None));
     }
-    if let Some(cached) = variant
+    let cached = variant
         .as_ref()
-        .and_then(|variant| gguf::names::choose(&files.local_names(), variant).map(String::from))
-    {
-        return Ok((files, Some(cached)));
+        .and_then(|variant| gguf::names::choose(&files.local_names(), variant).map(String::from));
+    if let Some(cached) = cached {
+        // The cache may hold `UD-Q4_K_M` and lack `Q4_K_M`, so a hub that answers has the last word.
+        let listed = match &files {
+            Files::Hub(repository) if !repository.relies_on_cache() => files.list().ok(),
+            _ => None,
+        };
+        let listed = listed
+            .zip(variant)
+            .and_then(|(names, variant)| gguf::names::choose(&names, &variant).map(String::from));
+        return Ok((files, listed.or(Some(cached))));
     }
     let names = files.list()?;
     let models = gguf_models(&files, &names);

@@ -71,7 +71,7 @@ struct ModelSideArgs {
     timing_rounds: usize,
     #[command(flatten)]
     items: ItemArgs,
-    #[arg(long, help = format!("{MODEL_HELP}; repeat it for several, the base first"), help_heading = "Model")]
+    #[arg(long, help = format!("{MODEL_HELP}; repeat it for several, the base first, or list one repository's files as org/name:Q8_0,IQ4_XS"), help_heading = "Model")]
     model: Vec<String>,
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
     precision: Vec<Precision>,

@@ -39,6 +39,8 @@ const EXAMPLES: &[(&str, &str)] = &[
         corvid compare --model HuggingFaceTB/SmolLM2-135M --precision auto,q8_0,q4_k_m
         # A GGUF against its original, with perplexity, until the verdict is settled
         corvid compare --model ./llama --model ./llama-Q4_K_M.gguf --text book.txt --until-decided
+        # Three files of one repository
+        corvid compare --model bartowski/SmolLM2-135M-Instruct-GGUF:Q8_0,Q4_K_M,IQ4_XS
         # What a LoRA changed
         corvid compare --model ./llama --adapter ./my-lora
         # Two finished runs

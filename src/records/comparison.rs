@@ -1,11 +1,13 @@
 //! `comparison.json`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, refuse};
 use serde::{Deserialize, Serialize};
+
+use super::recommendation::Recommendation;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Comparison {
@@ -16,6 +18,9 @@ pub struct Comparison {
     pub pairs: Vec<Pair>,
     /// The notes say what failed, what was left out, and what differs besides the weights.
     pub notes: Vec<String>,
+    /// Early comparisons lack it.
+    #[serde(default)]
+    pub recommendation: Option<Recommendation>,
 }
 
 impl Comparison {
@@ -38,6 +43,11 @@ impl Comparison {
         Ok(comparison)
     }
 
+    /// Lists the pairs that hold a side against the base.
+    pub fn pairs_of<'a>(&'a self, side: &'a Side) -> impl Iterator<Item = &'a Pair> + Clone {
+        self.pairs.iter().filter(|pair| pair.other == side.label)
+    }
+
     pub fn is_decided(&self, task: &str) -> bool {
         self.pairs.iter().all(|pair| pair.task != task || pair.verdict != Verdict::Inconclusive)
     }
@@ -47,6 +57,9 @@ impl Comparison {
 pub struct Side {
     /// The model and its precision. No two sides have the same.
     pub label: String,
+    /// What sets it apart from the other sides. Tables and the recommendation call it by this.
+    #[serde(default)]
+    pub name: String,
     /// The path of its run folder, absolute or from the comparison's folder.
     pub run: PathBuf,
     pub weight_bytes: Option<usize>,
@@ -68,6 +81,43 @@ pub struct Side {
     pub text: Option<TextScore>,
     /// The ways in which it differs from the base, besides the weights.
     pub differences: Vec<String>,
+    /// The worst of its pairs' verdicts, and at best inconclusive while anything is missing or
+    /// unfinished. The base has none.
+    #[serde(default)]
+    pub verdict: Option<Verdict>,
+    /// What has no pair, since this side or the base lacks its scores.
+    #[serde(default)]
+    pub missing: Vec<Missing>,
+    #[serde(default, rename = "unfinished")]
+    pub is_unfinished: bool,
+    /// It is the base again, at another batch size.
+    #[serde(default, rename = "noise_floor")]
+    pub is_noise_floor: bool,
+}
+
+impl Side {
+    /// Returns its perplexity on the text, unless that is over other tokens than the base's.
+    pub fn perplexity_beside(&self, base: &Self) -> Option<f64> {
+        let (own, base) = self.text.zip(base.text)?;
+        let has_same_tokens = own.divergence.is_some() || self.differences.is_empty();
+        (has_same_tokens && own.tokens == base.tokens).then_some(own.perplexity)
+    }
+}
+
+/// A task, or one measure of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Missing {
+    pub task: String,
+    pub metric: Option<String>,
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match &self.metric {
+            Some(metric) => write!(formatter, "{} ({metric})", self.task),
+            None => formatter.write_str(&self.task),
+        }
+    }
 }
 
 /// How far one side's predictions are from the base's, in nats.
@@ -172,4 +222,10 @@ pub enum Verdict {
     Better,
     Same,
     Inconclusive,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&format!("{self:?}").to_lowercase())
+    }
 }

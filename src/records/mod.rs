@@ -2,6 +2,7 @@
 
 pub mod comparison;
 pub mod forge;
+pub mod recommendation;
 pub mod run;
 pub mod speed;
 pub mod storage;

@@ -1,15 +1,16 @@
-//! A comparison's tables, and its charts of score against speed and size.
+//! A comparison's recommendation and tables.
 
-use corvid_tasks::chart::{Axis, Dot, Measurement};
-use corvid_tasks::{Direction, Range};
+use corvid_tasks::chart::{Axis, Measurement};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::plot::{DrawnPanel, Figure, IntervalPlot, icon, labelled_scatter};
+use super::plot::{Figure, IntervalPlot, icon};
 use super::reported_run::ReportedRun;
 use super::task_results::TaskResults;
-use super::units::{GIB, MIB, bytes, rate};
+use super::trade_offs;
+use super::units::{bytes, rate};
 use crate::records::comparison::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
+use crate::table;
 
 #[derive(Serialize)]
 pub struct Changes<'a> {
@@ -19,7 +20,10 @@ pub struct Changes<'a> {
     measures: Vec<MeasureRows<'a>>,
     advice: Vec<String>,
     speed_note: Option<String>,
-    /// The first figure sums up the others.
+    recommendation: Option<&'a [String]>,
+    /// The chart of KL and perplexity against size.
+    frontier: Option<Figure>,
+    /// Each measure has a chart of its own, since a mean of unrelated tasks means nothing.
     figures: Vec<Figure>,
 }
 
@@ -29,6 +33,8 @@ struct SideRow<'a> {
     name: &'a str,
     cells: Vec<Option<String>>,
     verdicts: Vec<(Verdict, usize)>,
+    is_incomplete: bool,
+    is_noise_floor: bool,
 }
 
 #[derive(Serialize)]
@@ -60,7 +66,7 @@ const COLUMNS: [Column; 12] = [
     ("GPU memory", |side| side.gpu_peak_bytes.map(bytes)),
     ("Joules a token", |side| side.joules_per_token.map(|joules| format!("{joules:.4}"))),
     ("Tokens/s", |side| side.tokens_per_s.map(rate)),
-    ("Speed-up", |side| Some(side.speed_up_text()?.replace('x', "×"))),
+    ("Speed-up", speed_up),
     ("Same top token", |side| agreement(side.divergence?, Support::Vocabulary)),
     ("Same top choice", |side| agreement(side.divergence?, Support::Choices)),
     ("Mean KL", |side| side.divergence.map(|own| nats(own.kl, Some(own.kl_over)))),
@@ -69,16 +75,22 @@ const COLUMNS: [Column; 12] = [
     ("KL on the text", |side| side.text?.divergence.map(|own| nats(own.kl, None))),
 ];
 
+fn speed_up(side: &Side) -> Option<String> {
+    let range = side.speed_up_range.filter(|&range| range != [1.0; 2]);
+    let range = range.map(|[low, high]| format!(" ({low:.2} to {high:.2})"));
+    Some(side.speed_up_text()?.replace('x', "×") + &range.unwrap_or_default())
+}
+
 fn agreement(divergence: Divergence, over: Support) -> Option<String> {
     (divergence.kl_over == over).then(|| format!("{:.1}%", 100.0 * divergence.top_agreement))
 }
 
 fn nats(kl: f64, over: Option<Support>) -> String {
-    format!("{kl:.4}{}", if over == Some(Support::Choices) { " (choices)" } else { "" })
+    table::nats(kl) + if over == Some(Support::Choices) { " (choices)" } else { "" }
 }
 
 /// A side of the comparison, with its run.
-type SideRun<'a> = (&'a Side, &'a ReportedRun<'a>);
+pub type SideRun<'a> = (&'a Side, &'a ReportedRun<'a>);
 
 impl<'a> Changes<'a> {
     pub fn new(
@@ -94,7 +106,9 @@ impl<'a> Changes<'a> {
             icon: icon(run.series),
             name: &run.name,
             cells: columns.clone().map(|(_, cell)| cell(side)).collect(),
-            verdicts: verdicts(pairs.iter().filter(|pair| pair.other == side.label)),
+            verdicts: verdicts(comparison.pairs_of(side)),
+            is_incomplete: side.is_unfinished || !side.missing.is_empty(),
+            is_noise_floor: side.is_noise_floor,
         });
 
         let measure_of = |pair: &Pair| {
@@ -111,28 +125,7 @@ impl<'a> Changes<'a> {
             let own = Vec::from_iter(own);
             let measure = measure_of(own[0]).map_or(metric.as_str(), |measure| measure.label);
             measures.push(MeasureRows::new(measure, &own, &side_runs));
-            let range = measure_of(own[0]).map_or(Range::Fraction, |measure| measure.range);
-            figures.extend(Figure::new(
-                trade_offs(&format!("{task}, {measure}"), measure, range, &side_runs, &own),
-                "An error bar is the 95% interval of the paired change from the base.",
-            ));
-        }
-        let accuracies = Vec::from_iter(pairs.iter().filter(|pair| {
-            pair.ci95.is_some()
-                && pair.unit == Unit::Share
-                && measure_of(pair).and_then(|own| own.direction())
-                    == Some(Direction::HigherIsBetter)
-        }));
-        let count = accuracies.iter().unique_by(|pair| (&pair.task, &pair.metric)).count();
-        if count > 1 {
-            let panels =
-                trade_offs("Mean accuracy", "Accuracy", Range::Fraction, &side_runs, &accuracies);
-            let caption = format!(
-                "The mean of the {count} accuracies above that have an interval, each weighed by \
-                 its n. Error bars are a 95% interval of the change from the base, which errs on \
-                 the wide side."
-            );
-            figures.splice(..0, Figure::new(panels, &caption));
+            figures.extend(trade_offs::of_measure(measure, measure_of(own[0]), &side_runs, &own));
         }
         Self {
             sides: side_rows.collect(),
@@ -140,6 +133,8 @@ impl<'a> Changes<'a> {
             measures,
             advice: pairs.iter().filter_map(advice).collect(),
             speed_note: comparison.speed_note(),
+            recommendation: comparison.recommendation.as_ref().map(|own| &own.text[..]),
+            frontier: trade_offs::against_size(&side_runs),
             figures,
         }
     }
@@ -189,69 +184,4 @@ impl<'a> MeasureRows<'a> {
         });
         Self { task: &own[0].task, measure, scale: gauge.scale(), rows: rows.collect() }
     }
-}
-
-/// Plots each side's mean score over the pairs, against its speed and against its size.
-fn trade_offs(
-    title: &str,
-    label: &str,
-    range: Range,
-    side_runs: &[SideRun],
-    pairs: &[&Pair],
-) -> Vec<DrawnPanel> {
-    let measurements = Vec::from_iter(side_runs.iter().map(|(side, _)| score(side, pairs, range)));
-    // The margin keeps marks off the frame, and a small gap from filling the chart.
-    let extent = measurements.iter().flatten().flat_map(|measurement| measurement.extent());
-    let extent = extent.flat_map(|value| [value - 0.005, value + 0.005]);
-    let up = match pairs[0].unit {
-        Unit::Share => Axis::spanning(label, extent.map(|end| end.clamp(0.0, 1.0))).in_percent(),
-        Unit::Score => Axis::spanning(label, extent),
-    };
-    let base = measurements.first().copied().flatten().map(|measurement| measurement.value);
-    let is_large = side_runs
-        .iter()
-        .any(|(side, _)| side.weight_bytes.is_some_and(|own| own as f64 > 2.0 * GIB));
-    let (size_label, size_unit) =
-        if is_large { ("Weights (GiB)", GIB) } else { ("Weights (MiB)", MIB) };
-
-    let panel = |against: &str, label: &str, cost: &dyn Fn(&Side) -> Option<f64>| {
-        let dots = Vec::from_iter(side_runs.iter().zip(&measurements).filter_map(
-            |((side, run), measurement)| {
-                Some(Dot { x: cost(side)?, name: String::new(), point: run.point((*measurement)?) })
-            },
-        ));
-        let across = Axis::spanning(label, dots.iter().map(|dot| 1.05 * dot.x).chain([0.0]));
-        let title = format!("{title} against {against}");
-        (!dots.is_empty()).then(|| labelled_scatter(&title, &across, &up, &dots, base))
-    };
-    let speed = panel("speed", "Tokens computed a second", &|side| side.tokens_per_s);
-    let size = panel("size", size_label, &|side| Some(side.weight_bytes? as f64 / size_unit));
-    speed.into_iter().chain(size).collect()
-}
-
-/// Returns the mean over the pairs' measures, each weighed by its `n`. The intervals' ends are
-/// averaged too, which errs on the wide side however the measures are correlated. It returns `None`
-/// for a side that lacks one of them, whose mean would be of other things.
-fn score(side: &Side, pairs: &[&Pair], range: Range) -> Option<Measurement> {
-    let [lowest, highest] = range.limits();
-    let (mut mean, mut total) = (Measurement { value: 0.0, interval: Some([0.0; 2]) }, 0.0);
-    for measure in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
-        let mut own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == measure).peekable();
-        let first = *own.peek()?;
-        let Measurement { value, interval } = match own.find(|pair| pair.other == side.label) {
-            Some(Pair { base_value, other_value, ci95, .. }) => Measurement {
-                value: *other_value,
-                interval: ci95
-                    .map(|ends| ends.map(|end| (base_value + end).clamp(lowest, highest))),
-            },
-            None if first.base == side.label => Measurement::exact(first.base_value),
-            None => return None,
-        };
-        total += first.n as f64;
-        let blend = |mean: f64, new: f64| mean + (new - mean) * first.n as f64 / total;
-        mean.value = blend(mean.value, value);
-        let both = mean.interval.zip(interval);
-        mean.interval = both.map(|(mean, new)| [0, 1].map(|end| blend(mean[end], new[end])));
-    }
-    mean.value.is_finite().then_some(mean)
 }

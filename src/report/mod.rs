@@ -10,6 +10,7 @@ mod run_details;
 mod scoreboard;
 mod sections;
 mod task_results;
+mod trade_offs;
 mod trials;
 mod units;
 
@@ -21,6 +22,7 @@ use anyhow::Result;
 
 pub use self::export::write_csv;
 use self::reported_run::ReportedRun;
+pub use self::reported_run::names;
 use crate::records::comparison::Comparison;
 use crate::records::run::{SavedRun, Summary};
 use crate::records::storage::replace;

@@ -42,7 +42,7 @@ impl<'a> ReportedRun<'a> {
 }
 
 pub fn local_model(run: &SavedRun) -> Option<&LocalModel> {
-    if let ModelRecord::Local(model) = &run.manifest.model { Some(model) } else { None }
+    run.manifest.model.local()
 }
 
 pub fn is_random(run: &SavedRun) -> bool {
@@ -87,17 +87,36 @@ fn side_title(run: &SavedRun, side: &Side) -> String {
     rest.map_or_else(|| side.label.clone(), |rest| format!("{}{rest}", model_name(run)))
 }
 
-/// Names each run by its model, its precision or both. Runs with equal names also get what their
-/// side's label adds to the earlier one's, or else their folder, or else a number.
+/// Returns the repository and the tag of a model such as `org/name:Q4_K_M`.
+fn hub_file(model: &LocalModel) -> Option<(&str, &str)> {
+    model.revision.as_ref().and(model.name.split_once(':'))
+}
+
+/// Names each run by its model, its precision or both, and files of one repository by their tags.
+/// Runs with equal names also get what their side's label adds to the earlier one's, or else their
+/// folder, or else a number.
 pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let precision = |run: &SavedRun| local_model(run).map(|model| model.precision.clone());
     let one_model = runs.iter().map(model_name).all_equal();
     let one_precision = runs.iter().filter_map(precision).all_equal();
-    let mut names = Vec::from_iter(runs.iter().map(|run| match precision(run) {
-        None => model_name(run),
-        Some(_) if one_precision => name_by(run, short_name),
-        Some(precision) if one_model => precision,
-        Some(precision) => format!("{} {precision}", name_by(run, short_name)),
+    let mut repositories = runs.iter().map(|run| Some(hub_file(local_model(run)?)?.0));
+    let one_repository = !one_model && matches!(repositories.all_equal_value(), Ok(Some(_)));
+    let mut names = Vec::from_iter(runs.iter().map(|run| {
+        let Some(model) = local_model(run) else { return model_name(run) };
+        let (name, precision) = (name_by(run, short_name), &model.precision);
+        let is_told_by_file = *precision == model.stored_precision
+            && (hub_file(model).is_some() || name.to_lowercase().contains(precision));
+        let name = match name.split_once(':') {
+            Some((_, tag)) if one_repository => tag.into(),
+            _ => name,
+        };
+        if one_model && !one_precision {
+            precision.clone()
+        } else if one_precision || is_told_by_file {
+            name
+        } else {
+            format!("{name} {precision}")
+        }
     }));
     for (name, run) in names.iter_mut().zip(runs) {
         name.extend(run.manifest.model.thinking().map(|_| ", thinking"));

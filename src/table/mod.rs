@@ -1,13 +1,19 @@
 //! Tables, for the terminal and in Markdown.
 
 mod comparison;
+mod fit;
+mod pair;
 mod results;
 mod speed;
 
 use comfy_table::{CellAlignment, Table, presets};
 
+pub use self::comparison::nats;
 pub use self::results::{prompt_format, remarks, results, value};
 use crate::text::printable;
+
+/// The spaces between two columns.
+const GAP: u16 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Markup {
@@ -38,6 +44,10 @@ impl Markup {
 
 /// Lays out a table without rules, whose columns after the first `left` are set to the right.
 pub fn plain(header: Vec<String>, rows: Vec<Vec<String>>, left: usize) -> String {
+    unruled(header, rows, left).trim_fmt()
+}
+
+fn unruled(header: Vec<String>, rows: Vec<Vec<String>>, left: usize) -> Table {
     let mut table = Table::new();
     let escaped = |row: Vec<String>| row.into_iter().map(|cell| printable(&cell));
     table
@@ -45,10 +55,10 @@ pub fn plain(header: Vec<String>, rows: Vec<Vec<String>>, left: usize) -> String
         .set_header(escaped(header))
         .add_rows(rows.into_iter().map(escaped));
     for (index, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
+        column.set_padding((0, GAP));
         if index >= left {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    table.trim_fmt()
+    table
 }

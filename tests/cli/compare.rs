@@ -82,10 +82,9 @@ fn precisions_are_paired_item_by_item() {
         json!([last["ci95"], "choices"])
     );
     let table = sandbox.corvid(&format!("compare {call}")).succeeded().stdout;
-    assert!(
-        table.contains("free answer: q4_0 against f32 is inconclusive. A sample of about"),
-        "{table}"
-    );
+    assert!(table.contains("\n  q4_0 "), "{table}");
+    let advice = "q4_0 on digit-matrices, free answer: A sample of about";
+    assert!(sandbox.read("both/report.html").contains(advice));
 }
 
 #[test]

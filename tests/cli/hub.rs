@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::server::{Call, Served, Server};
-use crate::support::{Outcome, Sandbox, finish};
+use crate::support::{Outcome, Sandbox, finish, list};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const REQUEST: &str = r#"{"context":"a","choices":["b"]}"#;
@@ -67,6 +67,34 @@ fn a_repository_of_ggufs_lists_its_variants_though_it_has_a_whole_config() {
     let bare = self::hub(&sandbox, &["config.json", "m-Q4_K_M.gguf", "m-Q8_0.gguf"]);
     corvid(&sandbox, &bare, "tokenize --model org/tiny", &[("HF_HOME", "other")])
         .refused(&["m-Q4_K_M", "m-Q8_0"]);
+}
+
+#[test]
+fn several_files_of_one_repository_are_compared_under_their_tags() {
+    const FILES: &[&str] = &["m-Q8_0.gguf", "m-UD-IQ4_XS.gguf", "m-IQ4_XS.gguf"];
+    let sandbox = Sandbox::new();
+    for file in FILES {
+        let path = sandbox.path("tiny").join(file);
+        corvid_models::fixtures::write_gguf(&path, json!({"general.name": file})).unwrap();
+    }
+    let hub = hub(&sandbox, FILES);
+    let compare = |tags: &str| {
+        let call = format!("compare --model org/m:{tags} --limit 2 --timing-rounds 0 --out c");
+        corvid(&sandbox, &hub, &call, &[])
+    };
+    compare("Q8_0,").refused(&["empty or a repeated tag"]);
+    compare("Q8_0,IQ1_S").refused(&["IQ1_S", "m-UD-IQ4_XS"]);
+    // The last tag also ends the name of a file that is in the cache by then.
+    let printed = compare("Q8_0,UD-IQ4_XS,IQ4_XS").succeeded().stdout;
+    let found = sandbox.json("c/comparison.json");
+    let mut hashes = std::collections::BTreeSet::new();
+    for (side, tag) in list(&found["sides"]).iter().zip(["Q8_0", "UD-IQ4_XS", "IQ4_XS"]) {
+        assert_eq!([&side["name"], &side["label"]], [tag, &format!("org/m:{tag} at q8_0")]);
+        assert!(printed.contains(&format!("\n{tag} ")), "{printed}");
+        let manifest = sandbox.json(&format!("c/{}/manifest.json", side["run"].as_str().unwrap()));
+        hashes.insert(manifest["model"]["sha256"].to_string());
+    }
+    assert_eq!(hashes.len(), FILES.len());
 }
 
 #[test]

@@ -34,6 +34,7 @@ mod parity;
 mod prefixes;
 mod python;
 mod quantized_checkpoints;
+mod recommendation;
 mod recurrent;
 mod report;
 mod run;

@@ -26,7 +26,7 @@ fn a_notice_stays_in_the_manifest_and_on_every_page() {
     sandbox.corvid(&format!("{RUN} 2 --model tiny --out quiet")).succeeded();
     assert!(sandbox.json("quiet/manifest.json").get("notices").is_none());
     sandbox.corvid("report quiet whole --out board.html").succeeded();
-    assert!(sandbox.corvid("compare quiet whole --out c").succeeded().stdout.contains(notice));
+    assert!(sandbox.corvid("compare quiet whole --out c").succeeded().words().contains(notice));
     for page in ["whole/report.html", "board.html", "c/report.html"].map(|page| sandbox.read(page))
     {
         assert!(

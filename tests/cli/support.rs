@@ -136,6 +136,11 @@ impl Outcome {
         self
     }
 
+    /// Standard output with single spaces, wherever its lines were broken.
+    pub fn words(&self) -> String {
+        Vec::from_iter(self.stdout.split_whitespace()).join(" ")
+    }
+
     pub fn lines(&self) -> Vec<Value> {
         from_lines(&self.stdout)
     }

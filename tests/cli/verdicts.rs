@@ -29,7 +29,7 @@ fn right(_: usize) -> Value {
 
 /// Returns the table and the page, each up to its first score.
 fn openings(sandbox: &Sandbox, runs: &str) -> [String; 2] {
-    let table = sandbox.corvid(&format!("compare {runs} --out c")).succeeded().stdout;
+    let table = sandbox.corvid(&format!("compare {runs} --out c")).succeeded().words();
     let page = sandbox.read("c/report.html");
     [table.split_once("verdict").unwrap().0, page.split_once("<main>").unwrap().0].map(String::from)
 }
@@ -126,11 +126,9 @@ fn the_sides_are_timed_alternately_and_a_speed_up_has_a_range() {
     let [low, ratio, high] =
         [&side["speed_up_range"][0], &side["speed_up"], &side["speed_up_range"][1]].map(number);
     assert!(low < ratio && ratio < high, "{side}");
-    assert!(
-        outcome.stdout.contains(&format!("{ratio:.2}x ({low:.2} to {high:.2})")),
-        "{}",
-        outcome.stdout
-    );
+    assert!(outcome.stdout.contains(&format!(" {ratio:.2}x ")), "{}", outcome.stdout);
+    let with_range = format!("{ratio:.2}× ({low:.2} to {high:.2})");
+    assert!(sandbox.read("both/report.html").contains(&with_range));
 
     let saved = sandbox.corvid("compare both/tiny-f32 both/tiny-q8_0").succeeded().stdout;
     assert!(saved.contains(" ~") && saved.contains("one run of each side"), "{saved}");

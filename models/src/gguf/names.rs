@@ -29,7 +29,8 @@ pub fn models(names: &[String]) -> Vec<(&str, &str)> {
     models
 }
 
-/// Returns the file that `variant` names, by its ending or in full.
+/// Returns the file that `variant` names, by its ending or in full. Of several, it is the one with
+/// the least before the variant, whatever its folder, so `Q4_K_M` is not `UD-Q4_K_M` beside a plain one.
 pub fn choose<'a>(names: &'a [String], variant: &str) -> Option<&'a str> {
     let variant = variant.to_lowercase();
     let matches = |&(stem, name): &(&str, &str)| {
@@ -39,7 +40,8 @@ pub fn choose<'a>(names: &'a [String], variant: &str) -> Option<&'a str> {
             || before
                 .is_some_and(|before| before.is_empty() || before.ends_with(['-', '.', '_', '/']))
     };
-    models(names).into_iter().find(matches).map(|(_, name)| name)
+    let found = models(names).into_iter().filter(matches);
+    found.min_by_key(|(stem, _)| stem.rsplit('/').next().map(str::len)).map(|(_, name)| name)
 }
 
 #[cfg(test)]
@@ -63,5 +65,13 @@ mod tests {
         assert_eq!(choose(&names, "m-UD-Q4_K_M.gguf"), Some("m-UD-Q4_K_M.gguf"));
         assert_eq!(["F16", "Q4_XS", "Q4_K"].map(|variant| choose(&names, variant)), [None; 3]);
         assert_eq!(parts(choose(&names, "q8_0").unwrap()), [&*names[6], &*names[5]]);
+    }
+
+    #[test]
+    fn iq_and_dynamic_tags_find_their_own_files() {
+        let names = ["m-UD-IQ2_M.gguf", "IQ2_M/m-IQ2_M.gguf", "m-UD-Q4_K_XL.gguf", "m-IQ4_NL.gguf"]
+            .map(String::from);
+        let found = ["UD-IQ2_M", "IQ2_M", "Q4_K_XL", "iq4_nl"].map(|tag| choose(&names, tag));
+        assert_eq!(found, names.each_ref().map(|name| Some(&**name)));
     }
 }

@@ -11,7 +11,7 @@ use super::divergence::KlSamples;
 use super::pairing::{Matched, OneSided, Paired};
 use super::sides;
 use super::verdict::{ALPHA, DecisionRule, Evidence, Look};
-use crate::records::comparison::{Comparison, Divergence, Pair, Side, Support, Verdict};
+use crate::records::comparison::{Comparison, Divergence, Missing, Pair, Side, Support, Verdict};
 use crate::records::run::SavedRun;
 
 pub struct Rules {
@@ -44,8 +44,8 @@ pub fn compare_described(
     (sides, notes): (Vec<Side>, Vec<String>),
     rules: &Rules,
 ) -> Result<Comparison> {
-    let format_version = Comparison::FORMAT_VERSION;
-    let mut comparison = Comparison { format_version, sides, pairs: Vec::new(), notes };
+    let (format_version, pairs) = (Comparison::FORMAT_VERSION, Vec::new());
+    let mut comparison = Comparison { format_version, sides, pairs, notes, recommendation: None };
     for (index, other) in runs.iter().enumerate().skip(1) {
         let (side, notes) = (&mut comparison.sides[index], &mut comparison.notes);
         let tests = paired_tests(&runs[0], other, side, notes)?;
@@ -76,6 +76,7 @@ fn paired_tests(
             Ok(matched) => matched,
             Err(obstacle) => {
                 obstacles.push(format!("{} is left out, since {obstacle}", info.name));
+                side.missing.push(Missing { task: info.name, metric: None });
                 continue;
             }
         };
@@ -91,6 +92,10 @@ fn paired_tests(
         for measure in info.measures {
             let Some(criterion) = measure.criterion() else { continue };
             let (paired, one_sided) = (matched.paired(&measure), matched.one_sided(&measure));
+            if paired.is_none() && (one_sided.count > 0 || matched.have_all_failed()) {
+                let (task, metric) = (info.name.clone(), Some(measure.name.into()));
+                side.missing.push(Missing { task, metric });
+            }
             if one_sided.count > 0 {
                 let (label, count) = (measure.label, one_sided.count);
                 let effect = match paired {

@@ -5,11 +5,13 @@
 
 mod analysis;
 mod cache;
+mod conclusion;
 mod divergence;
 mod inputs;
 mod models;
 mod pairing;
 mod plan;
+mod recommendation;
 mod sides;
 mod spec;
 mod states;
@@ -75,11 +77,12 @@ fn compare_runs(
     }
     let read = || paths.iter().map(|path| SavedRun::read(path)).collect::<Result<Vec<_>>>();
     let (runs, rules) = (read()?, Rules { margin: spec.margin, looks: BTreeMap::new() });
-    let comparison = if spec.pair_by_id {
+    let mut comparison = if spec.pair_by_id {
         compare_versions(read()?, &rules)?
     } else {
         analysis::compare(&runs, &rules)?
     };
+    conclusion::conclude(&mut comparison, &runs, spec.margin);
     context.monitor.check()?;
     let _lock = lock(folder)?;
     save(folder, &comparison, &runs)?;
@@ -104,9 +107,11 @@ fn compare_models(
     folder: &Path,
     context: &JobContext,
 ) -> Result<Comparison> {
+    let sides = &sides.with_each_file()?;
     let plan = Plan::new(sides, folder, context)?;
     let _lock = lock(folder)?;
-    let (comparison, runs) = models::run(plan, margin, context)?;
+    let (mut comparison, runs) = models::run(plan, margin, context)?;
+    conclusion::conclude(&mut comparison, &runs, margin);
     save(folder, &comparison, &runs)?;
     StateCache::of(folder).clear()?;
     Ok(comparison)

@@ -80,6 +80,11 @@ impl<'a> Matched<'a> {
         Ok(Self { trials, unmatched, episodes, available, cluster_factor })
     }
 
+    /// Tells whether no item was answered without a failure on both sides.
+    pub fn have_all_failed(&self) -> bool {
+        self.trials.iter().all(|pair| pair.iter().any(|trial| trial.error.is_some()))
+    }
+
     pub fn one_sided(&self, measure: &Measure) -> OneSided {
         let ([lowest, highest], mut found) = (measure.range.limits(), OneSided::default());
         for (_, values) in self.values(measure.estimator) {

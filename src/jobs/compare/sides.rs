@@ -45,11 +45,7 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
         sides.push(Side {
             label,
             run: std::path::absolute(path).unwrap_or(path.clone()),
-            weight_bytes: if let ModelRecord::Local(model) = &manifest.model {
-                Some(model.weight_bytes)
-            } else {
-                None
-            },
+            weight_bytes: manifest.model.local().map(|model| model.weight_bytes),
             peak_bytes: manifest.launches.iter().filter_map(|launch| launch.peak_bytes).max(),
             gpu_peak_bytes: manifest
                 .launches
@@ -63,6 +59,8 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
             ),
             tokens_per_s,
             speed_up,
+            is_unfinished: manifest.trials.is_none(),
+            is_noise_floor: differences.is_empty() && is_base_in_other_batches(&runs[0], run),
             differences,
             ..Side::default()
         });
@@ -84,6 +82,11 @@ pub fn failures(run: &SavedRun) -> Option<String> {
 pub fn are_same_model(base: &SavedRun, other: &SavedRun) -> bool {
     let model = &base.manifest.model;
     matches!(model, ModelRecord::Local(_)) && model.check_same(&other.manifest.model).is_ok()
+}
+
+fn is_base_in_other_batches(base: &SavedRun, other: &SavedRun) -> bool {
+    let batch = |run: &SavedRun| settings(&run.manifest).map(|own| own.batch_tokens);
+    are_same_model(base, other) && batch(base) != batch(other)
 }
 
 fn differences(base: &Manifest, other: &Manifest) -> Vec<String> {

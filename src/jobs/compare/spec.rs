@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use corvid_models::Precision;
-use itertools::iproduct;
+use anyhow::Result;
+use corvid_models::{ModelName, Precision};
+use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
 use crate::backends::{LoadOptions, RuntimeOptions, Thinking};
@@ -57,6 +58,12 @@ pub struct ModelSides {
 impl ModelSides {
     pub const DEFAULT_KL_TOKENS: usize = 10_000;
     pub const DEFAULT_TIMING_ROUNDS: usize = 3;
+
+    /// Returns the same sides, with `org/name:A,B` written out as two models.
+    pub(super) fn with_each_file(&self) -> Result<Self> {
+        let models = self.models.iter().map(|name| ModelName::each_file(name));
+        Ok(Self { models: models.flatten_ok().try_collect()?, ..self.clone() })
+    }
 
     /// Lists each model's name with the options that it is loaded by, the base first.
     pub(super) fn variants(&self) -> Vec<(&str, LoadOptions)> {

@@ -275,6 +275,10 @@ impl LocalModel {
 }
 
 impl ModelRecord {
+    pub fn local(&self) -> Option<&LocalModel> {
+        if let Self::Local(model) = self { Some(model) } else { None }
+    }
+
     pub fn thinking(&self) -> Option<Thinking> {
         match self {
             Self::Local(model) => model.thinking,

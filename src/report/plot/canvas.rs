@@ -163,7 +163,7 @@ impl Canvas {
     /// Draws a dashed line to read the data against.
     pub fn guide(&mut self, name: &str, from: [f64; 2], to: [f64; 2]) {
         self.segment("chance", from, to);
-        self.legend.push(LegendEntry::guide(name));
+        self.legend.push(LegendEntry::guide(name, "chance"));
     }
 
     pub fn finish(self, title: &str, foot: f64) -> DrawnPanel {

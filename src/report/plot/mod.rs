@@ -16,5 +16,5 @@ pub use canvas::escape;
 pub use figure::Figure;
 pub use interval_plot::IntervalPlot;
 pub use panel::DrawnPanel;
-pub use scatter::labelled_scatter;
+pub use scatter::{Guides, labelled_scatter};
 pub use style::icon;

@@ -47,8 +47,8 @@ impl LegendEntry {
         Self { name: point.who.clone(), svg, kind: Symbol::Line, style: Some(style) }
     }
 
-    pub fn guide(name: &str) -> Self {
-        let svg = swatch(20, r#"<path class="chance" d="M0 6h20"/>"#);
+    pub fn guide(name: &str, class: &str) -> Self {
+        let svg = swatch(20, &format!(r#"<path class="{class}" d="M0 6h20"/>"#));
         Self { name: name.into(), svg, kind: Symbol::Guide, style: None }
     }
 }

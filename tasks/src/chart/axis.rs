@@ -1,4 +1,4 @@
-//! A linear axis with round ticks.
+//! An axis with round ticks.
 
 use crate::{Estimator, Measure, Range};
 
@@ -10,11 +10,23 @@ pub struct Axis {
     step: f64,
     /// The axis's values are fractions, shown in percent.
     percent: bool,
+    /// The ends and the step are those of the values' logarithms to base 10.
+    logarithmic: bool,
+    /// A value is written with four significant digits, however small it is.
+    precise: bool,
 }
 
 impl Axis {
     pub fn new(label: &str, [low, high]: [f64; 2], step: f64) -> Self {
-        Self { label: label.into(), low, high, step, percent: false }
+        Self {
+            label: label.into(),
+            low,
+            high,
+            step,
+            percent: false,
+            logarithmic: false,
+            precise: false,
+        }
     }
 
     pub fn percent(label: &str) -> Self {
@@ -39,6 +51,13 @@ impl Axis {
         Self::new(label, ends.map(|steps| steps * step), step)
     }
 
+    /// Makes an axis of powers of ten that holds two positive values.
+    pub fn logarithmic(label: &str, [low, high]: [f64; 2]) -> Self {
+        let [low, high] = [low.log10().floor(), high.log10().ceil()];
+        let step = ((high - low) / 6.0).ceil().max(1.0);
+        Self { logarithmic: true, ..Self::new(label, [low, high], step) }
+    }
+
     /// Makes an axis that holds the values, as far as the measure can go, and its usual range.
     pub fn for_measure(measure: &Measure, values: impl IntoIterator<Item = f64>) -> Self {
         let [low, high] = measure.range.limits();
@@ -60,9 +79,14 @@ impl Axis {
         Self { percent: true, ..self }
     }
 
+    pub fn precise(self) -> Self {
+        Self { precise: true, ..self }
+    }
+
     /// Returns the value's position, from 0 at the low end to 1 at the high one. Values beyond an
     /// end stop there.
     pub fn share(&self, value: f64) -> f64 {
+        let value = if self.logarithmic { value.log10() } else { value };
         let share = (value - self.low) / (self.high - self.low);
         if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) }
     }
@@ -76,11 +100,21 @@ impl Axis {
         };
         let places = (0..8).find(is_whole).unwrap_or(8);
         let values = (first as i64..=last.floor() as i64).map(|steps| steps as f64 * self.step);
-        values.map(|value| (value, self.write(value, places))).collect()
+        let tick = |value: f64| match (self.logarithmic, 10f64.powf(value)) {
+            (false, _) => (value, self.write(value, places)),
+            (true, power) if value.abs() > 3.0 => (power, format!("1e{}", self.write(value, 0))),
+            (true, power) => (power, self.write(power, (-value).max(0.0) as usize)),
+        };
+        values.map(tick).collect()
     }
 
     pub fn text(&self, value: f64) -> String {
-        self.write(value, if self.percent { 0 } else { 2 })
+        let places = match self.percent {
+            true => 0,
+            false if self.precise && value > 0.0 => (3.0 - value.log10().floor()).max(0.0) as usize,
+            false => 2,
+        };
+        self.write(value, places)
     }
 
     fn write(&self, value: f64, places: usize) -> String {
@@ -104,5 +138,12 @@ mod tests {
         assert_eq!(ticks(Axis::spanning("", [0.41, 0.47]).in_percent()), "40% 42% 44% 46% 48%");
         assert_eq!(ticks(Axis::spanning("", [50.0, f64::NAN])), "50 51 52 53 54 55");
         assert_eq!(ticks(Axis::spanning("", [f64::INFINITY])), "0.0 0.2 0.4 0.6 0.8 1.0");
+    }
+
+    #[test]
+    fn a_logarithmic_axis_spaces_powers_of_ten_evenly() {
+        let axis = Axis::logarithmic("", [0.0003, 0.7]).precise();
+        assert_eq!((axis.share(0.01), axis.text(0.002_612_3)), (0.5, "0.002612".into()));
+        assert_eq!(ticks(axis), "1e−4 0.001 0.01 0.1 1");
     }
 }

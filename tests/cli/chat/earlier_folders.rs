@@ -42,11 +42,8 @@ fn it_is_reported_but_neither_resumed_nor_merged_and_a_comparison_says_why() {
         assert_eq!(sandbox.read("old/manifest.json"), manifest);
         sandbox.corvid("merge 1 2 --out merged").refused(&[RULES, cause]);
         sandbox.corvid("report old").succeeded();
-        let compared = sandbox.corvid("compare old new").succeeded().stdout;
-        assert!(
-            compared.split_whitespace().collect::<Vec<_>>().join(" ").contains(cause),
-            "{compared}"
-        );
+        let compared = sandbox.corvid("compare old new").succeeded().words();
+        assert!(compared.contains(cause), "{compared}");
     }
 }
 
