@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command, Id};
 use corvid_models::Precision;
 
@@ -12,7 +13,9 @@ use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
 use super::output::OutputArgs;
 use super::thinking::ThinkingSides;
 use crate::context::JobContext;
-use crate::jobs::compare::{CompareSpec, FinishedComparison, ModelSides, Sides, TextSpec, compare};
+use crate::jobs::compare::{
+    CompareSpec, FinishedComparison, Gate, ModelSides, Sides, TextSpec, compare,
+};
 use crate::jobs::items::DEFAULT_TASK;
 use crate::{report, terminal};
 
@@ -24,6 +27,9 @@ pub struct CompareArgs {
     /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05, and for a perplexity 1%
     #[arg(long, value_name = "POINTS", default_value_t = CompareSpec::DEFAULT_MARGIN, value_parser = margin)]
     margin: f64,
+    /// Exit with status 3 if any verdict is this or worse, or if a side lacks a task or a measure
+    #[arg(long, value_name = "VERDICT", value_parser = gate())]
+    fail_on: Option<Gate>,
     /// Pair runs of two wordings of one task by their items' ids, and say what differs
     #[arg(long, requires = "runs", conflicts_with_all = ModelSideArgs::ids())]
     pair_by_id: bool,
@@ -39,6 +45,11 @@ pub struct CompareArgs {
 fn margin(text: &str) -> Result<f64, &'static str> {
     let points = text.parse().ok().filter(|points| CompareSpec::POSSIBLE_MARGINS.contains(points));
     points.ok_or("pass points from 0 to 100")
+}
+
+fn gate() -> impl TypedValueParser<Value = Gate> {
+    PossibleValuesParser::new(["worse", "inconclusive"])
+        .try_map(|name| serde_json::from_value::<Gate>(name.into()))
 }
 
 #[derive(Args)]
@@ -120,6 +131,6 @@ impl CompareArgs {
         self.output.print(out, &comparison, |markup| comparison.text(markup))?;
         out.flush()?;
         terminal::print_line(format!("\nReport: {}", folder.join(report::FILE).display()));
-        Ok(())
+        Ok(self.fail_on.map_or(Ok(()), |gate| gate.check_scores(&comparison))?)
     }
 }

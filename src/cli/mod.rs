@@ -38,7 +38,7 @@ use corvid_models::TemplateCheck;
 use self::output::Stdout;
 use crate::context::{JobContext, Launcher, TEMPLATE_CHECK};
 use crate::jobs::bench::BenchWorker;
-use crate::jobs::compare::{SideWorker, TimingWorker};
+use crate::jobs::compare::{GateFailed, SideWorker, TimingWorker};
 use crate::jobs::worker::WorkerSpec;
 use crate::{sandbox, terminal};
 
@@ -105,7 +105,8 @@ fn program() -> clap::Command {
 
 /// Runs the `corvid` program with the process's arguments.
 ///
-/// The status is 0 on success, 2 for a wrong call or bad input, and 1 for any other failure.
+/// The status is 0 on success, 2 for a wrong call or bad input, 3 for a comparison that does not
+/// pass `--fail-on`, and 1 for any other failure.
 pub fn main() -> ExitCode {
     let arguments = Arguments::from_arg_matches(&program().get_matches());
     let Err(error) = execute(arguments.unwrap_or_else(|error| error.exit()).command) else {
@@ -116,7 +117,11 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     terminal::print_line(format!("error: {error:#}"));
-    ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+    ExitCode::from(match error {
+        _ if error.is::<BadInput>() => 2,
+        _ if error.is::<GateFailed>() => 3,
+        _ => 1,
+    })
 }
 
 fn execute(command: Command) -> Result<()> {

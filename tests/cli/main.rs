@@ -15,6 +15,7 @@ mod device;
 mod differential;
 mod downloads;
 mod forge;
+mod gate;
 mod gguf;
 mod gguf_reading;
 mod grade;

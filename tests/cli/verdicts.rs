@@ -8,7 +8,7 @@ use crate::compare::{compare, graded, pair};
 use crate::support::{Sandbox, list, number, to_lines};
 
 /// Makes a run folder of a task of sums, in which each item gets the answer that `reply` gives it.
-fn answered(sandbox: &Sandbox, name: &str, items: usize, reply: impl Fn(usize) -> Value) {
+pub fn answered(sandbox: &Sandbox, name: &str, items: usize, reply: impl Fn(usize) -> Value) {
     let item = |id| json!({"id": format!("{id}"), "context": format!("{id} * 0 ="), "choices": [" 0", " 1"], "answer": " 0", "max_tokens": 4});
     fs::write(sandbox.path("sums.jsonl"), to_lines(&Vec::from_iter((0..items).map(item)))).unwrap();
     let answers = Vec::from_iter((0..items).map(|id| {
@@ -23,7 +23,7 @@ fn answered(sandbox: &Sandbox, name: &str, items: usize, reply: impl Fn(usize) -
     assert!(sandbox.path(name).join("summary.json").exists());
 }
 
-fn right(_: usize) -> Value {
+pub fn right(_: usize) -> Value {
     json!({"response": " 0", "choice": " 0"})
 }
 

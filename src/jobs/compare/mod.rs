@@ -7,6 +7,7 @@ mod analysis;
 mod cache;
 mod conclusion;
 mod divergence;
+mod gate;
 mod inputs;
 mod models;
 mod pairing;
@@ -33,6 +34,7 @@ use itertools::Itertools;
 
 use self::analysis::Rules;
 use self::cache::StateCache;
+pub use self::gate::{Gate, GateFailed};
 use self::plan::Plan;
 pub use self::spec::{CompareSpec, ModelSides, Sides, TextSpec};
 pub use self::timing::TimingWorker;
