@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::compare::{compare, graded};
 use crate::support::{Sandbox, list};
+use crate::verdicts::answered;
 
 const ITEMS: usize = 400;
 
@@ -92,9 +93,10 @@ fn what_the_verdicts_cannot_show_holds_the_recommendation_back() {
     runs.set("q8_0", "random_weights", true);
     runs.assert_recommends("f32 q8_0", ["uninformative", ""], "random weights");
 
-    runs.add("f16", 200, ITEMS);
-    runs.add("q4_0", 50, ITEMS);
-    runs.assert_recommends("f16 q4_0", ["uninformative", ""], "no better than chance");
+    for run in ["lost", "also-lost"] {
+        answered(&runs.sandbox, run, ITEMS, |_| json!({"response": " 1", "choice": " 1"}));
+    }
+    runs.assert_recommends("lost also-lost", ["uninformative", ""], "no better than chance");
 
     for run in ["whole", "partial"] {
         graded(&runs.sandbox, run, "digit-matrices", ITEMS, |_| false);
