@@ -180,6 +180,10 @@ fn each_type_expands_as_in_the_gguf_package_and_the_rest_are_refused() {
             drift(&exact, &sandbox.score(&format!("{mixed} --kernels {kernels}"), requests));
         assert!(drift < 0.1, "the {kernels} kernels drift by {drift}");
     }
+    let (scaled, twin) = (model("types/scaled"), model("types/scaled-dequantized"));
+    let twin = sandbox.score(&twin, requests);
+    assert_eq!(sandbox.score(&format!("{scaled} --precision f32"), requests), twin);
+    assert!(drift(&twin, &sandbox.score(&scaled, requests)) < 0.1 && twin != exact);
     let ternary = model("mixes/wide-TQ2_0");
     sandbox.corvid(&format!("score - {ternary}")).refused(&["TQ2_0", "--endpoint"]);
 }

@@ -68,15 +68,36 @@ def write_even_importance(model: Path, file: Path) -> None:
     finish(writer)
 
 
-def write_dequantized(quantized: Path, file: Path) -> None:
-    reader = GGUFReader(quantized)
+def copy_metadata(reader: GGUFReader, file: Path) -> GGUFWriter:
     writer = GGUFWriter(file, reader.fields["general.architecture"].contents())
     for key, field in reader.fields.items():
         if not key.startswith(("GGUF.", "general.architecture", "general.file_type")):
             writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
+    return writer
+
+
+def write_dequantized(quantized: Path, file: Path) -> None:
+    reader = GGUFReader(quantized)
+    writer = copy_metadata(reader, file)
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, quants.dequantize(tensor.data, tensor.tensor_type))
     finish(writer)
+
+
+def write_scaled(quantized: Path, file: Path, twin: Path) -> None:
+    """The NVFP4 tensor gets the two scales that the converter writes for a ModelOpt checkpoint."""
+    reader, factor = GGUFReader(quantized), np.array([0.25], np.float32)
+    scaled, plain = copy_metadata(reader, file), copy_metadata(reader, twin)
+    for tensor in reader.tensors:
+        weights = quants.dequantize(tensor.data, tensor.tensor_type)
+        scaled.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+        if tensor.tensor_type == GGMLQuantizationType.NVFP4:
+            weights = weights * factor
+            for ending in ("scale", "input_scale"):
+                scaled.add_tensor(tensor.name.replace("weight", ending), factor)
+        plain.add_tensor(tensor.name, weights)
+    finish(scaled)
+    finish(plain)
 
 
 def main(root: Path) -> None:
@@ -92,6 +113,7 @@ def main(root: Path) -> None:
     subprocess.run(command, check=True, capture_output=True)
     assert {tensor.tensor_type.name for tensor in GGUFReader(mixed).tensors} == {"F32", *TYPES}
     write_dequantized(mixed, folder / "dequantized.gguf")
+    write_scaled(mixed, folder / "scaled.gguf", folder / "scaled-dequantized.gguf")
 
 
 if __name__ == "__main__":

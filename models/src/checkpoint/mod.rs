@@ -8,6 +8,7 @@ pub mod packed;
 pub mod patch;
 pub mod random;
 mod safetensors;
+mod tensor_scale;
 mod torch;
 
 use std::collections::BTreeMap;
@@ -36,6 +37,8 @@ pub struct Checkpoint {
     patches: BTreeMap<String, (Arc<Checkpoint>, Patch)>,
     /// How to read each tensor that the files hold as several.
     packed: BTreeMap<String, ReadPacked>,
+    /// The tensor of factors of each NVFP4 tensor that has one, with the index of its file.
+    tensor_scales: BTreeMap<String, (usize, Entry)>,
 }
 
 /// A contiguous tensor within a file.
@@ -141,7 +144,15 @@ impl Checkpoint {
         self.tensors.contains_key(name)
     }
 
+    /// Returns the type that a tensor is read in.
     pub fn dtype(&self, name: &str) -> Result<WeightType> {
+        if self.tensor_scales.contains_key(name) {
+            return tensor_scale::scaled_type();
+        }
+        self.stored_type(name)
+    }
+
+    fn stored_type(&self, name: &str) -> Result<WeightType> {
         let Some((file, entry)) = self.tensors.get(name) else {
             let files = self.file_names.join(", ");
             refuse!("the weights ({files}) lack '{name}'; check that they belong to the config");
@@ -153,7 +164,7 @@ impl Checkpoint {
 
     /// Reads a tensor as its file holds it, whatever an adapter makes of it.
     fn read_stored(&self, name: &str, shape @ [rows, columns]: [usize; 2]) -> Result<Weights> {
-        let dtype = self.dtype(name)?;
+        let dtype = self.stored_type(name)?;
         let (file, entry) = &self.tensors[name];
         let (file, shown) = (&self.files[*file], self.files[*file].path.display());
         if entry.shape == [0] {
@@ -177,7 +188,7 @@ impl Checkpoint {
         if entry.column_major {
             Weights::new(dtype, [columns, rows], bytes)?.transposed()
         } else {
-            Weights::new(dtype, shape, bytes)
+            self.apply_tensor_scale(name, Weights::new(dtype, shape, bytes)?)
         }
     }
 

@@ -13,6 +13,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use corvid_diagnostics::{Monitor, OrRefuse, abridged, refuse};
+use corvid_kernels::WeightType;
 
 pub use self::network::{apply_rotary_factors, family};
 use crate::checkpoint::{Checkpoint, Index, damaged};
@@ -56,7 +57,7 @@ impl Gguf {
         }
         let mut checkpoint = Checkpoint::default();
         checkpoint.add(name.into(), tensors);
-        Self { metadata, checkpoint }.of_a_model()
+        Self { metadata, checkpoint }.of_a_model()?.with_tensor_scales(monitor)
     }
 
     fn open_parts(files: &Files, name: &str, count: usize, monitor: &Monitor) -> Result<Self> {
@@ -90,7 +91,7 @@ impl Gguf {
                 metadata.origin()
             );
         }
-        Self { metadata, checkpoint }.of_a_model()
+        Self { metadata, checkpoint }.of_a_model()?.with_tensor_scales(monitor)
     }
 
     /// The format also holds adapters and importance matrices.
@@ -103,6 +104,32 @@ impl Gguf {
             "imatrix" => refuse!("{origin} is an importance matrix, not a model; pass the model"),
             _ => Ok(self),
         }
+    }
+
+    /// Joins each NVFP4 tensor with its factor, and sets aside the scales of its activations.
+    fn with_tensor_scales(mut self, monitor: &Monitor) -> Result<Self> {
+        let is_gemma4 = self.metadata.or("general.architecture", String::new())? == "gemma4";
+        let checkpoint = &mut self.checkpoint;
+        let is_nvfp4 = |name: &&str| matches!(checkpoint.dtype(name), Ok(WeightType::Nvfp4));
+        let stems =
+            checkpoint.names().filter(is_nvfp4).filter_map(|own| own.strip_suffix(".weight"));
+        let mut rounds_activations = false;
+        for stem in Vec::from_iter(stems.map(String::from)) {
+            // Gemma 4's network applies this one itself, whatever the type.
+            if !(is_gemma4 && stem.ends_with("ffn_down_exps")) {
+                checkpoint.scale_by(format!("{stem}.weight"), &format!("{stem}.scale"));
+            }
+            let input_scale = format!("{stem}.input_scale");
+            rounds_activations |= checkpoint.has(&input_scale);
+            checkpoint.remove(&input_scale);
+        }
+        if rounds_activations {
+            monitor.note(format!(
+                "{} holds scales by which a GPU server rounds the activations; they are not applied, so that loss is not measured",
+                self.metadata.origin()
+            ));
+        }
+        Ok(self)
     }
 
     /// Returns the name of the file's mix of types, such as `q4_k_m`.
