@@ -16,6 +16,7 @@ mod device;
 mod draw;
 mod experts;
 mod formats;
+mod kv;
 mod params;
 mod portable;
 #[allow(unsafe_code)]
@@ -35,9 +36,10 @@ pub use device::{Device, DeviceName, GpuMemory, GpuUsage, OutOfMemory, Platform}
 pub use draw::Draw;
 pub use experts::{ExpertWeights, Experts, Routing};
 pub use formats::{BlockHeader, BlockLength, Grid, NF4_VALUES, TensorScale, WeightType, type_name};
+pub use kv::KvType;
 pub use params::{
-    Activation, Attention, DeltaHeads, DeltaNet, Epilogue, Geometry, Heads, KvType, Lookup, Norm,
-    NormKind, QueryScaling, Rotary,
+    Activation, Attention, DeltaHeads, DeltaNet, Epilogue, Geometry, Heads, Lookup, Norm, NormKind,
+    QueryScaling, Rotary,
 };
 pub use portable::Portable;
 pub use states::{Previous, StateLink, StateSlot};

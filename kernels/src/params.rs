@@ -1,7 +1,5 @@
 //! The parameters of each operation.
 
-use candle_core::DType;
-
 /// The step that follows a matrix product, which a backend may fuse into it.
 pub enum Epilogue<Rows> {
     Nothing,
@@ -70,29 +68,6 @@ impl Heads {
     }
 }
 
-/// The type in which keys and values are stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum KvType {
-    F32,
-    F16,
-}
-
-impl KvType {
-    pub fn bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F16 => 2,
-        }
-    }
-
-    pub(crate) fn dtype(self) -> DType {
-        match self {
-            Self::F32 => DType::F32,
-            Self::F16 => DType::F16,
-        }
-    }
-}
-
 /// Rotary position embeddings (RoPE). With `n` frequencies, element `i` of a head is rotated with
 /// element `i + n`, and elements from `2n` on stay as they are.
 #[derive(Debug, Clone, PartialEq)]
@@ -137,6 +112,9 @@ pub struct Attention<V> {
     pub query_scaling: Option<QueryScaling>,
     /// The rows hold only queries, since an earlier layer has put their keys and values in the cache.
     pub reuses_kv: bool,
+    /// A quantized cache takes so many of RoPE's pairs side by side, where llama.cpp keeps a head in
+    /// that order. It decides which elements share a block.
+    pub interleaved_pairs: usize,
     /// The sliding window: how many positions a row sees, its own included.
     pub window: Option<u32>,
     /// Scores become `cap · tanh(score / cap)`.
@@ -159,6 +137,7 @@ impl<V> Attention<V> {
             value_norm: None,
             query_scaling: None,
             reuses_kv: false,
+            interleaved_pairs: 0,
             window: None,
             soft_cap: None,
             slopes: None,

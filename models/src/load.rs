@@ -102,6 +102,7 @@ impl Model {
             checkpoint,
             assumed,
             precision,
+            kv_precision: self.kv_precision,
             quantization,
             mix,
         }

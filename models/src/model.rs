@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::family::{self, Family};
 use crate::files::Files;
 use crate::findings::Findings;
+use crate::kv_precision::KvPrecision;
 use crate::layout::Layout;
 use crate::name::{resolved_short_name, short_name};
 use crate::quantized::{Quantization, QuantizationRecord};
@@ -26,6 +27,7 @@ pub struct Model {
     pub chat: ChatFormat,
     /// The weights are random instead of read, so the answers mean nothing.
     pub random_weights: bool,
+    pub kv_precision: KvPrecision,
     /// Downloading and loading report to this monitor, and stop when it is cancelled.
     pub monitor: Monitor,
     pub(crate) layout: Layout,
@@ -45,6 +47,7 @@ pub struct OpenOptions {
     /// The path of a Jinja file, or the name of a built-in format or of one of the model's templates.
     pub chat_template: Option<String>,
     pub random_weights: bool,
+    pub kv_precision: KvPrecision,
     pub monitor: Monitor,
     /// Without a check, only Jinja's step count and the size of the output bound a template.
     pub template_check: Option<TemplateCheck>,
@@ -109,6 +112,7 @@ impl Model {
             architecture: family.architecture,
             tokenizer,
             random_weights: options.random_weights,
+            kv_precision: options.kv_precision,
             monitor: options.monitor.clone(),
             layout: family.layout,
             source,

@@ -8,6 +8,7 @@ use corvid_kernels::{Device, KvType, WeightType, Weights, type_name};
 
 use crate::architecture::{Architecture, Part, Role, TensorKind};
 use crate::checkpoint::{Checkpoint, finite, random};
+use crate::kv_precision::KvPrecision;
 use crate::layout::Layout;
 use crate::precision::Precision;
 use crate::quantized::Quantization;
@@ -20,6 +21,8 @@ pub struct Footprint {
     /// The precision of the files.
     pub stored_precision: String,
     pub kv: KvType,
+    /// The type of cache that `auto` comes to.
+    usual_kv: KvType,
     pub weight_bytes: usize,
     /// The size of one recurrent state, which is 0 in a network that has none.
     pub state_bytes: usize,
@@ -31,6 +34,13 @@ pub struct Footprint {
     pub tensor_types: BTreeMap<String, String>,
 }
 
+impl Footprint {
+    /// Returns the cache's type where that is not what `auto` gives, and so is worth naming.
+    pub fn unusual_kv(&self) -> Option<KvType> {
+        (self.kv != self.usual_kv).then_some(self.kv)
+    }
+}
+
 /// Decides each tensor's type.
 pub struct Recipe<'a> {
     pub architecture: &'a Architecture,
@@ -39,6 +49,7 @@ pub struct Recipe<'a> {
     pub checkpoint: Option<&'a Checkpoint>,
     pub assumed: WeightType,
     pub precision: Precision,
+    pub kv_precision: KvPrecision,
     /// Without a checkpoint, this tells which matrices are quantized.
     pub quantization: Option<&'a Quantization>,
     /// The name of a GGUF's mix, or of a checkpoint's quantization.
@@ -124,17 +135,17 @@ impl Recipe<'_> {
         }
         let typical = self.architecture.typical_role();
         let stored_precision = self.mix.map_or(type_name(self.stored(typical)?), String::from);
+        let is_f32 = self.dtype(typical, TensorKind::Weight)? == WeightType::F32;
+        let usual_kv = if is_f32 { KvType::F32 } else { KvType::F16 };
+        self.kv_precision.check(self.architecture)?;
         Ok(Footprint {
             precision: match self.precision {
                 Precision::Auto => stored_precision.clone(),
                 asked => asked.to_string(),
             },
             stored_precision,
-            kv: if self.dtype(typical, TensorKind::Weight)? == WeightType::F32 {
-                KvType::F32
-            } else {
-                KvType::F16
-            },
+            kv: self.kv_precision.fixed().unwrap_or(usual_kv),
+            usual_kv,
             weight_bytes,
             state_bytes: self.architecture.state_bytes(),
             embedding_bytes: self.size(Role::Embedding, TensorKind::Weight)?,

@@ -1,12 +1,13 @@
 //! Loads a local model onto its devices, within their memory.
 
+use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use corvid_diagnostics::Monitor;
-use corvid_models::{Footprint, Loaded, Model, OpenOptions, Placement, Precision};
+use corvid_models::{Footprint, KvPrecision, Loaded, Model, OpenOptions, Placement, Precision};
 use indicatif::HumanBytes;
 use itertools::Itertools;
 use rayon::ThreadPool;
@@ -48,6 +49,7 @@ pub struct LoadOptions {
     pub device: String,
     pub split: bool,
     pub kernels: String,
+    pub kv_precision: KvPrecision,
     pub kv_memory_mib: Option<NonZeroUsize>,
     pub state_memory_mib: Option<NonZeroUsize>,
 }
@@ -61,10 +63,22 @@ impl Default for LoadOptions {
             device: device::AUTO.into(),
             split: false,
             kernels: device::AUTO.into(),
+            kv_precision: KvPrecision::Auto,
             kv_memory_mib: None,
             state_memory_mib: None,
         }
     }
+}
+
+impl LoadOptions {
+    pub fn with_kv(&self, kv_precision: KvPrecision) -> Self {
+        Self { kv_precision, ..self.clone() }
+    }
+}
+
+/// Returns what a label gains for a KV cache of this type.
+pub fn kv_remark(kv: Option<impl Display>) -> String {
+    kv.map(|kv| format!(", {kv} cache")).unwrap_or_default()
 }
 
 /// The options that change the speed, and with the tuned kernels no result.
@@ -124,6 +138,7 @@ impl LocalSpec {
             adapter: self.load.adapter.clone(),
             chat_template: self.load.chat_template.clone(),
             random_weights: self.load.random_weights,
+            kv_precision: self.load.kv_precision,
             monitor: context.monitor.clone(),
             template_check: context.template_check(),
         };
@@ -279,11 +294,8 @@ impl LocalSpec {
         Ok(limits)
     }
 
-    pub fn label(
-        &self,
-        model: &Model,
-        Footprint { precision, stored_precision, .. }: &Footprint,
-    ) -> String {
+    pub fn label(&self, model: &Model, footprint: &Footprint) -> String {
+        let Footprint { precision, stored_precision, .. } = footprint;
         let remark = if self.load.random_weights {
             " with random weights, whose answers mean nothing".into()
         } else if precision != stored_precision
@@ -293,7 +305,8 @@ impl LocalSpec {
         } else {
             String::new()
         };
-        format!("{} at {precision}{remark}{}", model.full_name(), Thinking::remark(self.thinking))
+        let (kv, thinking) = (kv_remark(footprint.unusual_kv()), Thinking::remark(self.thinking));
+        format!("{} at {precision}{remark}{kv}{thinking}", model.full_name())
     }
 }
 

@@ -21,7 +21,7 @@ pub use answerer::{Answerer, TURNS_PER_SUBMIT, Turn, TurnId, Usage};
 pub use driver::{FixedWorkload, Workload, drive, size_in_memory};
 pub use gpu_meter::{GpuMeter, joules_per_token};
 pub use handle::{ModelHandle, ModelSpec};
-pub use local::{LoadOptions, LoadedModel, LocalSpec, RuntimeOptions};
+pub use local::{LoadOptions, LoadedModel, LocalSpec, RuntimeOptions, kv_remark};
 pub use options::ModelOptions;
 pub use settings::{LaunchSettings, LocalSettings};
 pub use thinking::{Thinking, take_traces};

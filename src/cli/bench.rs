@@ -8,6 +8,7 @@ use clap::Args;
 use corvid_models::Precision;
 
 use super::items::ItemArgs;
+use super::kv_cache::KvListArg;
 use super::model::{BATCH_HELP, LoadArgs, MODEL_HELP, PRECISION_HELP, THREADS_HELP, thread_count};
 use super::output::OutputArgs;
 use crate::context::JobContext;
@@ -49,6 +50,8 @@ pub struct BenchArgs {
     model: String,
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
     precision: Vec<Precision>,
+    #[command(flatten)]
+    kv: KvListArg,
     #[arg(short, long, value_name = "N,..", value_delimiter = ',', value_parser = thread_count(), help = THREADS_HELP, help_heading = "Model")]
     threads: Vec<usize>,
     #[arg(short, long, value_name = "N,..", value_delimiter = ',', help = BATCH_HELP, help_heading = "Model")]
@@ -62,6 +65,7 @@ impl BenchArgs {
         let spec = BenchSpec {
             model: self.model,
             precisions: self.precision,
+            kv_precisions: self.kv.kv_precision,
             threads: self.threads,
             batch_tokens: self.batch_tokens,
             load: self.load.options(),

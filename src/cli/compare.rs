@@ -9,6 +9,7 @@ use clap::{Args, Command, Id};
 use corvid_models::Precision;
 
 use super::items::{ItemArgs, LimitArg};
+use super::kv_cache::KvListArg;
 use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
 use super::output::OutputArgs;
 use super::thinking::ThinkingSides;
@@ -68,7 +69,7 @@ struct ModelSideArgs {
     /// Add perplexity and KL on this running text
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
-    /// The text is read in windows of so many tokens, and each one's second half is scored
+    /// The text is read in windows of so many tokens, up to the model's context, and each one's second half is scored
     #[arg(long, value_name = "N", default_value_t = TextSpec::DEFAULT_WINDOW, requires = "text")]
     text_window: usize,
     /// Measure the KL divergence from the base on about so many tokens of each task, and of the text
@@ -86,6 +87,8 @@ struct ModelSideArgs {
     model: Vec<String>,
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
     precision: Vec<Precision>,
+    #[command(flatten)]
+    kv: KvListArg,
     #[command(flatten)]
     thinking: ThinkingSides,
     #[command(flatten)]
@@ -105,6 +108,7 @@ impl ModelSideArgs {
         Ok(ModelSides {
             models: self.model,
             precisions: self.precision,
+            kv_precisions: self.kv.kv_precision,
             thinking: self.thinking.settings()?,
             load: self.load.options(),
             runtime: self.runtime.options(),

@@ -30,6 +30,13 @@ pub fn print(out: &mut impl Write, found: DryRun) -> Result<()> {
         )?;
     }
     writeln!(out, "Memory needed: {memory}")?;
+    let [bytes, tokens] =
+        [found.kv_bytes_per_token, found.kv_tokens].map(|count| HumanCount(count as u64));
+    let kv = found.kv_precision;
+    writeln!(
+        out,
+        "KV cache: {kv}, at {bytes} bytes a token, so that budget holds {tokens} tokens"
+    )?;
     out.flush()?;
     found.verdict
 }

@@ -37,6 +37,8 @@ const EXAMPLES: &[(&str, &str)] = &[
         "corvid compare",
         "# Two quantizations against the checkpoint's own precision
         corvid compare --model HuggingFaceTB/SmolLM2-135M --precision auto,q8_0,q4_k_m
+        # What a quantized KV cache costs, along a long context
+        corvid compare --model ./my-llama --kv-precision f16,q8_0,q4_0 --text book.txt --text-window 8192
         # A GGUF against its original, with perplexity, until the verdict is settled
         corvid compare --model ./llama --model ./llama-Q4_K_M.gguf --text book.txt --until-decided
         # Three files of one repository

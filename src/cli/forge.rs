@@ -87,7 +87,7 @@ impl ForgeArgs {
             keys: self.keys.iter().map(|key| key.as_str().into()).collect(),
             server: self.server.options(self.reasoning_tokens),
             precision: self.local.precision,
-            load: self.local.load.options(),
+            load: self.local.load.options().with_kv(self.local.kv.kv_precision),
             runtime: self.local.runtime.options(),
         }
     }

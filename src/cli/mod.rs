@@ -12,6 +12,7 @@ mod examples;
 mod forge;
 mod grade;
 mod items;
+mod kv_cache;
 mod merge;
 mod model;
 mod output;

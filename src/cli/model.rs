@@ -7,8 +7,9 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use corvid_diagnostics::Monitor;
-use corvid_models::Precision;
+use corvid_models::{KvPrecision, Precision};
 
+use super::kv_cache::KvArg;
 use super::thinking::ThinkingArgs;
 use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
 use crate::backends::{LoadOptions, LocalSpec, ModelOptions, ModelSpec, RuntimeOptions};
@@ -31,8 +32,9 @@ pub struct ModelArgs {
     server: ServerArgs,
 }
 
-const LOCAL_ONLY: [&str; 10] = [
+const LOCAL_ONLY: [&str; 11] = [
     "precision",
+    "kv_precision",
     "adapter",
     "chat_template",
     "random_weights",
@@ -51,6 +53,8 @@ pub struct LocalArgs {
     pub model: String,
     #[arg(long, default_value = "auto", help = PRECISION_HELP)]
     pub precision: Precision,
+    #[command(flatten)]
+    pub kv: KvArg,
     /// Show the first prompt, whether the longest fits, and the memory needed; fetch no weights
     #[arg(long)]
     pub dry_run: bool,
@@ -145,7 +149,8 @@ impl ModelArgs {
 
 impl LocalArgs {
     pub fn spec(self) -> LocalSpec {
-        let (load, runtime) = (self.load.options(), self.runtime.options());
+        let (load, runtime) =
+            (self.load.options().with_kv(self.kv.kv_precision), self.runtime.options());
         LocalSpec { name: self.model, precision: self.precision, load, runtime, thinking: None }
     }
 }
@@ -169,6 +174,7 @@ impl LoadArgs {
             device,
             split,
             kernels,
+            kv_precision: KvPrecision::Auto,
             kv_memory_mib: kv_memory,
             state_memory_mib: state_memory,
         }

@@ -10,6 +10,7 @@ use corvid_models::Precision;
 use itertools::Itertools;
 
 use super::items::{ItemArgs, LimitArg};
+use super::kv_cache::KvArg;
 use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
 use super::output::shown;
 use super::thinking::ThinkingArgs;
@@ -34,6 +35,8 @@ pub struct SubmitArgs {
     model: Vec<String>,
     #[arg(long, value_name = "P,..", value_delimiter = ',', default_value = "auto", help = PRECISION_HELP, help_heading = "Model")]
     precision: Vec<Precision>,
+    #[command(flatten)]
+    kv: KvArg,
     /// The tasks, as for `corvid run` [default: a short suite]
     #[arg(long, value_name = "TASK,..", value_delimiter = ',')]
     task: Vec<String>,
@@ -108,7 +111,7 @@ impl SubmitArgs {
             precisions: self.precision,
             items: self.items.spec(self.task, self.limit),
             thinking: self.thinking.for_local_model()?,
-            load: self.load.options(),
+            load: self.load.options().with_kv(self.kv.kv_precision),
             runtime: self.runtime.options(),
             cluster: self.cluster.spec(),
             out: self.out,
@@ -171,7 +174,7 @@ fn the_scripts_arguments_mean_what_was_typed() {
         "--task a,b --limit 3 --seed 4 --source bundled --chat --n 1 --n 3 --forced-choice",
         "--materials=-m --temperature 0.5 --chat-template t --random-weights --device cpu --split",
         "--kernels portable --kv-memory 9 --state-memory 8 --threads 2 --batch-tokens 7 --shots 2 --truncate --datasets d",
-        "--adapter org/lora",
+        "--adapter org/lora --kv-precision q4_0",
     ] {
         let spec = parse(typed.split_whitespace().map(OsString::from).collect());
         let again = parse(spec.run_arguments());

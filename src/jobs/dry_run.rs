@@ -25,6 +25,10 @@ pub struct DryRun {
     pub longest: Option<usize>,
     /// The memory that is needed and that there is, in words.
     pub memory: String,
+    pub kv_precision: String,
+    pub kv_bytes_per_token: usize,
+    /// The number of tokens that the KV budget holds.
+    pub kv_tokens: usize,
     /// The first error that the real job would meet.
     pub verdict: Result<()>,
 }
@@ -71,6 +75,9 @@ pub fn check(
         first,
         longest,
         memory: memory.describe(&footprint),
+        kv_precision: footprint.kv.to_string(),
+        kv_bytes_per_token: model.architecture.kv_bytes_per_token(footprint.kv),
+        kv_tokens: limits.kv_tokens,
         verdict: memory
             .check(&model, &footprint)
             .and(failure.map_or(Ok(()), |bad| Err(bad.into()))),

@@ -1,6 +1,7 @@
 //! Names the folder of a job that was given none. The same spec must give the same name in every
 //! release, since that is how a job finds what to resume.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use corvid_models::resolved_short_name;
@@ -18,6 +19,11 @@ pub fn under_runs(parts: &[String]) -> PathBuf {
 /// Names a model with its adapter, as part of a folder's name.
 pub fn model_part(model: &str, adapter: Option<&str>) -> String {
     [model].into_iter().chain(adapter).map(resolved_short_name).join("+")
+}
+
+/// Returns what follows the precision in a folder's name, for a KV cache of this type.
+pub fn kv_suffix(kv: Option<impl Display>) -> String {
+    kv.map(|kv| format!("-kv_{kv}")).unwrap_or_default()
 }
 
 /// Names the folder of a `job` that puts the same items to several models.

@@ -47,7 +47,7 @@ pub fn merge(spec: &MergeSpec, context: &JobContext) -> Result<FinishedRun> {
         index.episodes.retain(|key, _| !kept.contains(key));
         folder.append_all(&index)?;
     }
-    FinishedRun::close(folder, None, manifest.model.label(), manifest.tasks.into_keys().collect())
+    FinishedRun::close(folder, None, manifest.model.label([]), manifest.tasks.into_keys().collect())
 }
 
 impl<'a> SavedShard<'a> {

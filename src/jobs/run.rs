@@ -169,7 +169,9 @@ fn default_folder(spec: &RunSpec, model: &ModelHandle) -> PathBuf {
     let mut parts = match model {
         ModelHandle::Local(local) => {
             let random = local.model.random_weights.then(|| "random".into());
-            let precision = local.loaded.footprint.precision.clone() + &thinking;
+            let footprint = &local.loaded.footprint;
+            let kv = folder_name::kv_suffix(footprint.unusual_kv());
+            let precision = format!("{}{kv}{thinking}", footprint.precision);
             let adapter = local.model.adapter().map(|adapter| &*adapter.name);
             [folder_name::model_part(&local.model.name, adapter)]
                 .into_iter()

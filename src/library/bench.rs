@@ -19,11 +19,12 @@ pub struct Bench(BenchSpec);
 impl Bench {
     /// Times prefill, decoding and scoring, at each precision of the [`Options`].
     pub fn new(model: &str) -> Self {
-        let (precisions, threads, batch_tokens, load, items) = Default::default();
+        let (precisions, kv_precisions, threads, batch_tokens, load, items) = Default::default();
         let (prompt, generate, depths, streams) = Default::default();
         Self(BenchSpec {
             model: model.into(),
             precisions,
+            kv_precisions,
             threads,
             batch_tokens,
             load,
@@ -67,6 +68,7 @@ impl Bench {
         }
         let spec = BenchSpec {
             precisions: options.precisions().map_err(Error)?,
+            kv_precisions: options.kv_precisions().map_err(Error)?,
             threads: Vec::from_iter(options.runtime.threads),
             load: options.load.clone(),
             ..self.0.clone()

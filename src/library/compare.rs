@@ -18,6 +18,7 @@ pub struct Compare {
     inputs: Inputs,
     margin: f64,
     text: Option<PathBuf>,
+    text_window: usize,
     until_decided: bool,
 }
 
@@ -38,7 +39,13 @@ impl Compare {
     }
 
     fn of(inputs: Inputs) -> Self {
-        Self { inputs, margin: CompareSpec::DEFAULT_MARGIN, text: None, until_decided: false }
+        Self {
+            inputs,
+            margin: CompareSpec::DEFAULT_MARGIN,
+            text: None,
+            text_window: TextSpec::DEFAULT_WINDOW,
+            until_decided: false,
+        }
     }
 
     /// Sets the change that counts as none, in percentage points. The default is 2.
@@ -49,6 +56,11 @@ impl Compare {
     /// Adds the models' perplexity and KL on a file of running text.
     pub fn text(self, path: impl Into<PathBuf>) -> Self {
         Self { text: Some(path.into()), ..self }
+    }
+
+    /// Sets the length of the windows that the [text](Self::text) is read in. The default is 512 tokens.
+    pub fn text_window(self, tokens: usize) -> Self {
+        Self { text_window: tokens, ..self }
     }
 
     /// Doubles the items until every verdict is settled, or they are 16 times as many.
@@ -77,16 +89,14 @@ impl Compare {
             Inputs::Models(models, task) => Sides::Models(Box::new(ModelSides {
                 models: models.clone(),
                 precisions: options.precisions()?,
+                kv_precisions: options.kv_precisions()?,
                 thinking: vec![options.thinking],
                 load: options.load.clone(),
                 runtime: options.runtime,
                 items: task.spec()?,
                 until_decided: self.until_decided,
                 budget: None,
-                text: self
-                    .text
-                    .clone()
-                    .map(|path| TextSpec { path, window: TextSpec::DEFAULT_WINDOW }),
+                text: self.text.clone().map(|path| TextSpec { path, window: self.text_window }),
                 kl_tokens: ModelSides::DEFAULT_KL_TOKENS,
                 noise_floor: false,
                 timing_rounds: ModelSides::DEFAULT_TIMING_ROUNDS,

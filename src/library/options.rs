@@ -4,12 +4,13 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use corvid_diagnostics::{Monitor, OrRefuse, refuse};
-use corvid_models::Precision;
+use corvid_models::{KvPrecision, Precision};
 
 use super::Event;
 use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
@@ -22,6 +23,7 @@ use crate::terminal;
 #[must_use]
 pub struct Options {
     precision: Option<String>,
+    kv_precision: Option<String>,
     pub(super) load: LoadOptions,
     pub(super) runtime: RuntimeOptions,
     pub(super) thinking: Option<Thinking>,
@@ -48,6 +50,13 @@ impl Options {
     /// [`Compare`](crate::Compare) and [`Bench`](crate::Bench) also take a list, such as `bf16,q8_0`.
     pub fn precision(self, precision: &str) -> Self {
         Self { precision: Some(precision.into()), ..self }
+    }
+
+    /// Sets the type of the KV cache: `f32`, `f16`, `q8_0` or `q4_0`. The default is `f32` beside
+    /// weights of `f32`, and otherwise `f16`. [`Compare`](crate::Compare) and
+    /// [`Bench`](crate::Bench) also take a list.
+    pub fn kv_precision(self, kv_precision: &str) -> Self {
+        Self { kv_precision: Some(kv_precision.into()), ..self }
     }
 
     /// Merges a PEFT LoRA, a folder or a hub id, into the model.
@@ -111,20 +120,29 @@ impl Options {
         if self.endpoint.is_some() {
             refuse!("this call takes only local models; leave out the endpoint");
         }
-        let names = self.precision.as_deref().unwrap_or("auto").split(',');
-        names.map(|name| name.parse().or_refuse(|cause| cause)).collect()
+        parse_list(self.precision.as_deref())
+    }
+
+    pub(super) fn kv_precisions(&self) -> Result<Vec<KvPrecision>> {
+        parse_list(self.kv_precision.as_deref())
     }
 
     pub(super) fn model(&self, name: &str) -> Result<ModelSpec> {
         let thinking = self.thinking;
         let Some(endpoint) = self.endpoint.clone() else {
-            let [precision] = self.precisions()?[..] else {
-                refuse!("a model is loaded at one precision; name only one");
+            let (&[precision], &[kv]) = (&self.precisions()?[..], &self.kv_precisions()?[..])
+            else {
+                refuse!(
+                    "a model is loaded at one precision, with one type of KV cache; name only one"
+                );
             };
-            let local = LocalSpec::new(name, precision, &self.load, self.runtime);
+            let local = LocalSpec::new(name, precision, &self.load.with_kv(kv), self.runtime);
             return Ok(ModelSpec::Local(LocalSpec { thinking, ..local }));
         };
-        if self.precision.is_some() || self.load != LoadOptions::default() {
+        if self.precision.is_some()
+            || self.kv_precision.is_some()
+            || self.load != LoadOptions::default()
+        {
             refuse!("a server chooses its own precision, adapter and device; leave them out");
         }
         let (key_variable, options) = (Some(KEY_VARIABLE.into()), ServerOptions::DEFAULT);
@@ -136,4 +154,8 @@ impl Options {
             thinking,
         }))
     }
+}
+
+fn parse_list<T: FromStr<Err = String>>(names: Option<&str>) -> Result<Vec<T>> {
+    names.unwrap_or("auto").split(',').map(|name| name.parse().or_refuse(|cause| cause)).collect()
 }

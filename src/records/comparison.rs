@@ -5,6 +5,7 @@ use std::{fmt, fs};
 
 use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, refuse};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::recommendation::Recommendation;
@@ -48,6 +49,12 @@ impl Comparison {
         self.pairs.iter().filter(|pair| pair.other == side.label)
     }
 
+    /// Lists the first position of each band in which some side has a KL on the text.
+    pub fn band_starts(&self) -> impl Iterator<Item = usize> {
+        let bands = self.sides.iter().flat_map(|side| &side.kl_by_position);
+        bands.map(|band| band.first).sorted().dedup()
+    }
+
     pub fn is_decided(&self, task: &str) -> bool {
         self.pairs.iter().all(|pair| pair.task != task || pair.verdict != Verdict::Inconclusive)
     }
@@ -63,6 +70,11 @@ pub struct Side {
     /// The path of its run folder, absolute or from the comparison's folder.
     pub run: PathBuf,
     pub weight_bytes: Option<usize>,
+    /// The type of its KV cache, and what one token takes there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kv_precision: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kv_bytes_per_token: Option<usize>,
     pub peak_bytes: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_peak_bytes: Option<usize>,
@@ -79,6 +91,9 @@ pub struct Side {
     /// The divergence over all the tasks.
     pub divergence: Option<Divergence>,
     pub text: Option<TextScore>,
+    /// The divergence on the text, from the start of a window to its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kl_by_position: Vec<PositionBand>,
     /// The ways in which it differs from the base, besides the weights.
     pub differences: Vec<String>,
     /// The worst of its pairs' verdicts, and at best inconclusive while anything is missing or
@@ -96,6 +111,11 @@ pub struct Side {
 }
 
 impl Side {
+    /// Returns its KL on the text in the band that starts at this position.
+    pub fn kl_from(&self, first: usize) -> Option<f64> {
+        Some(self.kl_by_position.iter().find(|band| band.first == first)?.divergence.kl)
+    }
+
     /// Returns its perplexity on the text, unless that is over other tokens than the base's.
     pub fn perplexity_beside(&self, base: &Self) -> Option<f64> {
         let (own, base) = self.text.zip(base.text)?;
@@ -145,6 +165,15 @@ pub struct TextScore {
     pub perplexity: f64,
     pub tokens: usize,
     pub divergence: Option<Divergence>,
+}
+
+/// The divergence at some neighbouring positions of the text's windows, which count from 0.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct PositionBand {
+    pub first: usize,
+    pub last: usize,
+    #[serde(flatten)]
+    pub divergence: Divergence,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

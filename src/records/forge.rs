@@ -33,7 +33,7 @@ pub struct Settings {
 #[derive(Serialize)]
 pub struct ModelRole {
     pub name: String,
-    /// This is `served`, or a local model's precision.
+    /// This is `served`, or a local model's precision with any unusual KV cache.
     pub runs: String,
     pub writes: bool,
     pub judges: bool,

@@ -38,6 +38,9 @@ pub struct Sample {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Measurement {
     pub precision: String,
+    pub kv_precision: String,
+    /// The cache's type is not the one that `auto` gives.
+    pub has_unusual_kv: bool,
     pub settings: LocalSettings,
     pub weight_bytes: usize,
     pub load_seconds: f64,
@@ -67,6 +70,9 @@ pub struct SpeedRecord {
 #[derive(Clone, Serialize)]
 pub struct Setup {
     pub precision: String,
+    pub kv_precision: String,
+    #[serde(skip)]
+    pub has_unusual_kv: bool,
     #[serde(flatten)]
     pub settings: LocalSettings,
     pub weight_bytes: usize,
@@ -165,13 +171,16 @@ impl SpeedRecord {
 
 impl Setup {
     fn new(tests: &[Test], measurements: &[Measurement]) -> Self {
-        let Measurement { precision, settings, weight_bytes, .. } = measurements[0].clone();
+        let Measurement { precision, kv_precision, has_unusual_kv, settings, weight_bytes, .. } =
+            measurements[0].clone();
         let repeats = || measurements.iter().flat_map(|measurement| &measurement.samples);
         let speed = |(index, test): (usize, &Test)| {
             Speed::new(test.clone(), &Vec::from_iter(repeats().map(|repeat| &repeat[index])))
         };
         Self {
             precision,
+            kv_precision,
+            has_unusual_kv,
             settings,
             weight_bytes,
             load_seconds: median(measurements.iter().map(|measurement| measurement.load_seconds)),
@@ -241,6 +250,8 @@ fn only_a_wide_spread_is_called_busy() {
             r#"{"device": "cpu", "kernels": "", "threads": 1, "batch_tokens": 1, "kv_tokens": 1}"#;
         let measurement = Measurement {
             precision: "f32".into(),
+            kv_precision: "f32".into(),
+            has_unusual_kv: false,
             settings: serde_json::from_str(settings).unwrap(),
             weight_bytes: 0,
             load_seconds: 0.0,

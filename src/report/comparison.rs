@@ -1,14 +1,15 @@
 //! A comparison's recommendation and tables.
 
 use corvid_tasks::chart::{Axis, Measurement};
+use indicatif::HumanCount;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::plot::{Figure, IntervalPlot, icon};
 use super::reported_run::ReportedRun;
 use super::task_results::TaskResults;
-use super::trade_offs;
 use super::units::{bytes, rate};
+use super::{positions, trade_offs};
 use crate::records::comparison::{Comparison, Divergence, Pair, Side, Support, Unit, Verdict};
 use crate::table;
 
@@ -23,6 +24,7 @@ pub struct Changes<'a> {
     recommendation: Option<&'a [String]>,
     /// The chart of KL and perplexity against size.
     frontier: Option<Figure>,
+    by_position: Option<Figure>,
     /// Each measure has a chart of its own, since a mean of unrelated tasks means nothing.
     figures: Vec<Figure>,
 }
@@ -60,8 +62,11 @@ struct PairRow<'a> {
 
 type Column = (&'static str, fn(&Side) -> Option<String>);
 
-const COLUMNS: [Column; 12] = [
+const COLUMNS: [Column; 13] = [
     ("Weights", |side| side.weight_bytes.map(bytes)),
+    ("KV bytes a token", |side| {
+        side.kv_bytes_per_token.map(|own| HumanCount(own as u64).to_string())
+    }),
     ("Peak memory", |side| side.peak_bytes.map(bytes)),
     ("GPU memory", |side| side.gpu_peak_bytes.map(bytes)),
     ("Joules a token", |side| side.joules_per_token.map(|joules| format!("{joules:.4}"))),
@@ -135,6 +140,7 @@ impl<'a> Changes<'a> {
             speed_note: comparison.speed_note(),
             recommendation: comparison.recommendation.as_ref().map(|own| &own.text[..]),
             frontier: trade_offs::against_size(&side_runs),
+            by_position: positions::kl_by_position(comparison, &side_runs),
             figures,
         }
     }

@@ -5,6 +5,7 @@ mod export;
 mod notices;
 mod page;
 mod plot;
+mod positions;
 mod reported_run;
 mod run_details;
 mod scoreboard;

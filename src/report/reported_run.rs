@@ -79,7 +79,7 @@ fn title(run: &SavedRun) -> String {
         ModelRecord::Served { .. } => format!("{name}, served"),
         ModelRecord::Recorded { .. } => name,
     };
-    title + &Thinking::remark(run.manifest.model.thinking())
+    title + &run.manifest.model.kv_remark([]) + &Thinking::remark(run.manifest.model.thinking())
 }
 
 fn side_title(run: &SavedRun, side: &Side) -> String {
@@ -110,13 +110,15 @@ pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
             Some((_, tag)) if one_repository => tag.into(),
             _ => name,
         };
-        if one_model && !one_precision {
+        let cache = run.manifest.model.kv_remark(runs.iter().map(|run| &run.manifest.model));
+        let name = if one_model && (!one_precision || !cache.is_empty()) {
             precision.clone()
         } else if one_precision || is_told_by_file {
             name
         } else {
             format!("{name} {precision}")
-        }
+        };
+        name + &cache
     }));
     for (name, run) in names.iter_mut().zip(runs) {
         name.extend(run.manifest.model.thinking().map(|_| ", thinking"));

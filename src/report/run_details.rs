@@ -73,6 +73,7 @@ fn model(subject: &ModelRecord) -> Vec<(&'static str, String)> {
             ("Family", model.family.clone()),
             ("Parameters", HumanCount(model.parameters as u64).to_string()),
             ("Precision", format!("{}, stored as {}", model.precision, model.stored_precision)),
+            ("KV cache", model.kv_precision.clone()),
             ("Revision", model.revision.clone().unwrap_or_default()),
             ("SHA-256", model.sha256.clone()),
             ("Adapter's SHA-256", model.adapter.iter().map(|adapter| &adapter.sha256).join("")),

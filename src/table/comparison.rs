@@ -21,6 +21,7 @@ impl Comparison {
             markup.list(key),
             self.task_table(markup, &names),
             self.text_table(markup, &names).unwrap_or_default(),
+            self.position_table(markup, &names),
             self.gpu_table(markup, &names).unwrap_or_default(),
             markup.list(self.legend()),
             markup.list(recommendation),
@@ -106,6 +107,17 @@ impl Comparison {
             Some(row)
         });
         Some(markup.fitted_table(&[&title, "perplexity", "same top", "KL", "KL p99"], rows))
+    }
+
+    fn position_table(&self, markup: Markup, names: &[String]) -> String {
+        let starts = Vec::from_iter(self.band_starts().map(|first| first.to_string()));
+        let header = ["KL from position"].into_iter().chain(starts.iter().map(String::as_str));
+        let sides = self.sides.iter().zip(names).filter(|(own, _)| !own.kl_by_position.is_empty());
+        let rows = sides.map(|(side, name)| {
+            let kls = self.band_starts().map(|first| side.kl_from(first).map(nats));
+            [name.clone()].into_iter().chain(kls.map(Option::unwrap_or_default)).collect()
+        });
+        markup.fitted_table(&Vec::from_iter(header), rows)
     }
 
     fn gpu_table(&self, markup: Markup, names: &[String]) -> Option<String> {

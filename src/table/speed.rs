@@ -4,6 +4,7 @@ use indicatif::{HumanBytes, HumanCount};
 use itertools::Itertools;
 
 use super::Markup;
+use crate::backends::kv_remark;
 use crate::records::speed::{Details, Percentiles, Setup, Speed, SpeedRecord, Test};
 
 impl SpeedRecord {
@@ -15,8 +16,10 @@ impl SpeedRecord {
             "{model}{random} on {} ({}, {} cores), {} kernels",
             first.device, machine.cpu, machine.cores, first.kernels
         );
-        let setup = |Setup { precision, settings, .. }: &Setup| {
-            vec![precision.clone(), settings.threads.to_string(), settings.batch_tokens.to_string()]
+        let names_caches = sweep.iter().any(|own| own.has_unusual_kv);
+        let setup = |Setup { precision, kv_precision, settings, .. }: &Setup| {
+            let precision = precision.clone() + &kv_remark(names_caches.then_some(kv_precision));
+            vec![precision, settings.threads.to_string(), settings.batch_tokens.to_string()]
         };
         let header = |names: &[&str]| {
             ["precision", "threads", "batch"].iter().chain(names).map(|&name| name.into()).collect()

@@ -23,6 +23,7 @@ mod harness;
 mod help;
 mod hub;
 mod interruption;
+mod kv_cache;
 mod letters;
 mod library;
 mod llama_server;

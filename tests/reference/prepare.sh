@@ -23,7 +23,7 @@ stamp=$(cat "$scripts"/*.py "$scripts"/variations/*.py "$scripts/requirements.tx
 if [ "$(cat reference/stamp 2>/dev/null)" != "$stamp" ]; then
     rm -rf reference
     export PATH=$PATH:$PWD/tools/bin PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=$PWD/llama.cpp/gguf-py
-    for script in real_models divergence families adapters ggufs weight_types gguf_readings quantized_checkpoints token_ids templates differential harness; do
+    for script in real_models divergence families adapters ggufs weight_types gguf_readings quantized_checkpoints kv_cache token_ids templates differential harness; do
         echo "recording $script"
         venv/bin/python "$scripts/$script.py" reference llama.cpp >"$script.log" 2>&1 ||
             { tail -n 30 "$script.log" && exit 1; }

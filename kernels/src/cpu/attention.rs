@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, ensure};
 
 use super::Cpu;
-use super::cache::{Element, Pages};
+use super::cache::{Block, Pages};
 use super::isa::vectorized;
 use super::math;
 use super::memory::Buffer;
@@ -21,8 +21,9 @@ use super::simd::{Features, LANES, Line, Simd};
 use super::thread_pool::{ThreadPool, even_part};
 use super::tile::{PANELS, Registers, STRIP, Sums, TILE_ROWS, Tile, add_tile};
 use crate::batch::RowGroup;
+use crate::kv::{Hadamard, KV_BLOCK, LEAST_QUERY};
 use crate::states::Scan;
-use crate::{Attention, Batch, Rotary, Row, StateLink};
+use crate::{Attention, Batch, KvType, Rotary, Row, StateLink};
 
 const GROUP_ROWS: usize = 24;
 
@@ -76,7 +77,7 @@ fn groups(pool: &ThreadPool, batch: &Batch) -> Vec<RowGroup> {
 }
 
 /// Stores the batch's keys and values, and then runs one job for each group and KV head.
-pub fn attend<T: Element>(
+pub fn attend<T: Block>(
     cpu: &Cpu,
     qkv: Rows,
     params: &Attention<Vec<f32>>,
@@ -95,7 +96,7 @@ pub fn attend<T: Element>(
 }
 
 /// Applies the norms and RoPE in place, and writes the keys and values to their slots.
-fn rotate_and_store<T: Element>(
+fn rotate_and_store<T: Block>(
     cpu: &Cpu,
     qkv: Rows,
     params: &Attention<Vec<f32>>,
@@ -126,6 +127,9 @@ fn rotate_and_store<T: Element>(
             if let Some(norm) = &params.value_norm {
                 math::normalize(values, norm);
             }
+            if T::TYPE.is_quantized() {
+                prepare_for_blocks(simd, T::TYPE, params, [queries, keys, values]);
+            }
             // The mask hides a NaN key but not a NaN value, which would reach unrelated rows. So an
             // overflow is moved from the values to the keys.
             if !values.iter().fold(true, |fit, value| fit & (value.abs() <= T::MAX)) {
@@ -140,6 +144,38 @@ fn rotate_and_store<T: Element>(
     })
 }
 
+/// Brings a row to the form in which llama.cpp multiplies its queries and quantizes the rest.
+#[inline(always)]
+fn prepare_for_blocks<S: Simd>(
+    simd: S,
+    kv: KvType,
+    params: &Attention<Vec<f32>>,
+    [queries, keys, values]: [&mut [f32]; 3],
+) {
+    let (size, pairs) = (params.heads.size, params.interleaved_pairs);
+    let mut halves = Buffer::<f32>::for_overwrite(2 * pairs);
+    for head in queries.chunks_exact_mut(size).chain(keys.chunks_exact_mut(size)) {
+        halves.copy_from_slice(&head[..2 * pairs]);
+        let (low, high) = halves.split_at(pairs);
+        for ((pair, &low), &high) in head.as_chunks_mut().0.iter_mut().zip(low).zip(high) {
+            *pair = [low, high];
+        }
+    }
+    if let Some(hadamard) = kv.hadamard(size) {
+        math::hadamard(queries, hadamard.keys);
+        math::hadamard(keys, hadamard.keys);
+        math::hadamard(values, Hadamard::VALUES);
+    }
+    for block in queries.as_chunks_mut::<KV_BLOCK>().0 {
+        let scale = math::reduce(block, LEAST_QUERY, f32::abs, math::larger) / 127.0;
+        let (gain, stored) = (scale.recip(), simd.store_f16(simd.splat(scale)));
+        let scale = simd.store(simd.load_f16(&stored))[0];
+        for value in block {
+            *value = (*value * gain + math::ROUNDER - math::ROUNDER) * scale;
+        }
+    }
+}
+
 /// The attention of one group for one KV head. Query `i` is head `i % queries_per_kv` of the
 /// group's row `i / queries_per_kv`.
 struct Job<'a, T> {
@@ -152,7 +188,7 @@ struct Job<'a, T> {
     first_key: usize,
 }
 
-impl<'a, T: Element> Job<'a, T> {
+impl<'a, T: Block> Job<'a, T> {
     fn new(
         params: &'a Attention<Vec<f32>>,
         cache: &'a Pages<T>,
@@ -202,6 +238,10 @@ impl<'a, T: Element> Job<'a, T> {
                 for (out, sum) in out.iter_mut().zip(sums.as_flattened()) {
                     *out = sum * share;
                 }
+                if T::TYPE.hadamard(size).is_some() {
+                    const { assert!(STRIP.is_multiple_of(Hadamard::VALUES)) };
+                    math::hadamard(out, Hadamard::VALUES);
+                }
             }
         }
     }
@@ -224,7 +264,7 @@ impl<'a, T: Element> Job<'a, T> {
                 for (line, keys) in keys.as_chunks_mut::<LANES>().0.iter_mut().enumerate() {
                     let mut square = [simd.splat(0.0); LANES];
                     for lane in 0..LANES {
-                        square[lane] = T::load(simd, &entries[lane][line]);
+                        square[lane] = entries[lane][line / T::LINES].load(simd, line % T::LINES);
                     }
                     for (keys, vector) in keys.iter_mut().zip(simd.transpose(square)) {
                         keys[panel] = simd.store(vector);
@@ -297,10 +337,10 @@ impl<'a, T: Element> Job<'a, T> {
         let mut values = Buffer::<Sums>::for_overwrite(STRIP);
         for (strip, slots) in self.group.slots[self.first_key..].chunks(STRIP).enumerate() {
             for (values, &slot) in values.iter_mut().zip(slots) {
-                let entry = &self.cache.entry(slot, heads.kv + self.kv_head)[first..];
+                let entry = &self.cache.entry(slot, heads.kv + self.kv_head)[first / T::LINES..];
                 for panel in 0..PANELS {
-                    values[panel] = simd.store(match entry.get(panel) {
-                        Some(line) => T::load(simd, line),
+                    values[panel] = simd.store(match entry.get(panel / T::LINES) {
+                        Some(block) => block.load(simd, panel % T::LINES),
                         None => simd.splat(0.0),
                     });
                 }

@@ -3,7 +3,7 @@
 //! Each is inlined into a caller that has the instruction set enabled. The compiler may not
 //! reorder float arithmetic, so a vector body and its scalar tail give the same bits.
 
-use super::simd::LANES;
+use super::simd::{LANES, Line, lanes};
 use crate::{Activation, Norm, NormKind};
 
 /// Adding 1.5 · 2²³ rounds to an integer, and leaves it in the low bits.
@@ -71,6 +71,30 @@ pub fn multiply_by_up(activation: Activation, gate: &mut [f32], up: &[f32]) {
     let Activation::ClampedSwiglu { limit, .. } = activation else { return multiply(gate, up) };
     for (gate, &up) in gate.iter_mut().zip(up) {
         *gate *= up.clamp(-limit, limit) + 1.0;
+    }
+}
+
+/// Applies the orthonormal Walsh-Hadamard transform to each run of `size` values, which is a power of
+/// two and whole vectors.
+#[inline(always)]
+pub fn hadamard(values: &mut [f32], size: usize) {
+    #[inline(always)]
+    fn within<const STEP: usize>(line: Line) -> Line {
+        lanes!(lane => line[lane ^ STEP] + if lane & STEP == 0 { line[lane] } else { -line[lane] })
+    }
+    let gain = (size as f32).sqrt().recip();
+    for run in values.as_chunks_mut::<LANES>().0.chunks_exact_mut(size / LANES) {
+        for line in &mut *run {
+            let mixed = within::<8>(within::<4>(within::<2>(within::<1>(*line))));
+            *line = lanes!(lane => mixed[lane] * gain);
+        }
+        for step in (0..run.len().ilog2()).map(|power| 1 << power) {
+            for first in (0..run.len()).filter(|first| first & step == 0) {
+                let (low, high) = (run[first], run[first + step]);
+                run[first] = lanes!(lane => low[lane] + high[lane]);
+                run[first + step] = lanes!(lane => low[lane] - high[lane]);
+            }
+        }
     }
 }
 

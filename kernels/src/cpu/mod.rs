@@ -179,6 +179,8 @@ impl Backend for Cpu {
         Ok(match cache {
             Cache::F32(pages) => attend(self, qkv, attention, pages, plan),
             Cache::F16(pages) => attend(self, qkv, attention, pages, plan),
+            Cache::Q8_0(pages) => attend(self, qkv, attention, pages, plan),
+            Cache::Q4_0(pages) => attend(self, qkv, attention, pages, plan),
         })
     }
 

@@ -32,6 +32,8 @@ pub struct AttentionKernels {
     kv: KvType,
     rotary: CudaFunction,
     plain: CudaFunction,
+    /// Only a cache that holds Hadamard transforms needs this.
+    restore_outputs: Option<CudaFunction>,
     pub tensor: Option<CudaFunction>,
 }
 
@@ -49,19 +51,23 @@ impl AttentionKernels {
             kv,
             rotary: kernel("rotary")?,
             plain: kernel("plain_attention")?,
+            restore_outputs: kv
+                .hadamard(heads.size)
+                .map(|_| kernel("restore_outputs"))
+                .transpose()?,
             tensor: None,
         })
     }
 
     pub fn suits_tensor_cores(&self) -> bool {
         let size = self.heads.size;
-        self.kv == KvType::F16 && size.is_multiple_of(16) && size <= MAX_TENSOR_HEAD_SIZE
+        self.kv != KvType::F32 && size.is_multiple_of(16) && size <= MAX_TENSOR_HEAD_SIZE
     }
 }
 
 /// Returns one layer's empty KV cache. Each slot holds its key heads and then its value heads.
 pub fn cache(heads: Heads, kv: KvType) -> Store {
-    Store::new(2 * heads.kv_width() * kv.bytes(), PAGE_SLOTS)
+    Store::new(kv.bytes(2 * heads.kv_width()), PAGE_SLOTS)
 }
 
 /// A batch's jobs, for whichever kernel is in use.
@@ -147,10 +153,16 @@ impl Cuda {
         };
         // SAFETY: the jobs name only the batch's rows, and slots that this or an earlier batch wrote.
         unsafe { self.gpu.launch(kernel, [jobs.count, heads.kv], jobs.threads, arguments) }?;
+        if let Some(kernel) = &kernels.restore_outputs {
+            let arguments = arguments![out.typed()];
+            // SAFETY: `out` has a row for each block, as wide as the kernel was compiled for.
+            unsafe { self.gpu.launch(kernel, [plan.rows, 1], MAX_WARPS * WARP, arguments) }?;
+        }
         Ok(out)
     }
 
-    /// Writes the rows' keys and values to their slots, and returns their queries in the same type.
+    /// Writes the rows' keys and values to their slots, and returns their queries. Those are in f16,
+    /// unless the cache is in f32.
     fn rotate_and_store(
         &self,
         kernels: &AttentionKernels,
@@ -166,7 +178,7 @@ impl Cuda {
         let pairs = angles.map_or(0, |(_, pairs)| *pairs);
         ensure!(
             (qkv.dtype, qkv.count, qkv.width) == (Float::F32, plan.rows, heads * size)
-                && 2 * pairs <= size
+                && 2 * pairs.max(params.interleaved_pairs) <= size
         );
         let norms =
             [(&params.query_norm, query), (&params.key_norm, stored), (&params.value_norm, stored)];
@@ -175,7 +187,8 @@ impl Cuda {
         // Each block of a row would sum a norm of all heads again, so then there is only one.
         let spans_all = norms.iter().flat_map(|own| own.0).any(|norm| norm.weight.length > size);
         let blocks = [plan.rows, if spans_all { 1 } else { heads.div_ceil(WARPS) }];
-        let queries = self.gpu.alloc(plan.rows * query * size * kernels.kv.bytes())?;
+        let query_type = if kernels.kv == KvType::F32 { KvType::F32 } else { KvType::F16 };
+        let queries = self.gpu.alloc(query_type.bytes(plan.rows * query * size))?;
         let arguments = arguments![
             qkv.address,
             Vector::of_length(qkv.bias.as_ref(), qkv.width)?,
@@ -189,6 +202,7 @@ impl Cuda {
             value_norm?,
             params.query_scaling.map_or(0.0, |own| own.beta),
             params.query_scaling.map_or(1, |own| own.period as usize),
+            params.interleaved_pairs,
             queries.address,
             entries,
         ];

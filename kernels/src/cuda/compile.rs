@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudarc::nvrtc::{result as nvrtc, sys};
 
 use super::rows::Float;
+use crate::kv::Hadamard;
 use crate::{Heads, KvType, NF4_VALUES, WeightType, type_name};
 
 /// A file in the folder that this variable names replaces the built-in one of the same name.
@@ -23,6 +24,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files![
     "common", "rows", "head", "keys", "rotary", "plain_attention", "tensor_cores", "tensor_attention",
     "delta_net", "blocks", "tables", "parts", "packed",
+    "cache/floats", "cache/blocks", "cache/outputs",
     "experts/tiles", "experts/routing", "experts/products", "experts/plain", "experts/tensor",
     "formats/f32", "formats/f16", "formats/bf16", "formats/q2_k", "formats/q3_k", "formats/q4_0",
     "formats/q4_1", "formats/q4_k", "formats/q5_0", "formats/q5_1", "formats/q5_k", "formats/q6_k",
@@ -38,7 +40,7 @@ pub enum Program {
     General,
     /// RoPE and the plain attention, for one shape of heads.
     Attention(Heads, KvType),
-    TensorAttention(Heads),
+    TensorAttention(Heads, KvType),
     /// The products of one quantized type.
     Packed(WeightType),
     /// The experts' kernels that read no weights.
@@ -69,18 +71,15 @@ impl Program {
         let mut blocks = vec!["blocks"];
         blocks.extend((!table.is_empty()).then_some("tables"));
         blocks.extend([&format, "parts"]);
-        let shape = |Heads { query, kv, size }, stored| {
-            let half = usize::from(stored == KvType::F16);
-            vec![("QUERY_HEADS", query), ("KV_HEADS", kv), ("HEAD_SIZE", size), ("HALF_KV", half)]
-        };
         let experts = [&blocks[..], &["experts/tiles", "experts/products"]].concat();
         let (constants, names) = match self {
             Self::General => (vec![], vec!["rows", "head"]),
             Self::Attention(heads, kv) => {
-                (shape(heads, kv), vec!["keys", "rotary", "plain_attention"])
+                let outputs = kv.hadamard(heads.size).map(|_| "cache/outputs");
+                attention(heads, kv, ["rotary", "plain_attention"].into_iter().chain(outputs))
             }
-            Self::TensorAttention(heads) => {
-                (shape(heads, KvType::F16), vec!["keys", "tensor_cores", "tensor_attention"])
+            Self::TensorAttention(heads, kv) => {
+                attention(heads, kv, ["tensor_cores", "tensor_attention"])
             }
             Self::Packed(_) => (vec![], [&blocks[..], &["packed"]].concat()),
             Self::Routing => (vec![], vec!["experts/tiles", "experts/routing"]),
@@ -117,6 +116,25 @@ fn format_source(dtype: WeightType) -> (String, String) {
         dtype.type_size()
     );
     ("repacked".into(), preamble)
+}
+
+/// Returns the constants and the files of a program that uses the KV cache, and ends in these `files`.
+fn attention<'a>(
+    heads: Heads,
+    kv: KvType,
+    files: impl IntoIterator<Item = &'a str>,
+) -> (Vec<(&'a str, usize)>, Vec<&'a str>) {
+    let hadamard = kv.hadamard(heads.size);
+    let constants = vec![
+        ("QUERY_HEADS", heads.query),
+        ("KV_HEADS", heads.kv),
+        ("HEAD_SIZE", heads.size),
+        ("KV_BITS", kv.bits()),
+        ("KEY_HADAMARD", hadamard.map_or(1, |own| own.keys)),
+        ("VALUE_HADAMARD", hadamard.map_or(1, |_| Hadamard::VALUES)),
+    ];
+    let cache = if kv.is_quantized() { "cache/blocks" } else { "cache/floats" };
+    (constants, ["keys", cache].into_iter().chain(files).collect())
 }
 
 pub fn sources_folder() -> Option<PathBuf> {

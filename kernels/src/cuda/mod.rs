@@ -98,7 +98,7 @@ impl Cuda {
         self.attention.push(AttentionKernels::new(&self.gpu, heads, kv)?);
         let mut fault = None;
         if self.tensor_cores && self.attention[index].suits_tensor_cores() {
-            fault = match self.gpu.kernel(Program::TensorAttention(heads), "tensor_attention") {
+            fault = match self.gpu.kernel(Program::TensorAttention(heads, kv), "tensor_attention") {
                 Ok(kernel) => {
                     self.attention[index].tensor = Some(kernel);
                     let Some(fault) = step.fault(self)? else { return Ok(None) };

@@ -62,6 +62,9 @@ impl Step {
             Self::NormsAndHead | Self::Attention(_, KvType::F32) | Self::Recurrence(_) => 1e-4,
             Self::Attention(_, KvType::F16) => 4e-3,
             Self::ColumnOrder => 4e-3,
+            // A value on the edge of two levels may round either way.
+            Self::Attention(_, KvType::Q8_0) => 3e-2,
+            Self::Attention(_, KvType::Q4_0) => 0.2,
             Self::Products(dtype) | Self::Experts(dtype) => match dtype {
                 WeightType::F32 => 1e-4,
                 WeightType::F16 => 4e-3,
@@ -282,6 +285,7 @@ fn attention<B: Backend>(backend: &B, heads: Heads, kv: KvType) -> Result<Vec<Ve
         key_norm: rms(heads.size, 0.2)?,
         value_norm: rms(heads.size, 0.3)?,
         query_scaling: Some(QueryScaling { beta: 0.2, period: 50 }),
+        interleaved_pairs: heads.size / 4,
         window: Some(45),
         soft_cap: Some(3.0),
         slopes: Some(small(backend, heads.query, 1.0)?),

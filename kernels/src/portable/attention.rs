@@ -1,53 +1,74 @@
-//! A layer's keys and values, and how they are written.
+//! What attention does before and after its products: the norms, RoPE, and what a quantized cache
+//! needs.
 
 use anyhow::Result;
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Tensor};
 
-use super::checked::{Checked, check_size};
-use super::normalize;
+use super::cache::Cache;
+use super::checked::{Checked, Reduction};
 use super::plan::Plan;
-use crate::{Attention, Heads, KvType};
+use super::{Portable, normalize};
+use crate::Attention;
+use crate::kv::{Hadamard, KV_BLOCK, LEAST_QUERY};
 
-const PAGE_SLOTS: usize = 256;
-
-/// One layer's KV cache. Each slot is a row that holds its key heads and then its value heads.
-pub struct Cache {
-    dtype: DType,
-    width: usize,
-    entries: Option<Tensor>,
-}
-
-impl Cache {
-    pub(super) fn new(heads: Heads, kv: KvType) -> Self {
-        Self { dtype: kv.dtype(), width: 2 * heads.kv_width(), entries: None }
-    }
-
-    /// Returns all entries, after growing them to hold `slots` and some more if they did not.
-    pub(super) fn with_slots(&mut self, slots: usize, device: &Device) -> Result<Tensor> {
-        match &self.entries {
-            Some(entries) if entries.dim(0)? >= slots => Ok(entries.clone()),
-            _ => self.grow((slots * 5 / 4).next_multiple_of(PAGE_SLOTS), device),
-        }
-    }
-
-    /// Reallocates the entries for `slots`. If this fails, they stay as they were.
-    pub(super) fn grow(&mut self, slots: usize, device: &Device) -> Result<Tensor> {
-        check_size(&[slots, self.width])?;
-        let grown = Tensor::zeros((slots, self.width), self.dtype, device)?;
-        if let Some(entries) = &self.entries {
-            grown.slice_set(entries, 0, 0)?;
-        }
-        Ok(self.entries.insert(grown).clone())
-    }
-}
-
-/// Writes the rows' keys and values to their slots in `entries`, and returns their queries.
-pub(super) fn rotate_and_store(
+pub(super) fn attend(
+    backend: &Portable,
     qkv: &Tensor,
     params: &Attention<Tensor>,
-    entries: &Tensor,
+    cache: &mut Cache,
     plan: &Plan,
 ) -> Result<Tensor> {
+    let device = &backend.device.candle;
+    cache.hold(plan.batch.slots_needed, device)?;
+    let hadamard = cache.kv.hadamard(params.heads.size);
+    let transform = |x: Tensor, size: Option<usize>| {
+        let Some(size) = size else { return anyhow::Ok(x) };
+        let matrix = backend.tables.borrow_mut().hadamard(size, device)?;
+        Ok(x.contiguous()?.reshape(((), size))?.checked_matmul(&matrix)?.reshape(x.shape())?)
+    };
+    let (of_keys, of_values) = (hadamard.map(|own| own.keys), hadamard.map(|_| Hadamard::VALUES));
+
+    let is_quantized = cache.kv.is_quantized();
+    let pairs = if is_quantized { params.interleaved_pairs } else { 0 };
+    let like_keys = |x| transform(interleave(x, params.heads.size, pairs)?, of_keys);
+
+    let (queries, entries) = split(qkv, params, plan)?;
+    if let Some([keys, values]) = entries {
+        let entries = [like_keys(keys)?, transform(values, of_values)?];
+        cache.write(&Tensor::cat(&entries, 1)?.flatten_from(1)?, plan)?;
+    }
+    let queries = if is_quantized { round_to_q8_0(&like_keys(queries)?)? } else { queries };
+    let passes = plan.passes.iter().map(|tiles| tiles.attend(&queries, params, cache, &plan.batch));
+    transform(Tensor::cat(&passes.collect::<Result<Vec<_>>>()?, 0)?, of_values)
+}
+
+/// Puts element `i + pairs` of each head after element `i`.
+fn interleave(x: Tensor, size: usize, pairs: usize) -> Result<Tensor> {
+    if pairs == 0 {
+        return Ok(x);
+    }
+    let heads = x.reshape(((), size))?;
+    let halves = heads.narrow(1, 0, 2 * pairs)?.reshape(((), 2, pairs))?;
+    let mut parts = vec![halves.t()?.flatten_from(1)?];
+    if size > 2 * pairs {
+        parts.push(heads.narrow(1, 2 * pairs, size - 2 * pairs)?);
+    }
+    Ok(Tensor::cat(&parts, 1)?.reshape(x.shape())?)
+}
+
+fn round_to_q8_0(x: &Tensor) -> Result<Tensor> {
+    let blocks = x.reshape(((), KV_BLOCK))?;
+    let scales = (blocks.abs()?.reduce(Reduction::Max)?.maximum(LEAST_QUERY)? / 127.0)?;
+    let levels = blocks.broadcast_div(&scales)?.round()?;
+    Ok(levels.broadcast_mul(&scales.cast(DType::F16)?.cast(DType::F32)?)?.reshape(x.shape())?)
+}
+
+/// Returns the rows' queries, and their keys and values if they have any, after the norms and RoPE.
+fn split(
+    qkv: &Tensor,
+    params: &Attention<Tensor>,
+    plan: &Plan,
+) -> Result<(Tensor, Option<[Tensor; 2]>)> {
     let heads = params.heads;
     let qkv = qkv.reshape((plan.batch.rows, (), heads.size))?;
     let part = |first: usize, count: usize, norm: &Option<_>, rotary: Option<usize>| {
@@ -60,16 +81,17 @@ pub(super) fn rotate_and_store(
             None => Ok(x),
         }
     };
+    let mut entries = None;
     if !params.reuses_kv {
         let keys = part(heads.query, heads.kv, &params.key_norm, params.rotary)?;
         let values = part(heads.query + heads.kv, heads.kv, &params.value_norm, None)?;
-        let fresh = Tensor::cat(&[keys, values], 1)?.flatten_from(1)?.cast(entries.dtype())?;
-        entries.put_rows(&plan.batch.get(&plan.batch.slots)?, &fresh)?;
+        entries = Some([keys, values]);
     }
     let queries = part(0, heads.query, &params.query_norm, params.rotary)?.flatten_from(1)?;
-    let Some(scaling) = params.query_scaling else { return Ok(queries.contiguous()?) };
+    let Some(scaling) = params.query_scaling else { return Ok((queries.contiguous()?, entries)) };
     let factors = plan.positions.iter().map(|&position| scaling.factor(position));
-    Ok(queries.broadcast_mul(&Tensor::from_iter(factors, qkv.device())?.unsqueeze(1)?)?)
+    let factors = Tensor::from_iter(factors, qkv.device())?.unsqueeze(1)?;
+    Ok((queries.broadcast_mul(&factors)?, entries))
 }
 
 fn rotate(x: &Tensor, angles: &[Tensor; 2]) -> Result<Tensor> {

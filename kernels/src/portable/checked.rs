@@ -63,7 +63,7 @@ pub enum Reduction {
 
 impl Checked for Tensor {
     fn take_rows(&self, ids: &Tensor) -> Result<Tensor> {
-        check(self, FLOATS)?;
+        check(self, &[FLOATS, &[DType::U8]].concat())?;
         check(ids, &[DType::U32])?;
         check_size(&[ids.dims1()?, self.elem_count() / self.dim(0)?])?;
         Ok(self.index_select(ids, 0)?)

@@ -4,6 +4,7 @@
 //! the batch.
 
 mod attention;
+mod cache;
 mod checked;
 mod delta_net;
 mod device_batch;
@@ -20,7 +21,7 @@ use std::ops::Range;
 use anyhow::Result;
 use candle_core::Tensor;
 
-use self::attention::Cache;
+use self::cache::Cache;
 use self::checked::{Checked, Reduction};
 use self::delta_net::States;
 use self::matrix::Matrix;
@@ -79,7 +80,7 @@ impl Backend for Portable {
     }
 
     fn reserve(&self, cache: &mut Cache, slots: usize) -> Result<()> {
-        cache.grow(slots, &self.device.candle).map(drop)
+        cache.grow(slots, &self.device.candle)
     }
 
     fn states(&self, _: DeltaHeads) -> States {
@@ -149,13 +150,7 @@ impl Backend for Portable {
         cache: &mut Cache,
         plan: &Plan,
     ) -> Result<Tensor> {
-        let entries = cache.with_slots(plan.batch.slots_needed, &self.device.candle)?;
-        let queries = attention::rotate_and_store(&qkv, attention, &entries, plan)?;
-        let passes = plan
-            .passes
-            .iter()
-            .map(|tiles| tiles.attend(&queries, attention, &entries, &plan.batch));
-        Ok(Tensor::cat(&passes.collect::<Result<Vec<_>>>()?, 0)?)
+        attention::attend(self, &qkv, attention, cache, plan)
     }
 
     fn recurrence(

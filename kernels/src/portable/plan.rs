@@ -10,7 +10,7 @@ use super::head::Chunk;
 use super::tiles::Tiles;
 use crate::states::Scan;
 use crate::upload::{Section, Upload};
-use crate::{Batch, Geometry, Heads};
+use crate::{Batch, Geometry, Heads, Slot};
 
 const GROUP_ROWS: usize = 32;
 
@@ -22,6 +22,7 @@ pub struct Plan {
     pub(super) logits_rows: Section,
     pub(super) chunks: Vec<Chunk>,
     pub(super) positions: Vec<u32>,
+    pub(super) slots: Vec<Slot>,
     pub(super) scans: Vec<Scan>,
 }
 
@@ -57,7 +58,8 @@ impl Plan {
             uploaded.angles.push([halves[0].contiguous()?, halves[1].contiguous()?]);
         }
         let positions = batch.rows.iter().map(|row| row.position).collect();
-        Ok(Self { batch: uploaded, passes, logits_rows, chunks, positions, scans: batch.scans()? })
+        let (slots, scans) = (batch.rows.iter().map(|row| row.slot).collect(), batch.scans()?);
+        Ok(Self { batch: uploaded, passes, logits_rows, chunks, positions, slots, scans })
     }
 }
 

@@ -9,6 +9,7 @@ use crate::Rotary;
 pub struct Tables {
     angles: Vec<(Rotary, Tensor)>,
     arange: Option<Tensor>,
+    hadamards: Vec<Tensor>,
 }
 
 impl Tables {
@@ -22,6 +23,19 @@ impl Tables {
         let table = Tensor::from_vec(values, (count as usize, ()), device)?;
         self.angles.push((rotary.clone(), table.clone()));
         Ok(table)
+    }
+
+    /// Returns the orthonormal Walsh-Hadamard matrix of a `size` that is a power of two.
+    pub fn hadamard(&mut self, size: usize, device: &Device) -> Result<Tensor> {
+        if let Some(matrix) = self.hadamards.iter().find(|known| known.dims()[0] == size) {
+            return Ok(matrix.clone());
+        }
+        let gain = (size as f32).sqrt().recip();
+        let is_even = |index: usize| ((index / size) & index).count_ones().is_multiple_of(2);
+        let values = (0..size * size).map(|index| if is_even(index) { gain } else { -gain });
+        let matrix = Tensor::from_vec(values.collect(), (size, size), device)?;
+        self.hadamards.push(matrix.clone());
+        Ok(matrix)
     }
 
     /// Returns the numbers below `count`, as f32.

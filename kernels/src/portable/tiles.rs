@@ -10,6 +10,7 @@ use std::cell::RefCell;
 use anyhow::{Result, ensure};
 use candle_core::{DType, Tensor};
 
+use super::cache::Cache;
 use super::checked::{Checked, Reduction};
 use super::device_batch::DeviceBatch;
 use super::soft_cap;
@@ -153,7 +154,7 @@ impl Tiles {
         &self,
         queries: &Tensor,
         params: &Attention<Tensor>,
-        entries: &Tensor,
+        cache: &Cache,
         batch: &DeviceBatch,
     ) -> Result<Tensor> {
         let (tiles, bands, [rows, keys]) = (self.count, self.bands, self.shape);
@@ -163,7 +164,7 @@ impl Tiles {
             .reshape((tiles, rows, kv, per_kv, size))?
             .permute((0, 2, 3, 1, 4))?
             .reshape((tiles * kv, per_kv * rows, size))?;
-        let entries = (entries.take_rows(&batch.get(&self.slots)?)?)
+        let entries = (cache.read(&batch.get(&self.slots)?)?)
             .reshape((tiles, keys, 2, kv, size))?
             .permute((2, 0, 3, 1, 4))?
             .reshape((2, tiles * kv, keys, size))?

@@ -5,6 +5,7 @@ use super::*;
 /// A random forest of tokens with scattered slots, and one layer's attention over it.
 pub struct Forest {
     pub heads: Heads,
+    pub interleaved_pairs: usize,
     rows: Vec<Row>,
     parents: Vec<Option<Slot>>,
     qkv: Vec<f32>,
@@ -36,6 +37,7 @@ impl Forest {
         let (rows, parents) = random_tree(seed, Self::TOKENS);
         Self {
             heads,
+            interleaved_pairs: [size / 2, size / 4, 0][seed % 3],
             rows,
             parents,
             qkv: random(seed, Self::TOKENS * (query + 2 * kv) * size, -2.0..2.0),
@@ -78,6 +80,7 @@ impl Forest {
             value_norm: norm(2).filter(|_| !reuses_kv),
             query_scaling: self.query_scaling,
             reuses_kv,
+            interleaved_pairs: self.interleaved_pairs,
             window: self.window,
             soft_cap: self.soft_cap,
             slopes: vector(&self.slopes),
@@ -126,7 +129,17 @@ impl Forest {
     }
 
     pub fn plain(&self) -> Vec<f64> {
+        self.plain_with(|_, head| head)
+    }
+
+    /// Takes what the cache's type makes of one head: of a query (0), a key (1) or a value (2).
+    pub fn plain_with(&self, rounded: impl Fn(usize, Vec<f32>) -> Vec<f32>) -> Vec<f64> {
         let Heads { query, kv, size } = self.heads;
+        let entry = |index: usize| {
+            let (row, head) = (index / kv, query + index % kv);
+            [rounded(1, self.rotated(row, head)), rounded(2, self.head(row, head + kv))]
+        };
+        let entries = Vec::from_iter((0..Self::TOKENS * kv).map(entry));
         let parent = |&row: &usize| {
             let slot = self.parents[self.rows[row].slot.index()]?;
             self.rows.iter().position(|row| row.slot == slot)
@@ -136,17 +149,17 @@ impl Forest {
             let window = self.window.map_or(usize::MAX, |window| window as usize);
             let path = Vec::from_iter(std::iter::successors(Some(row), parent).take(window));
             for head in 0..query {
-                let key_head = query + head * kv / query;
+                let entry = |row: usize| &entries[row * kv + head * kv / query];
                 let slope = self.slopes.as_ref().map_or(0.0, |slopes| f64::from(slopes[head]));
                 let sink = self.sinks.as_ref().map_or(0.0, |sinks| f64::from(sinks[head]).exp());
                 let growth = self.query_scaling.map_or(0.0, |QueryScaling { beta, period }| {
                     f64::from(beta) * f64::from(1 + self.rows[row].position / period).ln()
                 });
                 let (own, scale) =
-                    (self.rotated(row, head), f64::from(Self::SCALE) * (1.0 + growth));
-                let values = Vec::from_iter(path.iter().map(|&key| self.head(key, key_head + kv)));
+                    (rounded(0, self.rotated(row, head)), f64::from(Self::SCALE) * (1.0 + growth));
+                let values = Vec::from_iter(path.iter().map(|&key| &entry(key)[1]));
                 let weights = Vec::from_iter(path.iter().enumerate().map(|(distance, &key)| {
-                    let score = dot(&own, &self.rotated(key, key_head)) * scale;
+                    let score = dot(&own, &entry(key)[0]) * scale;
                     (capped(score, self.soft_cap) - slope * distance as f64).exp()
                 }));
                 out.extend((0..size).map(|i| {
@@ -189,19 +202,20 @@ fn tree_attention_has_the_same_bits_in_any_batch() {
 
 #[test]
 fn a_value_that_overflows_spoils_only_the_rows_that_see_it() {
-    for (isa, bad) in
-        Isa::available().into_iter().flat_map(|isa| [f32::NAN, 1e6].map(|bad| (isa, bad)))
-    {
-        let (cpu, mut forest) = (Cpu::new(isa, 1).unwrap(), Forest::new(0));
-        let last_value_of_a_row = 100 * forest.width() - 1;
-        forest.qkv[last_value_of_a_row] = bad;
-        let spoiled = |batch_size| {
-            Vec::from_iter(forest.run(&cpu, KvType::F16, batch_size).iter().map(|x| x.is_nan()))
-        };
-        assert!(
-            spoiled(1).contains(&true) && spoiled(1) == spoiled(Forest::TOKENS),
-            "{}",
-            isa.name()
-        );
+    use KvType::{F16, Q4_0, Q8_0};
+    for isa in Isa::available() {
+        for (kv, bad) in [(F16, f32::NAN), (F16, 1e6), (Q8_0, f32::NAN), (Q8_0, 1e8), (Q4_0, 1e7)] {
+            let (cpu, mut forest) = (Cpu::new(isa, 1).unwrap(), Forest::new(0));
+            let last_value_of_a_row = 100 * forest.width() - 1;
+            forest.qkv[last_value_of_a_row] = bad;
+            let spoiled = |batch_size| {
+                Vec::from_iter(forest.run(&cpu, kv, batch_size).iter().map(|x| x.is_nan()))
+            };
+            assert!(
+                spoiled(1).contains(&true) && spoiled(1) == spoiled(Forest::TOKENS),
+                "{bad} in {kv} on {}",
+                isa.name()
+            );
+        }
     }
 }

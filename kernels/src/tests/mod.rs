@@ -27,6 +27,7 @@ mod formats;
 mod head;
 mod products;
 mod quantized;
+mod quantized_cache;
 mod rowwise;
 
 const HEADS: Heads = Heads { query: 2, kv: 1, size: 8 };

@@ -179,6 +179,18 @@ impl Architecture {
         self.layers.len()
     }
 
+    /// Returns how many of RoPE's pairs llama.cpp keeps side by side in a head, whatever the
+    /// checkpoint's own order is.
+    pub(crate) fn pairs_interleaved_in_gguf(&self) -> usize {
+        #[rustfmt::skip]
+        const FAMILIES: [&str; 11] = [
+            "chatglm", "glm", "glm4", "granite", "granitemoe", "llama", "ministral3", "mistral",
+            "mistral3", "mixtral", "smollm3",
+        ];
+        let rotary = self.rotaries().first().filter(|_| FAMILIES.contains(&&*self.family));
+        rotary.map_or(0, |rotary| rotary.frequencies.len())
+    }
+
     pub fn kv_bytes_per_token(&self, kv: KvType) -> usize {
         self.kv_bytes_in(0..self.layers.len(), kv)
     }
@@ -187,7 +199,7 @@ impl Architecture {
     pub fn kv_bytes_in(&self, layers: Range<usize>, kv: KvType) -> usize {
         let attentions = self.layers[layers].iter().filter_map(LayerConfig::attention);
         let storing = attentions.filter(|attention| !attention.reuses_kv());
-        storing.map(|attention| 2 * attention.heads.kv_width() * kv.bytes()).sum()
+        storing.map(|attention| kv.bytes(2 * attention.heads.kv_width())).sum()
     }
 
     /// Returns the size of one recurrent state, which is 0 in a network that has none.

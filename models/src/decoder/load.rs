@@ -168,6 +168,7 @@ impl<B: Backend> Loader<'_, '_, B> {
             value_norm: value_norm.transpose()?,
             query_scaling: config.query_scaling,
             reuses_kv: config.reuses_kv(),
+            interleaved_pairs: self.architecture.pairs_interleaved_in_gguf(),
             window: config.sliding_window,
             soft_cap: config.soft_cap,
             slopes: slopes.transpose()?,

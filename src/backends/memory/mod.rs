@@ -82,6 +82,12 @@ impl MemoryPlan {
         self.kv.is_some() || (self.gpus == 0 && address_space::available().is_some())
     }
 
+    /// Returns the most that the keys and values of one sequence may take on the CPU.
+    pub fn kv_ceiling(self, footprint: &Footprint) -> usize {
+        let spare = self.spare(footprint).saturating_sub(self.state_budget(footprint));
+        self.kv_budget(footprint).max(if self.kv_is_strict() { 0 } else { spare })
+    }
+
     pub fn needed(self, footprint: &Footprint) -> usize {
         footprint
             .weight_bytes

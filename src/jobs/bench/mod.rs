@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
-use corvid_models::Precision;
+use corvid_models::{KvPrecision, Precision};
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,8 @@ pub const DEFAULT_EPISODES: usize = 32;
 pub struct BenchSpec {
     pub model: String,
     pub precisions: Vec<Precision>,
+    /// Each takes the place of the one in `load`.
+    pub kv_precisions: Vec<KvPrecision>,
     pub threads: Vec<usize>,
     pub batch_tokens: Vec<NonZeroUsize>,
     pub load: LoadOptions,
@@ -57,7 +59,12 @@ pub fn bench(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
     }
     let tasks = if spec.limit == 0 { Vec::new() } else { items.select(context)? };
     let tasks = Vec::from_iter(tasks.into_iter().map(|task| task.name));
-    let model = setups[0].open(context)?;
+    let mut model = setups[0].open(context)?;
+    // A cache that does not suit the model is refused before any setup is timed.
+    for setup in &setups {
+        model.kv_precision = setup.load.kv_precision;
+        model.footprint(setup.precision)?;
+    }
     let tests = spec.tests(model.architecture.context, &tasks)?;
     // Several setups take turns, so that a slow minute hits them alike. Each turn loads anew.
     let (rounds, repeats) = match spec.repeats.get() {
@@ -84,10 +91,12 @@ impl BenchSpec {
     fn setups(&self) -> Vec<LocalSpec> {
         let threads = or_default(self.threads.iter().copied().map(Some), None);
         let batches = or_default(self.batch_tokens.iter().copied().map(Some), None);
-        iproduct!(or_default(self.precisions.iter().copied(), Precision::Auto), threads, batches)
-            .map(|(precision, threads, batch_tokens)| {
+        let precisions = or_default(self.precisions.iter().copied(), Precision::Auto);
+        let caches = or_default(self.kv_precisions.iter().copied(), KvPrecision::Auto);
+        iproduct!(precisions, caches, threads, batches)
+            .map(|(precision, kv, threads, batch_tokens)| {
                 let runtime = RuntimeOptions { threads, batch_tokens };
-                LocalSpec::new(&self.model, precision, &self.load, runtime)
+                LocalSpec::new(&self.model, precision, &self.load.with_kv(kv), runtime)
             })
             .collect()
     }

@@ -59,6 +59,8 @@ impl WorkerSpec for BenchWorker {
         let samples = samples.collect::<Result<_>>()?;
         Ok(Measurement {
             precision: model.loaded.footprint.precision.clone(),
+            kv_precision: model.loaded.footprint.kv.to_string(),
+            has_unusual_kv: model.loaded.footprint.unusual_kv().is_some(),
             weight_bytes: model.loaded.footprint.weight_bytes,
             settings: model.settings,
             load_seconds: model.load_seconds,

@@ -13,7 +13,7 @@ use super::states::HiddenStates;
 use crate::records::storage::{unwritable, write_json};
 
 /// Names a piece of work by all that it depends on, so that a later call finds it, and nothing stale.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Hash, Serialize, Deserialize)]
 pub struct CacheKey(u64);
 
 impl CacheKey {

@@ -11,13 +11,14 @@ use super::analysis::{self, Rules};
 use super::cache::{CacheKey, StateCache};
 use super::divergence::KlSamples;
 use super::plan::{Plan, PlannedSide};
+use super::text::ScoredText;
 use super::timing::time_alternately;
 use super::worker::{CachedStates, SideWorker};
 use crate::backends::{LaunchSettings, LocalSpec};
 use crate::context::JobContext;
 use crate::jobs::model_record::Fingerprint;
 use crate::jobs::worker::delegate;
-use crate::records::comparison::{Comparison, Support};
+use crate::records::comparison::{Comparison, PositionBand, Support};
 use crate::records::run::SavedRun;
 
 /// The number of episodes to answer of each task.
@@ -50,7 +51,8 @@ pub fn run(
     };
     comparison.notes.splice(..0, plan.notes.drain(..));
     for ((side, planned), own) in comparison.sides.iter_mut().zip(&plan.sides).zip(&states) {
-        (side.run, side.text) = (planned.name.clone().into(), own.text.map(|(score, _)| score));
+        (side.run, side.text) =
+            (planned.name.clone().into(), own.text.as_ref().map(|text| text.score));
     }
     add_divergence(&plan, &mut comparison, &states, context)?;
     time_alternately(&plan, &mut comparison.sides, context)?;
@@ -174,18 +176,41 @@ fn add_divergence(
         let by_task =
             tasks.map(|((task, &base), &own)| Ok((task.clone(), kl_on(task, [base, own])?)));
         let by_task = by_task.collect::<Result<_>>()?;
-        let texts = base.text.zip(own.text);
-        let on_text =
-            texts.map(|((_, base), (_, own))| kl_on("the text", [base, own])).transpose()?;
+        let texts = base.text.as_ref().zip(own.text.as_ref());
+        let on_text = texts.map(|(base, own)| by_position([base, own], &mut kl_on)).transpose()?;
         if thinking.is_some() && thinking == base_thinking {
             comparison
                 .notes
                 .push(format!("The KL of {label} is on the base's answers without their traces."));
         }
         analysis::use_vocabulary_kl(comparison, index, by_task);
-        if let Some((text, samples)) = comparison.sides[index].text.as_mut().zip(on_text) {
-            text.divergence = samples.divergence(Support::Vocabulary);
+        let side = &mut comparison.sides[index];
+        if let Some((text, bands)) = side.text.as_mut().zip(on_text) {
+            text.divergence = bands.last().map(|band| band.divergence);
+            side.kl_by_position = bands;
         }
     }
     Ok(())
+}
+
+/// Returns the divergence in the bands of the text's windows, the last of which is the scored half.
+/// Where that has none, no band has.
+fn by_position(
+    [base, own]: [&ScoredText; 2],
+    mut kl_on: impl FnMut(&str, [CacheKey; 2]) -> Result<KlSamples>,
+) -> Result<Vec<PositionBand>> {
+    let mut bands = Vec::new();
+    for ((positions, base_key), (_, key)) in base.bands.iter().rev().zip(own.bands.iter().rev()) {
+        let (first, last) = (positions.start, positions.end - 1);
+        let what = match bands.len() {
+            0 => "the text".into(),
+            _ => format!("the text's positions {first} to {last}"),
+        };
+        match kl_on(&what, [*base_key, *key])?.divergence(Support::Vocabulary) {
+            Some(divergence) => bands.insert(0, PositionBand { first, last, divergence }),
+            None if bands.is_empty() => break,
+            None => {}
+        }
+    }
+    Ok(bands)
 }

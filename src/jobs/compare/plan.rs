@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, refuse};
 use corvid_models::{Model, Signature};
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 use super::inputs::InputHashes;
 use super::spec::{ModelSides, TextSpec};
@@ -15,7 +15,7 @@ use super::tokenization;
 use super::verdict::Look;
 use crate::backends::{LoadOptions, LocalSpec, Thinking};
 use crate::context::JobContext;
-use crate::jobs::folder_name::{model_part, safe_name};
+use crate::jobs::folder_name::{kv_suffix, model_part, safe_name};
 use crate::jobs::items::SelectedTask;
 use crate::jobs::model_record::Fingerprint;
 use crate::records::run::{Manifest, ModelRecord, TaskRecord};
@@ -50,9 +50,10 @@ pub struct TaskSample {
 impl<'a> Plan<'a> {
     pub fn new(spec: &'a ModelSides, folder: &'a Path, context: &JobContext) -> Result<Self> {
         let variants = spec.variants();
-        if variants.len() * spec.precisions.len() * spec.thinking.len() < 2 {
+        let settings = spec.precisions.len() * spec.kv_precisions.len() * spec.thinking.len();
+        if variants.len() * settings < 2 {
             refuse!(
-                "a comparison needs two sides; pass --model with several --precision, an --adapter or --thinking off,on, several --model, or run folders"
+                "a comparison needs two sides; pass --model with several --precision or --kv-precision, an --adapter or --thinking off,on, several --model, or run folders"
             );
         }
         spec.text.as_ref().map(TextSpec::read).transpose()?;
@@ -143,7 +144,8 @@ impl<'a> Plan<'a> {
 struct OpenModel {
     model: Model,
     signature: Signature,
-    /// The spec of each side, and the name of the precision that it comes to, with its thinking.
+    /// The spec of each side, and the name of the precision that it comes to, with its cache
+    /// and its thinking.
     sides: Vec<(LocalSpec, String)>,
 }
 
@@ -154,24 +156,30 @@ impl OpenModel {
         spec: &ModelSides,
         context: &JobContext,
     ) -> Result<Self> {
-        let local = |precision| LocalSpec::new(name, precision, load, spec.runtime);
-        let (model, mut sides) = (local(spec.precisions[0]).open(context)?, Vec::new());
-        for local in spec.precisions.iter().copied().map(local) {
-            let footprint = model.footprint(local.precision)?;
+        let local =
+            |precision, kv| LocalSpec::new(name, precision, &load.with_kv(kv), spec.runtime);
+        let mut model = local(spec.precisions[0], spec.kv_precisions[0]).open(context)?;
+        let windows = spec.text.as_ref().map(|text| Windows::read(text, &model)).transpose()?;
+        let mut sides = Vec::new();
+        for (&precision, &kv) in iproduct!(&spec.precisions, &spec.kv_precisions) {
+            model.kv_precision = kv;
+            let (local, footprint) = (local(precision, kv), model.footprint(precision)?);
             // Only the worker asks a GPU for its memory, so that this process holds none of it.
             if local.is_for_the_cpu() {
-                local.memory(&local.placement(&context.monitor)?)?.check(&model, &footprint)?;
+                let memory = local.memory(&local.placement(&context.monitor)?)?;
+                memory.check(&model, &footprint)?;
+                let token_bytes = model.architecture.kv_bytes_per_token(footprint.kv);
+                let room = memory.kv_ceiling(&footprint) / token_bytes;
+                windows.iter().try_for_each(|windows| windows.check_fit(room, footprint.kv))?;
             }
+            let stem = footprint.precision.clone() + &kv_suffix(footprint.unusual_kv());
             for &thinking in &spec.thinking {
-                let name = footprint.precision.clone() + &Thinking::suffix(thinking);
+                let name = stem.clone() + &Thinking::suffix(thinking);
                 sides.push((LocalSpec { thinking, ..local.clone() }, name));
             }
         }
         if spec.thinking.iter().any(Option::is_some) {
             model.chat.trace_format()?;
-        }
-        if let Some(text) = &spec.text {
-            Windows::read(text, &model)?;
         }
         let signature = Signature::of(&model, &model.whole_architecture()?)?;
         Ok(Self { model, signature, sides })

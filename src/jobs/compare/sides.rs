@@ -11,7 +11,7 @@ use crate::records::run::{Launch, Manifest, ModelRecord, SavedRun};
 pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
     let (base, mut sides, mut notes) = (&runs[0].manifest, Vec::<Side>::new(), Vec::new());
     for (index, run @ SavedRun { path, manifest, .. }) in runs.iter().enumerate() {
-        let mut label = manifest.model.label();
+        let mut label = manifest.model.label(runs.iter().map(|run| &run.manifest.model));
         let is_taken = |label: &str| sides.iter().any(|side| side.label == label);
         if is_taken(&label) {
             label += &match settings(manifest).zip(settings(base)) {
@@ -42,10 +42,13 @@ pub fn describe(runs: &[SavedRun]) -> (Vec<Side>, Vec<String>) {
         if speed_up.is_some() && circumstances(manifest) != circumstances(base) {
             notes.push(format!("{label} ran on another machine, device, kernels, thread count or items, which its speed-up includes."));
         }
+        let local = manifest.model.local();
         sides.push(Side {
             label,
             run: std::path::absolute(path).unwrap_or(path.clone()),
-            weight_bytes: manifest.model.local().map(|model| model.weight_bytes),
+            weight_bytes: local.map(|model| model.weight_bytes),
+            kv_precision: local.map(|model| model.kv_precision.clone()),
+            kv_bytes_per_token: local.and_then(|model| model.kv_bytes_per_token),
             peak_bytes: manifest.launches.iter().filter_map(|launch| launch.peak_bytes).max(),
             gpu_peak_bytes: manifest
                 .launches

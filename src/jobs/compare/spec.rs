@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use corvid_models::{ModelName, Precision};
+use corvid_models::{KvPrecision, ModelName, Precision};
 use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 
@@ -36,12 +36,14 @@ pub enum Sides {
     Models(Box<ModelSides>),
 }
 
-/// Each model at each precision, with each setting of thinking, is a side. With an adapter it is
-/// two: without that, and with it.
+/// Each model at each precision, with each type of KV cache and setting of thinking, is a side. With
+/// an adapter it is two: without that, and with it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ModelSides {
     pub models: Vec<String>,
     pub precisions: Vec<Precision>,
+    /// Each takes the place of the one in `load`.
+    pub kv_precisions: Vec<KvPrecision>,
     pub thinking: Vec<Option<Thinking>>,
     pub load: LoadOptions,
     pub runtime: RuntimeOptions,

@@ -21,6 +21,11 @@ impl HiddenStates {
         self.0.len()
     }
 
+    /// Takes all the states of `more`.
+    pub fn append(&mut self, more: &mut Self) {
+        self.0.extend(std::mem::take(&mut more.0));
+    }
+
     pub fn shared_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = [&'a [f32]; 2]> {
         self.0.iter().filter_map(|(key, ours)| Some([&ours[..], other.0.get(key)?]))
     }
@@ -53,13 +58,15 @@ impl HiddenStates {
 pub struct StateRecorder<'a> {
     pub network: &'a mut dyn Network,
     pub states: HiddenStates,
+    /// Only the positions that are multiples of this are kept.
+    pub stride: usize,
     /// The key of the context that ends in each KV slot.
     keys: Vec<u64>,
 }
 
 impl<'a> StateRecorder<'a> {
     pub fn new(network: &'a mut dyn Network) -> Self {
-        Self { network, states: HiddenStates::default(), keys: Vec::new() }
+        Self { network, states: HiddenStates::default(), stride: 1, keys: Vec::new() }
     }
 }
 
@@ -78,8 +85,9 @@ impl Forward for StateRecorder<'_> {
         for ((request, state), prediction) in
             batch.logits_requests.iter().zip(states).zip(&predictions)
         {
-            if prediction.finite {
-                self.states.0.insert(self.keys[batch.rows[request.row].slot.index()], state.into());
+            let row = batch.rows[request.row];
+            if prediction.finite && (row.position as usize).is_multiple_of(self.stride) {
+                self.states.0.insert(self.keys[row.slot.index()], state.into());
             }
         }
         Ok(predictions)

@@ -1,18 +1,20 @@
 //! Measures perplexity on running text, by the rule of llama.cpp's `llama-perplexity`.
 
 use std::io::Read;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use corvid_diagnostics::{OrRefuse, Unit, refuse};
-use corvid_kernels::Prediction;
-use corvid_models::{Forward, Model, Tokenizer};
+use corvid_kernels::{KvType, Prediction};
+use corvid_models::{Model, Tokenizer};
 use encoding_rs_io::DecodeReaderBytes;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::cache::{CacheKey, StateCache};
 use super::spec::TextSpec;
-use super::states::StateRecorder;
+use super::states::{HiddenStates, StateRecorder};
 use crate::backends::LoadedModel;
 use crate::backends::engine::Streams;
 use crate::records::comparison::TextScore;
@@ -20,11 +22,23 @@ use crate::records::comparison::TextScore;
 /// A shorter window has no token to score.
 const MIN_WINDOW: usize = 3;
 
+/// The KL is told for at most so many bands of positions, and none but the last is narrower than this.
+const MOST_BANDS: usize = 6;
+const NARROWEST_BAND: usize = 8;
+
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Each window is read apart, and scored on its second half.
 #[derive(Hash)]
 pub struct Windows(Vec<Vec<u32>>);
+
+/// A side's score on the text, and where its hidden states are in the cache.
+#[derive(Serialize, Deserialize)]
+pub struct ScoredText {
+    pub score: TextScore,
+    /// Each band has some positions of every window. The last is the half that is scored.
+    pub bands: Vec<(Range<usize>, CacheKey)>,
+}
 
 impl TextSpec {
     /// Reads the text as `llama-perplexity` does, without its last newline. No more is read than
@@ -83,15 +97,41 @@ impl Windows {
         ))
     }
 
-    /// Caches the hidden states of the first windows, until it has that many `positions`. After
-    /// those, it resumes where an earlier call stopped.
+    /// Refuses windows whose keys and values need more than the `room` for so many tokens.
+    pub fn check_fit(&self, room: usize, kv: KvType) -> Result<()> {
+        let length = self.0[0].len();
+        if length - 1 > room {
+            refuse!(
+                "the text's windows have {length} tokens, and the {kv} KV cache has room for {room}; lower --text-window, or raise --kv-memory if the memory is there"
+            );
+        }
+        Ok(())
+    }
+
+    /// Cuts the positions that predict a token into bands, each about as wide as all before it.
+    fn bands(&self) -> Vec<Range<usize>> {
+        let length = self.0[0].len();
+        let halvings = (2..MOST_BANDS).rev().map(|times| length >> times);
+        let edges = [0].into_iter().chain(halvings.filter(|&edge| edge >= NARROWEST_BAND));
+        let edges = edges.chain([length / 2, length - 1]);
+        edges.tuple_windows().map(|(start, end)| start..end).collect()
+    }
+
+    /// Caches the hidden states of the first windows, until it has about that many `positions` of
+    /// their second halves. After those, it resumes where an earlier call stopped.
     pub fn score(
         &self,
         LoadedModel { model, loaded, limits, .. }: &mut LoadedModel,
         positions: usize,
         cache: &StateCache,
         key: CacheKey,
-    ) -> Result<TextScore> {
+    ) -> Result<ScoredText> {
+        if limits.kv_is_strict {
+            self.check_fit(limits.kv_tokens, loaded.footprint.kv)?;
+        }
+        let with_key = |band: Range<usize>| (band.clone(), CacheKey::of((key, band)));
+        let bands = Vec::from_iter(self.bands().into_iter().map(with_key));
+        let (scored, key) = bands.last().cloned().expect("a window has two bands");
         let (length, mut totals) =
             (self.0[0].len(), cache.resume_point::<Totals>(key).unwrap_or_default());
         if totals.windows > 0 {
@@ -101,23 +141,40 @@ impl Windows {
                 self.0.len()
             ));
         }
-        let (mut streams, mut recorder) = (
-            Streams::new(1, length, *limits, &model.monitor),
-            StateRecorder::new(&mut *loaded.decoder),
-        );
+        let mut streams = Streams::new(1, length, *limits, &model.monitor);
+        let mut recorder = StateRecorder::new(&mut *loaded.decoder);
+        // A long window has more positions than are wanted, and all their states might not fit.
+        recorder.stride = scored.len().div_ceil(positions.max(1));
+        let mut states = Vec::from_iter(bands.iter().map(|_| HiddenStates::default()));
         let mut saved_at = (totals.windows > 0).then(Instant::now);
         let [done, total] = [totals.windows, self.0.len()].map(|windows| windows as u64);
         let mut meter = model.monitor.stage("scoring the text", Unit::Windows, done, total);
         for (window, done) in self.0.iter().skip(totals.windows).zip(1..) {
-            let decoder: &mut dyn Forward =
-                if totals.tokens < positions { &mut recorder } else { recorder.network };
-            let next =
-                |position: usize| (position >= length / 2).then(|| vec![window[position + 1]]);
-            totals.add(streams.feed(decoder, 0, &[&window[..length - 1]], next)?)?;
+            let stride = (totals.tokens < positions).then_some(recorder.stride);
+            let targets = |position: usize| {
+                if scored.contains(&position) {
+                    return Some(vec![window[position + 1]]);
+                }
+                stride.is_some_and(|stride| position.is_multiple_of(stride)).then(Vec::new)
+            };
+            let mut predictions = Vec::new();
+            if stride.is_some() {
+                for ((band, _), states) in bands.iter().zip(&mut states) {
+                    let tokens = [&window[band.clone()]];
+                    predictions = streams.feed(&mut recorder, band.start, &tokens, targets)?;
+                    states.append(&mut recorder.states);
+                }
+            } else {
+                predictions =
+                    streams.feed(recorder.network, 0, &[&window[..scored.end]], targets)?;
+            }
+            totals.add(predictions)?;
             let is_due = saved_at.is_none_or(|time| time.elapsed() >= SAVE_INTERVAL);
             if (is_due && totals.tokens >= positions) || totals.windows == self.0.len() {
                 if saved_at.is_none() {
-                    cache.put_states(key, &recorder.states)?;
+                    for ((_, key), states) in bands.iter().zip(states.drain(..)) {
+                        cache.put_states(*key, &states)?;
+                    }
                 }
                 cache.put_resume_point(key, &totals)?;
                 saved_at = Some(Instant::now());
@@ -126,11 +183,8 @@ impl Windows {
             meter.advance(1)?;
         }
         let Totals { negative_logprob, tokens, .. } = totals;
-        Ok(TextScore {
-            perplexity: (negative_logprob / tokens as f64).exp(),
-            tokens,
-            divergence: None,
-        })
+        let perplexity = (negative_logprob / tokens as f64).exp();
+        Ok(ScoredText { score: TextScore { perplexity, tokens, divergence: None }, bands })
     }
 }
 
@@ -148,7 +202,7 @@ impl Totals {
         for prediction in window {
             if !prediction.finite {
                 refuse!(
-                    "the model's logits on the text are not finite; leave this --precision out"
+                    "the model's logits on the text are not finite; leave this --precision or --kv-precision out"
                 );
             }
             self.negative_logprob -= f64::from(prediction.logprobs[0]);

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::cache::{CacheKey, StateCache};
 use super::inputs::InputHashes;
 use super::spec::TextSpec;
-use super::text::Windows;
+use super::text::{ScoredText, Windows};
 use super::transcripts::Transcripts;
 use crate::backends::{LoadedModel, LocalSpec, ModelHandle};
 use crate::context::JobContext;
@@ -19,7 +19,6 @@ use crate::jobs::items::{ItemSpec, SelectedTask};
 use crate::jobs::os_path;
 use crate::jobs::run::{manifest_for, run_into};
 use crate::jobs::worker::WorkerSpec;
-use crate::records::comparison::TextScore;
 use crate::records::run::SavedRun;
 
 #[derive(Serialize, Deserialize)]
@@ -43,7 +42,7 @@ pub struct SideWorker {
 #[derive(Default, Serialize, Deserialize)]
 pub struct CachedStates {
     pub tasks: BTreeMap<String, CacheKey>,
-    pub text: Option<(TextScore, CacheKey)>,
+    pub text: Option<ScoredText>,
 }
 
 impl WorkerSpec for SideWorker {
@@ -104,7 +103,7 @@ impl SideWorker {
             let windows = Windows::read(text, &model.model)?;
             self.hashes.check_text(text, monitor)?;
             let key = CacheKey::of((&side, &windows, kl_tokens));
-            cached.text = Some((windows.score(model, *kl_tokens, &cache, key)?, key));
+            cached.text = Some(windows.score(model, *kl_tokens, &cache, key)?);
         }
         Ok(cached)
     }

@@ -7,7 +7,7 @@ use corvid_diagnostics::{OrRefuse, refuse};
 
 use super::spec::{ForgeSpec, NameAtUrl};
 use crate::backends::served::{Endpoint, KEY_VARIABLE, RawUrl, ServedSpec};
-use crate::backends::{LocalSpec, ModelHandle, ModelOptions, ModelSpec};
+use crate::backends::{LocalSpec, ModelHandle, ModelOptions, ModelSpec, kv_remark};
 use crate::context::JobContext;
 use crate::jobs::model_record::{self, Fingerprint};
 use crate::records::forge::ModelRole;
@@ -75,7 +75,8 @@ impl<'a> Models<'a> {
             let runs = match spec {
                 ModelSpec::Served(_) => "served".into(),
                 ModelSpec::Local(local) => {
-                    local.open(self.context)?.footprint(local.precision)?.precision
+                    let footprint = local.open(self.context)?.footprint(local.precision)?;
+                    footprint.precision.clone() + &kv_remark(footprint.unusual_kv())
                 }
             };
             let [writes, judges] = [&self.writers, &self.judges].map(|role| role.contains(&model));

@@ -39,6 +39,7 @@ pub struct Stats {
     #[serde(flatten)]
     usage: Usage,
     precision: Option<String>,
+    kv_precision: Option<String>,
     kernels: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     kernel_fallbacks: Vec<String>,
@@ -60,6 +61,7 @@ pub fn score(
     let stats = model.local().map_or_else(Stats::default, |local| Stats {
         load_seconds: local.load_seconds,
         precision: Some(local.loaded.footprint.precision.clone()),
+        kv_precision: Some(local.loaded.footprint.kv.to_string()),
         kernels: Some(local.loaded.kernels.clone()),
         kernel_fallbacks: local.loaded.fallbacks.clone(),
         weight_bytes: Some(local.loaded.footprint.weight_bytes),

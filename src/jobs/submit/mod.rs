@@ -124,8 +124,9 @@ fn runs(spec: &SubmitSpec) -> Vec<SweepRun> {
         models.push((model, stem));
     }
     let precisions = spec.precisions.iter().unique_by(|precision| precision.to_string());
+    let kv = folder_name::kv_suffix(spec.load.kv_precision.fixed());
     let runs = iproduct!(&models, precisions).map(|((model, stem), &precision)| SweepRun {
-        name: format!("{stem}-{precision}{}", Thinking::suffix(spec.thinking)),
+        name: format!("{stem}-{precision}{kv}{}", Thinking::suffix(spec.thinking)),
         model: model.to_string(),
         precision,
     });

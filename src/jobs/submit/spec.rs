@@ -78,6 +78,7 @@ impl SubmitSpec {
             device,
             split,
             kernels,
+            kv_precision,
             kv_memory_mib,
             state_memory_mib,
         } = &self.load;
@@ -96,6 +97,7 @@ impl SubmitSpec {
             ("chat-template", chat_template.clone()),
             ("device", unless_auto(device)),
             ("kernels", unless_auto(kernels)),
+            ("kv-precision", kv_precision.fixed().map(|kv| kv.to_string())),
             ("kv-memory", number(*kv_memory_mib)),
             ("state-memory", number(*state_memory_mib)),
             ("threads", threads.map(|threads| threads.to_string())),

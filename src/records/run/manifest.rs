@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{MANIFEST, Shard};
-use crate::backends::{LaunchSettings, Thinking, Usage};
+use crate::backends::{LaunchSettings, Thinking, Usage, kv_remark};
 use crate::machine::Machine;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -77,6 +77,12 @@ pub struct LocalModel {
     pub quantization: Option<QuantizationRecord>,
     pub weight_bytes: usize,
     pub kv_precision: String,
+    /// The cache's type is not the one that `auto` gives, so labels name it.
+    #[serde(default, rename = "unusual_kv", skip_serializing_if = "std::ops::Not::not")]
+    pub has_unusual_kv: bool,
+    /// The first release lacks this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kv_bytes_per_token: Option<usize>,
     /// The tokens put before every prompt, such as BOS.
     #[serde(rename = "opening_tokens")]
     pub bos_tokens: Vec<u32>,
@@ -308,6 +314,7 @@ impl ModelRecord {
         same(what, short(&old.sha256), short(&new.sha256))?;
         same("the GGUF reader at version", old.gguf_reader_version, new.gguf_reader_version)?;
         same("the precision", &old.precision, &new.precision)?;
+        same("the KV cache in", &old.kv_precision, &new.kv_precision)?;
         let [before, after] = [old, new].map(|model| short(&model.chat_template_sha256));
         same("a chat template that hashes to", before, after)
     }
@@ -326,7 +333,15 @@ impl ModelRecord {
         }
     }
 
-    pub fn label(&self) -> String {
+    /// Returns what its label says of the KV cache. Beside a model with an unusual one, every
+    /// label names its own.
+    pub fn kv_remark<'a>(&'a self, beside: impl IntoIterator<Item = &'a Self>) -> String {
+        let mut all = beside.into_iter().chain([self]).filter_map(Self::local);
+        let is_named = all.any(|model| model.has_unusual_kv);
+        kv_remark(self.local().filter(|_| is_named).map(|model| &model.kv_precision))
+    }
+
+    pub fn label<'a>(&'a self, beside: impl IntoIterator<Item = &'a Self>) -> String {
         let name = match self {
             Self::Local(model) if model.random_weights => {
                 format!("{} with random weights at {}", model.name, model.precision)
@@ -335,7 +350,7 @@ impl ModelRecord {
             Self::Served { name, .. } => format!("{name}, served"),
             Self::Recorded { name } => name.clone(),
         };
-        name + &Thinking::remark(self.thinking())
+        name + &self.kv_remark(beside) + &Thinking::remark(self.thinking())
     }
 
     fn describe(&self) -> String {

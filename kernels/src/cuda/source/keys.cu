@@ -1,12 +1,14 @@
 // The KV cache, and the keys that each query sees. `keys.rs` writes the jobs and their lists.
-// QUERY_HEADS, KV_HEADS, HEAD_SIZE and HALF_KV are defined before this point.
+// QUERY_HEADS, KV_HEADS, HEAD_SIZE and KV_BITS are defined before this point. A file of `cache/`
+// follows, which reads and writes a slot.
 
 constexpr unsigned PER_KV = QUERY_HEADS / KV_HEADS;
 
 // A slot holds its key heads and then its value heads.
 constexpr unsigned SLOT_WIDTH = 2 * KV_HEADS * HEAD_SIZE;
 
-#if HALF_KV
+// Queries have this type, as do keys and values that are not quantized.
+#if KV_BITS < 32
 using Stored = unsigned short;
 __device__ inline float widen(Stored stored) { return half_to_float(stored); }
 __device__ inline Stored narrow(float value) { return float_to_half(value); }

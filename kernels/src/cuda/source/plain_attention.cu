@@ -27,30 +27,30 @@ struct Running {
     }
 };
 
-__device__ inline void score(const Stored *key, const float (*queries)[HEAD_SIZE], float *scores) {
+__device__ inline void score(const Cell *slot, const float (*queries)[HEAD_SIZE], float *scores) {
 #pragma unroll 4
     for (unsigned column = 0; column < HEAD_SIZE; column += LOAD_WIDTH) {
-        const auto stored = load<LOAD_WIDTH>(key + column);
+        const auto key = read_slot<LOAD_WIDTH>(slot, blockIdx.y * HEAD_SIZE, column);
 #pragma unroll
         for (unsigned q = 0; q < JOB_QUERIES; q++) {
             const auto query = load<LOAD_WIDTH>(&queries[q][column]);
 #pragma unroll
-            for (unsigned i = 0; i < LOAD_WIDTH; i++) scores[q] += query.at[i] * widen(stored.at[i]);
+            for (unsigned i = 0; i < LOAD_WIDTH; i++) scores[q] += query.at[i] * key.at[i];
         }
     }
 }
 
-__device__ inline void add_value(const Stored *value, const Pack<float, JOB_QUERIES> weights,
+__device__ inline void add_value(const Cell *slot, const Pack<float, JOB_QUERIES> weights,
                                  Running *running) {
 #pragma unroll
     for (unsigned pair = 0; pair < LANE_PAIRS; pair++) {
         const unsigned column = 2 * (pair * WARP + threadIdx.x % WARP);
         // A lane past the head's end repeats the last pair, and its sums go unused.
-        const Pack<Stored, 2> stored = load<2>(value + min(column, HEAD_SIZE - 2u));
+        const auto value = read_slot<2>(slot, (KV_HEADS + blockIdx.y) * HEAD_SIZE, min(column, HEAD_SIZE - 2u));
 #pragma unroll
         for (unsigned q = 0; q < JOB_QUERIES; q++) {
-            running[q].sums[pair][0] += weights.at[q] * widen(stored.at[0]);
-            running[q].sums[pair][1] += weights.at[q] * widen(stored.at[1]);
+            running[q].sums[pair][0] += weights.at[q] * value.at[0];
+            running[q].sums[pair][1] += weights.at[q] * value.at[1];
         }
     }
 }
@@ -92,7 +92,7 @@ __device__ inline void merge(Running *running, float (*totals)[HEAD_SIZE]) {
 }
 
 extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP, 1)
-plain_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ entries,
+plain_attention(const Stored *__restrict__ inputs, const Cell *__restrict__ entries,
                 const Job *__restrict__ jobs, const unsigned *__restrict__ lists,
                 const unsigned *__restrict__ positions, const float *__restrict__ slopes,
                 const float *__restrict__ sinks, float scale, float cap, unsigned window, Rows out) {
@@ -112,8 +112,6 @@ plain_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ en
     }
     __syncthreads();
 
-    const Stored *key_head = entries + blockIdx.y * HEAD_SIZE;
-    const Stored *value_head = key_head + KV_HEADS * HEAD_SIZE;
     Running running[JOB_QUERIES] = {};
 #pragma unroll
     for (unsigned q = 0; q < JOB_QUERIES; q++) {
@@ -133,7 +131,7 @@ plain_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ en
         if (!__ballot_sync(ALL_LANES, visible)) continue;
 
         float scores[JOB_QUERIES] = {};
-        score(key_head + size_t(key.slot) * SLOT_WIDTH, vectors, scores);
+        score(entries + size_t(key.slot) * SLOT_CELLS, vectors, scores);
         Pack<float, JOB_QUERIES> own;
 #pragma unroll
         for (unsigned q = 0; q < JOB_QUERIES; q++) {
@@ -151,7 +149,7 @@ plain_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ en
         __syncwarp();
 #pragma unroll 8
         for (unsigned k = 0; k < WARP; k++) {
-            add_value(value_head + size_t(slots[warp][k]) * SLOT_WIDTH, weights[warp][k], running);
+            add_value(entries + size_t(slots[warp][k]) * SLOT_CELLS, weights[warp][k], running);
         }
         __syncwarp();
     }

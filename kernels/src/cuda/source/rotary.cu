@@ -2,7 +2,8 @@
 //
 // A warp takes one head of one row at a time. A row has so many `heads`, which are its queries alone
 // where the keys are reused. `angles` holds each position's cosines and then its sines, `pairs` of
-// each. It is null where `pairs` is 0, as is the bias where there is none.
+// each. It is null where `pairs` is 0, as is the bias where there is none. For a quantized cache,
+// `interleaved` pairs of each query and key are put side by side.
 
 // An RMSNorm that spans one head or all of its kind. Its length is 0 where there is none.
 struct HeadNorm {
@@ -18,7 +19,7 @@ extern "C" __global__ void rotary(const float *__restrict__ qkv, const float *__
                                   const unsigned *__restrict__ positions,
                                   const float *__restrict__ angles, unsigned pairs, HeadNorm query_norm,
                                   HeadNorm key_norm, HeadNorm value_norm, float beta, unsigned period,
-                                  Stored *__restrict__ queries, Stored *__restrict__ entries) {
+                                  unsigned interleaved, Stored *__restrict__ queries, Cell *__restrict__ entries) {
     constexpr unsigned FIRST_KEY = QUERY_HEADS, FIRST_VALUE = QUERY_HEADS + KV_HEADS;
     const size_t row = blockIdx.x;
     const unsigned lane = threadIdx.x % WARP, warps = blockDim.x / WARP;
@@ -52,10 +53,8 @@ extern "C" __global__ void rotary(const float *__restrict__ qkv, const float *__
             return norm.length ? x(head, i) * scale * norm.weight[(head - first_head) * HEAD_SIZE + i] : x(head, i);
         };
 
-        Stored *out = is_query ? queries + (row * QUERY_HEADS + head) * HEAD_SIZE
-                               : entries + size_t(slots[row]) * SLOT_WIDTH + (head - FIRST_KEY) * HEAD_SIZE;
-#pragma unroll 4
-        for (unsigned i = lane; i < HEAD_SIZE; i += WARP) {
+        const auto rotated = [&](unsigned i) {
+            if (KV_BITS < 16 && !is_value && i < 2 * interleaved) i = i / 2 + i % 2 * interleaved;
             float value = normed(i);
             if (!is_value && i < 2 * pairs) {
                 const bool low = i < pairs;
@@ -63,7 +62,8 @@ extern "C" __global__ void rotary(const float *__restrict__ qkv, const float *__
                 const float *angle = angles + first_angle + (low ? i : i - pairs);
                 value = value * angle[0] + (low ? -partner : partner) * angle[pairs];
             }
-            out[i] = narrow(is_query ? value * growth : value);
-        }
+            return is_query ? value * growth : value;
+        };
+        store_head(rotated, head, queries + row * QUERY_HEADS * HEAD_SIZE, entries + size_t(slots[row]) * SLOT_CELLS);
     }
 }

@@ -23,13 +23,22 @@ struct alignas(16) Partial {
     float max, mass;
 };
 
+// Copies 8 values of a head to a row of a tile. Quantized ones pass through registers, to be expanded.
+__device__ inline void copy_to_tile(TileRow &row, const Cell *slot, unsigned start, unsigned column) {
+#if KV_BITS == 16
+    copy_async(&row[column], slot + start + column);
+#else
+    Rows{row, F16}.set(column, read_slot<8>(slot, start, column));
+#endif
+}
+
 // Neighbouring threads share the copying of one key and its value.
-__device__ inline void fetch(Tile &tile, const Stored *key_heads, Key key) {
+__device__ inline void fetch(Tile &tile, const Cell *entries, Key key) {
     const unsigned sharers = blockDim.x / TILE_KEYS, index = threadIdx.x / sharers;
-    const Stored *from = key_heads + size_t(key.slot) * SLOT_WIDTH;
+    const Cell *slot = entries + size_t(key.slot) * SLOT_CELLS;
     for (unsigned column = threadIdx.x % sharers * 8; column < HEAD_SIZE; column += sharers * 8) {
-        copy_async(&tile.keys[index][column], from + column);
-        copy_async(&tile.values[index][column], from + KV_HEADS * HEAD_SIZE + column);
+        copy_to_tile(tile.keys[index], slot, blockIdx.y * HEAD_SIZE, column);
+        copy_to_tile(tile.values[index], slot, (KV_HEADS + blockIdx.y) * HEAD_SIZE, column);
     }
     if (threadIdx.x % sharers == 0) {
         tile.positions[index] = key.position;
@@ -156,7 +165,7 @@ __device__ inline void merge(const Job &job, const Partial *partials, const unsi
 
 // A block has 4 or 8 warps. Those without queries only help to copy.
 extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP, 1)
-tensor_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ entries,
+tensor_attention(const Stored *__restrict__ inputs, const Cell *__restrict__ entries,
                  const Job *__restrict__ jobs, const unsigned *__restrict__ lists,
                  const unsigned *__restrict__ positions, const float *__restrict__ slopes,
                  const float *__restrict__ sinks, float scale, float cap, unsigned window, Rows out,
@@ -166,9 +175,8 @@ tensor_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ e
     const unsigned lane = threadIdx.x % WARP, first_query = threadIdx.x / WARP * WARP_QUERIES;
     const unsigned own_key = threadIdx.x / (blockDim.x / TILE_KEYS), own_column = 2 * (lane % QUAD);
     const unsigned begin = job.first_key(window), end = job.end;
-    const Stored *key_heads = entries + blockIdx.y * HEAD_SIZE;
 
-    if (begin < end) fetch(tiles[0], key_heads, job.key(lists, begin + own_key));
+    if (begin < end) fetch(tiles[0], entries, job.key(lists, begin + own_key));
     // A slot is read a whole tile before its copy starts, so no warp waits for it.
     Key next = job.key(lists, begin + TILE_KEYS + own_key);
 
@@ -194,7 +202,7 @@ tensor_attention(const Stored *__restrict__ inputs, const Stored *__restrict__ e
         wait_for_copies();
         __syncthreads();
         if (first + TILE_KEYS < end) {
-            fetch(tiles[stage ^ 1], key_heads, next);
+            fetch(tiles[stage ^ 1], entries, next);
             next = job.key(lists, first + 2 * TILE_KEYS + own_key);
         }
         if (first_query >= job.queries) continue;

@@ -40,7 +40,13 @@ fn programs() -> Vec<Program> {
     programs.extend(quantized_types().map(Program::Packed));
     programs.extend(quantized_types().map(|dtype| Program::Experts(dtype, Float::Bf16)));
     programs.extend(all_types().map(|dtype| Program::Experts(dtype, Float::F32)));
-    programs.extend(real_heads().map(Program::TensorAttention));
+    programs.extend(real_heads().map(|heads| Program::TensorAttention(heads, KvType::F16)));
+    // The largest heads need the most registers.
+    let [.., largest_for_tensor_cores] = real_heads();
+    for kv in [KvType::Q8_0, KvType::Q4_0] {
+        programs.push(Program::TensorAttention(largest_for_tensor_cores, kv));
+        programs.push(Program::Attention(LARGEST_HEADS, kv));
+    }
     for heads in real_heads().into_iter().chain([LARGEST_HEADS]) {
         programs.extend([KvType::F16, KvType::F32].map(|kv| Program::Attention(heads, kv)));
     }
@@ -77,7 +83,7 @@ fn listing(program: Program, capability: u32) -> String {
 #[ignore = "needs NVRTC and nvdisasm"]
 fn the_attention_and_the_experts_run_on_tensor_cores() {
     for capability in CAPABILITIES {
-        let attention = listing(Program::TensorAttention(real_heads()[4]), capability);
+        let attention = listing(Program::TensorAttention(real_heads()[4], KvType::F16), capability);
         // A tile is 32 keys by 128 columns, twice, and one instruction takes 8 by 16 of that.
         assert!(attention.matches("HMMA.16816.F32").count() >= 64, "sm_{capability}");
         let loads = ["LDSM.16.M88.4", "LDSM.16.MT88.4", "LDGSTS"];

@@ -47,6 +47,16 @@ fn tensor_attention_matches_each_path_taken_alone() {
     }
 }
 
+#[test]
+#[ignore = "needs a GPU or the shim"]
+fn both_attentions_match_over_a_quantized_cache() {
+    for (index, (forest, kv)) in quantized_cache::cases().enumerate() {
+        // Each type of cache meets both kernels.
+        let cuda = with_attention(forest.heads, kv, index % 4 == 0 || index % 4 == 3);
+        quantized_cache::assert_matches(&cuda, &forest, kv);
+    }
+}
+
 /// As in Gemma 4, the larger heads are too large for tensor cores.
 #[test]
 #[ignore = "needs a GPU or the shim"]
