@@ -56,7 +56,10 @@ pub fn recommend(comparison: &Comparison, runs: &[SavedRun], margin: f64) -> Rec
     };
 
     let mut text = vec![match chosen {
-        None => "No side can be recommended yet.".into(),
+        None => format!(
+            "No side can be recommended yet, since the verdict is open on {}.",
+            undecided.iter().map(|own| &own.side.name).join("; ")
+        ),
         Some(chosen) if kind == Ground::Base => keep(chosen, &others, margin),
         Some(chosen) => chosen.case_against(base, kind, margin),
     }];
