@@ -95,7 +95,7 @@ impl Model {
         };
         let quantization = self.quantization.as_ref();
         let mix = declared.filter(|_| self.source.gguf.is_some());
-        let mix = mix.or(quantization.map(|own| own.name.as_str()));
+        let mix = mix.or(quantization.map(|own| own.precision.as_str()));
         Recipe {
             architecture,
             layout: &self.layout,

@@ -130,7 +130,7 @@ fn packed_weights_answer_as_their_dequantized_selves_in_less_memory() {
     let sandbox = Sandbox::empty();
     write_gptq(&sandbox);
     write_fp8(&sandbox);
-    for (model, precision) in [("gptq", "gptq-4bit-g32"), ("fp8", "fp8-block")] {
+    for (model, precision) in [("gptq", "gptq-4bit-g32"), ("fp8", "fp8-block-weights")] {
         let exact = sandbox.score(&format!("--model {model} --precision f32"), &requests());
         for kernels in ["auto", "portable"] {
             let packed =
@@ -144,7 +144,7 @@ fn packed_weights_answer_as_their_dequantized_selves_in_less_memory() {
         // The embedding and the output layer stay in f32, and are over a third of the weights.
         assert!(number(&packed["weight_bytes"]) < 0.6 * number(&expanded["weight_bytes"]));
         sandbox.corvid(&format!("score - --model {model} --precision q8_0")).refused(&[
-            precision,
+            model,
             "not quantized again",
             "--precision auto",
         ]);
@@ -343,25 +343,22 @@ fn every_weight_is_what_the_formats_own_package_dequantizes() {
 fn what_each_package_wrote_answers_as_its_dequantized_twin() {
     let sandbox = Sandbox::empty();
     for case in recorded_cases() {
-        let (name, case) = (case.file_name().unwrap().display(), case.display());
+        let (name, case) = (case.file_name().unwrap().to_str().unwrap(), case.display());
         let score =
             |options: &str| sandbox.score(&format!("--model {case}/{options}"), &requests());
         let twin = score("twin --precision f32");
         assert_eq!(score("packed --precision f32"), twin, "{name}");
-        // The other matrices are bf16, and MXFP4's products round their inputs to 8 bits.
-        let errors = ["auto", "portable"]
-            .map(|own| distance(&score(&format!("packed --kernels {own}")), &twin));
-        println!("{name}: off by at most {:.1e} and {:.1e}", errors[0], errors[1]);
-        assert!(errors.iter().all(|&error| error < 0.1), "{name}");
+        // The cache is f16, the other matrices are bf16, and MXFP4's products round their inputs.
+        let error = distance(&score("packed"), &twin);
+        assert!(error < 0.03, "{name} is off by {error}");
 
         let [estimate, loaded] = ["--random-weights", ""].map(|own| {
             number(&run(&sandbox, &format!("--model {case}/packed {own}"))["model"]["weight_bytes"])
         });
         let file = std::fs::metadata(format!("{case}/packed/model.safetensors")).unwrap().len();
-        println!(
-            "{name}: {:.3} of the file, {:.3} of the estimate",
-            loaded / file as f64,
-            loaded / estimate
-        );
+        assert!(name == "gptq-2-bits" || loaded < 1.15 * file as f64, "{name} takes {loaded}");
+        // These two configs do not plainly say which modules differ.
+        let is_vague = ["gptq-dynamic", "mlx-by-layer"].contains(&name);
+        assert!(is_vague || loaded == estimate, "{name} takes {loaded}, and not {estimate}");
     }
 }

@@ -69,7 +69,8 @@ impl Gptq {
         let bits = fitting.filter(|_| self.varies).unwrap_or(self.integers.bits);
         let inputs = height * WORD_BITS / bits;
         let stated = self.integers.group_in(inputs);
-        let is_own = self.varies && inputs.div_ceil(stated) != groups && inputs % groups == 0;
+        let is_own =
+            self.varies && inputs.div_ceil(stated) != groups && inputs.is_multiple_of(groups);
         Ok([bits, inputs, if is_own { inputs / groups } else { stated }])
     }
 }

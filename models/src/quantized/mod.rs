@@ -52,8 +52,10 @@ const UNSUPPORTED_KEYS: [&str; 6] = [
 
 /// How a checkpoint's config says that it is quantized.
 pub struct Quantization {
-    /// The name of the precision, such as `gptq-4bit-g128`.
+    /// The name of the scheme, such as `gptq-4bit-g128`.
     pub name: String,
+    /// The name of what is measured, which every table and record shows.
+    pub precision: String,
     method_name: String,
     method: Box<dyn Method>,
     unapplied: Unapplied,
@@ -72,7 +74,7 @@ pub struct QuantizationRecord {
 type Marker = (&'static str, &'static str);
 
 trait Method: Send + Sync {
-    /// Returns the name of the precision.
+    /// Returns the name of the scheme.
     fn name(&self) -> String;
 
     fn markers(&self) -> &'static [Marker];
@@ -123,9 +125,12 @@ impl Quantization {
                 architecture.family
             )));
         }
-        let unapplied = Unapplied::new(&section, method.served_activations())?;
+        let (name, activations) = (method.name(), method.served_activations());
+        let precision =
+            if activations.is_some() { format!("{name}-weights") } else { name.clone() };
+        let unapplied = Unapplied::new(&section, activations)?;
         unapplied.note(files);
-        Ok(Some(Self { name: method.name(), method_name, method, unapplied }))
+        Ok(Some(Self { name, precision, method_name, method, unapplied }))
     }
 
     pub fn record(&self) -> QuantizationRecord {

@@ -62,7 +62,7 @@ impl Unapplied {
         }
         if self.lock().contains(&Rounding::KvCache) {
             self.findings.note(format!(
-                "the config of {files} has a server round the KV cache, which is not done here"
+                "the config of {files} has a server round the KV cache; that loss is not measured here"
             ));
         }
     }
