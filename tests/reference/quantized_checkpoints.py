@@ -147,7 +147,7 @@ def calibrate(module: Any) -> None:
 def decompress(parts: Tensors, args: Any) -> torch.Tensor:
     """Do as the package's decompressors, but in f32."""
     scale, zero = parts["weight_scale"].float(), parts.get("weight_zero_point")
-    levels = parts.get("weight", parts.get("weight_packed"))
+    levels = parts["weight" if "weight" in parts else "weight_packed"]
     if "weight_global_scale" in parts:
         levels = unpack_fp4_from_uint8(levels, len(levels), 2 * levels.shape[1], torch.float32)
     elif "weight_packed" in parts:
@@ -265,7 +265,8 @@ def mlx(folder: Path, **options: Any) -> Tensors:
     edit_config(source, as_mlx_reads_it)
     mlx_lm.convert(str(source), str(folder), quantize=True, **options)
     settings = json.loads((folder / "config.json").read_text())["quantization"]
-    stored, twins = mx.load(str(folder / "model.safetensors")), {}
+    stored = mx.load(str(folder / "model.safetensors"))
+    twins: Tensors = {}
     for module in (name.removesuffix(".scales") for name in stored if name.endswith(".scales")):
         own = settings.get(module, settings)
         scales, biases = (stored[f"{module}.{x}"].astype(mx.float32) for x in ["scales", "biases"])
