@@ -45,6 +45,7 @@ pub enum Unit {
     Episodes,
     Requests,
     Windows,
+    Layers,
 }
 
 impl Unit {
@@ -55,6 +56,7 @@ impl Unit {
             Self::Episodes => "episodes",
             Self::Requests => "requests",
             Self::Windows => "windows",
+            Self::Layers => "layers",
         }
     }
 }

@@ -29,7 +29,7 @@ mod weights;
 
 pub use backend::{Backend, Linear, Prediction};
 pub use batch::{Batch, LogitsRequest, Row, Slot};
-pub use cpu::{Cpu, Isa};
+pub use cpu::{Cpu, Isa, divergence};
 #[cfg(feature = "cuda")]
 pub use cuda::Cuda;
 pub use device::{Device, DeviceName, GpuMemory, GpuUsage, OutOfMemory, Platform};

@@ -7,6 +7,7 @@
 //! layer.
 
 mod load;
+mod stages;
 
 use std::ops::Range;
 
@@ -17,6 +18,7 @@ use corvid_kernels::{
 };
 
 pub use self::load::ReadTensor;
+pub use self::stages::{Hidden, StagedDecoder, Stages};
 use crate::architecture::Architecture;
 
 /// A loaded model with its KV cache and its recurrent states.
@@ -53,6 +55,12 @@ struct Device<B: Backend> {
     backend: B,
     caches: Vec<B::Cache>,
     states: Vec<B::States>,
+}
+
+impl<B: Backend> Device<B> {
+    fn new(backend: B) -> Self {
+        Self { backend, caches: Vec::new(), states: Vec::new() }
+    }
 }
 
 struct Embedding<B: Backend> {

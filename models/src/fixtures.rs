@@ -84,6 +84,15 @@ pub fn edit_weights(path: &Path, change: impl FnOnce(&mut Tensors)) -> Result<()
 /// Writes a Q8_0 model of one layer, with `changes` laid over its metadata. A null stands
 /// for NaN. A Gemma gets its further norms. The file ends with a whole block of a matrix.
 pub fn write_gguf(path: &Path, changes: Value) -> Result<()> {
+    write_gguf_in(GgmlDType::Q8_0, path, changes)
+}
+
+/// Writes the same model in f32.
+pub fn write_full_gguf(path: &Path) -> Result<()> {
+    write_gguf_in(GgmlDType::F32, path, json!({"general.file_type": 0}))
+}
+
+fn write_gguf_in(matrices: GgmlDType, path: &Path, changes: Value) -> Result<()> {
     let (tokenizer, family) = (tokenizer(), changes["general.architecture"].clone());
     let family = family.as_str().unwrap_or("llama");
     let tokens = tokenizer["model"]["vocab"].as_object().into_iter().flat_map(Map::keys);
@@ -121,7 +130,7 @@ pub fn write_gguf(path: &Path, changes: Value) -> Result<()> {
     for (name, shape) in norms.chain(square.map(|name| (name, vec![64, 64]))).chain(others) {
         let values =
             (0..shape.iter().product::<usize>()).map(|_| random.random_range(-0.4f32..0.4));
-        let dtype = if shape.len() == 1 { GgmlDType::F32 } else { GgmlDType::Q8_0 };
+        let dtype = if shape.len() == 1 { GgmlDType::F32 } else { matrices };
         let tensor = Tensor::from_vec(Vec::from_iter(values), shape, &Device::Cpu)?;
         tensors.push((format!("{name}.weight"), QTensor::quantize(&tensor, dtype)?));
     }

@@ -80,7 +80,7 @@ impl Model {
         quantization.map_or(Ok(()), |own| own.check(precision, self.adapter.is_some()))
     }
 
-    fn recipe<'a>(
+    pub(crate) fn recipe<'a>(
         &'a self,
         architecture: &'a Architecture,
         fetched: Option<&'a Checkpoint>,

@@ -151,6 +151,10 @@ impl Model {
         with_adapter(&self.name, self.adapter().map(|adapter| &*adapter.name))
     }
 
+    pub fn is_gguf(&self) -> bool {
+        self.source.gguf.is_some()
+    }
+
     /// Returns the version of the rules that a GGUF is read by. It is 0 for other formats.
     pub fn gguf_reader_version(&self) -> u32 {
         self.source.gguf.as_ref().map_or(0, |_| gguf::READER_VERSION)

@@ -10,7 +10,7 @@ use corvid_kernels::{Backend, Batch, Cpu, Device, Isa, KvType, Portable, Predict
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::architecture::Architecture;
-use crate::decoder::{Decoder, Forward, Network, ReadTensor};
+use crate::decoder::{Decoder, Forward, Network, ReadTensor, StagedDecoder, Stages};
 use crate::head::Head;
 use crate::recipe::Footprint;
 
@@ -101,15 +101,7 @@ impl Placement {
             #[cfg(feature = "cuda")]
             Kernels::Cuda { tensor_cores } => {
                 let backends = devices.map(|device| {
-                    let mut backend = Cuda::new(device, tensor_cores)?;
-                    for heads in architecture.head_shapes() {
-                        let fault = backend.prepare_attention(heads, kv)?;
-                        fallbacks.extend(fault.map(|fault| format!("on {device}, {fault}")));
-                    }
-                    for heads in architecture.layers.iter().filter_map(|own| own.delta_heads()) {
-                        backend.prepare_recurrence(heads)?;
-                    }
-                    Ok(backend)
+                    prepared_gpu(device, tensor_cores, architecture, kv, &mut fallbacks)
                 });
                 load(backends.collect::<Result<_>>()?, layout, read_tensor)
             }
@@ -119,6 +111,28 @@ impl Placement {
             None => decoder,
         };
         Ok(BuiltDecoder { decoder, kernels, fallbacks })
+    }
+
+    /// Returns a decoder on the first device, which has no layers yet.
+    pub(crate) fn build_stages(
+        &self,
+        architecture: &Architecture,
+        kv: KvType,
+    ) -> Result<Box<dyn Stages>> {
+        let device = &self.devices[0];
+        Ok(match self.kernels {
+            Kernels::Tuned { isa, threads } => {
+                Box::new(StagedDecoder::new(Cpu::new(isa, threads)?, architecture, kv))
+            }
+            Kernels::Portable => {
+                Box::new(StagedDecoder::new(Portable::new(device.clone()), architecture, kv))
+            }
+            #[cfg(feature = "cuda")]
+            Kernels::Cuda { tensor_cores } => {
+                let gpu = prepared_gpu(device, tensor_cores, architecture, kv, &mut Vec::new())?;
+                Box::new(StagedDecoder::new(gpu, architecture, kv))
+            }
+        })
     }
 
     pub(crate) fn build_head(&self, architecture: &Architecture, weights: Weights) -> Result<Head> {
@@ -143,6 +157,26 @@ impl Placement {
         let is_tuned = matches!(self.kernels, Kernels::Tuned { .. });
         (!is_tuned && self.devices[0].platform().is_none()).then(|| Arc::clone(&self.threads))
     }
+}
+
+/// Compiles the kernels that the network needs, and adds to `fallbacks` those that failed their test.
+#[cfg(feature = "cuda")]
+fn prepared_gpu(
+    device: &Device,
+    tensor_cores: bool,
+    architecture: &Architecture,
+    kv: KvType,
+    fallbacks: &mut Vec<String>,
+) -> Result<Cuda> {
+    let mut backend = Cuda::new(device, tensor_cores)?;
+    for heads in architecture.head_shapes() {
+        let fault = backend.prepare_attention(heads, kv)?;
+        fallbacks.extend(fault.map(|fault| format!("on {device}, {fault}")));
+    }
+    for heads in architecture.layers.iter().filter_map(|own| own.delta_heads()) {
+        backend.prepare_recurrence(heads)?;
+    }
+    Ok(backend)
 }
 
 /// Returns the decoder, and the name of its kernels.

@@ -71,20 +71,30 @@ impl Precision {
             Role::Layer(layer, part) => type_in_layer(architecture, layer, part, main, size),
             _ => main,
         };
-        // Rows that do not fill blocks of 256 take a type with blocks of 32, or else none.
-        let smaller_blocks = match wanted {
-            Q2K | Q3K => Q4_0,
-            Iq4Xs => Iq4Nl,
-            Q4K => Q5_0,
-            Q5K => Q5_1,
-            Q6K => Q8_0,
-            other => other,
-        };
-        [wanted, smaller_blocks]
-            .into_iter()
-            .find(|dtype| columns.is_multiple_of(dtype.block_size()))
-            .unwrap_or(F16)
+        fitting(wanted, columns)
     }
+
+    /// Returns the type of a matrix that no rule singles out, unless it stays as it is stored.
+    pub(crate) fn usual_type(self, columns: usize) -> Option<WeightType> {
+        let Self::Mix(main, _) = self else { return None };
+        Some(fitting(main, columns))
+    }
+}
+
+/// Rows that do not fill blocks of 256 take a type with blocks of 32, or else none.
+fn fitting(wanted: WeightType, columns: usize) -> WeightType {
+    let smaller_blocks = match wanted {
+        Q2K | Q3K => Q4_0,
+        Iq4Xs => Iq4Nl,
+        Q4K => Q5_0,
+        Q5K => Q5_1,
+        Q6K => Q8_0,
+        other => other,
+    };
+    [wanted, smaller_blocks]
+        .into_iter()
+        .find(|dtype| columns.is_multiple_of(dtype.block_size()))
+        .unwrap_or(F16)
 }
 
 /// Returns the type that llama.cpp gives a layer's matrix in a mix.

@@ -68,7 +68,7 @@ impl Recipe<'_> {
         )
     }
 
-    fn dtype(&self, role: Role, kind: TensorKind) -> Result<WeightType> {
+    pub fn dtype(&self, role: Role, kind: TensorKind) -> Result<WeightType> {
         if kind == TensorKind::Bias || !role.is_matrix() {
             return Ok(WeightType::F32);
         }

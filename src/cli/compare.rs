@@ -8,6 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command, Id};
 use corvid_models::Precision;
 
+use super::by_tensor;
 use super::items::{ItemArgs, LimitArg};
 use super::kv_cache::KvListArg;
 use super::model::{LoadArgs, MODEL_HELP, PRECISION_HELP, RuntimeArgs};
@@ -34,6 +35,9 @@ pub struct CompareArgs {
     /// Pair runs of two wordings of one task by their items' ids, and say what differs
     #[arg(long, requires = "runs", conflicts_with_all = ModelSideArgs::ids())]
     pair_by_id: bool,
+    /// Show the KL that each kind of tensor, and each band of layers, adds under one --precision
+    #[arg(long, requires = "model", conflicts_with_all = by_tensor::UNUSED)]
+    by_tensor: bool,
     /// The comparison's folder; the same command again resumes it [default: one under runs/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -72,8 +76,8 @@ struct ModelSideArgs {
     /// The text is read in windows of so many tokens, up to the model's context, and each one's second half is scored
     #[arg(long, value_name = "N", default_value_t = TextSpec::DEFAULT_WINDOW, requires = "text")]
     text_window: usize,
-    /// Measure the KL divergence from the base on about so many tokens of each task, and of the text
-    #[arg(long, value_name = "N", default_value_t = ModelSides::DEFAULT_KL_TOKENS)]
+    /// Measure the KL divergence from the base on about so many tokens of each task, and of the text; with --by-tensor, 1024 in all
+    #[arg(long, value_name = "N", default_value_t = ModelSides::DEFAULT_KL_TOKENS, default_value_if("by_tensor", "true", by_tensor::default_tokens()))]
     kl_tokens: usize,
     /// Also run the base at another batch size, to show what rounding alone changes; always on for a GPU
     #[arg(long)]
@@ -125,6 +129,9 @@ impl ModelSideArgs {
 
 impl CompareArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
+        if self.by_tensor {
+            return by_tensor::execute(self.models.spec()?, self.out, &self.output, out, context);
+        }
         let sides = match self.runs[..] {
             [] => Sides::Models(Box::new(self.models.spec()?)),
             _ => Sides::Runs(self.runs),

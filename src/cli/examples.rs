@@ -43,10 +43,21 @@ const EXAMPLES: &[(&str, &str)] = &[
         corvid compare --model ./llama --model ./llama-Q4_K_M.gguf --text book.txt --until-decided
         # Three files of one repository
         corvid compare --model bartowski/SmolLM2-135M-Instruct-GGUF:Q8_0,Q4_K_M,IQ4_XS
+        # Which tensors lose most
+        corvid compare --model HuggingFaceTB/SmolLM2-135M --precision q4_0 --by-tensor
         # What a LoRA changed
         corvid compare --model ./llama --adapter ./my-lora
         # Two finished runs
         corvid compare runs/before runs/after",
+    ),
+    (
+        "corvid quantize",
+        "# The file that llama-quantize would write
+        corvid quantize --model llama-bf16.gguf --precision q4_k_m --out llama-Q4_K_M.gguf
+        # The mix that loses least within 4.5 GB, searched on the short suite's prompts
+        corvid quantize --model llama-bf16.gguf --size 4.5GB --out llama-small.gguf
+        # The same within the size of a stock mix, searched on your own text
+        corvid quantize --model llama-bf16.gguf --size q4_k_m --text book.txt --out mine.gguf",
     ),
     (
         "corvid score",

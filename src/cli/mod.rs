@@ -3,6 +3,7 @@
 //! Results go to standard output, and all else to standard error.
 
 mod bench;
+mod by_tensor;
 mod compare;
 mod completions;
 mod data;
@@ -16,6 +17,7 @@ mod kv_cache;
 mod merge;
 mod model;
 mod output;
+mod quantize;
 mod report;
 mod results;
 mod run;
@@ -65,6 +67,8 @@ enum Command {
     Bench(bench::BenchArgs),
     /// Tell whether quantization hurt: compare precisions, models or run folders, item by item
     Compare(compare::CompareArgs),
+    /// Write a GGUF in a stock mix of types, or in the mix that loses least within a size
+    Quantize(quantize::QuantizeArgs),
     /// Score choices or generate text for requests in JSON Lines
     Score(score::ScoreArgs),
     /// Print the token ids of the text on standard input
@@ -139,6 +143,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(run) => run.execute(out, context),
         Command::Bench(bench) => bench.execute(out, context),
         Command::Compare(compare) => compare.execute(out, context),
+        Command::Quantize(quantize) => quantize.execute(out, context),
         Command::Score(score) => score.execute(out, context),
         Command::Tokenize(tokenize) => tokenize.execute(out, context),
         Command::Report(report) => report.execute(out),

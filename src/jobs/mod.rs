@@ -4,6 +4,7 @@
 //! events, learns that it is cancelled, and starts child processes. It returns its results as data.
 
 pub mod bench;
+pub mod by_tensor;
 pub mod compare;
 pub mod data;
 mod datasets;
@@ -16,8 +17,10 @@ pub mod forge;
 pub mod grade;
 pub mod items;
 pub mod merge;
+pub mod mixes;
 mod model_record;
 mod os_path;
+pub mod quantize;
 pub mod report;
 pub mod run;
 pub mod score;

@@ -22,7 +22,7 @@ pub enum Event<'a> {
 pub struct Progress<'a> {
     /// What is being done, such as `loading weights`.
     pub stage: &'a str,
-    /// What is counted: `bytes`, `tensors`, `episodes`, `requests` or `windows`.
+    /// What is counted: `bytes`, `tensors`, `episodes`, `requests`, `windows` or `layers`.
     pub unit: &'static str,
     /// The count so far, with what an earlier call had saved.
     pub done: u64,

@@ -2,6 +2,7 @@
 
 pub mod comparison;
 pub mod forge;
+pub mod mixes;
 pub mod recommendation;
 pub mod run;
 pub mod speed;

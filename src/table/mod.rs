@@ -2,6 +2,7 @@
 
 mod comparison;
 mod fit;
+mod mixes;
 mod pair;
 mod results;
 mod speed;

@@ -7,6 +7,7 @@ pub mod finite;
 pub mod packed;
 pub mod patch;
 pub mod random;
+mod rows;
 mod safetensors;
 mod tensor_scale;
 mod torch;

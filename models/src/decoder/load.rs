@@ -32,14 +32,8 @@ impl<B: Backend> Decoder<B> {
         kv: KvType,
         read_tensor: ReadTensor,
     ) -> Result<Self> {
-        let devices = backends.into_iter().map(|backend| Device {
-            backend,
-            caches: Vec::new(),
-            states: Vec::new(),
-        });
-        let (devices, last) = (devices.collect(), layers_by_device.len() - 1);
-        let mut loader =
-            Loader { devices, device: 0, layers: Vec::new(), architecture, kv, read_tensor };
+        let mut loader = Loader::new(backends, architecture, kv, read_tensor);
+        let last = layers_by_device.len() - 1;
         // The largest tensors come first, while there is most memory to convert them.
         let embedding = loader.embedding()?;
         loader.device = last;
@@ -47,13 +41,9 @@ impl<B: Backend> Decoder<B> {
         let output = is_own.then(|| loader.matrix(&[architecture.output_role()])).transpose()?;
         for (device, &count) in layers_by_device.iter().enumerate() {
             loader.device = device;
-            for _ in 0..count {
-                let layer = B::scoped(|| loader.layer())?;
-                loader.layers.push(layer);
-            }
+            loader.add_layers(count)?;
         }
-        let Architecture { residual_scale, logit_scale, .. } = *architecture;
-        let final_norm = loader.scaled_norm(Role::FinalNorm, residual_scale, logit_scale)?;
+        let final_norm = loader.final_norm()?;
         let Loader { devices, layers, .. } = loader;
         Ok(Self {
             devices,
@@ -67,18 +57,47 @@ impl<B: Backend> Decoder<B> {
 }
 
 /// Reads tensors, and hands them to the backend of the layer that is being loaded.
-struct Loader<'a, 'b, B: Backend> {
-    devices: Vec<Device<B>>,
+pub(super) struct Loader<'a, 'b, B: Backend> {
+    pub devices: Vec<Device<B>>,
     device: usize,
-    /// The layers before the one that is being loaded.
-    layers: Vec<Layer<B>>,
+    /// The layers from `first_layer` up to the one that is being loaded.
+    pub layers: Vec<Layer<B>>,
+    pub first_layer: usize,
     architecture: &'a Architecture,
     kv: KvType,
     read_tensor: ReadTensor<'b>,
 }
 
-impl<B: Backend> Loader<'_, '_, B> {
-    fn embedding(&mut self) -> Result<Embedding<B>> {
+impl<'a, 'b, B: Backend> Loader<'a, 'b, B> {
+    pub fn new(
+        backends: impl IntoIterator<Item = B>,
+        architecture: &'a Architecture,
+        kv: KvType,
+        read_tensor: ReadTensor<'b>,
+    ) -> Self {
+        let (devices, layers) = (backends.into_iter().map(Device::new).collect(), Vec::new());
+        Self { devices, device: 0, layers, first_layer: 0, architecture, kv, read_tensor }
+    }
+
+    pub fn add_layers(&mut self, count: usize) -> Result<()> {
+        for _ in 0..count {
+            let layer = B::scoped(|| self.layer())?;
+            self.layers.push(layer);
+        }
+        Ok(())
+    }
+
+    pub fn final_norm(&mut self) -> Result<Norm<B::Vector>> {
+        let Architecture { residual_scale, logit_scale, .. } = *self.architecture;
+        self.scaled_norm(Role::FinalNorm, residual_scale, logit_scale)
+    }
+
+    /// Returns the number of the layer that is being loaded.
+    fn index(&self) -> usize {
+        self.first_layer + self.layers.len()
+    }
+
+    pub fn embedding(&mut self) -> Result<Embedding<B>> {
         let Architecture { hidden_size, embedding_scale, residual_scale, layer_input_size, .. } =
             *self.architecture;
         let layer_inputs = layer_input_size.map(|size| {
@@ -102,7 +121,7 @@ impl<B: Backend> Loader<'_, '_, B> {
 
     fn layer(&mut self) -> Result<Layer<B>> {
         use Part::*;
-        let (config, role) = (self.architecture.layers[self.layers.len()], self.roles());
+        let (config, role) = (self.architecture.layers[self.index()], self.roles());
         let (mixer, inputs, (gate, activation), output): (_, &[_], _, _) = match config.mixer {
             MixerConfig::Attention(attention) => {
                 let inputs: &[_] = match attention.kv {
@@ -179,7 +198,7 @@ impl<B: Backend> Loader<'_, '_, B> {
             caches.push(backend.cache(heads, self.kv));
             return Ok(Mixer::Attention { attention, cache: caches.len() - 1 });
         };
-        match self.layers[source] {
+        match self.layers[source - self.first_layer] {
             Layer { device, mixer: Mixer::Attention { cache, .. }, .. }
                 if device == self.device =>
             {
@@ -187,7 +206,7 @@ impl<B: Backend> Loader<'_, '_, B> {
             }
             _ => refuse!(
                 "layers {source} and {} share their keys and values, so they cannot be on two devices; name one in --device",
-                self.layers.len()
+                self.index()
             ),
         }
     }
@@ -246,7 +265,7 @@ impl<B: Backend> Loader<'_, '_, B> {
     }
 
     fn layer_input(&mut self, size: usize) -> Result<LayerInput<B>> {
-        let index = self.layers.len();
+        let index = self.index();
         Ok(LayerInput {
             columns: index * size..(index + 1) * size,
             gate: self.linear(&[Role::Layer(index, Part::LayerInputGate)])?,
@@ -269,7 +288,7 @@ impl<B: Backend> Loader<'_, '_, B> {
 
     /// Returns a function from a part to its role in the layer that is being loaded.
     fn roles(&self) -> impl Fn(Part) -> Role + Copy + use<B> {
-        let index = self.layers.len();
+        let index = self.index();
         move |part| Role::Layer(index, part)
     }
 

@@ -4,6 +4,7 @@
 
 use std::collections::HashSet;
 use std::io::{BufReader, Read, Take};
+use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 use corvid_kernels::WeightType;
@@ -20,6 +21,9 @@ const MAX_DIMENSIONS: u32 = 4;
 
 pub struct Header {
     pub metadata: Map<String, Value>,
+    /// Where the file holds each key of the metadata, with its value.
+    pub spans: Vec<Range<usize>>,
+    pub alignment: u64,
     pub tensors: Index,
 }
 
@@ -37,25 +41,27 @@ pub fn read(source: impl Read) -> Result<Header> {
     ensure!(version == 2 || version == 3, "its GGUF version is {version}, not 2 or 3");
     let (tensor_count, key_count) = (reader.count()?, reader.count()?);
 
-    let mut metadata = Map::new();
+    let (mut metadata, mut spans) = (Map::new(), Vec::new());
     for _ in 0..key_count {
+        let start = reader.position();
         let (key, kind) = (reader.string()?, reader.u32()?);
         let value = reader.value(kind)?;
         // JSON has only null for such a number, which would read as absent.
         ensure!(!value.is_null(), "'{key}' is not finite");
         ensure!(!metadata.contains_key(&key), "it sets '{key}' twice");
         metadata.insert(key, value);
+        spans.push(start as usize..reader.position() as usize);
     }
     let mut tensors: Index = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<_>>()?;
 
     let alignment = metadata.get("general.alignment").and_then(Value::as_u64).unwrap_or(32);
     ensure!(alignment.is_power_of_two(), "its alignment is {alignment}");
-    let data_start = (MAX_BYTES - reader.source.limit()).next_multiple_of(alignment);
+    let data_start = reader.position().next_multiple_of(alignment);
     for (_, entry) in &mut tensors {
         entry.offset = entry.offset.saturating_add(data_start);
     }
     check_apart(&tensors)?;
-    Ok(Header { metadata, tensors })
+    Ok(Header { metadata, spans, alignment, tensors })
 }
 
 /// Refuses the damage that would otherwise give plausible numbers.
@@ -72,6 +78,10 @@ fn check_apart(tensors: &Index) -> Result<()> {
 }
 
 impl<R: Read> Reader<R> {
+    fn position(&self) -> u64 {
+        MAX_BYTES - self.source.limit()
+    }
+
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         self.source.read_exact(&mut bytes)?;

@@ -3,9 +3,11 @@
 //! A file means what llama.cpp takes it to mean. Each departure is announced, and is listed in
 //! `docs/models.md`.
 
+mod copy;
 mod header;
 pub mod names;
 mod network;
+mod stock;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,6 +17,7 @@ use anyhow::Result;
 use corvid_diagnostics::{Monitor, OrRefuse, abridged, refuse};
 use corvid_kernels::WeightType;
 
+pub use self::copy::GgufCopy;
 pub use self::network::{apply_rotary_factors, family};
 use crate::checkpoint::{Checkpoint, Index, damaged};
 use crate::config::Config;

@@ -37,6 +37,7 @@ use self::cache::StateCache;
 pub use self::gate::{Gate, GateFailed};
 use self::plan::Plan;
 pub use self::spec::{CompareSpec, ModelSides, Sides, TextSpec};
+pub(super) use self::text::Windows;
 pub use self::timing::TimingWorker;
 pub use self::worker::SideWorker;
 use super::folder_name;

@@ -30,7 +30,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Each window is read apart, and scored on its second half.
 #[derive(Hash)]
-pub struct Windows(Vec<Vec<u32>>);
+pub struct Windows(pub Vec<Vec<u32>>);
 
 /// A side's score on the text, and where its hidden states are in the cache.
 #[derive(Serialize, Deserialize)]
