@@ -26,7 +26,7 @@ def quantize(peers: Peers, mix: str, text: Path) -> Path:
     programs, full, file = peers.folder / "build/bin", peers.gguf(MODEL, "bf16"), peers.gguf(MODEL, mix)
     importance = peers.gguf(MODEL, "importance")
     if not importance.exists():
-        output_of(programs / "llama-imatrix", "-m", full, "-f", text, "-o", importance)
+        output_of(programs / "llama-imatrix", "-m", full, "-f", text, "-o", importance, "-t", peers.threads)
     if not file.exists():
         options: list[object] = ["--imatrix", importance] if mix.startswith("IQ") else []
         if mix.endswith("FP4"):
@@ -48,8 +48,9 @@ def their_drift(peers: Peers, file: Path, text: Path, scratch: Path) -> float:
 def our_drift(corvid: Corvid, file: Path, text: Path) -> float:
     with tempfile.TemporaryDirectory() as out:
         sides = ["--model", file, "--precision", "f32,auto", "--out", out]
+        sides += ["--limit", 1, "--timing-rounds", 0]
         found = json.loads(corvid.call("compare", *sides, "--text", text, "--json"))
-    return float(found["pairs"][0]["kl"])
+    return float(found["sides"][1]["text"]["divergence"]["kl"])
 
 
 def main() -> None:
