@@ -64,7 +64,7 @@ pub fn round_input<D: IntegerDot, C: Coding>(dot: D, values: &[f32; STEP]) -> In
     let mut largest = 0;
     for pair in 0..LANES {
         let (a, b) = (values[2 * pair], values[2 * pair + 1]);
-        let both = if D::limits_pairs(C::BITS) { magnitude(a + b) } else { 0 };
+        let both = if D::limits_pairs(C::BITS, C::ZERO) { magnitude(a + b) } else { 0 };
         largest = largest.max(magnitude(a)).max(magnitude(b)).max(both);
     }
     let scale = f32::from_bits(largest) / 127.0;

@@ -86,7 +86,6 @@ fn segment(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
         WeightType::Iq2S => Runs::for_integers::<formats::Iq2S>,
         WeightType::Iq3Xxs => Runs::for_integers::<formats::Iq3Xxs>,
         WeightType::Iq3S => Runs::for_integers::<formats::Iq3S>,
-        WeightType::Nvfp4 => Runs::for_integers::<formats::Nvfp4>,
         _ => Runs::for_floats,
     };
     Ok(match (pack(parts, cpu)?, parts[0].column_order(0)) {

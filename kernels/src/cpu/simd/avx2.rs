@@ -117,13 +117,14 @@ impl Avx2 {
 
 /// `vpmaddubsw` sums pairs of products in 16 bits, and saturates. It cannot saturate while a pair
 /// of activations sums to at most 128. Levels of under 8 bits then keep their whole sum in 16 bits.
+/// Those of 4 bits, and those of 5 or 6 that are centred on a zero, keep it there with any activations.
 impl IntegerDot for Avx2 {
     type Simd = Self;
     type Vector = [__m256i; 2];
 
     #[inline(always)]
-    fn limits_pairs(bits: u32) -> bool {
-        bits > 4
+    fn limits_pairs(bits: u32, zero: i32) -> bool {
+        bits == 8 || (bits > 4 && zero == 0)
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ pub trait IntegerDot: Features {
 
     /// Whether each even activation and the next must sum to at most 128 in magnitude.
     #[inline(always)]
-    fn limits_pairs(_bits: u32) -> bool {
+    fn limits_pairs(_bits: u32, _zero: i32) -> bool {
         false
     }
 

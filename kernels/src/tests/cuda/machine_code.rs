@@ -53,21 +53,32 @@ fn programs() -> Vec<Program> {
     programs
 }
 
+/// The types differ only in how they unpack, so most are compiled for one GPU.
+fn is_for_a_rarer_type(program: Program) -> bool {
+    use WeightType::*;
+    let (Program::Packed(dtype) | Program::Experts(dtype, _)) = program else { return false };
+    !matches!(dtype, F32 | F16 | BF16 | Q4K | Q6K | Mxfp4)
+}
+
 #[test]
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles_with_no_spills() {
     let spills = programs().into_par_iter().flat_map_iter(|program| {
         let source = program.source().unwrap();
         let turing = (!source.contains("mma.sync")).then_some(75);
-        CAPABILITIES.into_iter().chain(turing).filter_map(move |capability| {
-            let log = compile(&source, capability, &["--ptxas-options=--verbose"]).unwrap().log;
-            let frames = Vec::from_iter(log.lines().filter(|line| line.contains("spill stores")));
-            assert!(frames.len() >= source.matches("__global__").count(), "{log}");
-            let is_clean =
-                |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores");
-            (!frames.iter().all(is_clean))
-                .then(|| format!("{program:?} on sm_{capability}:\n{log}"))
-        })
+        let capabilities = CAPABILITIES.into_iter().chain(turing);
+        capabilities.filter(move |&own| own == 90 || !is_for_a_rarer_type(program)).filter_map(
+            move |capability| {
+                let log = compile(&source, capability, &["--ptxas-options=--verbose"]).unwrap().log;
+                let frames =
+                    Vec::from_iter(log.lines().filter(|line| line.contains("spill stores")));
+                assert!(frames.len() >= source.matches("__global__").count(), "{log}");
+                let is_clean =
+                    |line: &&str| line.contains(" 0 bytes stack frame, 0 bytes spill stores");
+                (!frames.iter().all(is_clean))
+                    .then(|| format!("{program:?} on sm_{capability}:\n{log}"))
+            },
+        )
     });
     let spills: Vec<_> = spills.collect();
     assert!(spills.is_empty(), "{}", spills.join("\n"));
