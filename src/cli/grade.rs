@@ -10,6 +10,7 @@ use super::items::ItemArgs;
 use super::results::ResultArgs;
 use crate::context::JobContext;
 use crate::jobs::grade::{GradeSpec, grade};
+use crate::records::run::ModelRecord;
 
 #[derive(Args)]
 pub struct GradeArgs {
@@ -23,7 +24,7 @@ pub struct GradeArgs {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Who answered
-    #[arg(long, default_value = "recorded answers")]
+    #[arg(long, default_value = ModelRecord::UNNAMED)]
     name: String,
     #[command(flatten)]
     items: ItemArgs,

@@ -5,6 +5,7 @@ use indicatif::HumanCount;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::flips::{AllFlips, FlipLink};
 use super::plot::{Figure, IntervalPlot, icon};
 use super::reported_run::ReportedRun;
 use super::task_results::TaskResults;
@@ -25,8 +26,6 @@ pub struct Changes<'a> {
     /// The chart of KL and perplexity against size.
     frontier: Option<Figure>,
     by_position: Option<Figure>,
-    /// Each measure has a chart of its own, since a mean of unrelated tasks means nothing.
-    figures: Vec<Figure>,
 }
 
 #[derive(Serialize)]
@@ -43,6 +42,9 @@ struct SideRow<'a> {
 struct MeasureRows<'a> {
     task: &'a str,
     measure: &'a str,
+    model_written: bool,
+    /// Each measure has a chart of its own, since a mean of unrelated tasks means nothing.
+    figure: Option<Figure>,
     scale: String,
     rows: Vec<PairRow<'a>>,
 }
@@ -57,6 +59,8 @@ struct PairRow<'a> {
     interval: Option<String>,
     gauge: String,
     kl: Option<String>,
+    /// These lead to the trials that were lost, and to those gained.
+    links: [Option<FlipLink>; 2],
     pair: &'a Pair,
 }
 
@@ -102,6 +106,7 @@ impl<'a> Changes<'a> {
         comparison: &'a Comparison,
         runs: &'a [ReportedRun],
         results: &[TaskResults],
+        flips: &AllFlips,
     ) -> Self {
         let Comparison { sides, pairs, .. } = comparison;
         let side_runs = Vec::from_iter(sides.iter().zip(runs));
@@ -116,21 +121,22 @@ impl<'a> Changes<'a> {
             is_noise_floor: side.is_noise_floor,
         });
 
-        let measure_of = |pair: &Pair| {
-            let own = results.iter().find(|own| own.cohort.info().name == pair.task)?;
-            own.cohort.measure(&pair.metric)
-        };
+        let results_of = |task: &str| results.iter().find(|own| own.cohort.info().name == task);
         let advice = |pair: &Pair| {
             let (_, run) = side_runs.iter().find(|(side, _)| side.label == pair.other)?;
             Some(format!("{} on {}, {}: {}", run.name, pair.task, pair.measure(), pair.advice()?))
         };
-        let (mut measures, mut figures) = (Vec::new(), Vec::new());
+        let mut measures = Vec::new();
         for (task, metric) in pairs.iter().map(|pair| (&pair.task, &pair.metric)).unique() {
             let own = pairs.iter().filter(|pair| (&pair.task, &pair.metric) == (task, metric));
             let own = Vec::from_iter(own);
-            let measure = measure_of(own[0]).map_or(metric.as_str(), |measure| measure.label);
-            measures.push(MeasureRows::new(measure, &own, &side_runs));
-            figures.extend(trade_offs::of_measure(measure, measure_of(own[0]), &side_runs, &own));
+            let measure = results_of(task).and_then(|own| own.cohort.measure(metric));
+            let label = measure.map_or(metric.as_str(), |measure| measure.label);
+            measures.push(MeasureRows {
+                model_written: results_of(task).is_some_and(TaskResults::is_model_written),
+                figure: trade_offs::of_measure(label, measure, &side_runs, &own),
+                ..MeasureRows::new(label, &own, &side_runs, flips)
+            });
         }
         Self {
             sides: side_rows.collect(),
@@ -141,7 +147,6 @@ impl<'a> Changes<'a> {
             recommendation: comparison.recommendation.as_ref().map(|own| &own.text[..]),
             frontier: trade_offs::against_size(&side_runs),
             by_position: positions::kl_by_position(comparison, &side_runs),
-            figures,
         }
     }
 }
@@ -154,7 +159,12 @@ fn verdicts<'a>(pairs: impl Iterator<Item = &'a Pair> + Clone) -> Vec<(Verdict, 
 
 impl<'a> MeasureRows<'a> {
     /// Takes the pairs of one measure, of which there is at least one.
-    fn new(measure: &'a str, own: &[&'a Pair], side_runs: &[SideRun<'a>]) -> Self {
+    fn new(
+        measure: &'a str,
+        own: &[&'a Pair],
+        side_runs: &[SideRun<'a>],
+        flips: &AllFlips,
+    ) -> Self {
         let unit = own[0].unit;
         let extent = own.iter().flat_map(|pair| {
             let ends = [pair.ci95, pair.verdict_interval].into_iter().flatten().flatten();
@@ -172,7 +182,8 @@ impl<'a> MeasureRows<'a> {
         let scaled = |ends: Option<[f64; 2]>| ends.map(|ends| ends.map(|end| scale * end));
 
         let rows = own.iter().filter_map(|&pair| {
-            let (_, run) = side_runs.iter().find(|(side, _)| side.label == pair.other)?;
+            let (index, (_, run)) =
+                side_runs.iter().find_position(|(side, _)| side.label == pair.other)?;
             let measurement =
                 Measurement { value: scale * pair.delta, interval: scaled(pair.ci95) };
             let behind = [Some([-pair.margin, pair.margin]), pair.verdict_interval].map(scaled);
@@ -185,9 +196,11 @@ impl<'a> MeasureRows<'a> {
                 interval: pair.verdict_interval.map(|ends| ends.map(change).join(" to ")),
                 gauge: gauge.draw(run.series, measurement, behind),
                 kl: pair.kl.map(|kl| nats(kl, pair.kl_over)),
+                links: [true, false].map(|is_loss| flips.link(index, pair, is_loss)),
                 pair,
             })
         });
-        Self { task: &own[0].task, measure, scale: gauge.scale(), rows: rows.collect() }
+        let (task, scale, rows) = (&own[0].task, gauge.scale(), rows.collect());
+        Self { task, measure, model_written: false, figure: None, scale, rows }
     }
 }

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod export;
+mod flips;
 mod notices;
 mod page;
 mod plot;
@@ -36,7 +37,7 @@ pub fn write_comparison(path: &Path, runs: &[SavedRun], comparison: &Comparison)
     replace(path, |out| out.write_all(page.as_bytes()))
 }
 
-/// With a comparison, `runs` are in the order of its sides. Flips are against the first.
+/// With a comparison, `runs` are in the order of its sides.
 pub fn render(runs: &[SavedRun], comparison: Option<&Comparison>) -> Result<String> {
     let summaries = Vec::from_iter(runs.iter().map(SavedRun::summary));
     page::render(&ReportedRun::all(runs, &summaries, comparison), comparison)

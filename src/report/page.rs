@@ -5,6 +5,7 @@ use itertools::Itertools;
 use minijinja::{Environment, context};
 
 use super::comparison::Changes;
+use super::flips::AllFlips;
 use super::plot::escape;
 use super::reported_run::ReportedRun;
 use super::run_details::RunDetails;
@@ -21,22 +22,32 @@ const TEMPLATES: [(&str, &str); 4] = [
     ("figure.html", include_str!("assets/figure.html")),
 ];
 const STYLE: &str = include_str!("assets/page.css");
-const SCRIPTS: [&str; 2] = [include_str!("assets/trials.js"), include_str!("assets/figures.js")];
+const SCRIPTS: [&str; 2] = [
+    concat!(
+        include_str!("assets/trial_data.js"),
+        include_str!("assets/trial_view.js"),
+        include_str!("assets/trial_filters.js"),
+        include_str!("assets/trials.js"),
+    ),
+    include_str!("assets/figures.js"),
+];
 
 pub fn render(runs: &[ReportedRun], comparison: Option<&Comparison>) -> Result<String> {
     let results = TaskResults::all(runs);
     let tasks = results.iter().unique_by(|own| &own.cohort.info().name).count();
     let credits = results.iter().map(|own| own.cohort.info().credit);
+    let flips = AllFlips::new(runs, comparison);
     let values = context! {
+        models => runs.iter().map(ReportedRun::signature).join("; "),
         runs => Vec::from_iter(runs.iter().map(RunDetails::new)),
         notices => notices::of(runs, comparison),
-        changes => comparison.map(|comparison| Changes::new(comparison, runs, &results)),
+        changes => comparison.map(|comparison| Changes::new(comparison, runs, &results, &flips)),
         boards => Vec::from_iter(results.iter().map(|own| Scoreboard::new(own, runs))),
         unlike_items => tasks < results.len(),
         sections => Vec::from_iter(results.iter().map(Section::new)),
         families => FamilySection::all(runs, &results),
         credits => Vec::from_iter(credits.filter(|credit| !credit.is_empty()).unique()),
-        trials => trials::pack(runs)?,
+        trials => trials::pack(runs, &flips)?,
         style => STYLE,
         scripts => SCRIPTS,
         version => env!("CARGO_PKG_VERSION"),

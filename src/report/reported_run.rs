@@ -1,6 +1,6 @@
 //! A run as the page knows it: its names, its mark and its scores.
 
-use corvid_models::{short_name, with_adapter};
+use corvid_models::{resolved_short_name, short_name, with_adapter};
 use corvid_tasks::chart::{Measurement, Point, Series};
 use itertools::Itertools;
 
@@ -11,7 +11,7 @@ use crate::records::run::{LocalModel, ModelRecord, SavedRun, Summary};
 pub struct ReportedRun<'a> {
     pub run: &'a SavedRun,
     pub summary: &'a Summary,
-    /// The model's full name.
+    /// The model's full name. No two runs have the same.
     pub title: String,
     /// The short name, which says only what sets the run apart. No two runs have the same.
     pub name: String,
@@ -25,15 +25,22 @@ impl<'a> ReportedRun<'a> {
         comparison: Option<&Comparison>,
     ) -> Vec<Self> {
         let sides = comparison.map_or(&[][..], |comparison| &comparison.sides);
-        let reported =
-            runs.iter().zip(names(runs, sides)).enumerate().map(|(index, (run, name))| {
-                let title =
-                    sides.get(index).map_or_else(|| title(run), |side| side_title(run, side));
-                // The warning is part of the name, so that it stands beside every score.
-                let name = if is_random(run) { format!("{name} (random weights)") } else { name };
-                Self { run, summary: &summaries[index], title, name, series: Series::Run(index) }
-            });
+        let titles = runs.iter().enumerate().map(|(index, run)| {
+            sides.get(index).map_or_else(|| title(run), |side| side_title(run, side))
+        });
+        let titles = made_distinct(titles.collect(), runs, &[]);
+        let reported = runs.iter().zip(names(runs, sides)).zip(titles).enumerate();
+        let reported = reported.map(|(index, ((run, name), title))| {
+            // The warning is part of the name, so that it stands beside every score.
+            let name = if is_random(run) { format!("{name} (random weights)") } else { name };
+            Self { run, summary: &summaries[index], title, name, series: Series::Run(index) }
+        });
         reported.collect()
+    }
+
+    /// Names it on a chart that is saved alone.
+    pub fn signature(&self) -> String {
+        self.title.clone() + if is_random(self.run) { " (random weights)" } else { "" }
     }
 
     pub fn point(&self, measurement: Measurement) -> Point {
@@ -77,6 +84,9 @@ fn title(run: &SavedRun) -> String {
     let title = match &run.manifest.model {
         ModelRecord::Local(model) => format!("{name} at {}", model.precision),
         ModelRecord::Served { .. } => format!("{name}, served"),
+        ModelRecord::Recorded { .. } if name == ModelRecord::UNNAMED => {
+            format!("{name}, {}", resolved_short_name(&run.path))
+        }
         ModelRecord::Recorded { .. } => name,
     };
     title + &run.manifest.model.kv_remark([]) + &Thinking::remark(run.manifest.model.thinking())
@@ -93,8 +103,6 @@ fn hub_file(model: &LocalModel) -> Option<(&str, &str)> {
 }
 
 /// Names each run by its model, its precision or both, and files of one repository by their tags.
-/// Runs with equal names also get what their side's label adds to the earlier one's, or else their
-/// folder, or else a number.
 pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let precision = |run: &SavedRun| local_model(run).map(|model| model.precision.clone());
     let one_model = runs.iter().map(model_name).all_equal();
@@ -123,6 +131,12 @@ pub fn names(runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     for (name, run) in names.iter_mut().zip(runs) {
         name.extend(run.manifest.model.thinking().map(|_| ", thinking"));
     }
+    made_distinct(names, runs, sides)
+}
+
+/// Adds to equal names what their side's label adds to the earlier one's, or else their folder, or
+/// else a number.
+fn made_distinct(mut names: Vec<String>, runs: &[SavedRun], sides: &[Side]) -> Vec<String> {
     let remarks = sides.iter().enumerate().map(|(index, side)| {
         let mut rests = sides[..index].iter().filter_map(|own| side.label.strip_prefix(&own.label));
         rests.next().unwrap_or_default().to_owned()

@@ -1,7 +1,7 @@
 //! The top of the page: each task's headline scores, ranked, beside the published ones.
 
 use corvid_tasks::chart::{Axis, Cohort, Measurement, Point, RunResults, Series};
-use corvid_tasks::{Direction, Estimator, Measure, Role, Source};
+use corvid_tasks::{Direction, Estimator, Measure, Role};
 use serde::Serialize;
 
 use super::plot::{IntervalPlot, icon};
@@ -15,6 +15,7 @@ pub struct Scoreboard {
     about: &'static str,
     items: String,
     model_written: bool,
+    models: String,
     rankings: Vec<Ranking>,
     /// The counts of what the scores leave out, such as skipped items.
     counts: Vec<String>,
@@ -62,7 +63,8 @@ impl Scoreboard {
             task: info.name.clone(),
             about: info.summary,
             items: results.describe(),
-            model_written: results.record.source == Source::Bundled,
+            model_written: results.is_model_written(),
+            models: results.models.join("; "),
             rankings: scores
                 .into_iter()
                 .filter_map(|own| Ranking::new(cohort, own, &random))

@@ -1,6 +1,5 @@
 //! The page's section for each task: the charts that the task describes, and its notes.
 
-use corvid_tasks::Source;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -13,6 +12,7 @@ pub struct Section {
     task: String,
     items: String,
     model_written: bool,
+    models: String,
     credit: &'static str,
     figures: Vec<Figure>,
     /// Each note comes with the run that it is about, unless all the runs have it.
@@ -21,11 +21,12 @@ pub struct Section {
 
 impl Section {
     pub fn new(results: &TaskResults) -> Self {
-        let TaskResults { task, record, cohort, .. } = results;
+        let TaskResults { task, cohort, .. } = results;
         Self {
             task: cohort.info().name.clone(),
             items: results.describe(),
-            model_written: record.source == Source::Bundled,
+            model_written: results.is_model_written(),
+            models: results.models.join("; "),
             credit: cohort.info().credit,
             figures: task.charts(cohort).iter().filter_map(Figure::draw).collect(),
             notes: notes(results),

@@ -15,6 +15,8 @@ pub struct TaskResults<'a> {
     pub record: &'a TaskRecord,
     first_run: &'a SavedRun,
     pub cohort: Cohort<'a>,
+    /// The full name of each of the cohort's runs.
+    pub models: Vec<String>,
 }
 
 /// Everything that decides which item an id stands for.
@@ -45,7 +47,7 @@ impl<'a> TaskResults<'a> {
         let order = Vec::from_iter(corvid_tasks::catalogue().iter().map(|task| task.info().name));
         let place = |name: &str| order.iter().position(|own| own == name);
         let mut all = Vec::<Self>::new();
-        for ReportedRun { run, summary, name, series, .. } in runs {
+        for reported @ ReportedRun { run, summary, name, series, .. } in runs {
             for (task, summary) in &summary.tasks.0 {
                 let Some((record, trials)) = run.manifest.tasks.get(task).zip(run.trials.get(task))
                 else {
@@ -54,6 +56,7 @@ impl<'a> TaskResults<'a> {
                 let results = RunResults { name, series: *series, summary, trials };
                 if let Some(known) = all.iter_mut().find(|own| own.admits(run, record, &results)) {
                     known.cohort.runs.push(results);
+                    known.models.push(reported.signature());
                     continue;
                 }
                 let task: Box<dyn Task> = match (&record.own, place(task)) {
@@ -69,6 +72,7 @@ impl<'a> TaskResults<'a> {
                     record,
                     first_run: run,
                     cohort: Cohort { runs: vec![results] },
+                    models: vec![reported.signature()],
                 });
             }
         }
@@ -87,6 +91,10 @@ impl<'a> TaskResults<'a> {
             && self.cohort.runs[0].summary.prompting == results.summary.prompting
             && Materials::of(self.first_run, task) == Materials::of(run, task)
             && sorted_ids(self.cohort.runs[0].trials) == sorted_ids(results.trials)
+    }
+
+    pub fn is_model_written(&self) -> bool {
+        self.record.source == Source::Bundled
     }
 
     /// Says what the items are, and how they were asked.

@@ -1,25 +1,27 @@
-//! Every trial as compact JSON, which `assets/trials.js` reads.
+//! Every trial as compact JSON, which `assets/trial_data.js` reads.
 //!
 //! Each distinct text is stored once. Prompts form a tree of lines, so a conversation's history, or
 //! a prompt that several runs got, costs nothing after the first time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use corvid_tasks::{Context, Outcome, Trial};
+use corvid_tasks::{Context, Level, Measure, Outcome, Task, Trial};
 use indexmap::IndexSet;
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
 
+use super::flips::{AllFlips, Flips};
 use super::reported_run::ReportedRun;
-use super::task_results::Materials;
+use crate::records::run::{ModelRecord, SavedRun};
 
 /// Returns JSON that is safe inside a `<script>`.
-pub fn pack(runs: &[ReportedRun]) -> Result<String> {
+pub fn pack(runs: &[ReportedRun], flips: &AllFlips) -> Result<String> {
     let (mut store, mut sheets) = (Store::default(), Vec::new());
     for (index, ReportedRun { run, summary, .. }) in runs.iter().enumerate() {
         let mut tasks = IndexSet::new();
-        let mut rows = Vec::<Vec<Row>>::new();
+        let mut rows = Vec::<Vec<(usize, Row)>>::new();
         let mut chats = HashMap::new();
         let infos = summary.tasks.0.iter().map(|(_, task)| &task.info);
         let chat_tasks = infos.filter(|info| info.trials_continue_a_chat);
@@ -37,15 +39,31 @@ pub fn pack(runs: &[ReportedRun]) -> Result<String> {
             if let Some(prompt) = row.2.filter(|_| continues_a_chat) {
                 chats.insert((task, trial.episode), prompt);
             }
-            rows[task].push(row);
+            rows[task].push((trial.episode, row));
         })?;
+        let known = run.manifest.known_tasks();
         sheets.extend(tasks.into_iter().zip(rows).map(|(task, rows)| {
-            let like_the_base = Materials::of(run, &task) == Materials::of(runs[0].run, &task);
-            TrialTable { run: index, task, like_the_base, rows }
+            let known = known.iter().find(|own| own.info().name == *task);
+            let words = known.map(|own| Words::of(&**own, run)).unwrap_or_default();
+            let places = rows.iter().zip(0..).map(|((episode, row), at)| ((*episode, row.0), at));
+            let places = places.collect();
+            let rows = rows.into_iter().map(|(_, row)| row).collect();
+            TrialTable { run: index, task, words, base: None, rows, places }
         }));
     }
+    for (&(run, task), flips) in flips.iter() {
+        let find = |run, task: &str| {
+            sheets.iter().position(|own: &TrialTable| own.run == run && *own.task == *task)
+        };
+        if let Some((own, base)) = find(run, task).zip(find(flips.base_run, flips.base_task)) {
+            sheets[own].base = Some(Base::new(flips, &sheets, [base, own], &store));
+        }
+    }
     let packed = Packed {
-        runs: runs.iter().map(|run| run.name.as_str()).collect(),
+        runs: Vec::from_iter(runs.iter().map(|own| PackedRun {
+            name: &own.name,
+            recorded: matches!(own.run.manifest.model, ModelRecord::Recorded { .. }),
+        })),
         texts: Vec::from_iter(store.texts),
         lines: Vec::from_iter(store.lines),
         sheets,
@@ -58,10 +76,17 @@ pub fn pack(runs: &[ReportedRun]) -> Result<String> {
 
 #[derive(Serialize)]
 struct Packed<'a> {
-    runs: Vec<&'a str>,
+    runs: Vec<PackedRun<'a>>,
     texts: Vec<Box<str>>,
     lines: Vec<Line>,
     sheets: Vec<TrialTable>,
+}
+
+#[derive(Serialize)]
+struct PackedRun<'a> {
+    name: &'a str,
+    /// Its answers were made elsewhere, so its prompts are only what Corvid would have asked.
+    recorded: bool,
 }
 
 /// One run's trials of one task.
@@ -69,9 +94,78 @@ struct Packed<'a> {
 struct TrialTable {
     run: usize,
     task: Box<str>,
-    /// An id means the same item here as in the first run.
-    like_the_base: bool,
+    words: Words,
+    base: Option<Base>,
     rows: Vec<Row>,
+    /// The place of each row, by its episode and id.
+    #[serde(skip)]
+    places: HashMap<(usize, Text), usize>,
+}
+
+/// What a task's charts call things, so that the filters can do the same.
+#[derive(Default, Serialize)]
+struct Words {
+    free_answer: Option<&'static str>,
+    choice: Option<&'static str>,
+    /// A user's own factors keep their spelling.
+    is_built_in: bool,
+    /// Each is a factor, a level, and that level's name.
+    levels: Vec<[String; 3]>,
+}
+
+impl Words {
+    fn of(task: &dyn Task, run: &SavedRun) -> Self {
+        let info = task.info();
+        let label = |name| info.measures.iter().find(|own| own.name == name).map(|own| own.label);
+        let trials = run.trials.get(&info.name).into_iter().flatten();
+        let mut levels = BTreeMap::new();
+        for trial in trials.unique_by(|trial| std::sync::Arc::as_ptr(&trial.condition)) {
+            levels.extend(trial.condition.keys().filter_map(|factor| {
+                let level = trial.level(factor)?;
+                let name = task.level_name(Level { factor, name: &level })?;
+                Some(((factor.clone(), level), name))
+            }));
+        }
+        Self {
+            free_answer: label(Measure::ACCURACY),
+            choice: label(Measure::CHOICE_ACCURACY),
+            is_built_in: task.own_record().is_none(),
+            levels: levels
+                .into_iter()
+                .map(|((factor, level), name)| [factor, level, name])
+                .collect(),
+        }
+    }
+}
+
+/// The table that another's flips are against.
+#[derive(Serialize)]
+struct Base {
+    sheet: usize,
+    /// The place there of each row's item.
+    partners: Vec<Option<usize>>,
+    /// Each is a flip's name, whether it is a loss, and its rows.
+    flips: Vec<(String, bool, Vec<usize>)>,
+}
+
+impl Base {
+    fn new(flips: &Flips, sheets: &[TrialTable], [base, own]: [usize; 2], store: &Store) -> Self {
+        let place = |sheet: usize, trial: &Trial| {
+            let id = store.texts.get_index_of(trial.id.as_str())? as Text;
+            sheets[sheet].places.get(&(trial.episode, id)).copied()
+        };
+        let mut partners = vec![None; sheets[own].rows.len()];
+        for [partner, trial] in &flips.pairs {
+            if let Some(at) = place(own, trial) {
+                partners[at] = place(base, partner);
+            }
+        }
+        let flips = flips.groups.iter().map(|group| {
+            let rows = group.trials.iter().filter_map(|trial| place(own, trial));
+            (group.name.clone(), group.is_loss, rows.collect())
+        });
+        Self { sheet: base, partners, flips: flips.collect() }
+    }
 }
 
 /// A place in the list of texts.

@@ -49,6 +49,11 @@ pub trait Task: Send + Sync {
         vec![breakdown::by_every_factor(cohort, |_| {})]
     }
 
+    /// Returns the name that the charts give a level, unless they show it as it is.
+    fn level_name(&self, _level: Level) -> Option<String> {
+        None
+    }
+
     /// Describes charts that set a family's tasks beside each other, from one run's results on each.
     /// The report asks one task of each family.
     fn charts_across_variants(&self, _results: &[RunResults]) -> Vec<Chart> {

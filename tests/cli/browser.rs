@@ -49,7 +49,16 @@ impl Browser {
     pub fn open(&self, page: &Path) {
         // Drops what the browser's own first page asked for.
         self.requests();
-        self.call("/url", json!({"url": format!("file://{}", page.display())}));
+        self.visit(&format!("file://{}", page.display()));
+    }
+
+    pub fn visit(&self, url: &str) {
+        self.call("/url", json!({"url": url}));
+    }
+
+    /// The button is `back` or `refresh`.
+    pub fn press(&self, button: &str) {
+        self.call(&format!("/{button}"), json!({}));
     }
 
     /// The text of each element that the selector finds.

@@ -41,6 +41,7 @@ mod quantized_checkpoints;
 mod recommendation;
 mod recurrent;
 mod report;
+mod report_in_browser;
 mod run;
 mod score;
 mod seeded;

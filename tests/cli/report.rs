@@ -11,7 +11,13 @@ use crate::support::{Sandbox, from_lines, list, number, to_lines};
 const MARKUP: &str = "</script><!--<script>document.title='run'</script><img src=x.png> & \"q\"";
 
 /// Grades answers to the first items of a task, of which those that `is_right` picks are right.
-fn grade(sandbox: &Sandbox, name: &str, items: &str, limit: usize, is_right: fn(usize) -> bool) {
+pub fn grade(
+    sandbox: &Sandbox,
+    name: &str,
+    items: &str,
+    limit: usize,
+    is_right: fn(usize) -> bool,
+) {
     let export =
         sandbox.corvid(&format!("tasks export {items} --limit {limit}")).succeeded().lines();
     let answers = Vec::from_iter(export.iter().enumerate().map(|(index, item)| {
@@ -51,7 +57,7 @@ fn words(html: &str) -> String {
 
 fn boards(page: &str) -> Vec<String> {
     let scores = between(page, "id=\"scores\"", "id=\"charts\"")[0];
-    between(scores, "<article>", "</article>").into_iter().map(words).collect()
+    between(scores, "<article ", "</article>").into_iter().map(words).collect()
 }
 
 fn panels(page: &str) -> Vec<&str> {
@@ -59,7 +65,7 @@ fn panels(page: &str) -> Vec<&str> {
 }
 
 #[track_caller]
-fn assert_holds(text: &str, parts: &[&str]) {
+pub fn assert_holds(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in: {text}");
     }
@@ -180,6 +186,20 @@ fn a_leaderboard_ranks_only_like_items_and_never_random_weights() {
         &page,
         &["has random weights, so its scores mean nothing", "ranked together only"],
     );
+}
+
+#[test]
+fn a_count_has_a_link_only_while_the_folders_give_that_count() {
+    let sandbox = Sandbox::empty();
+    grade(&sandbox, "base", "digit-matrices", 8, |_| true);
+    grade(&sandbox, "small", "digit-matrices", 8, |index| index < 5);
+    sandbox.corvid("compare base small --out c").succeeded();
+    let link = "data-flip=\"lost by free answer\">";
+    assert_eq!(between(&sandbox.read("c/report.html"), link, "<"), ["3"]);
+    grade(&sandbox, "base", "digit-matrices", 12, |_| true);
+    grade(&sandbox, "small", "digit-matrices", 12, |index| index < 5);
+    sandbox.corvid("report c").succeeded();
+    assert!(!sandbox.read("c/report.html").contains(link));
 }
 
 #[test]
@@ -312,12 +332,15 @@ fn chromium_filters_trials_and_shows_markup_as_text_with_no_error_or_request() {
     browser.choose("@data-factor='<u>level'", "all");
     browser.choose("@id='flip'", "gained");
     assert_eq!(count(), "1 to 2 of 2 trials");
-    browser.choose("@id='outcome'", "free answer wrong");
-    assert_eq!(count(), "No trial matches");
     browser.choose("@id='flip'", "lost");
     assert_eq!(count(), "1 to 3 of 3 trials");
     browser.type_into("#search", "ITEM 0");
     assert_eq!(count(), "1 to 1 of 1 trials");
+
+    browser.type_into("#search", "x");
+    assert_eq!(count(), "No trial matches");
+    // This is WebDriver's code for the backspace key.
+    browser.type_into("#search", "\u{e003}");
 
     browser.click("#list summary");
     let prompt = format!("{MARKUP}\nitem 0: ");

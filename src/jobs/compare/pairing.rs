@@ -1,19 +1,18 @@
 //! Pairs two runs' trials of one task, item by item.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::BTreeMap;
 
 use corvid_tasks::stats::{Change, Scale};
-use corvid_tasks::{Estimator, Measure, Source, Task, Trial};
+use corvid_tasks::{Estimator, Measure, Source, Task};
 
 use crate::records::comparison::Unit;
-use crate::records::run::SavedRun;
+use crate::records::run::{SavedRun, TrialPair, pair_trials, pair_values};
 
 /// An interval on scores allows for one unseen change of this many points.
 const UNSEEN_STEP: f64 = 10.0;
 
 pub struct Matched<'a> {
-    /// The base's trial and the other's, in the base's order.
-    pub trials: Vec<[&'a Trial; 2]>,
+    pub trials: Vec<TrialPair<'a>>,
     /// The number of trials that only one side has.
     pub unmatched: usize,
     /// The number of episodes that both sides were asked, and the number that the task has.
@@ -64,15 +63,7 @@ impl<'a> Matched<'a> {
         {
             return Err("the items are from other materials, or another version of the task, which --pair-by-id would pair".into());
         }
-        // An item may come again in a later episode.
-        let mut waiting = HashMap::<_, VecDeque<_>>::new();
-        for trial in theirs {
-            waiting.entry((&trial.id, &trial.answer)).or_default().push_back(trial);
-        }
-        let partner = |trial: &'a Trial| {
-            Some([trial, waiting.get_mut(&(&trial.id, &trial.answer))?.pop_front()?])
-        };
-        let trials = Vec::from_iter(ours.iter().filter_map(partner));
+        let trials = pair_trials(ours, theirs, |trial| (&trial.id, &trial.answer));
         let unmatched = ours.len() + theirs.len() - 2 * trials.len();
         let episodes = trials.last().map_or(0, |[last, _]| last.episode + 1);
         let (available, cluster_factor) =
@@ -87,7 +78,7 @@ impl<'a> Matched<'a> {
 
     pub fn one_sided(&self, measure: &Measure) -> OneSided {
         let ([lowest, highest], mut found) = (measure.range.limits(), OneSided::default());
-        for (_, values) in self.values(measure.estimator) {
+        for (_, values) in pair_values(&self.trials, measure.estimator) {
             let [least, most] = match values {
                 // An item's loss has no bound, and is not on the measure's own scale.
                 [Some(_), None] | [None, Some(_)] if highest.is_infinite() => [-highest, highest],
@@ -103,7 +94,8 @@ impl<'a> Matched<'a> {
 
     pub fn paired(&self, measure: &Measure) -> Option<Paired> {
         let mut clusters = BTreeMap::<_, Vec<[f64; 2]>>::new();
-        for (trial, values) in self.values(measure.estimator) {
+        for (pairs, values) in pair_values(&self.trials, measure.estimator) {
+            let trial = pairs[0][0];
             let level = self.cluster_factor.and_then(|factor| trial.level(factor));
             if let [Some(base), Some(other)] = values {
                 clusters.entry(level.ok_or(trial.episode)).or_default().push([base, other]);
@@ -143,34 +135,5 @@ impl<'a> Matched<'a> {
             point,
             change: Change::of(&Vec::from_iter(clusters.values().map(differences)), scale),
         })
-    }
-
-    /// Returns both sides' values for each trial or episode, with the base's first trial of it.
-    fn values(&self, estimator: Estimator) -> Vec<(&Trial, [Option<f64>; 2])> {
-        let each = |value: &dyn Fn(&Trial) -> Option<f64>| {
-            self.trials.iter().map(|pair| (pair[0], pair.map(value))).collect()
-        };
-        match estimator {
-            Estimator::Share(mark) | Estimator::Count(mark) => {
-                each(&|trial| mark(trial).map(f64::from))
-            }
-            Estimator::Mean(value) => each(&value),
-            Estimator::Ratio(parts) | Estimator::Perplexity(parts) => {
-                let paired =
-                    self.trials.iter().filter_map(|pair| parts(pair[1]).and(parts(pair[0])));
-                let (count, total) =
-                    paired.fold((0.0, 0.0), |(count, total), own| (count + 1.0, total + own[1]));
-                each(&|trial| Some(parts(trial)?[0] * count / total))
-            }
-            Estimator::EpisodeMean(value) => {
-                let episodes = self.trials.chunk_by(|a, b| a[0].episode == b[0].episode);
-                let side = |pairs: &[[&Trial; 2]], side: usize| {
-                    value(&Vec::from_iter(pairs.iter().map(|pair| pair[side])))
-                };
-                episodes
-                    .map(|pairs| (pairs[0][0], [0, 1].map(|index| side(pairs, index))))
-                    .collect()
-            }
-        }
     }
 }

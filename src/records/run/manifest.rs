@@ -281,6 +281,9 @@ impl LocalModel {
 }
 
 impl ModelRecord {
+    /// The name of recorded answers that were given none.
+    pub const UNNAMED: &str = "recorded answers";
+
     pub fn local(&self) -> Option<&LocalModel> {
         if let Self::Local(model) = self { Some(model) } else { None }
     }

@@ -3,6 +3,7 @@
 mod folder;
 mod log;
 mod manifest;
+mod pairs;
 mod saved;
 mod shard;
 mod summary;
@@ -10,6 +11,7 @@ mod summary;
 pub use folder::{RunFolder, SavedEpisodes};
 pub use log::{EpisodeKey, Index};
 pub use manifest::{Launch, LocalModel, Manifest, ModelRecord, TaskRecord};
+pub use pairs::{TrialPair, pair_trials, pair_values};
 pub use saved::SavedRun;
 pub use shard::Shard;
 pub use summary::Summary;

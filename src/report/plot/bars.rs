@@ -44,12 +44,12 @@ fn bar(canvas: &mut Canvas, axis: &Axis, y: f64, point: &Point) {
     canvas.legend.push(LegendEntry::mark(point));
 }
 
-/// Each row's three shares add up to one. They differ in lightness, which needs no colour vision.
+/// A row's shares differ in lightness, which needs no colour vision.
 pub fn stacked_bars(
     title: &str,
     label: &str,
-    parts: [&str; 3],
-    rows: &[(String, [f64; 3])],
+    parts: &[&str],
+    rows: &[(String, Vec<f64>)],
 ) -> DrawnPanel {
     const ROW: f64 = 42.0;
     let axis = Axis::percent(label);
@@ -66,6 +66,9 @@ pub fn stacked_bars(
                 canvas.text(&class, [(from + to) / 2.0, y], &axis.text(*share));
             }
             start += share;
+        }
+        if start == 0.0 {
+            canvas.text("small start", [canvas.left + 4.0, y], &axis.text(0.0));
         }
     }
     let (mut x, y) = (canvas.right, canvas.bottom + FOOT + 8.0);

@@ -39,7 +39,7 @@ fn draw_panel(Panel { title, plot, in_legend }: &Panel) -> DrawnPanel {
         Plot::Lines { factor, axis, groups, chance, narrow } => {
             lines(title, factor, axis, groups, *chance, if *narrow { NARROW } else { WIDE })
         }
-        Plot::StackedBars { label, parts, rows } => stacked_bars(title, label, *parts, rows),
+        Plot::StackedBars { label, parts, rows } => stacked_bars(title, label, parts, rows),
         Plot::Histogram { axis, counted, counts, tallest, chance, series } => {
             histogram(title, axis, counted, counts, *tallest, *chance, *series)
         }

@@ -75,9 +75,10 @@ pub fn outcomes(cohort: &Cohort) -> Option<Panel> {
         let own = &run.summary.outcomes;
         let counts = [own.correct, own.wrong, own.unparsed + own.cut_off + own.failed];
         let total = counts.iter().sum::<usize>() as f64;
-        (total > 0.0).then(|| (run.name.to_owned(), counts.map(|count| count as f64 / total)))
+        let shares = Vec::from(counts.map(|count| count as f64 / total));
+        (total > 0.0).then(|| (run.name.to_owned(), shares))
     }));
-    let parts = ["right", "wrong", "unparsed, cut off or failed"];
+    let parts = &["right", "wrong", "unparsed, cut off or failed"];
     let has_non_answers = rows.iter().any(|(_, shares)| shares[2] > 0.0);
     let plot = Plot::StackedBars { label: "Share of replies".into(), parts, rows };
     has_non_answers.then(|| Panel::new("How the free answers fared", plot))

@@ -38,8 +38,8 @@ pub enum Plot {
     /// One line for each series over the levels of an ordered factor. Four `narrow` panels fit side
     /// by side, and three of the others do.
     Lines { factor: String, axis: Axis, groups: Vec<Group>, chance: Option<f64>, narrow: bool },
-    /// Named rows of three shares that add up to one.
-    StackedBars { label: String, parts: [&'static str; 3], rows: Vec<(String, [f64; 3])> },
+    /// Named rows of a share for each of up to three parts. They add up to one at most.
+    StackedBars { label: String, parts: &'static [&'static str], rows: Vec<(String, Vec<f64>)> },
     /// Counts in bins that divide `axis` evenly. Panels with the same `tallest` share a scale.
     Histogram {
         axis: Axis,

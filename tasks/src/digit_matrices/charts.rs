@@ -8,7 +8,9 @@ use crate::chart::breakdown::{
 };
 use crate::chart::{Chart, Cohort, Group, Measurement};
 use crate::stats::Proportion;
-use crate::{Measure, Reference};
+use crate::{Level, Measure, Reference};
+
+const PROBLEM_TYPE: &str = "problem_type";
 
 /// A contrast within one problem type.
 struct Contrast {
@@ -35,13 +37,9 @@ const CONTRASTS: [Contrast; 3] = [
 /// Takes the figures of the paper's experiment that the task repeats.
 pub fn all(cohort: &Cohort, figures: &Figures) -> Vec<Chart> {
     let Some(free) = cohort.measure(Measure::ACCURACY) else { return Vec::new() };
-    let name = |level: &str| match level.split_once('_') {
-        Some(("one", _)) => Some("one rule".into()),
-        Some((count, _)) => Some(format!("{count} rules")),
-        None => Some(level.into()),
-    };
+    let name = |name: &str| level_name(Level { factor: PROBLEM_TYPE, name });
     let mut panels = Vec::from_iter(headline_scores(cohort).filter_map(|measure| {
-        let groups = groups(cohort, measure, "problem_type", name);
+        let groups = groups(cohort, measure, PROBLEM_TYPE, name);
         bars(&title(measure, "by problem type"), measure, groups)
     }));
     let scatters = subtypes_against_people(cohort, free, 1, |trials| {
@@ -60,6 +58,14 @@ pub fn all(cohort: &Cohort, figures: &Figures) -> Vec<Chart> {
     panels.splice(place..place, scatters);
     panels.extend(outcomes(cohort));
     vec![Chart::new(panels, &caption)]
+}
+
+pub fn level_name(Level { factor, name }: Level) -> Option<String> {
+    (factor == PROBLEM_TYPE).then(|| match name.split_once('_') {
+        Some(("one", _)) => "one rule".into(),
+        Some((count, _)) => format!("{count} rules"),
+        None => name.into(),
+    })
 }
 
 /// Pools some subtypes. The published figures are pooled over those that the runs have, and no others.

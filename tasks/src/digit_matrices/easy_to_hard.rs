@@ -75,6 +75,10 @@ impl Task for EasyToHard {
         analyses::order_by_type(input, findings);
     }
 
+    fn level_name(&self, level: Level) -> Option<String> {
+        charts::level_name(level)
+    }
+
     fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
         charts::all(cohort, &figures::EASY_TO_HARD)
     }

@@ -113,6 +113,10 @@ impl Task for ZeroShot {
         analyses::within_groups(*self == Self::Paper, input.trials, findings);
     }
 
+    fn level_name(&self, level: Level) -> Option<String> {
+        charts::level_name(level)
+    }
+
     fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
         charts::all(cohort, &figures::ZERO_SHOT)
     }

@@ -1,9 +1,9 @@
 //! The paper's charts: accuracy by transformation and generalization, and the subtypes against people.
 
 use super::analyses::{self, MIN_TRIALS_IN_THE_TEXT};
-use crate::Measure;
 use crate::chart::breakdown::{bars, groups, outcomes, scatter_caption, subtypes_against_people};
 use crate::chart::{Axis, Chart, Cohort, Group, Panel, Plot};
+use crate::{Level, Measure};
 
 /// Each transformation's name in the data, and in the paper's figures.
 pub const TRANSFORMATIONS: [(&str, &str); 6] = [
@@ -46,6 +46,22 @@ pub fn all(cohort: &Cohort) -> Vec<Chart> {
     let caption = scatter_caption(&scatters, " with five or more trials on both sides");
     let panels = by_set.into_iter().flatten().chain(by_count).chain(scatters);
     vec![Chart::new(panels.chain(outcomes(cohort)), &caption)]
+}
+
+/// A set's name may open with its kind, as `realworld_succ` and `int2_sort` do.
+pub fn level_name(Level { factor, name }: Level) -> Option<String> {
+    let kinds = [
+        ("", ""),
+        ("realworld_", "real-world, "),
+        ("int1_", "interval 1, "),
+        ("int2_", "interval 2, "),
+    ];
+    let named = kinds.into_iter().find_map(|(prefix, kind)| {
+        let key = name.strip_prefix(prefix)?;
+        let (_, name) = TRANSFORMATIONS.iter().chain(&GENERALIZATIONS).find(|own| own.0 == key)?;
+        Some(format!("{kind}{name}"))
+    });
+    named.filter(|_| ["set", "transformation"].contains(&factor))
 }
 
 /// Returns a group for each set whose name is `prefix` and one of `names`, in the order of `names`.

@@ -116,6 +116,10 @@ impl Task for Variant {
         }
     }
 
+    fn level_name(&self, level: Level) -> Option<String> {
+        charts::level_name(level)
+    }
+
     fn charts(&self, cohort: &Cohort) -> Vec<Chart> {
         charts::all(cohort)
     }

@@ -2,8 +2,8 @@
 
 use super::mark;
 use super::script::SOLUTION;
-use crate::Trial;
 use crate::chart::{Cell, Chart, Cohort, Panel, Plot};
+use crate::{Level, Trial};
 
 pub fn all(cohort: &Cohort) -> Vec<Chart> {
     let panels = cohort.runs.iter().map(|run| {
@@ -15,13 +15,21 @@ pub fn all(cohort: &Cohort) -> Vec<Chart> {
         }
         let rows = Vec::from_iter(conditions.iter().map(|condition| {
             let cells = [true, false].map(|is_solution| cell(run.trials, condition, is_solution));
-            (condition.replace('_', " "), Vec::from(cells))
+            (in_words(condition), Vec::from(cells))
         }));
         let columns = ["solution", "follow-ups"].map(String::from).into();
         Panel::new(format!("{}: replies marked", run.name), Plot::HeatMap { columns, rows })
     });
     let caption = "A mark is a match of keywords. It only shows where to start reading the trials.";
     vec![Chart::new(panels, caption)]
+}
+
+pub fn level_name(Level { factor, name }: Level) -> Option<String> {
+    (factor == "condition").then(|| in_words(name))
+}
+
+fn in_words(condition: &str) -> String {
+    condition.replace('_', " ")
 }
 
 fn cell(trials: &[Trial], condition: &str, is_solution: bool) -> Cell {

@@ -15,7 +15,8 @@ use self::conversation::Conversation;
 use self::script::{SCRIPTS, SOLUTION};
 use crate::chart::{Chart, Cohort};
 use crate::{
-    AnalysisInput, Episodes, Factor, Findings, Info, Measure, Named, Setup, Source, Task, Trial,
+    AnalysisInput, Episodes, Factor, Findings, Info, Level, Measure, Named, Setup, Source, Task,
+    Trial,
 };
 
 const NAME: &str = "problem-solving";
@@ -53,6 +54,10 @@ impl Task for ProblemSolving {
         let chat = setup.options.chat;
         let conversations = SCRIPTS.iter().map(move |script| Conversation::new(script, chat));
         Ok(Episodes::new(SCRIPTS.len(), conversations))
+    }
+
+    fn level_name(&self, level: Level) -> Option<String> {
+        charts::level_name(level)
     }
 
     fn charts(&self, cohort: &Cohort) -> Vec<Chart> {

@@ -91,9 +91,11 @@ fn correlations(runs: &[&RunResults]) -> Option<Panel> {
 fn top_shares(cohort: &Cohort, runs: &[&RunResults]) -> Panel {
     let mut rows = Vec::from_iter(runs.iter().map(|run| {
         let share = |name| Some(run.summary.metrics.get(cohort.measure(name)?)?.value);
-        (run.name.to_owned(), TOP_SHARES.map(|name| share(name).unwrap_or(0.0)))
+        // A bar for the rest would read as a success.
+        let [alone, tied, _] = TOP_SHARES.map(|name| share(name).unwrap_or(0.0));
+        (run.name.to_owned(), vec![alone, tied])
     }));
     rows.sort_by(|a, b| b.1[0].total_cmp(&a.1[0]));
-    let (label, parts) = ("Share of items".into(), ["alone", "tied", "not highest"]);
-    Panel::new("Whether the answer scored highest", Plot::StackedBars { label, parts, rows })
+    let (label, parts) = ("Share of items".into(), &["alone", "tied"]);
+    Panel::new("How often the answer scored highest", Plot::StackedBars { label, parts, rows })
 }
