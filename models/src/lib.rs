@@ -37,6 +37,7 @@ mod source;
 mod sweep;
 mod test_model;
 mod tokenizer;
+mod work;
 
 pub use adapter::{AdapterRecord, with_adapter};
 pub use architecture::Architecture;
@@ -57,3 +58,4 @@ pub use signature::{ChatSignature, Signature};
 pub use sweep::{Sequence, Sweep, Walk};
 pub use test_model::{TestModel, TestOutput};
 pub use tokenizer::{Continuation, TextStream, Tokenizer, silence_caught_panics};
+pub use work::Product;

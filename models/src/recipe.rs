@@ -12,6 +12,7 @@ use crate::kv_precision::KvPrecision;
 use crate::layout::Layout;
 use crate::precision::Precision;
 use crate::quantized::Quantization;
+use crate::work::Product;
 
 /// The memory that a model takes at one precision.
 #[derive(Debug, Clone)]
@@ -30,6 +31,7 @@ pub struct Footprint {
     pub(crate) embedding_bytes: usize,
     /// The size of the output layer, which the last device holds.
     pub(crate) output_bytes: usize,
+    pub products: Vec<Product>,
     /// The type that each matrix runs in.
     pub tensor_types: BTreeMap<String, String>,
 }
@@ -150,6 +152,7 @@ impl Recipe<'_> {
             state_bytes: self.architecture.state_bytes(),
             embedding_bytes: self.size(Role::Embedding, TensorKind::Weight)?,
             output_bytes: self.size(self.architecture.output_role(), TensorKind::Weight)?,
+            products: self.products()?,
             tensor_types,
         })
     }

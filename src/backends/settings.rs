@@ -9,6 +9,12 @@ pub enum LaunchSettings {
     Served(ServerSettings),
 }
 
+impl LaunchSettings {
+    pub fn local(&self) -> Option<&LocalSettings> {
+        if let Self::Local(settings) = self { Some(settings) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LocalSettings {
     /// This is `cpu`, or each GPU with its own name.

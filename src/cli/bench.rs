@@ -1,7 +1,8 @@
 //! `corvid bench`.
 
 use std::io::Write;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
@@ -9,8 +10,11 @@ use corvid_models::Precision;
 
 use super::items::ItemArgs;
 use super::kv_cache::KvListArg;
-use super::model::{BATCH_HELP, LoadArgs, MODEL_HELP, PRECISION_HELP, THREADS_HELP, thread_count};
+use super::model::{
+    BATCH_HELP, LOCAL_ONLY, LoadArgs, MODEL_HELP, PRECISION_HELP, THREADS_HELP, thread_count,
+};
 use super::output::OutputArgs;
+use crate::backends::served::{KEY_VARIABLE, RawUrl, ServedSpec, ServerOptions};
 use crate::context::JobContext;
 use crate::jobs::bench::{BenchSpec, DEFAULT_EPISODES, DEFAULT_REPEATS, bench};
 use crate::jobs::items::DEFAULT_TASK;
@@ -27,8 +31,14 @@ pub struct BenchArgs {
     /// Tokens that are in the context already
     #[arg(short, long, value_name = "N,..", value_delimiter = ',', default_value = "0")]
     depth: Vec<usize>,
-    /// Sequences that decode side by side
-    #[arg(long, value_name = "N,..", value_delimiter = ',', default_value = "1")]
+    /// Sequences that decode side by side; for a server, the requests in flight
+    #[arg(
+        long,
+        visible_alias = "concurrency",
+        value_name = "N,..",
+        value_delimiter = ',',
+        default_value = "1"
+    )]
     streams: Vec<NonZeroUsize>,
     /// How often each test is timed, after a warm-up
     #[arg(short, long, value_name = "N", default_value_t = DEFAULT_REPEATS)]
@@ -42,6 +52,9 @@ pub struct BenchArgs {
     /// Time each task as a test of its own
     #[arg(long)]
     by_task: bool,
+    /// Keep the result as a speed record, which `compare` and `report` take
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -58,10 +71,31 @@ pub struct BenchArgs {
     batch_tokens: Vec<NonZeroUsize>,
     #[command(flatten)]
     load: LoadArgs,
+    /// Time an OpenAI-compatible server, with OPENAI_API_KEY; --model is then its name there
+    #[arg(long, value_name = "URL", help_heading = "Served model", conflicts_with_all = local_only())]
+    endpoint: Option<String>,
+    /// How often to send a request again, after a busy server or a broken connection
+    #[arg(long, value_name = "N", default_value_t = ServerOptions::DEFAULT.retries, requires = "endpoint", help_heading = "Served model")]
+    retries: u32,
+    /// How long to wait for one reply
+    #[arg(long, value_name = "SECONDS", default_value_t = ServerOptions::DEFAULT.timeout_seconds, requires = "endpoint", help_heading = "Served model")]
+    timeout: NonZeroU32,
+}
+
+fn local_only() -> impl Iterator<Item = &'static str> {
+    LOCAL_ONLY.into_iter().filter(|&id| id != "dry_run").chain(["threads", "batch_tokens"])
 }
 
 impl BenchArgs {
     pub fn execute(self, out: &mut impl Write, context: &JobContext) -> Result<()> {
+        let (retries, timeout_seconds) = (self.retries, self.timeout);
+        let server = self.endpoint.map(|url| ServedSpec {
+            name: self.model.clone(),
+            endpoint: RawUrl(url),
+            key_variable: Some(KEY_VARIABLE.into()),
+            options: ServerOptions { retries, timeout_seconds, ..ServerOptions::DEFAULT },
+            thinking: None,
+        });
         let spec = BenchSpec {
             model: self.model,
             precisions: self.precision,
@@ -78,6 +112,8 @@ impl BenchArgs {
             limit: self.limit,
             by_task: self.by_task,
             items: self.items.options(),
+            server,
+            out: self.out,
         };
         let record = bench(&spec, context)?;
         self.output.print(out, &record, |markup| record.text(markup))

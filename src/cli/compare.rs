@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command, Id};
+use corvid_diagnostics::refuse;
 use corvid_models::Precision;
 
 use super::by_tensor;
@@ -16,17 +17,19 @@ use super::output::OutputArgs;
 use super::thinking::ThinkingSides;
 use crate::context::JobContext;
 use crate::jobs::compare::{
-    CompareSpec, FinishedComparison, Gate, ModelSides, Sides, TextSpec, compare,
+    CompareSpec, FinishedComparison, Gate, ModelSides, Sides, SpeedsSpec, TextSpec, compare,
+    compare_speeds,
 };
 use crate::jobs::items::DEFAULT_TASK;
+use crate::records::speed::SpeedRecord;
 use crate::{report, terminal};
 
 #[derive(Args)]
 pub struct CompareArgs {
-    /// Run folders, the base first
+    /// Run folders, or speed records, the base first
     #[arg(value_name = "RUN", conflicts_with_all = ModelSideArgs::ids())]
     runs: Vec<PathBuf>,
-    /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05, and for a perplexity 1%
+    /// A change within so many percentage points counts as none; for d' and mean rank, one point is 0.05, and for a perplexity or a speed 1%
     #[arg(long, value_name = "POINTS", default_value_t = CompareSpec::DEFAULT_MARGIN, value_parser = margin)]
     margin: f64,
     /// Exit with status 3 if any verdict is this or worse, or if a side lacks a task or a measure
@@ -132,6 +135,9 @@ impl CompareArgs {
         if self.by_tensor {
             return by_tensor::execute(self.models.spec()?, self.out, &self.output, out, context);
         }
+        if self.runs.iter().any(|path| SpeedRecord::is_at(path)) {
+            return self.execute_on_speeds(out);
+        }
         let sides = match self.runs[..] {
             [] => Sides::Models(Box::new(self.models.spec()?)),
             _ => Sides::Runs(self.runs),
@@ -143,5 +149,19 @@ impl CompareArgs {
         out.flush()?;
         terminal::print_line(format!("\nReport: {}", folder.join(report::FILE).display()));
         Ok(self.fail_on.map_or(Ok(()), |gate| gate.check_scores(&comparison))?)
+    }
+
+    fn execute_on_speeds(self, out: &mut impl Write) -> Result<()> {
+        if self.pair_by_id {
+            refuse!("speed records have no items; leave out --pair-by-id");
+        }
+        let spec = SpeedsSpec { records: self.runs, margin: self.margin, out: self.out };
+        let comparison = compare_speeds(&spec)?;
+        self.output.print(out, &comparison, |markup| comparison.text(markup))?;
+        out.flush()?;
+        if let Some(folder) = spec.out {
+            terminal::print_line(format!("\nReport: {}", folder.join(report::FILE).display()));
+        }
+        Ok(self.fail_on.map_or(Ok(()), |gate| gate.check_speeds(&comparison))?)
     }
 }

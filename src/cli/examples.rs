@@ -31,7 +31,9 @@ const EXAMPLES: &[(&str, &str)] = &[
         "# Prefill, decoding and scoring
         corvid bench --model HuggingFaceTB/SmolLM2-135M
         # Two precisions, each with an empty and a long context, and no scoring
-        corvid bench --model ./my-llama --precision bf16,q4_k_m --depth 0,2048 --limit 0",
+        corvid bench --model ./my-llama --precision bf16,q4_k_m --depth 0,2048 --limit 0
+        # A server at three concurrencies, kept as a record
+        corvid bench --model NAME --endpoint http://localhost:8000/v1 --streams 1,4,16 --out speed.json",
     ),
     (
         "corvid compare",
@@ -48,7 +50,9 @@ const EXAMPLES: &[(&str, &str)] = &[
         # What a LoRA changed
         corvid compare --model ./llama --adapter ./my-lora
         # Two finished runs
-        corvid compare runs/before runs/after",
+        corvid compare runs/before runs/after
+        # Two speed records, with status 3 if the second is slower
+        corvid compare before.json after.json --margin 5 --fail-on worse",
     ),
     (
         "corvid quantize",

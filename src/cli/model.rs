@@ -32,7 +32,7 @@ pub struct ModelArgs {
     server: ServerArgs,
 }
 
-const LOCAL_ONLY: [&str; 11] = [
+pub const LOCAL_ONLY: [&str; 11] = [
     "precision",
     "kv_precision",
     "adapter",

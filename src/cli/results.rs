@@ -40,9 +40,13 @@ fn speed(Launch { settings, seconds, usage, .. }: &Launch) -> String {
         (*usage, seconds.unwrap_or_default());
     let [computed, requested] = [tokens_computed, tokens_requested].map(HumanCount);
     match settings {
-        LaunchSettings::Served(_) => {
-            format!("The server took {seconds:.1} s, and counted {requested} tokens requested")
+        LaunchSettings::Served(_) if tokens_requested == 0 => {
+            format!("Speed: not measured, since the server counted no tokens in its {seconds:.1} s")
         }
+        LaunchSettings::Served(_) => format!(
+            "Speed: {} requested tokens/s ({requested} tokens in {seconds:.1} s, as the server counted them)",
+            HumanCount((tokens_requested as f64 / seconds).round() as u64),
+        ),
         _ if tokens_computed == 0 => {
             "Speed: not measured, since no tokens were left to compute".into()
         }

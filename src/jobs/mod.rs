@@ -20,6 +20,7 @@ pub mod merge;
 pub mod mixes;
 mod model_record;
 mod os_path;
+mod output_file;
 pub mod quantize;
 pub mod report;
 pub mod run;

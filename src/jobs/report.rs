@@ -1,21 +1,23 @@
-//! Writes the page of runs or of a comparison, and exports their trials.
+//! Writes the page of runs, of a comparison or of speed records, and exports trials.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use corvid_diagnostics::{OrRefuse, refuse};
+use anyhow::Result;
+use corvid_diagnostics::refuse;
 use serde::{Deserialize, Serialize};
 
+use super::output_file::save;
 use crate::records::comparison::Comparison;
 use crate::records::run::{MANIFEST, SUMMARY, SavedRun, TRIALS};
-use crate::records::storage::write_atomically;
+use crate::records::speed::SpeedRecord;
 use crate::report;
+
+pub const NO_TRIALS: &str = "speed records have no trials; leave out --csv, or pass run folders";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReportSpec {
-    /// Run folders, or the one folder of a comparison.
+    /// Run folders, the one folder of a comparison, or speed records.
     pub folders: Vec<PathBuf>,
     pub page: Option<PathBuf>,
     pub csv: Option<PathBuf>,
@@ -23,6 +25,9 @@ pub struct ReportSpec {
 
 /// Writes the files that the spec names, and returns the runs that it read.
 pub fn report(spec: &ReportSpec) -> Result<Vec<SavedRun>> {
+    if spec.folders.iter().any(|path| SpeedRecord::is_at(path)) {
+        return report_speeds(spec).map(|()| Vec::new());
+    }
     let (runs, comparison) = read(&spec.folders)?;
     if let Some(page) = spec.page.as_ref().filter(|_| spec.page == spec.csv) {
         refuse!("--out and --csv both name {}; give each its own file", page.display());
@@ -36,6 +41,17 @@ pub fn report(spec: &ReportSpec) -> Result<Vec<SavedRun>> {
         save(csv, |out| report::write_csv(out, &runs))?;
     }
     Ok(runs)
+}
+
+fn report_speeds(spec: &ReportSpec) -> Result<()> {
+    let records = spec.folders.iter().map(|path| SpeedRecord::read(path));
+    let records = records.collect::<Result<Vec<_>>>()?;
+    let (Some(page), None) = (&spec.page, &spec.csv) else {
+        refuse!("{NO_TRIALS}");
+    };
+    check_not_a_record(page)?;
+    let html = report::render_speeds(&records)?;
+    save(page, |out| out.write_all(html.as_bytes()))
 }
 
 fn read(folders: &[PathBuf]) -> Result<(Vec<SavedRun>, Option<Comparison>)> {
@@ -54,36 +70,16 @@ fn read(folders: &[PathBuf]) -> Result<(Vec<SavedRun>, Option<Comparison>)> {
     Ok((runs.collect::<Result<_>>()?, Some(comparison)))
 }
 
-/// Writes to a path of the user's choice, and leaves what was there if that fails.
-fn save(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
-    let attempt = || {
-        if path.exists() && !path.is_file() {
-            // A pipe or a device cannot be replaced.
-            let mut out = BufWriter::new(File::create(path)?);
-            return write(&mut out).and_then(|()| out.flush());
-        }
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        // A link stays, and the file behind it is replaced.
-        write_atomically(&path.canonicalize().unwrap_or(path.into()), write)
-    };
-    let (result, shown) = (attempt(), path.display());
-    match result.as_ref().map_err(io::Error::kind) {
-        Err(ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge) => result
-            .with_context(|| {
-                format!("cannot finish {shown}; free some space, then run the same command")
-            }),
-        Err(ErrorKind::BrokenPipe) => Ok(()),
-        _ => result.or_refuse(|cause| {
-            format!("cannot write {shown}: {cause}; name a file that may be written")
-        }),
-    }
-}
-
 /// A page can be written again, but a run's own files took the model to make.
 fn check_not_a_record(path: &Path) -> Result<()> {
     let records = [MANIFEST, TRIALS, SUMMARY, Comparison::FILE];
     if path.is_file() && records.iter().any(|name| path.ends_with(name)) {
         refuse!("{} is part of a run, and would be overwritten; name another file", path.display());
+    } else if path.is_file() && SpeedRecord::read(path).is_ok() {
+        refuse!(
+            "{} is a speed record, and would be overwritten; name another file",
+            path.display()
+        );
     }
     Ok(())
 }

@@ -37,6 +37,8 @@ impl Bench {
             limit: DEFAULT_EPISODES,
             by_task: false,
             items,
+            server: None,
+            out: None,
         })
     }
 

@@ -6,4 +6,5 @@ pub mod mixes;
 pub mod recommendation;
 pub mod run;
 pub mod speed;
+pub mod speed_comparison;
 pub mod storage;

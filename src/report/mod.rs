@@ -1,4 +1,4 @@
-//! The report: one HTML page that opens offline, and the trials as CSV. It reads run folders only.
+//! The report: one HTML page that opens offline, and the trials as CSV. It reads records only.
 
 mod comparison;
 mod export;
@@ -11,6 +11,7 @@ mod reported_run;
 mod run_details;
 mod scoreboard;
 mod sections;
+mod speeds;
 mod task_results;
 mod trade_offs;
 mod trials;
@@ -23,6 +24,7 @@ use std::slice::from_ref;
 use anyhow::Result;
 
 pub use self::export::write_csv;
+pub use self::page::render_speeds;
 use self::reported_run::ReportedRun;
 pub use self::reported_run::names;
 use crate::records::comparison::Comparison;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use minijinja::{Environment, context};
+use minijinja::{Environment, Value, context};
 
 use super::comparison::Changes;
 use super::flips::AllFlips;
@@ -11,17 +11,22 @@ use super::reported_run::ReportedRun;
 use super::run_details::RunDetails;
 use super::scoreboard::Scoreboard;
 use super::sections::{FamilySection, Section};
+use super::speeds::SpeedPage;
 use super::task_results::TaskResults;
 use super::{notices, trials};
 use crate::records::comparison::Comparison;
+use crate::records::speed::SpeedRecord;
 
-const TEMPLATES: [(&str, &str); 4] = [
+const TEMPLATES: [(&str, &str); 6] = [
+    ("head.html", include_str!("assets/head.html")),
+    ("speeds.html", include_str!("assets/speeds.html")),
     ("page.html", include_str!("assets/page.html")),
     ("scores.html", include_str!("assets/scores.html")),
     ("comparison.html", include_str!("assets/comparison.html")),
     ("figure.html", include_str!("assets/figure.html")),
 ];
 const STYLE: &str = include_str!("assets/page.css");
+const FIGURES_SCRIPT: &str = include_str!("assets/figures.js");
 const SCRIPTS: [&str; 2] = [
     concat!(
         include_str!("assets/trial_data.js"),
@@ -29,7 +34,7 @@ const SCRIPTS: [&str; 2] = [
         include_str!("assets/trial_filters.js"),
         include_str!("assets/trials.js"),
     ),
-    include_str!("assets/figures.js"),
+    FIGURES_SCRIPT,
 ];
 
 pub fn render(runs: &[ReportedRun], comparison: Option<&Comparison>) -> Result<String> {
@@ -48,12 +53,19 @@ pub fn render(runs: &[ReportedRun], comparison: Option<&Comparison>) -> Result<S
         families => FamilySection::all(runs, &results),
         credits => Vec::from_iter(credits.filter(|credit| !credit.is_empty()).unique()),
         trials => trials::pack(runs, &flips)?,
-        style => STYLE,
         scripts => SCRIPTS,
-        version => env!("CARGO_PKG_VERSION"),
     };
+    fill("page.html", values)
+}
 
+pub fn render_speeds(records: &[SpeedRecord]) -> Result<String> {
+    fill("speeds.html", context! { page => SpeedPage::new(records), script => FIGURES_SCRIPT })
+}
+
+fn fill(template: &str, values: Value) -> Result<String> {
     let mut templates = Environment::new();
+    templates.add_global("style", STYLE);
+    templates.add_global("version", env!("CARGO_PKG_VERSION"));
     templates.set_trim_blocks(true);
     templates.set_lstrip_blocks(true);
     // The default would also escape each `/` of a task's name, and let control characters through.
@@ -68,5 +80,5 @@ pub fn render(runs: &[ReportedRun], comparison: Option<&Comparison>) -> Result<S
     for (name, source) in TEMPLATES {
         templates.add_template(name, source)?;
     }
-    Ok(templates.get_template("page.html")?.render(values)?)
+    Ok(templates.get_template(template)?.render(values)?)
 }

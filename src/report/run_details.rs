@@ -21,6 +21,8 @@ pub struct RunDetails {
     trials: String,
     /// The tokens computed in a second. A server does not say what it computed.
     speed: Option<String>,
+    /// Only a served run has the tokens requested in a second.
+    requested_speed: Option<String>,
     time: Option<String>,
     weights: Option<String>,
     machine: Option<String>,
@@ -59,6 +61,8 @@ impl RunDetails {
             unfinished: launches.last().is_some_and(|launch| launch.seconds.is_none()),
             trials: HumanCount(run.trials.values().map(Vec::len).sum::<usize>() as u64).to_string(),
             speed: (computed > 0 && seconds > 0.0).then(|| rate(computed as f64 / seconds)),
+            requested_speed: (computed == 0 && requested > 0 && seconds > 0.0)
+                .then(|| rate(requested as f64 / seconds)),
             time: (seconds > 0.0).then(|| duration(seconds)),
             weights: local_model(run).map(|model| bytes(model.weight_bytes)),
             machine: (!machine.is_empty()).then_some(machine),

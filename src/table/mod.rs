@@ -6,6 +6,7 @@ mod mixes;
 mod pair;
 mod results;
 mod speed;
+mod speed_comparison;
 
 use comfy_table::{CellAlignment, Table, presets};
 

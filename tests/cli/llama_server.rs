@@ -5,10 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
+use tempfile::NamedTempFile;
 
 use crate::support::{Sandbox, folder_from, from_lines, number};
 
-struct LlamaServer(Child);
+struct LlamaServer {
+    process: Child,
+    log: NamedTempFile,
+}
 
 fn model() -> PathBuf {
     folder_from("CORVID_REFERENCE").join("gguf/SmolLM2-135M-Instruct.gguf")
@@ -26,17 +30,29 @@ impl LlamaServer {
         if let Some(template) = template {
             command.args(["--jinja", "--chat-template-file"]).arg(template);
         }
-        let server = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let log = NamedTempFile::new().unwrap();
+        let process = command.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap();
+        let server = Self { process, log };
         (
             server,
             format!("--model m --endpoint http://127.0.0.1:{port} --retries 8 --concurrency 2"),
         )
     }
+
+    /// Returns its own tokens a second for each request, from the lines of its log that hold `what`.
+    fn speeds(&self, what: &str) -> Vec<f64> {
+        let log = std::fs::read_to_string(self.log.path()).unwrap();
+        let lines = log.lines().filter(|line| line.contains(what));
+        let speed = |line: &str| {
+            line.split_once(" tokens per second")?.0.rsplit(' ').next()?.parse::<f64>().ok()
+        };
+        lines.filter_map(speed).collect()
+    }
 }
 
 impl Drop for LlamaServer {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        let _ = self.process.kill().and_then(|()| self.process.wait());
     }
 }
 
@@ -83,4 +99,22 @@ fn it_answers_after_a_trace_that_the_budget_ended() {
     });
     assert!(theirs["trace"]["cut_off"] == true && theirs["text"] != "", "{theirs}");
     assert_eq!(theirs["trace"], ours["trace"]);
+}
+
+/// Both time the same requests, so a busy machine slows both alike.
+#[test]
+#[ignore = "needs llama-server, and the reference GGUF files"]
+fn bench_agrees_with_its_own_timings() {
+    let ((server, served), sandbox) = (LlamaServer::start(None), Sandbox::empty());
+    let served = served.replace("--concurrency 2", "--concurrency 1");
+    sandbox.corvid(&format!("bench {served} -p 128 -n 32 -r 3 --out a.json")).succeeded();
+    let record = sandbox.json("a.json");
+    for (test, line, place) in [("prefill", "prompt eval time", 0), ("decode", "  eval time", 1)] {
+        // Two requests warm it up, and then the tests take turns.
+        let mut theirs = Vec::from_iter(server.speeds(line).into_iter().skip(2 + place).step_by(2));
+        theirs.sort_by(f64::total_cmp);
+        let ours = number(&record[test]["tokens_per_s"]);
+        println!("{test}: {ours:.2} tokens/s, against its own {theirs:?}");
+        assert!(theirs.len() == 3 && (ours / theirs[1] - 1.0).abs() < 0.1);
+    }
 }

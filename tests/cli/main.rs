@@ -48,12 +48,14 @@ mod seeded;
 mod served;
 mod served_budget;
 mod served_scores;
+mod served_speed;
 mod served_thinking;
 mod server;
 mod shards;
 #[cfg(target_os = "linux")]
 mod slurm;
 #[cfg(unix)]
+mod speed_records;
 mod statuses;
 #[cfg(unix)]
 mod submit;

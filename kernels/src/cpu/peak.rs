@@ -1,12 +1,12 @@
 //! The machine's peak rate, measured with each multiplying instruction in a loop that touches no
-//! memory.
+//! memory, and the rate at which it reads memory.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use super::Cpu;
-use super::isa::{Isa, with_dot, with_simd};
+use super::isa::{Isa, vectorized, with_dot, with_simd};
 use super::simd::dot::IntegerDot;
 use super::simd::{LANES, Simd};
 use crate::WeightType;
@@ -23,6 +23,25 @@ impl Cpu {
             products.fetch_add(LANES * products_per_lane(isa, dtype), Ordering::Relaxed);
         });
         2.0 * products.into_inner() as f64 / clock.elapsed().as_secs_f64()
+    }
+
+    /// Measures the bytes a second that all threads read from a buffer of this size, as the best of
+    /// some tries. It returns `None` if there is no memory for the buffer.
+    pub fn bandwidth(&self, size: usize, tries: usize) -> Option<f64> {
+        const WORDS_PER_JOB: usize = 1 << 17;
+        let (isa, length, mut words) = (self.isa, size / size_of::<u64>(), Vec::new());
+        words.try_reserve_exact(length).ok()?;
+        // Pages that were never written would all be one page of zeros.
+        words.resize(length, 1u64);
+        let jobs = Vec::from_iter(black_box(&words).chunks(WORDS_PER_JOB));
+        let rates = (0..tries).map(|_| {
+            let clock = Instant::now();
+            self.pool.run(jobs.len(), |job| {
+                black_box(vectorized!(isa, jobs[job].iter().fold(0u64, |all, word| all ^ word)));
+            });
+            size as f64 / clock.elapsed().as_secs_f64()
+        });
+        rates.reduce(f64::max)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Posts to a server, with bounded and visible retries. The key goes nowhere else.
 
+use std::io::BufReader;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use corvid_hub::{HttpClient, asked_wait};
 use serde_json::Value;
 use ureq::Proxy;
 
-use super::{Endpoint, lock};
+use super::{Endpoint, lock, stream};
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_OWN_WAIT: Duration = Duration::from_secs(30);
@@ -61,6 +62,8 @@ pub struct Http {
     pub monitor: Monitor,
     /// The server asked for no request before this time, which holds for every thread.
     not_before: Mutex<Instant>,
+    /// The times of streamed replies count from this.
+    clock: Instant,
 }
 
 struct Response {
@@ -91,6 +94,7 @@ impl Http {
             proxy,
             monitor,
             not_before: Instant::now().into(),
+            clock: Instant::now(),
         })
     }
 
@@ -187,17 +191,16 @@ impl Http {
         if let Some(key) = &self.key {
             request = request.header("authorization", format!("Bearer {key}"));
         }
+        let sent = self.clock.elapsed().as_secs_f64();
         let mut response = request.send(body.to_string())?;
-        Ok(Response {
-            status: response.status().as_u16(),
-            retry_after: asked_wait(&response),
-            body: response
-                .body_mut()
-                .with_config()
-                .limit(64 << 20)
-                .lossy_utf8(true)
-                .read_to_string()?,
-        })
+        let (status, retry_after) = (response.status(), asked_wait(&response));
+        let reader = response.body_mut().with_config().limit(64 << 20);
+        let body = if body["stream"] == true && status.is_success() {
+            stream::gather(BufReader::new(reader.reader()), self.clock, sent)?
+        } else {
+            reader.lossy_utf8(true).read_to_string()?
+        };
+        Ok(Response { status: status.as_u16(), retry_after, body })
     }
 
     /// Returns the gist of an error's body, on one line, without any secret that it repeats.

@@ -7,6 +7,7 @@ mod prefill;
 mod probe;
 mod queue;
 mod score;
+mod stream;
 mod think_first;
 mod thinking;
 mod trace;
@@ -27,6 +28,7 @@ pub use self::endpoint::{Endpoint, RawUrl};
 use self::http::{Http, RequestError, RetryPolicy};
 pub use self::probe::PromptKind;
 pub use self::queue::Queue;
+pub use self::stream::TimedReply;
 use self::thinking::{TEMPLATE_SWITCH, ThinkingState};
 use super::settings::ServerSettings;
 use super::thinking::Thinking;
@@ -35,8 +37,10 @@ use super::thinking::Thinking;
 pub const KEY_VARIABLE: &str = "OPENAI_API_KEY";
 
 /// A server may refuse these fields, and a request can do without them.
-const OPTIONAL_FIELDS: [&str; 11] = [
+const OPTIONAL_FIELDS: [&str; 13] = [
     "max_tokens",
+    "ignore_eos",
+    "stream_options",
     TEMPLATE_SWITCH,
     "repetition_penalty",
     "repeat_penalty",

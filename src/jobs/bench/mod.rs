@@ -1,23 +1,30 @@
 //! Measures speed, latency and memory. Prefill and decode mean what they mean in llama-bench.
 
+mod roofline;
+mod served;
 mod timing;
 mod worker;
 
+use std::io::Write;
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use corvid_diagnostics::refuse;
 use corvid_models::{KvPrecision, Precision};
 use itertools::iproduct;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::timing::SyntheticInput;
 pub use self::worker::BenchWorker;
 use super::items::{ItemOptions, ItemSpec};
+use super::output_file;
 use super::worker::delegate;
-use crate::backends::{LoadOptions, LocalSpec, RuntimeOptions};
+use crate::backends::served::ServedSpec;
+use crate::backends::{LoadOptions, LocalSpec, RuntimeOptions, device};
 use crate::context::JobContext;
-use crate::records::speed::{SpeedRecord, Test};
+use crate::records::speed::{SpeedRecord, Subject, Test};
 
 /// These two lengths are llama-bench's defaults.
 const PROMPT_TOKENS: usize = 512;
@@ -48,9 +55,39 @@ pub struct BenchSpec {
     /// Whether each task is a test of its own.
     pub by_task: bool,
     pub items: ItemOptions,
+    /// The server to time, in place of a local model.
+    pub server: Option<ServedSpec>,
+    /// The file that keeps the record.
+    pub out: Option<PathBuf>,
 }
 
 pub fn bench(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
+    spec.out.as_deref().map(check_can_keep).transpose()?;
+    let record = match &spec.server {
+        Some(server) => served::bench(spec, server, context)?,
+        None => bench_local(spec, context)?,
+    };
+    record.warnings.iter().for_each(|warning| context.monitor.warn(warning));
+    if let Some(path) = &spec.out {
+        output_file::save(path, |out| {
+            serde_json::to_writer_pretty(&mut *out, &record)?;
+            writeln!(out)
+        })?;
+    }
+    Ok(record)
+}
+
+/// Refuses before anything is timed. A record replaces only an earlier record, or an empty file.
+fn check_can_keep(path: &Path) -> Result<()> {
+    let holds_data = path.metadata().is_ok_and(|own| own.is_file() && own.len() > 0);
+    if path.is_dir() || (holds_data && SpeedRecord::read(path).is_err()) {
+        refuse!("{} exists and is no speed record; name another file", path.display());
+    }
+    output_file::check_writable(path)
+}
+
+fn bench_local(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
+    let started = Timestamp::now();
     let (items, setups) = (spec.scoring_items(), spec.setups());
     if spec.limit == 0 && spec.items != ItemOptions::default() {
         context
@@ -72,14 +109,18 @@ pub fn bench(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
         rounds => (rounds, 1),
     };
     let mut measurements = vec![Vec::new(); setups.len()];
-    for (_, (index, setup)) in iproduct!(0..rounds, setups.iter().enumerate()) {
+    for (round, (index, setup)) in iproduct!(0..rounds, setups.iter().enumerate()) {
         let (model, items, tests) = (setup.clone(), items.clone(), tests.clone());
-        measurements[index].push(delegate(&BenchWorker { model, items, tests, repeats }, context)?);
+        let worker = BenchWorker { model, items, tests, repeats, measures_limits: round == 0 };
+        measurements[index].push(delegate(&worker, context)?);
     }
-    let record =
-        SpeedRecord::new(model.full_name(), model.random_weights, tasks, &tests, &measurements);
-    record.warnings.iter().for_each(|warning| context.monitor.warn(warning));
-    Ok(record)
+    let subject = Subject {
+        name: model.full_name(),
+        revision: model.revision().map(String::from),
+        sha256: Some(model.fingerprint_unloaded(&device::thread_pool(setups[0].threads())?)?),
+        random_weights: model.random_weights,
+    };
+    Ok(SpeedRecord::new(subject, started, tasks, &tests, &measurements))
 }
 
 impl BenchSpec {

@@ -67,7 +67,13 @@ impl SyntheticInput {
         let seconds = (depth..length).step_by(step).map(|start| feed(start, start + step));
         let count = (streams * (length - depth)) as u64;
         let (seconds, joules) = gpus.measure(|| seconds.collect())?;
-        Ok(Sample { seconds, tokens_computed: count, tokens_requested: count, items: 0, joules })
+        Ok(Sample {
+            seconds,
+            tokens_computed: count,
+            tokens_requested: count,
+            joules,
+            ..Sample::default()
+        })
     }
 }
 

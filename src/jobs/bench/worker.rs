@@ -7,9 +7,10 @@ use corvid_diagnostics::refuse;
 use corvid_tasks::Trial;
 use serde::{Deserialize, Serialize};
 
+use super::roofline;
 use super::timing::SyntheticInput;
 use crate::backends::engine::STATES_PER_GENERATION;
-use crate::backends::{LoadedModel, LocalSpec};
+use crate::backends::{LaunchSettings, LoadedModel, LocalSpec};
 use crate::context::JobContext;
 use crate::jobs::episodes::EpisodeWorkload;
 use crate::jobs::items::ItemSpec;
@@ -24,6 +25,7 @@ pub struct BenchWorker {
     pub items: ItemSpec,
     pub tests: Vec<Test>,
     pub repeats: usize,
+    pub measures_limits: bool,
 }
 
 impl WorkerSpec for BenchWorker {
@@ -57,17 +59,26 @@ impl WorkerSpec for BenchWorker {
         };
         let samples = (0..self.repeats).map(|_| self.tests.iter().map(&mut time).collect());
         let samples = samples.collect::<Result<_>>()?;
-        Ok(Measurement {
+        let mut measurement = Measurement {
             precision: model.loaded.footprint.precision.clone(),
             kv_precision: model.loaded.footprint.kv.to_string(),
             has_unusual_kv: model.loaded.footprint.unusual_kv().is_some(),
-            weight_bytes: model.loaded.footprint.weight_bytes,
-            settings: model.settings,
-            load_seconds: model.load_seconds,
+            weight_bytes: Some(model.loaded.footprint.weight_bytes),
+            settings: LaunchSettings::Local(model.settings.clone()),
+            load_seconds: Some(model.load_seconds),
+            limits: None,
             peak_bytes: context.peak_memory(),
             gpu_peak_bytes: model.gpus.peak_bytes(),
             samples,
-        })
+        };
+        // This takes memory of its own, so it comes after the peak is read and the model is dropped.
+        let (products, settings) =
+            (model.loaded.footprint.products.clone(), model.settings.clone());
+        drop(model);
+        if self.measures_limits {
+            measurement.limits = roofline::measure(&products, &settings)?;
+        }
+        Ok(measurement)
     }
 }
 
@@ -108,6 +119,7 @@ impl BenchWorker {
             tokens_requested: usage.tokens_requested,
             items,
             joules,
+            waits: None,
         })
     }
 }

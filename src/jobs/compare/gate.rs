@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::records::comparison::{Comparison, Verdict};
+use crate::records::speed_comparison::SpeedComparison;
 
 /// The mildest verdict that fails. What is missing or unfinished fails either gate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +31,14 @@ impl Gate {
             reasons.extend(side.is_unfinished.then(|| format!("{name} has not finished")));
         }
         GateFailed::unless_empty(reasons)
+    }
+
+    pub fn check_speeds(self, comparison: &SpeedComparison) -> Result<(), GateFailed> {
+        let pairs = comparison.pairs.iter();
+        let verdicts = pairs.filter_map(|pair| self.reason(&pair.other, pair.verdict, &pair.task));
+        let missing = (comparison.sides.iter())
+            .flat_map(|side| side.missing.iter().map(|test| unpaired(&side.label, test)));
+        GateFailed::unless_empty(verdicts.chain(missing).collect())
     }
 
     fn reason(self, side: &str, verdict: Verdict, measure: &str) -> Option<String> {

@@ -15,6 +15,7 @@ mod plan;
 mod recommendation;
 mod sides;
 mod spec;
+mod speeds;
 mod states;
 mod text;
 mod timing;
@@ -37,6 +38,7 @@ use self::cache::StateCache;
 pub use self::gate::{Gate, GateFailed};
 use self::plan::Plan;
 pub use self::spec::{CompareSpec, ModelSides, Sides, TextSpec};
+pub use self::speeds::{SpeedsSpec, compare_speeds};
 pub(super) use self::text::Windows;
 pub use self::timing::TimingWorker;
 pub use self::worker::SideWorker;
@@ -56,17 +58,23 @@ pub fn compare(spec: &CompareSpec, context: &JobContext) -> Result<FinishedCompa
     let folder = spec.out.clone().unwrap_or_else(|| default_folder(&spec.sides));
     if !CompareSpec::POSSIBLE_MARGINS.contains(&spec.margin) {
         refuse!("the margin is {}; pass points from 0 to 100", spec.margin);
-    } else if SavedRun::is_at(&folder) {
-        refuse!(
-            "{} holds a run, whose report this would replace; pass another --out",
-            folder.display()
-        );
     }
+    check_holds_no_run(&folder)?;
     let comparison = match &spec.sides {
         Sides::Runs(paths) => compare_runs(paths, spec, &folder, context)?,
         Sides::Models(sides) => compare_models(sides, spec.margin, &folder, context)?,
     };
     Ok(FinishedComparison { folder, comparison })
+}
+
+fn check_holds_no_run(folder: &Path) -> Result<()> {
+    if SavedRun::is_at(folder) {
+        refuse!(
+            "{} holds a run, whose report this would replace; pass another --out",
+            folder.display()
+        );
+    }
+    Ok(())
 }
 
 fn compare_runs(

@@ -3,7 +3,7 @@
 use corvid_tasks::{TaskSummary, TraceCounts};
 use serde_json::json;
 
-use crate::backends::{LaunchSettings, LocalSettings, joules_per_token};
+use crate::backends::{LocalSettings, joules_per_token};
 use crate::records::comparison::Side;
 use crate::records::run::{Launch, Manifest, ModelRecord, SavedRun};
 
@@ -133,10 +133,7 @@ fn speed(manifest: &Manifest) -> Option<f64> {
 }
 
 fn settings(manifest: &Manifest) -> Option<&LocalSettings> {
-    match &manifest.launches.last()?.settings {
-        LaunchSettings::Local(settings) => Some(settings),
-        LaunchSettings::Served(_) => None,
-    }
+    manifest.launches.last()?.settings.local()
 }
 
 fn circumstances(manifest: &Manifest) -> Option<impl PartialEq> {

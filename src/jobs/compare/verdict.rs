@@ -72,6 +72,17 @@ impl Evidence {
     }
 }
 
+pub fn verdict_from(interval: Option<[f64; 2]>, margin: f64, direction: Direction) -> Verdict {
+    match interval {
+        Some([low, high]) if -margin <= low && high <= margin => Verdict::Same,
+        Some([low, high]) if low > 0.0 || high < 0.0 => {
+            let is_better = (low > 0.0) == (direction == Direction::HigherIsBetter);
+            if is_better { Verdict::Better } else { Verdict::Worse }
+        }
+        _ => Verdict::Inconclusive,
+    }
+}
+
 pub struct DecisionRule {
     criterion: Criterion,
     /// The margin is in the measure's own unit.
@@ -87,15 +98,7 @@ impl DecisionRule {
     }
 
     pub fn verdict(&self, evidence: &Evidence) -> Verdict {
-        match evidence.interval(self.alpha) {
-            Some([low, high]) if -self.margin <= low && high <= self.margin => Verdict::Same,
-            Some([low, high]) if low > 0.0 || high < 0.0 => {
-                let is_better =
-                    (low > 0.0) == (self.criterion.direction == Direction::HigherIsBetter);
-                if is_better { Verdict::Better } else { Verdict::Worse }
-            }
-            _ => Verdict::Inconclusive,
-        }
+        verdict_from(evidence.interval(self.alpha), self.margin, self.criterion.direction)
     }
 
     /// Returns how many times larger a sample with the same findings would have to be.

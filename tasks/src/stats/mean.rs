@@ -51,6 +51,17 @@ impl Mean {
     }
 }
 
+/// Returns Welch's interval for the second mean less the first. Each needs two values.
+pub fn welch_interval([first, second]: [Mean; 2], alpha: f64) -> Option<[f64; 2]> {
+    let (change, a, b) = (second.value - first.value, first.sem?.powi(2), second.sem?.powi(2));
+    if (a + b).sqrt() < LEAST_SPREAD {
+        return Some([change; 2]);
+    }
+    let df = (a + b).powi(2) / (a * a / (first.n - 1) as f64 + b * b / (second.n - 1) as f64);
+    let reach = StudentsT::new(0.0, 1.0, df).ok()?.inverse_cdf(1.0 - alpha / 2.0) * (a + b).sqrt();
+    Some([change - reach, change + reach])
+}
+
 /// Returns values whose mean is the ratio of the two sums, and whose standard error is that ratio's by
 /// the delta method.
 pub fn linearized(parts: Vec<[f64; 2]>) -> Vec<f64> {
@@ -137,6 +148,14 @@ mod tests {
         assert_close([t, p], [2.3042119, 0.04667657]);
         let Correlation { r, p, .. } = pearson(XS.into_iter().zip(YS)).unwrap();
         assert_close([r, p], [0.3838597, 0.2734794]);
+    }
+
+    /// The expected ends are from `ttest_ind(XS, YS[:4], equal_var=False).confidence_interval(0.99)`.
+    #[test]
+    fn welchs_interval_matches_scipy() {
+        let [xs, ys, one] = [&XS[..], &YS[..4], &YS[..1]].map(|own| Mean::of(own).unwrap());
+        assert_close(welch_interval([ys, xs], 0.01).unwrap(), [0.80397646, 5.1960235]);
+        assert!(welch_interval([one, xs], 0.01).is_none());
     }
 
     #[test]

@@ -9,7 +9,7 @@ mod ranks;
 pub use change::{Change, Scale};
 pub(crate) use logistic::{against_people, against_people_overall, contrast, logistic};
 pub(crate) use mean::t_test;
-pub use mean::{Correlation, Mean, linearized, pearson, quantile};
+pub use mean::{Correlation, Mean, linearized, pearson, quantile, welch_interval};
 pub use proportion::Proportion;
 pub(crate) use proportion::{Paired, binomial_test};
 pub(crate) use ranks::{

@@ -1,9 +1,15 @@
 //! The record of a benchmark: the medians and spreads of its samples.
 
+mod facets;
+mod file;
+mod roofline;
+
 use corvid_tasks::stats::{Mean, quantile};
 use serde::{Deserialize, Serialize};
 
-use crate::backends::{LocalSettings, joules_per_token};
+pub use self::facets::{Facet, varying};
+pub use self::roofline::{Limit, Roofline, Share, Work};
+use crate::backends::{LaunchSettings, joules_per_token};
 use crate::machine::Machine;
 
 /// Repeats of a quiet machine lie closer than this share of their median.
@@ -26,12 +32,20 @@ pub enum Test {
 /// One repeat of one test.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sample {
-    /// A decode has a time for each step, and any other test has one time.
+    /// A local decode has a time for each step, and any other test has one time.
     pub seconds: Vec<f64>,
     pub tokens_computed: u64,
     pub tokens_requested: u64,
     pub items: usize,
     pub joules: Option<f64>,
+    pub waits: Option<Waits>,
+}
+
+/// The seconds that a server's streams waited while they decoded.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Waits {
+    pub first_token: Vec<f64>,
+    pub between_tokens: Vec<f64>,
 }
 
 /// What one process measured, from loading a model to its last test.
@@ -41,19 +55,30 @@ pub struct Measurement {
     pub kv_precision: String,
     /// The cache's type is not the one that `auto` gives.
     pub has_unusual_kv: bool,
-    pub settings: LocalSettings,
-    pub weight_bytes: usize,
-    pub load_seconds: f64,
+    pub settings: LaunchSettings,
+    /// A server tells neither of these.
+    pub weight_bytes: Option<usize>,
+    pub load_seconds: Option<f64>,
     pub peak_bytes: Option<usize>,
     pub gpu_peak_bytes: Option<usize>,
+    pub limits: Option<Roofline>,
     /// The samples by repeat, and then by test.
     pub samples: Vec<Vec<Sample>>,
 }
 
 /// The first setup and its first test of each kind stand at the top, as well as in `sweep`.
-#[derive(Serialize)]
+///
+/// What the first release printed has no version, date or hash.
+#[derive(Serialize, Deserialize)]
 pub struct SpeedRecord {
+    pub format_version: Option<u32>,
+    pub corvid_version: Option<String>,
+    /// The time is in UTC.
+    pub started: Option<String>,
     pub model: String,
+    /// The hub's commit, and the hash that a run's manifest has too.
+    pub revision: Option<String>,
+    pub sha256: Option<String>,
     pub random_weights: bool,
     #[serde(flatten)]
     first: Setup,
@@ -67,30 +92,36 @@ pub struct SpeedRecord {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub precision: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub kv_precision: String,
-    #[serde(skip)]
+    #[serde(default, rename = "unusual_kv")]
     pub has_unusual_kv: bool,
     #[serde(flatten)]
-    pub settings: LocalSettings,
-    pub weight_bytes: usize,
-    pub load_seconds: f64,
+    pub settings: LaunchSettings,
+    /// A server tells neither of these.
+    pub weight_bytes: Option<usize>,
+    pub load_seconds: Option<f64>,
     pub peak_bytes: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_peak_bytes: Option<usize>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Roofline>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<Speed>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Speed {
     #[serde(flatten)]
     pub test: Test,
     /// The median of the tokens computed a second.
     pub tokens_per_s: f64,
     pub spread: Spread,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
     /// The energy that the GPUs drew for each token computed, over all the repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joules_per_token: Option<f64>,
@@ -99,16 +130,16 @@ pub struct Speed {
 }
 
 /// The spread of the repeats' speeds. llama-bench prints the mean and the standard deviation.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Spread {
     pub min: f64,
     pub max: f64,
     mean: f64,
     standard_deviation: Option<f64>,
-    samples: Vec<f64>,
+    pub samples: Vec<f64>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Details {
     Prefill {
@@ -116,6 +147,9 @@ pub enum Details {
     },
     Decode {
         latency_ms: Percentiles,
+        /// Only a server's streams have this, which includes their time in its queue.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        first_token_ms: Option<Percentiles>,
     },
     Scoring {
         items: usize,
@@ -126,18 +160,27 @@ pub enum Details {
     },
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Percentiles {
     pub p50: f64,
     pub p90: f64,
     pub p99: f64,
 }
 
+/// The model that was timed.
+#[derive(Default)]
+pub struct Subject {
+    pub name: String,
+    pub revision: Option<String>,
+    pub sha256: Option<String>,
+    pub random_weights: bool,
+}
+
 impl SpeedRecord {
     /// Takes each setup's measurements.
     pub fn new(
-        model: String,
-        random_weights: bool,
+        Subject { name, revision, sha256, random_weights }: Subject,
+        started: jiff::Timestamp,
         tasks: Vec<String>,
         tests: &[Test],
         measurements: &[Vec<Measurement>],
@@ -154,7 +197,12 @@ impl SpeedRecord {
             100.0 * widest
         );
         Self {
-            model,
+            format_version: Some(Self::FORMAT_VERSION),
+            corvid_version: Some(env!("CARGO_PKG_VERSION").into()),
+            started: Some(started.to_string()),
+            model: name,
+            revision,
+            sha256,
             random_weights,
             first: Setup { tests: Vec::new(), ..sweep[0].clone() },
             prefill: first(|test| matches!(test, Test::Prefill { .. })),
@@ -171,11 +219,20 @@ impl SpeedRecord {
 
 impl Setup {
     fn new(tests: &[Test], measurements: &[Measurement]) -> Self {
-        let Measurement { precision, kv_precision, has_unusual_kv, settings, weight_bytes, .. } =
-            measurements[0].clone();
+        let Measurement {
+            precision,
+            kv_precision,
+            has_unusual_kv,
+            settings,
+            weight_bytes,
+            limits,
+            ..
+        } = measurements[0].clone();
+        let loads = Vec::from_iter(measurements.iter().filter_map(|own| own.load_seconds));
         let repeats = || measurements.iter().flat_map(|measurement| &measurement.samples);
         let speed = |(index, test): (usize, &Test)| {
-            Speed::new(test.clone(), &Vec::from_iter(repeats().map(|repeat| &repeat[index])))
+            let samples = Vec::from_iter(repeats().map(|repeat| &repeat[index]));
+            Speed::new(test.clone(), &samples, limits)
         };
         Self {
             precision,
@@ -183,7 +240,8 @@ impl Setup {
             has_unusual_kv,
             settings,
             weight_bytes,
-            load_seconds: median(measurements.iter().map(|measurement| measurement.load_seconds)),
+            load_seconds: (!loads.is_empty()).then(|| quantile(&loads, 0.5)),
+            limits,
             peak_bytes: measurements.iter().filter_map(|measurement| measurement.peak_bytes).max(),
             gpu_peak_bytes: measurements
                 .iter()
@@ -195,18 +253,22 @@ impl Setup {
 }
 
 impl Speed {
-    fn new(test: Test, samples: &[&Sample]) -> Self {
+    fn new(test: Test, samples: &[&Sample], limits: Option<Roofline>) -> Self {
         let seconds = |sample: &Sample| sample.seconds.iter().sum::<f64>();
         let rates = |count: fn(&Sample) -> f64| {
             samples.iter().map(move |sample| count(sample) / seconds(sample))
         };
-        let steps = Vec::from_iter(
-            samples.iter().flat_map(|sample| &sample.seconds).map(|step| 1e3 * step),
-        );
-        let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| quantile(&steps, share));
+        let steps = Percentiles::of(samples.iter().flat_map(|sample| &sample.seconds));
+        let waits = || samples.iter().filter_map(|sample| sample.waits.as_ref());
         let details = match test {
-            Test::Prefill { .. } => Details::Prefill { time_to_first_token_ms: p50 },
-            Test::Decode { .. } => Details::Decode { latency_ms: Percentiles { p50, p90, p99 } },
+            Test::Prefill { .. } => Details::Prefill { time_to_first_token_ms: steps.p50 },
+            Test::Decode { .. } if waits().next().is_none() => {
+                Details::Decode { latency_ms: steps, first_token_ms: None }
+            }
+            Test::Decode { .. } => Details::Decode {
+                latency_ms: Percentiles::of(waits().flat_map(|own| &own.between_tokens)),
+                first_token_ms: Some(Percentiles::of(waits().flat_map(|own| &own.first_token))),
+            },
             Test::Scoring { .. } => Details::Scoring {
                 items: samples[0].items,
                 tokens_computed: samples[0].tokens_computed,
@@ -223,6 +285,7 @@ impl Speed {
         let Mean { value: mean, n, sem, .. } = Mean::of(&samples).expect("there is a repeat");
         let standard_deviation = sem.map(|sem| sem * (n as f64).sqrt());
         Self {
+            share: limits.map(|limits| limits.share(&test, tokens_per_s)),
             test,
             tokens_per_s,
             spread: Spread { min, max, mean, standard_deviation, samples },
@@ -233,6 +296,15 @@ impl Speed {
 
     fn relative_spread(&self) -> f64 {
         (self.spread.max - self.spread.min) / self.tokens_per_s
+    }
+}
+
+impl Percentiles {
+    /// Takes at least one time in seconds, and gives milliseconds.
+    fn of<'a>(seconds: impl Iterator<Item = &'a f64>) -> Self {
+        let times = Vec::from_iter(seconds.map(|own| 1e3 * own));
+        let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| quantile(&times, share));
+        Self { p50, p90, p99 }
     }
 }
 
@@ -253,15 +325,16 @@ fn only_a_wide_spread_is_called_busy() {
             kv_precision: "f32".into(),
             has_unusual_kv: false,
             settings: serde_json::from_str(settings).unwrap(),
-            weight_bytes: 0,
-            load_seconds: 0.0,
+            weight_bytes: None,
+            load_seconds: None,
+            limits: None,
             peak_bytes: None,
             gpu_peak_bytes: None,
             samples: seconds.map(sample).into(),
         };
         SpeedRecord::new(
-            "m".into(),
-            false,
+            Subject::default(),
+            jiff::Timestamp::UNIX_EPOCH,
             Vec::new(),
             &[Test::Prefill { tokens: 100, depth: 0 }],
             &[vec![measurement]],
