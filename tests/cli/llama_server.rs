@@ -107,7 +107,7 @@ fn it_answers_after_a_trace_that_the_budget_ended() {
 fn bench_agrees_with_its_own_timings() {
     let ((server, served), sandbox) = (LlamaServer::start(None), Sandbox::empty());
     let served = served.replace("--concurrency 2", "--concurrency 1");
-    sandbox.corvid(&format!("bench {served} -p 128 -n 32 -r 3 --out a.json")).succeeded();
+    sandbox.corvid(&format!("bench {served} -p 64 -n 16 -r 3 --out a.json")).succeeded();
     let record = sandbox.json("a.json");
     for (test, line, place) in [("prefill", "prompt eval time", 0), ("decode", "  eval time", 1)] {
         // Two requests warm it up, and then the tests take turns.

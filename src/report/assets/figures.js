@@ -3,7 +3,7 @@
 
 const STYLES = [
   "fill", "fill-opacity", "stroke", "stroke-width", "stroke-opacity", "stroke-dasharray",
-  "stroke-linecap", "stroke-linejoin", "paint-order", "font-size", "text-anchor",
+  "stroke-linecap", "stroke-linejoin", "paint-order", "font-size", "text-anchor", "overflow",
 ];
 const MARGIN = 10;
 
