@@ -64,7 +64,8 @@ fn prompts_are_all_new_and_tokens_are_as_the_server_counts_them() {
 #[test]
 fn a_server_that_cannot_be_timed_is_named_with_the_cause() {
     let sandbox = Sandbox::empty();
-    let scripts: [(fn(&Call) -> Served, _, _); 4] = [
+    type Script = fn(&Call) -> Served;
+    let scripts: [(Script, _, _); 4] = [
         (|_| Served::text("a"), 2, "does not stream"),
         (|_| stream([json!({"choices": [{"text": "a"}]})]), 2, "does not count"),
         (|_| Served::error(400, "beyond the context length"), 2, "lower --prompt"),

@@ -84,9 +84,8 @@ function html(tag, className, ...children) {
 function save(source, name, width, parts) {
   const { models } = source.closest("[data-models]").dataset;
   const { task, items, modelWritten } = source.closest("[data-task]")?.dataset ?? {};
-  const mark = modelWritten === undefined ? [] : ["model-written items"];
-  const about = [task, items, ...mark].filter(Boolean).join(" · ");
-  const heading = source.matches("article") ? [] : [html("p", "aside", about)];
+  const about = [[task, items].filter(Boolean).join(" · "), modelWritten === undefined ? "" : "model-written items"];
+  const heading = source.matches("article") ? [] : about.filter(Boolean).map((line) => html("p", "aside", line));
   const sheet = html("div", "sheet", html("h3", "", models), ...heading, ...parts);
   sheet.style.width = `${width}px`;
   document.body.append(sheet);
