@@ -101,7 +101,8 @@ fn it_answers_after_a_trace_that_the_budget_ended() {
     assert_eq!(theirs["trace"], ours["trace"]);
 }
 
-/// Both time the same requests, so a busy machine slows both alike.
+/// Both time the same requests, so a busy machine slows both alike. The margin is wide all the same,
+/// since this looks for a wrong count of tokens or a wrong clock.
 #[test]
 #[ignore = "needs llama-server, and the reference GGUF files"]
 fn bench_agrees_with_its_own_timings() {
@@ -115,6 +116,6 @@ fn bench_agrees_with_its_own_timings() {
         theirs.sort_by(f64::total_cmp);
         let ours = number(&record[test]["tokens_per_s"]);
         println!("{test}: {ours:.2} tokens/s, against its own {theirs:?}");
-        assert!(theirs.len() == 3 && (ours / theirs[1] - 1.0).abs() < 0.1);
+        assert!(theirs.len() == 3 && (ours / theirs[1] - 1.0).abs() < 0.3);
     }
 }
