@@ -23,10 +23,24 @@ WINDOW = 512
 
 
 def quantize(peers: Peers, mix: str, text: Path) -> Path:
-    programs, full, file = peers.folder / "build/bin", peers.gguf(MODEL, "bf16"), peers.gguf(MODEL, mix)
+    programs, full, file = (
+        peers.folder / "build/bin",
+        peers.gguf(MODEL, "bf16"),
+        peers.gguf(MODEL, mix),
+    )
     importance = peers.gguf(MODEL, "importance")
     if not importance.exists():
-        output_of(programs / "llama-imatrix", "-m", full, "-f", text, "-o", importance, "-t", peers.threads)
+        output_of(
+            programs / "llama-imatrix",
+            "-m",
+            full,
+            "-f",
+            text,
+            "-o",
+            importance,
+            "-t",
+            peers.threads,
+        )
     if not file.exists():
         options: list[object] = ["--imatrix", importance] if mix.startswith("IQ") else []
         if mix.endswith("FP4"):
