@@ -11,6 +11,9 @@ constexpr unsigned LOAD_WIDTH = HEAD_SIZE % 8 == 0 ? 8 : 2;
 // A lane's columns are this many pairs, a warp's worth of pairs apart.
 constexpr unsigned LANE_PAIRS = (HEAD_SIZE + 2 * WARP - 1) / (2 * WARP);
 
+// Unpacking the blocks of more large values at once would spill registers.
+constexpr unsigned VALUES_AT_ONCE = KV_BITS < 16 && HEAD_SIZE > 256 ? 2 : 8;
+
 // One warp's softmax so far. `max` is the same in every lane, and `mass` is the lane's share.
 struct Running {
     float max;
@@ -147,7 +150,7 @@ plain_attention(const Stored *__restrict__ inputs, const Cell *__restrict__ entr
         weights[warp][lane] = own;
         slots[warp][lane] = key.slot;
         __syncwarp();
-#pragma unroll 8
+#pragma unroll VALUES_AT_ONCE
         for (unsigned k = 0; k < WARP; k++) {
             add_value(entries + size_t(slots[warp][k]) * SLOT_CELLS, weights[warp][k], running);
         }
