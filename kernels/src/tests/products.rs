@@ -55,11 +55,15 @@ fn a_row_of_a_product_has_the_same_bits_in_any_batch() {
         Isa::available().into_iter().flat_map(|isa| all_types().map(move |t| (isa, t)))
     {
         let (shape, x) = ([70, 1024], random(5, 29 * 1024, -3.0..3.0));
-        let whole = product(&Cpu::new(isa, 3).unwrap(), &x, vec![weights(dtype, shape)]);
-        let cpu = Cpu::new(isa, 1).unwrap();
+        let (cpu, threaded) = (Cpu::new(isa, 1).unwrap(), Cpu::new(isa, 3).unwrap());
+        let linear =
+            Linear { matrix: cpu.matrix(vec![weights(dtype, shape)]).unwrap(), bias: None };
+        let product = |cpu: &Cpu, x| {
+            cpu.download(&cpu.linear(&upload(cpu, x, shape[1]), &linear).unwrap()).unwrap()
+        };
+        let whole = product(&threaded, &x);
         for rows in [1, 4] {
-            let pieces = x.chunks(rows * shape[1]);
-            let pieces = pieces.flat_map(|x| product(&cpu, x, vec![weights(dtype, shape)]));
+            let pieces = x.chunks(rows * shape[1]).flat_map(|x| product(&cpu, x));
             assert!(whole.iter().copied().eq(pieces), "{} {dtype:?}", isa.name());
         }
     }
