@@ -37,6 +37,10 @@ fn a_damaged_block_is_found_whenever_it_expands_to_what_is_not_finite() {
     for dtype in WeightType::all() {
         let sound = weights(dtype, [2, 256]);
         assert!(sound.is_finite(), "{dtype:?}");
+        // A scale wider than an f16 can be so large that some level would overflow, which may count
+        // as damage too. For every other type the check is exact.
+        let has_wide_scales =
+            matches!(dtype, WeightType::Q8K | WeightType::Mxfp4 | WeightType::Repacked(..));
         let mut found = 0;
         for start in 0..sound.bytes().len() - 1 {
             for bits in [0xffffu16, 0x7c00, 0xff80, 0x7bff] {
@@ -44,9 +48,9 @@ fn a_damaged_block_is_found_whenever_it_expands_to_what_is_not_finite() {
                 bytes[start..start + 2].copy_from_slice(&bits.to_le_bytes());
                 let damaged = Weights::new(dtype, [2, 256], bytes).unwrap();
                 let weights = damaged.to_f32().unwrap();
-                // A scale so large that some level would overflow may count as damage too.
-                let is_sound = weights.iter().all(|weight| weight.abs() < 1e30);
                 let is_finite = weights.iter().all(|weight| weight.is_finite());
+                let is_huge = has_wide_scales && weights.iter().any(|weight| weight.abs() >= 1e30);
+                let is_sound = is_finite && !is_huge;
                 let passes = damaged.is_finite();
                 assert!(
                     if passes { is_finite } else { !is_sound },
