@@ -42,8 +42,9 @@ fn run_bytes(format: Format) -> usize {
 }
 
 impl Runs {
-    /// Packs a type whose parts have no offsets, for products in integers.
+    /// Packs a type whose block is a whole run and has no offsets, for products in integers.
     pub fn for_integers<Q: Quantized>(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
+        const { assert!(Q::WEIGHTS == RUN) };
         Self::pack(parts, cpu, |own, strips, cpu, x, sink| {
             with_dot!(cpu.isa, dot => if const { Q::GROUP == PART } {
                 let kernel = ToIntegers::<_, Q, Levels<8, 128, 2>>(dot, PhantomData);
@@ -150,14 +151,11 @@ impl<D: IntegerDot, Q: Quantized, C: Coding> ToIntegers<D, Q, C> {
     fn unpack(&self, runs: &[u8], out: &mut [Unpacked; STEPS_AT_ONCE]) {
         let (simd, mut levels) = (self.0.simd(), [[[0i8; PART]; RUN / PART]; LANES]);
         for lane in 0..LANES {
-            let blocks = run_of(runs, lane).chunks_exact(Q::BYTES);
-            for (block, first) in blocks.zip((0..RUN / PART).step_by(Q::WEIGHTS / PART)) {
-                let part = Q::parts(block);
-                for index in 0..Q::WEIGHTS / PART {
-                    let (part, index) = (part(index), first + index);
-                    levels[lane][index] = part.levels;
-                    out[index / 2].scales[index % 2][lane] = part.scale;
-                }
+            let part = Q::parts(&runs[lane * Q::BYTES..][..Q::BYTES]);
+            for index in 0..RUN / PART {
+                let part = part(index);
+                levels[lane][index] = part.levels;
+                out[index / 2].scales[index % 2][lane] = part.scale;
             }
         }
         // A line of an output holds the quads of two steps.
