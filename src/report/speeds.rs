@@ -85,10 +85,9 @@ fn date(record: &SpeedRecord) -> Option<String> {
 impl RecordTable {
     fn new(record: &SpeedRecord) -> Self {
         let swept = varying(record.sweep.iter().map(Setup::facets));
-        let rows = record.speeds().map(|(setup, speed)| {
-            let facets = setup.facets().into_iter().filter(|(facet, _)| swept.contains(facet));
-            (facets.map(|(_, level)| level).chain([record.work(speed)]).join(", "), speed.cells())
-        });
+        let rows = record
+            .speeds()
+            .map(|(setup, speed)| (record.test_name(setup, speed, &swept), speed.cells()));
         let fixed = shown(record, &record.sweep[0]).into_iter().skip(1);
         let fixed = fixed.filter(|(facet, _)| !swept.contains(facet));
         Self {

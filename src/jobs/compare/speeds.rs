@@ -81,12 +81,10 @@ fn tests_by_name<'a>(
     record: &'a SpeedRecord,
     swept: &[Facet],
 ) -> IndexMap<String, (&'a Setup, &'a Speed)> {
-    let named = record.speeds().map(|(setup, speed)| {
-        let facets = setup.facets().into_iter().filter(|(facet, _)| swept.contains(facet));
-        let name = facets.map(|(_, level)| level).chain([record.work(speed)]).join(", ");
-        (name, (setup, speed))
-    });
-    named.collect()
+    record
+        .speeds()
+        .map(|(setup, speed)| (record.test_name(setup, speed, swept), (setup, speed)))
+        .collect()
 }
 
 fn differences(base: Vec<(Facet, String)>, other: Vec<(Facet, String)>) -> Vec<String> {

@@ -72,6 +72,12 @@ impl SpeedRecord {
         facets
     }
 
+    /// Names a test by its work, after the levels that its setup has of the `swept` facets.
+    pub fn test_name(&self, setup: &Setup, speed: &Speed, swept: &[Facet]) -> String {
+        let facets = setup.facets().into_iter().filter(|(facet, _)| swept.contains(facet));
+        facets.map(|(_, level)| level).chain([self.work(speed)]).join(", ")
+    }
+
     /// Names a test so that two speeds have the same name only for the same work.
     pub fn work(&self, speed: &Speed) -> String {
         let test = &speed.test;
