@@ -34,7 +34,7 @@ impl Awq {
         if let Some(backend) = section.get::<String>("backend")?.filter(|own| own == "llm-awq") {
             return Err(section.unsupported("backend", backend));
         }
-        let integers = Integers::read(section, "bits")?;
+        let integers = Integers::read(section)?;
         if integers.bits != 4 {
             return Err(section.unsupported("bits", integers.bits));
         }

@@ -47,7 +47,7 @@ impl Gptq {
         if section.or("is_marlin_format", false)? {
             return Err(section.unsupported("is_marlin_format", true));
         }
-        let integers = Integers::read(section, "bits")?;
+        let integers = Integers::read(section)?;
         Ok(Self {
             integers,
             zero_offset: u8::from(!versions.contains(&2)),

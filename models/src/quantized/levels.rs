@@ -20,10 +20,10 @@ pub struct Integers {
 }
 
 impl Integers {
-    pub fn read(section: &Config, bits_key: &str) -> Result<Self> {
-        let bits = section.require(bits_key)?;
+    pub fn read(section: &Config) -> Result<Self> {
+        let bits = section.require("bits")?;
         if !WIDTHS.contains(&bits) {
-            return Err(section.unsupported(bits_key, bits));
+            return Err(section.unsupported("bits", bits));
         }
         let group = match section.require::<i64>("group_size")? {
             -1 => None,

@@ -99,7 +99,7 @@ impl Method for Affine {
 fn read_settings(section: &Config) -> Result<Integers> {
     match section.get::<String>("mode")? {
         Some(mode) if mode != "affine" => Err(section.unsupported("mode", mode)),
-        _ => Integers::read(section, "bits"),
+        _ => Integers::read(section),
     }
 }
 
