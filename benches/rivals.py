@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE
@@ -15,6 +17,15 @@ from typing import Any
 from shapes import SHAPES
 
 BENCHES = Path(__file__).resolve().parent
+# Where each shape finds a GGUF with its tokenizer, in the peers' folder.
+TOKENIZERS = {
+    "llama-3.2-1b": "*/vendor/llama.cpp/models/*-llama-bpe.gguf",
+    "vicuna-7b": "*/vendor/llama.cpp/models/*-llama-spm.gguf",
+    "qwen3.5-0.8b": "*/vendor/llama.cpp/models/*-qwen35.gguf",
+    "smollm2-1.7b": "gguf/SmolLM2-135M-BF16.gguf",
+}
+# The most tokens that llama-bench takes through the model at once.
+MICRO_BATCH = 512
 
 
 def output_of(*command: object, environment: dict[str, str] | None = None) -> str:
@@ -53,9 +64,11 @@ class Corvid:
         return seconds
 
     def prefill_and_decode(self, prompt: int, generated: int, *options: object) -> list[float]:
+        """A length of 0 leaves its test out, here and for the peers."""
         sizes = ["-p", prompt, "-n", generated, "-r", 1, "--limit", 0]
         found = json.loads(self.call("bench", "--json", *sizes, *options))
-        return [found[test]["tokens"] / found[test]["tokens_per_s"] for test in TESTS]
+        tests = [found[test] for test in ("prefill", "decode") if found.get(test)]
+        return [test["tokens"] / test["tokens_per_s"] for test in tests]
 
     def run(self, *options: object) -> Any:
         """The launch's record, with the seconds of the `whole` process."""
@@ -64,9 +77,6 @@ class Corvid:
             self.call("run", "--out", out, *options)
             whole = {"whole": time.perf_counter() - start}
             return json.loads(Path(out, "manifest.json").read_text())["launches"][0] | whole
-
-
-TESTS = ("prefill", "decode")
 
 
 @dataclass(frozen=True)
@@ -79,11 +89,11 @@ class Peers:
     def gguf(self, model: str, precision: str) -> Path:
         return self.folder / "gguf" / f"{model.split('/')[1]}-{precision.upper()}.gguf"
 
-    def random_gguf(self, shape: str, precision: str, tokenizer: str) -> Path:
+    def random_gguf(self, shape: str, precision: str) -> Path:
         path = self.folder / "gguf" / f"{shape}-{precision}.gguf"
         if not path.exists():
             print(f"writing {path}", file=sys.stderr)
-            vocabulary = next(self.folder.glob(f"*/vendor/llama.cpp/models/*-{tokenizer}.gguf"))
+            vocabulary = next(self.folder.glob(TOKENIZERS[shape]))
             SHAPES[shape].write_gguf(path.with_suffix(".part"), precision, vocabulary)
             shutil.move(path.with_suffix(".part"), path)
         return path
@@ -105,3 +115,36 @@ class Peers:
         bench = self.folder / "build/bin/llama-bench"
         tests = json.loads(output_of(bench, "-m", gguf, *sizes, "-o", "json"))
         return [test["avg_ns"] / 1e9 for test in tests]
+
+
+def ik_prefill_or_decode(programs: Path, prompt: int, generated: int, *options: object) -> float:
+    """Times ik_llama.cpp, whose own warm-up is one token where the others' is the whole prompt.
+
+    A short prompt therefore runs twice, so that its time holds no first touch of its buffers.
+    """
+    sizes = ["-p", prompt, "-n", generated, "-r", 2 if 0 < prompt <= MICRO_BATCH else 1, "-fa", 1]
+    output = output_of(programs / "llama-bench", *sizes, *options, "-o", "json")
+    return float(json.loads(output)[0]["samples_ns"][-1]) / 1e9
+
+
+@dataclass(frozen=True)
+class OpenVino:
+    """A process that keeps one model loaded, and sleeps between its runs."""
+
+    process: "subprocess.Popen[str]"
+
+    @staticmethod
+    @contextmanager
+    def start(peers: Peers, gguf: Path) -> Iterator["OpenVino"]:
+        script = [peers.folder / "openvino/bin/python", BENCHES / "peers/time_openvino.py"]
+        words = [str(word) for word in (*script, gguf, peers.threads)]
+        with subprocess.Popen(words, stdin=PIPE, stdout=PIPE, text=True) as process:
+            yield OpenVino(process)
+
+    def prefill_or_decode(self, prompt: int, generated: int) -> float:
+        print(prompt, generated, file=self.process.stdin, flush=True)
+        # The library prints its own progress there too.
+        for line in self.process.stdout or ():
+            if line.startswith("seconds "):
+                return float(line.split()[1])
+        raise SystemExit("OpenVINO failed; choose another --peer for this row")

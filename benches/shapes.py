@@ -275,6 +275,7 @@ SHAPES = {
     "vicuna-7b": Shape(4096, 11008, 32, 32, 32, 32000),
     "llama-3.1-8b": Shape(4096, 14336, 32, 32, 8, 128256),
     "llama-3.2-1b": Shape(2048, 8192, 16, 32, 8, 128256, tied=True),
+    "smollm2-1.7b": Shape(2048, 8192, 24, 32, 32, 49152, tied=True),
     # The model has 248,320 tokens, but llama.cpp ships only this smaller vocabulary.
     "qwen3.5-0.8b": HybridShape(1024, 3584, 24, 8, 2, 151936, tied=True),
     # For trying the script itself.

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time Corvid and its peers in turn, and print the two tables of docs/performance.md.
+"""Time Corvid in turn with a peer, mostly llama.cpp, on many kinds of work.
 
 Run `benches/peers/setup.sh FOLDER` first. All of it takes about an hour on two cores, and 25 GB of
 disk for the random weights of the larger shapes. Name some groups to run only those.
@@ -20,37 +20,30 @@ MODEL = "HuggingFaceTB/SmolLM2-135M"
 INSTRUCT = f"{MODEL}-Instruct"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PRECISIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
-TARGETS = {
-    "mc": (1.8, 1.8, 2.7, 5, 3),
-    "gen": (2, 2, 2, 3.5, 2.2),
-    "prefill": (1.5, 1.5, 1.6, 3, 2),
-    "decode": (1.2, 1.2, 1.2, 1.3, 1.3),
-}
-HEADER = """| Work | Precision | Corvid, s | Peer, s | Result | Range | Target | Met |
-| --- | --- | --: | --: | --: | --: | --: | --- |"""
+HEADER = """| Work | Precision | Corvid, s | Peer, s | Result | Range |
+| --- | --- | --: | --: | --: | --: |"""
 
+# Our seconds and the peer's.
 Pair = tuple[float, float]
 # The items to score, the tokens to prefill, and those to generate.
 Sizes = tuple[int, int, int]
 
 
-def row(work: str, precision: str, pairs: list[Pair], target: float) -> str:
-    """Each pair is our seconds and the peer's."""
-    times = [f"{statistics.median(side):.2f}" for side in zip(*pairs, strict=True)]
+def cells(pairs: list[Pair]) -> str:
+    """Each side's median time, and the median and the range of the pairs' ratios."""
+    ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
     ratios = sorted(theirs / ours for ours, theirs in pairs)
     median, spread = statistics.median(ratios), f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
-    cells = [*times, f"**{median:.2f}x**", spread, f"{target:g}x", met(median >= target)]
-    return f"| {work} | {precision} | {' | '.join(cells)} |"
+    return f"{ours:.2f} | {theirs:.2f} | **{median:.2f}x** | {spread}"
 
 
-def share_row(work: str, precision: str, shares: list[float], target: float, under: bool) -> str:
+def row(work: str, precision: str, pairs: list[Pair]) -> str:
+    return f"| {work} | {precision} | {cells(pairs)} |"
+
+
+def share_row(work: str, precision: str, shares: list[float]) -> str:
     median, spread = statistics.median(shares), f"{min(shares):.1%} to {max(shares):.1%}"
-    goal, holds = f"{'under ' if under else ''}{target:.0%}", (median < target) == under
-    return f"| {work} | {precision} | | | **{median:.1%}** | {spread} | {goal} | {met(holds)} |"
-
-
-def met(holds: bool) -> str:
-    return "yes" if holds else "**no**"
+    return f"| {work} | {precision} | | | **{median:.1%}** | {spread} |"
 
 
 @dataclass(frozen=True)
@@ -71,12 +64,12 @@ class Contest:
 
     def workloads(self, name: str) -> Iterator[str]:
         path = self.workload(name)
-        for precision, target in zip(PRECISIONS, TARGETS[name], strict=True):
+        for precision in PRECISIONS:
             pairs = self.alternate(
                 partial(self.corvid.score, path, "--model", MODEL, "--precision", precision),
                 partial(self.peers.time, "llama.cpp", path, self.peers.gguf(MODEL, precision)),
             )
-            yield row(f"`{name}.jsonl`", precision, pairs, target)
+            yield row(f"`{name}.jsonl`", precision, pairs)
 
     def prefill_and_decode(self, sizes: tuple[int, int], gguf: Path) -> list[list[Pair]]:
         rounds = [
@@ -92,8 +85,8 @@ class Contest:
     def tokens(self) -> Iterator[str]:
         found = [self.prefill_and_decode((512, 128), self.peers.gguf(MODEL, p)) for p in PRECISIONS]
         for test, (name, size) in enumerate((("prefill", 512), ("decode", 128))):
-            for precision, pairs, target in zip(PRECISIONS, found, TARGETS[name], strict=True):
-                yield row(f"{name.title()}, {size} tokens", precision, pairs[test], target)
+            for precision, pairs in zip(PRECISIONS, found, strict=True):
+                yield row(f"{name.title()}, {size} tokens", precision, pairs[test])
 
     def harness(self) -> Iterator[str]:
         path = self.workload("mc")
@@ -101,45 +94,39 @@ class Contest:
             partial(self.corvid.score, path, "--model", MODEL, "--precision", "bf16"),
             partial(self.peers.time, "lm-eval", path, MODEL),
         )
-        yield row("`mc.jsonl`, against lm-evaluation-harness", "bf16", pairs, 9)
+        yield row("`mc.jsonl`, against lm-evaluation-harness", "bf16", pairs)
 
-    def model(
-        self, name: str, precision: str, gguf: Path, sizes: Sizes, scoring_target: float
-    ) -> Iterator[str]:
+    def model(self, name: str, precision: str, gguf: Path, sizes: Sizes) -> Iterator[str]:
         items, prompt, generated = sizes
         path = self.workload("mc", items)
         scoring = self.alternate(
             partial(self.corvid.score, path, "--model", gguf),
             partial(self.peers.time, "llama.cpp", path, gguf),
         )
-        yield row(f"{name}, {items} of `mc.jsonl`", precision, scoring, scoring_target)
+        yield row(f"{name}, {items} of `mc.jsonl`", precision, scoring)
         prefill, decode = self.prefill_and_decode((prompt, generated), gguf)
-        yield row(f"{name}, prefill {prompt}", precision, prefill, 1.5)
-        yield row(f"{name}, decode {generated}", precision, decode, 1)
+        yield row(f"{name}, prefill {prompt}", precision, prefill)
+        yield row(f"{name}, decode {generated}", precision, decode)
 
-    def shape(
-        self, name: str, tokenizer: str, precisions: list[str], sizes: Sizes, target: float = 2
-    ) -> Iterator[str]:
+    def shape(self, name: str, precisions: list[str], sizes: Sizes) -> Iterator[str]:
         for precision in precisions:
-            gguf = self.peers.random_gguf(name, precision, tokenizer)
-            yield from self.model(name, precision, gguf, sizes, target)
+            gguf = self.peers.random_gguf(name, precision)
+            yield from self.model(name, precision, gguf, sizes)
 
     def small_types(self) -> Iterator[str]:
         name, path = "llama-3.2-1b", self.workload("mc", 6)
-        targets = {"iq4_xs": 3.0, "q3_k_m": 3.0}
-        targets |= dict.fromkeys(["iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs"], 1.5)
-        for precision, target in targets.items():
-            gguf = self.peers.random_gguf(name, precision, "llama-bpe")
+        for precision in ("iq4_xs", "q3_k_m", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs"):
+            gguf = self.peers.random_gguf(name, precision)
             pairs = self.alternate(
                 partial(self.corvid.score, path, "--model", gguf),
                 partial(self.peers.time, "llama.cpp", path, gguf),
             )
-            yield row(f"{name}, 6 of `mc.jsonl`", precision, pairs, target)
+            yield row(f"{name}, 6 of `mc.jsonl`", precision, pairs)
 
     def experts(self) -> Iterator[str]:
         for precision in ("q8_0", "q4_k_m"):
             gguf = self.peers.gguf(GRANITE, precision)
-            yield from self.model("Granite MoE", precision, gguf, (16, 512, 32), 2.5)
+            yield from self.model("Granite MoE", precision, gguf, (16, 512, 32))
 
     def n_back(self) -> Iterator[str]:
         blocks, path = ["n-back/verbal", "--limit", "30"], self.scratch / "n-back.jsonl"
@@ -149,25 +136,25 @@ class Contest:
             lambda: float(self.corvid.run(*options)["seconds"]),
             partial(self.peers.time, "llama.cpp", path, self.peers.gguf(INSTRUCT, "bf16")),
         )
-        yield row("30 verbal n-back blocks", "bf16", pairs, 2.5)
+        yield row("30 verbal n-back blocks", "bf16", pairs)
 
     def products(self) -> Iterator[str]:
         """Each round's share is that of its slowest shape, at 256 or 512 rows."""
-        goals = {"f32": 0.8, "bf16": 0.8, "q8_0": 0.5, "q4_0": 0.5}
+        precisions = ("f32", "bf16", "q8_0", "q4_0")
         command = ["cargo", "bench", "-q", "--manifest-path", BENCHES.parent / "Cargo.toml"]
         rounds = [
-            output_of(*command, "--bench", "matmul", "--", *goals) for _ in range(self.rounds)
+            output_of(*command, "--bench", "matmul", "--", *precisions) for _ in range(self.rounds)
         ]
 
         def slowest(table: str, precision: str) -> float:
             lines = [line.split() for line in table.splitlines() if f" {precision} " in line]
             return min(float(rate) / float(line[-6]) for line in lines for rate in line[-2:])
 
-        for precision, goal in goals.items():
+        for precision in precisions:
             shares = [slowest(table, precision) for table in rounds]
             if statistics.median(shares) > 1:
                 raise SystemExit(f"{precision} products beat the peak, so the peak is mismeasured")
-            yield share_row("Matrix products, of the peak", precision, shares, goal, under=False)
+            yield share_row("Matrix products, of the peak", precision, shares)
 
     def avx2(self) -> Iterator[str]:
         path = self.workload("mc", 64)
@@ -177,18 +164,18 @@ class Contest:
                 partial(self.corvid.score, path, "--model", gguf, "--kernels", "avx2"),
                 partial(self.peers.time, "llama.cpp", path, gguf, avx2=True),
             )
-            yield row("64 of `mc.jsonl`, both on AVX2", precision, pairs, 1.5)
+            yield row("64 of `mc.jsonl`, both on AVX2", precision, pairs)
 
     def overhead(self) -> Iterator[str]:
         options = ["--model", MODEL, "--task", "digit-matrices", "--limit", 192]
         runs = [self.corvid.run(*options) for _ in range(self.rounds)]
         shares = [1 - run["model_seconds"] / (run["whole"] - run["load_seconds"]) for run in runs]
-        yield share_row("Time outside the model, in a whole run", "bf16", shares, 0.05, under=True)
+        yield share_row("Time outside the model, in a whole run", "bf16", shares)
 
     def threads(self) -> Iterator[str]:
         score = partial(self.corvid.score, self.workload("mc", 64), "--model", MODEL, "--threads")
         pairs = self.alternate(partial(score, 2), partial(score, 1))
-        yield row("64 of `mc.jsonl`, two threads against our one", "bf16", pairs, 1.85)
+        yield row("64 of `mc.jsonl`, two threads against our one", "bf16", pairs)
 
     def start(self) -> Iterator[str]:
         path, gguf = self.workload("gen", 1), self.peers.gguf(MODEL, "bf16")
@@ -196,7 +183,7 @@ class Contest:
             partial(self.corvid.first_reply, path, "--model", MODEL),
             partial(self.peers.time, "llama.cpp", path, gguf, "--from-start"),
         )
-        yield row("From the start to the first reply", "bf16", pairs, 1)
+        yield row("From the start to the first reply", "bf16", pairs)
 
 
 Groups = dict[str, Callable[[Contest], Iterator[str]]]
@@ -209,15 +196,13 @@ TABLES: list[Groups] = [
     {
         "harness": Contest.harness,
         "1b": lambda contest: contest.shape(
-            "llama-3.2-1b", "llama-bpe", ["bf16", "q8_0", "q4_k_m"], (6, 256, 16)
+            "llama-3.2-1b", ["bf16", "q8_0", "q4_k_m"], (6, 256, 16)
         ),
-        "7b": lambda contest: contest.shape(
-            "vicuna-7b", "llama-spm", ["f16", "q4_k_m"], (2, 64, 4)
-        ),
+        "7b": lambda contest: contest.shape("vicuna-7b", ["f16", "q4_k_m"], (2, 64, 4)),
         "small-types": Contest.small_types,
         "experts": Contest.experts,
         "recurrent": lambda contest: contest.shape(
-            "qwen3.5-0.8b", "qwen35", ["q8_0", "q4_k_m"], (16, 512, 32), 2.5
+            "qwen3.5-0.8b", ["q8_0", "q4_k_m"], (16, 512, 32)
         ),
         "n-back": Contest.n_back,
         "products": Contest.products,
