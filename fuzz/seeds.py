@@ -47,8 +47,8 @@ def corvid(*arguments: str) -> str:
 
 
 def exports() -> dict[str, list[Any]]:
-    """The items of each task's first episode."""
-    listed = json.loads(corvid("--json"))
+    """The items of each task's first episode. The standard benchmarks would need their data."""
+    listed = [task for task in json.loads(corvid("--json")) if not task["standard"]]
     texts = {task["name"]: corvid("export", task["name"], "--limit", "1") for task in listed}
     return {name: [json.loads(line) for line in text.splitlines()] for name, text in texts.items()}
 
@@ -284,6 +284,16 @@ def answers() -> Iterator[bytes]:
     yield f"{task} a.npz\n".encode() + kept
 
 
+def events() -> Iterator[bytes]:
+    chunks = [
+        {"choices": [{"delta": {"content": "a"}}]},
+        {"choices": [{"text": "b", "finish_reason": "length"}], "system_fingerprint": "c"},
+        {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 2}},
+    ]
+    stream = "".join(f": ping\r\ndata: {json.dumps(chunk)}\r\n\r\n" for chunk in chunks).encode()
+    yield from [stream + b"data: [DONE]\n", stream + b'data:{"error": 1}\n', b'{\n"choices": []}']
+
+
 def headers() -> Iterator[bytes]:
     yield from [b"../cache/x?etag=1", b"//cdn.test/x", b'"api";r=0;t=55', b"55"]
     yield from [b"Sun, 06 Nov 1994 08:49:37 GMT", b"socks5://a:b@proxy.test:1080"]
@@ -302,6 +312,7 @@ def main() -> None:
     for target, sources in [
         (answers, ["tasks/src/recorded.rs", "tasks/src/*/authors.rs"]),
         (arrays, ["tasks/src/files/npz.rs", "tasks/src/files/pickle.rs"]),
+        (events, ["src/backends/served/events.rs"]),
         (gguf, ["models/src/gguf/*.rs", "models/src/tokenizer/*.rs", "models/src/rotary.rs"]),
         (headers, ["hub/src/http/*.rs"]),
         (items, ["tasks/src/own/*.rs", "tasks/src/verbal_analogies/analogy.rs"]),

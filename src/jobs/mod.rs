@@ -5,6 +5,7 @@
 
 pub mod bench;
 pub mod by_tensor;
+mod cache;
 pub mod compare;
 pub mod data;
 mod datasets;

@@ -36,6 +36,8 @@ fn a_record_names_its_model_and_date_and_has_each_speeds_share() {
         sandbox.corvid(&format!("{BENCH} --limit 2 --out kept/a.json --json")).succeeded();
     let record = sandbox.json("kept/a.json");
     assert_eq!(printed.stdout.parse::<Value>().unwrap(), record);
+    let unkept = sandbox.corvid(&format!("{BENCH} --limit 0 --json")).succeeded();
+    assert_eq!(unkept.stdout.parse::<Value>().unwrap()["sha256"], Value::Null);
     sandbox.corvid("run --model tiny --task digit-matrices --limit 1 --out run").succeeded();
     let manifest = sandbox.json("run/manifest.json");
     let launch = &manifest["launches"][0];

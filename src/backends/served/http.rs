@@ -10,7 +10,7 @@ use corvid_hub::{HttpClient, asked_wait};
 use serde_json::Value;
 use ureq::Proxy;
 
-use super::{Endpoint, lock, stream};
+use super::{Endpoint, events, lock};
 
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_OWN_WAIT: Duration = Duration::from_secs(30);
@@ -196,7 +196,7 @@ impl Http {
         let (status, retry_after) = (response.status(), asked_wait(&response));
         let reader = response.body_mut().with_config().limit(64 << 20);
         let body = if body["stream"] == true && status.is_success() {
-            stream::gather(BufReader::new(reader.reader()), self.clock, sent)?
+            events::gather(BufReader::new(reader.reader()), self.clock, sent)?
         } else {
             reader.lossy_utf8(true).read_to_string()?
         };

@@ -1,6 +1,7 @@
 //! Answers requests from an OpenAI-compatible server.
 
 mod endpoint;
+mod events;
 mod generate;
 mod http;
 mod prefill;

@@ -114,10 +114,12 @@ fn bench_local(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
         let worker = BenchWorker { model, items, tests, repeats, measures_limits: round == 0 };
         measurements[index].push(delegate(&worker, context)?);
     }
+    // Hashing reads all the weights once more, which only a record that is kept is worth.
+    let hash = || model.fingerprint_unloaded(&device::thread_pool(setups[0].threads())?);
     let subject = Subject {
         name: model.full_name(),
         revision: model.revision().map(String::from),
-        sha256: Some(model.fingerprint_unloaded(&device::thread_pool(setups[0].threads())?)?),
+        sha256: spec.out.is_some().then(hash).transpose()?,
         random_weights: model.random_weights,
     };
     Ok(SpeedRecord::new(subject, started, tasks, &tests, &measurements))

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use corvid_diagnostics::Monitor;
+use corvid_kernels::divergence;
 use corvid_models::Head;
+use corvid_tasks::Trial;
 use corvid_tasks::stats::quantile;
-use corvid_tasks::{Trial, best};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
@@ -20,8 +21,9 @@ pub struct KlSamples(Vec<(f64, bool)>);
 
 impl KlSamples {
     pub fn over_choices(trials: &[[&Trial; 2]]) -> Self {
+        // A server's floor for an impossible token, summed over a choice, can be beyond f32.
         let logits = |trial: &Trial| {
-            Vec::from_iter(trial.choices.iter().map(|choice| choice.logprob as f32))
+            Vec::from_iter(trial.choices.iter().map(|choice| (choice.logprob as f32).max(f32::MIN)))
         };
         let scored = trials.iter().filter(|[base, other]| {
             base.choices.len() > 1 && base.choices.len() == other.choices.len()
@@ -29,7 +31,7 @@ impl KlSamples {
         Self(
             scored
                 .map(|[base, other]| {
-                    (kl(&logits(base), &logits(other)), base.chosen == other.chosen)
+                    (divergence(&logits(base), &logits(other)).0, base.chosen == other.chosen)
                 })
                 .collect(),
         )
@@ -47,9 +49,8 @@ impl KlSamples {
             let states =
                 |side: usize| Vec::from_iter(shared.iter().map(|pair| pair[side])).concat();
             let (ours, theirs) = (base.0.logits(&states(0))?, other.0.logits(&states(1))?);
-            let top = |logits: &[f32]| best(logits.iter().copied().map(f64::from));
             let rows = ours.par_chunks(vocabulary).zip(theirs.par_chunks(vocabulary));
-            let rows = rows.map(|(ours, theirs)| (kl(ours, theirs), top(ours) == top(theirs)));
+            let rows = rows.map(|(ours, theirs)| divergence(ours, theirs));
             threads.install(|| samples.par_extend(rows));
         }
         Ok(Self(samples))
@@ -70,28 +71,4 @@ impl KlSamples {
             positions,
         })
     }
-}
-
-/// Returns KL(softmax(base) ‖ softmax(other)).
-fn kl(base: &[f32], other: &[f32]) -> f64 {
-    let [base_top, other_top] =
-        [base, other].map(|logits| logits.iter().copied().fold(f32::MIN, f32::max));
-    let (mut base_mass, mut other_mass, mut excess) = (0.0, 0.0, 0.0);
-    for (ours, theirs) in base.iter().zip(other) {
-        let (ours, theirs) = (ours - base_top, theirs - other_top);
-        let mass = f64::from(ours.exp());
-        base_mass += mass;
-        other_mass += f64::from(theirs.exp());
-        excess += mass * f64::from(ours - theirs);
-    }
-    (excess / base_mass + (other_mass / base_mass).ln()).max(0.0)
-}
-
-/// The expected value is from `scipy.stats.entropy([0.5, 0.25, 0.25], [0.1, 0.6, 0.3])`.
-#[test]
-fn kl_matches_scipy_and_has_a_direction() {
-    let (base, other) =
-        ([2.0, 1.0, 1.0].map(f32::ln), [1.0, 6.0, 3.0].map(|mass: f32| mass.ln() + 80.0));
-    assert!((kl(&base, &other) - 0.540_271_4).abs() < 1e-5);
-    assert_eq!(kl(&base, &base), 0.0);
 }

@@ -8,7 +8,7 @@ use corvid_models::Head;
 use itertools::Itertools;
 
 use super::analysis::{self, Rules};
-use super::cache::{CacheKey, StateCache};
+use super::cache::StateCache;
 use super::divergence::KlSamples;
 use super::plan::{Plan, PlannedSide};
 use super::text::ScoredText;
@@ -16,6 +16,7 @@ use super::timing::time_alternately;
 use super::worker::{CachedStates, SideWorker};
 use crate::backends::{LaunchSettings, LocalSpec};
 use crate::context::JobContext;
+use crate::jobs::cache::CacheKey;
 use crate::jobs::model_record::Fingerprint;
 use crate::jobs::worker::delegate;
 use crate::records::comparison::{Comparison, PositionBand, Support};

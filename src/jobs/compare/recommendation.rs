@@ -1,5 +1,7 @@
 //! Picks the side to use: the smallest that is the same as the base, within the margin.
 
+use corvid_kernels::KvType;
+use corvid_models::KvPrecision;
 use corvid_tasks::Direction;
 use itertools::Itertools;
 
@@ -18,7 +20,13 @@ struct Candidate<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Size {
     weight_bytes: usize,
-    kv_bits: u32,
+    kv_bytes: usize,
+}
+
+/// Measures a cache's type by one head, which is whole blocks in every type.
+fn kv_bytes(kv: KvType) -> usize {
+    const HEAD_SIZE: usize = 128;
+    kv.bytes(HEAD_SIZE)
 }
 
 /// Takes the runs in the order of the sides, and the margin in points.
@@ -131,10 +139,8 @@ impl Candidate<'_> {
     }
 
     fn size(&self) -> Option<Size> {
-        // Each type's name holds its width, as `f16` and `q4_0` do.
-        let mut numbers = self.model()?.kv_precision.split(|letter: char| !letter.is_ascii_digit());
-        let kv_bits = numbers.find_map(|digits| digits.parse().ok())?;
-        Some(Size { weight_bytes: self.side.weight_bytes?, kv_bits })
+        let kv = self.model()?.kv_precision.parse::<KvPrecision>().ok()?.fixed()?;
+        Some(Size { weight_bytes: self.side.weight_bytes?, kv_bytes: kv_bytes(kv) })
     }
 
     fn is_smaller_than(&self, other: &Self) -> bool {
@@ -200,7 +206,8 @@ impl Candidate<'_> {
                 "Its perplexity on the text is {rise:.1}% above the base's, which no verdict covers."
             ));
         }
-        let is_cache_coarser = |(own, base): (Size, Size)| own.kv_bits < base.kv_bits.min(16);
+        let is_cache_coarser =
+            |(own, base): (Size, Size)| own.kv_bytes < base.kv_bytes.min(kv_bytes(KvType::F16));
         if self.size().zip(base.size()).is_some_and(is_cache_coarser) {
             caveats.push(
                 "A quantized cache loses more as the context grows, so check --text at the --text-window that you will use.".into(),

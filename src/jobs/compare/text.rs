@@ -12,11 +12,12 @@ use encoding_rs_io::DecodeReaderBytes;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::cache::{CacheKey, StateCache};
+use super::cache::StateCache;
 use super::spec::TextSpec;
 use super::states::{HiddenStates, StateRecorder};
 use crate::backends::LoadedModel;
 use crate::backends::engine::Streams;
+use crate::jobs::cache::CacheKey;
 use crate::records::comparison::TextScore;
 
 /// A shorter window has no token to score.

@@ -8,13 +8,14 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::cache::{CacheKey, StateCache};
+use super::cache::StateCache;
 use super::inputs::InputHashes;
 use super::spec::TextSpec;
 use super::text::{ScoredText, Windows};
 use super::transcripts::Transcripts;
 use crate::backends::{LoadedModel, LocalSpec, ModelHandle};
 use crate::context::JobContext;
+use crate::jobs::cache::CacheKey;
 use crate::jobs::items::{ItemSpec, SelectedTask};
 use crate::jobs::os_path;
 use crate::jobs::run::{manifest_for, run_into};

@@ -1,10 +1,10 @@
 //! Measures what mixes of tensor types lose, for `compare --by-tensor` and `quantize`.
 
-mod cache;
 mod losses;
 mod sample;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::ops::Range;
 use std::path::Path;
 
@@ -13,10 +13,10 @@ use corvid_diagnostics::Unit;
 use corvid_kernels::{WeightType, type_name};
 use corvid_models::{Mix, Original, Placement, Precision, Sequence, Sweep};
 
-pub(super) use self::cache::Cache;
 pub(super) use self::losses::Losses;
 pub use self::sample::Corpus;
 pub(super) use self::sample::Sample;
+use super::cache::{Cache, CacheKey};
 use crate::backends::{LocalSpec, device};
 
 /// An interruption loses one pass at most, and each pass runs the original again.
@@ -30,6 +30,8 @@ pub(super) struct Evaluator<'a> {
     original: &'a Original<'a>,
     sweep: Sweep<'a>,
     cache: Cache,
+    /// What all its results depend on.
+    setup: String,
 }
 
 impl<'a> Evaluator<'a> {
@@ -48,8 +50,12 @@ impl<'a> Evaluator<'a> {
         let limits =
             spec.limits(spec.memory(placement)?, model, &model.footprint(Precision::Auto)?);
         let sweep = Sweep::new(original, placement, limits.batch_tokens)?;
-        let cache = Cache::new(folder, (fingerprint, model.adapter(), device, sweep.kernels()));
-        Ok(Self { original, sweep, cache })
+        let setup = format!("{:?}", (fingerprint, model.adapter(), device, sweep.kernels()));
+        Ok(Self { original, sweep, cache: Cache { folder: folder.into() }, setup })
+    }
+
+    fn key(&self, causes: impl Debug) -> CacheKey {
+        CacheKey::of((&self.setup, format!("{causes:?}")))
     }
 
     pub fn stages(&self) -> Vec<Range<usize>> {
@@ -74,15 +80,15 @@ impl<'a> Evaluator<'a> {
         let mut all = vec![Losses::default(); mixes.len()];
         for (mixes, all) in mixes.chunks(MIXES_IN_A_PASS).zip(all.chunks_mut(MIXES_IN_A_PASS)) {
             for sequences in sequences.chunks(at_once) {
-                let key = self.cache.key(("losses", sequences, mixes));
-                let losses = if let Some(kept) = self.cache.get::<Vec<Losses>>(&key) {
+                let key = self.key(("losses", sequences, mixes));
+                let losses = if let Some(kept) = self.cache.get::<Vec<Losses>>(key) {
                     model.monitor.info(format!("kept a pass of {stage}"));
                     meter.advance(layers)?;
                     kept
                 } else {
                     let measured = self.sweep.divergences(sequences, mixes, &mut meter)?;
                     let losses = measured.iter().map(|own| Losses::new(sequences, own));
-                    self.cache.put(&key, losses.collect())?
+                    self.cache.put(key, losses.collect())?
                 };
                 all.iter_mut().zip(losses).for_each(|(all, more)| all.extend(more));
             }
@@ -101,10 +107,10 @@ impl<'a> Evaluator<'a> {
         let mut meter = model.monitor.stage("trying each tensor's types", Unit::Layers, 0, total);
         let mut all = Vec::new();
         for (layers, mixes) in self.stages().iter().zip(mixes_by_stage) {
-            let key = self.cache.key(("errors", sequences, layers, mixes));
-            all.push(match self.cache.get(&key) {
+            let key = self.key(("errors", sequences, layers, mixes));
+            all.push(match self.cache.get(key) {
                 Some(kept) => self.sweep.step(&mut walk, layers, &[]).map(|_| kept)?,
-                None => self.cache.put(&key, self.sweep.step(&mut walk, layers, mixes)?)?,
+                None => self.cache.put(key, self.sweep.step(&mut walk, layers, mixes)?)?,
             });
             meter.advance(layers.len() as u64)?;
         }

@@ -22,7 +22,7 @@ use self::search::{Candidate, Search};
 pub use self::spec::{QuantizeSpec, Size, Target};
 use super::folder_name::safe_name;
 use super::items::ItemSpec;
-use super::mixes::{Cache, Corpus, Evaluator, Sample, count_types};
+use super::mixes::{Corpus, Evaluator, Sample, count_types};
 use crate::context::JobContext;
 use crate::records::mixes::{Quantization, StockRival};
 
@@ -41,7 +41,8 @@ pub fn quantize(spec: &QuantizeSpec, context: &JobContext) -> Result<Quantizatio
     let plan = Plan::new(spec, &original, &copy, context)?;
     let output = Output::open(&spec.out, &copy.sources())?;
     let weights = model.fingerprint_unloaded(&placement.threads)?;
-    let evaluator = || Evaluator::new(&original, &weights, &local, &placement, &output.folder);
+    let evaluator =
+        || Evaluator::new(&original, &weights, &local, &placement, &output.cache.folder);
 
     let (record, chosen, declared) = match plan {
         Plan::Stock(stock, sample) => {
@@ -64,9 +65,8 @@ pub fn quantize(spec: &QuantizeSpec, context: &JobContext) -> Result<Quantizatio
             (record, found.mix, found.stock.or(rival.stock))
         }
     };
-    let (cache, declared) =
-        (Cache::new(&output.folder, weights), declared.unwrap_or(Precision::Auto));
-    output.write(&copy, (&chosen, declared), &cache, &placement.threads, monitor)?;
+    let declared = declared.unwrap_or(Precision::Auto);
+    output.write(&copy, (&chosen, declared), &weights, &placement.threads, monitor)?;
     Ok(Quantization { notices: monitor.notices(), ..record })
 }
 

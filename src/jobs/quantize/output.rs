@@ -9,18 +9,15 @@ use corvid_diagnostics::{Monitor, Unit, refuse};
 use corvid_models::{GgufCopy, Mix, Precision, starts_as_gguf};
 use rayon::ThreadPool;
 
-use crate::jobs::mixes::Cache;
+use crate::jobs::cache::{Cache, CacheKey};
 use crate::records::storage::{lock, unwritable};
-
-/// Every file of the job's own has a SHA-256 for its name.
-const NAME_LENGTH: usize = 64;
 
 const DRAFT: &str = "part";
 
 pub struct Output<'a> {
     path: &'a Path,
     /// This holds the measurements and the unfinished file.
-    pub folder: PathBuf,
+    pub cache: Cache,
     lock: File,
 }
 
@@ -41,7 +38,7 @@ impl<'a> Output<'a> {
             refuse!("{shown} is no GGUF file, so it is not replaced; pass another --out");
         }
         let folder = path.with_added_extension("partial");
-        Ok(Self { path, lock: lock(&folder)?, folder })
+        Ok(Self { path, lock: lock(&folder)?, cache: Cache { folder } })
     }
 
     /// Writes the copy, from where an earlier call stopped, and then removes the folder.
@@ -49,11 +46,12 @@ impl<'a> Output<'a> {
         self,
         copy: &GgufCopy,
         (mix, declared): (&Mix, Precision),
-        cache: &Cache,
+        fingerprint: &str,
         threads: &ThreadPool,
         monitor: &Monitor,
     ) -> Result<()> {
-        let draft = cache.key(("file", mix, declared)).with_extension(DRAFT);
+        let key = CacheKey::of(format!("{:?}", (fingerprint, mix, declared)));
+        let draft = self.cache.path(key, DRAFT);
         // Another mix's draft may be as large as the file, and its room may be needed.
         self.remove(|path| path.extension().is_some_and(|end| end == DRAFT) && path != draft);
         let (offsets, failed) = (copy.offsets(mix), || unwritable(self.path));
@@ -76,19 +74,15 @@ impl<'a> Output<'a> {
         self.remove(|_| true);
         drop(self.lock);
         // The file is whole by now, so what cannot be tidied is no failure.
-        let _ =
-            fs::remove_file(self.folder.join(".lock")).and_then(|()| fs::remove_dir(&self.folder));
+        let folder = &self.cache.folder;
+        let _ = fs::remove_file(folder.join(".lock")).and_then(|()| fs::remove_dir(folder));
         Ok(())
     }
 
-    /// Leaves alone whatever else somebody keeps in the folder.
     fn remove(&self, is_wanted: impl Fn(&Path) -> bool) {
-        let paths =
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|own| own.path());
-        let is_own =
-            |path: &PathBuf| path.file_stem().is_some_and(|stem| stem.len() == NAME_LENGTH);
-        paths
-            .filter(|path| is_own(path) && is_wanted(path))
+        self.cache
+            .files()
+            .filter(|path| is_wanted(path))
             .for_each(|path| _ = fs::remove_file(path));
     }
 }
