@@ -118,13 +118,16 @@ impl Layout {
     pub fn prefix<'a>(&self, checkpoint: &'a Checkpoint) -> &'a str {
         let norms = [Part::MixerNorm, Part::AfterMixerNorm].into_iter().flat_map(self.parts);
         let firsts = Vec::from_iter(norms.map(|name| format!("{}.0.{name}", self.layers)));
+        // This runs for every tensor, so the usual prefixes are looked up before all names are read.
+        let holds =
+            |prefix: &&str| firsts.iter().any(|first| checkpoint.has(&format!("{prefix}{first}")));
+        if let Some(usual) = ["model.", "transformer.", ""].into_iter().find(holds) {
+            return usual;
+        }
         let prefixes = (checkpoint.names())
             .filter_map(|stored| firsts.iter().find_map(|first| stored.strip_suffix(first)))
-            .filter(|prefix| {
-                prefix.is_empty() || prefix.ends_with('.') && !is_of_another_network(prefix)
-            });
-        let rank = |prefix: &&str| (!["model.", "transformer."].contains(prefix), prefix.len());
-        prefixes.min_by_key(rank).unwrap_or_default()
+            .filter(|prefix| prefix.ends_with('.') && !is_of_another_network(prefix));
+        prefixes.min_by_key(|prefix| prefix.len()).unwrap_or_default()
     }
 
     /// Lists the parts that are in the same stored tensor as `role`, itself included.
