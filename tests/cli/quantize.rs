@@ -33,6 +33,18 @@ fn mixes() -> PathBuf {
 }
 
 #[test]
+fn a_text_with_windows_line_ends_is_named_in_a_notice() {
+    let sandbox = sandbox();
+    for (end, is_named) in [("\n", false), ("\r\n", true)] {
+        fs::write(sandbox.path("text"), [prose(64), prose(64)].join(end)).unwrap();
+        let options =
+            "--model full.gguf --precision q8_0 --text text --text-window 64 --out a.gguf";
+        let notices = quantize(&sandbox, options)["notices"].to_string();
+        assert_eq!(notices.contains("text has carriage returns"), is_named, "{notices}");
+    }
+}
+
+#[test]
 fn a_stock_mix_answers_as_quantizing_at_load_does() {
     let (sandbox, requests) = (sandbox(), &workload("mc.jsonl")[..2]);
     let record = quantize(&sandbox, "--model full.gguf --precision q4_k_m --out deep/small.gguf");

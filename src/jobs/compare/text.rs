@@ -73,7 +73,13 @@ impl Windows {
 
     /// What is left after the last whole window is dropped, unless it is all that there is.
     pub fn read(text @ TextSpec { path, window }: &TextSpec, model: &Model) -> Result<Self> {
-        let (shown, tokens) = (path.display(), Self::tokens(&text.read()?, model)?);
+        let (shown, text) = (path.display(), text.read()?);
+        if text.contains('\r') {
+            model.monitor.note(format!(
+                "{shown} has carriage returns, which count as text; save it with LF line ends to match figures published for it"
+            ));
+        }
+        let tokens = Self::tokens(&text, model)?;
         let length = (*window).min(model.architecture.context).min(tokens.len());
         let bos = model.tokenizer.bos_tokens();
         if length < MIN_WINDOW.max(2 * bos.len()) {
