@@ -132,9 +132,7 @@ class Contest:
         def trial(peer: str) -> float:
             if not self.results.find(row=name, peer=peer, kind="trial"):
                 self.results.add(row=name, peer=peer, kind="trial", theirs=timers[peer]())
-            return min(
-                own["theirs"] for own in self.results.find(row=name, peer=peer, kind="trial")
-            )
+            return float(self.results.find(row=name, peer=peer, kind="trial")[-1]["theirs"])
 
         return min(timers, key=trial) if len(timers) > 1 else next(iter(timers))
 
