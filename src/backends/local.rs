@@ -7,7 +7,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use corvid_diagnostics::Monitor;
-use corvid_models::{Footprint, KvPrecision, Loaded, Model, OpenOptions, Placement, Precision};
+use corvid_models::{
+    Footprint, Kernels, KvPrecision, Loaded, Model, OpenOptions, Placement, Precision,
+};
 use indicatif::HumanBytes;
 use itertools::Itertools;
 use rayon::ThreadPool;
@@ -29,6 +31,9 @@ const TOKENS_PER_THREAD: usize = 96;
 
 /// Experts need a larger batch for their products to be as dense, and this bounds its activations.
 const MAX_USUAL_BATCH: usize = 2048;
+
+/// Up to this many rows, a CPU spends a step mostly on reading the weights.
+const THIN_BATCH: usize = 4;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct LocalSpec {
@@ -253,6 +258,7 @@ impl LocalSpec {
             kv_is_strict: memory.kv_is_strict(),
             states: memory.state_count(footprint),
             overlap: false,
+            thin_batch: 0,
         }
     }
 
@@ -265,7 +271,11 @@ impl LocalSpec {
         loaded: &mut Loaded,
     ) -> Result<Limits> {
         let Some(platform) = placement.devices[0].platform() else {
-            return Ok(self.limits(memory, model, &loaded.footprint));
+            // Other kernels' bits depend on the batch, and each further row reads other experts.
+            let guesses = matches!(placement.kernels, Kernels::Tuned { .. })
+                && model.architecture.tokens_per_expert_row() == 1;
+            let thin_batch = if guesses { THIN_BATCH } else { 0 };
+            return Ok(Limits { thin_batch, ..self.limits(memory, model, &loaded.footprint) });
         };
         let (architecture, kv) = (&model.architecture, loaded.footprint.kv);
         let entries =

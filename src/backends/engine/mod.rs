@@ -8,6 +8,7 @@
 
 mod batch;
 mod detokenizer;
+mod guess;
 mod prepare;
 mod request_size;
 mod scheduler;
@@ -57,6 +58,8 @@ pub struct Limits {
     pub states: Option<usize>,
     /// The model leaves the CPU free to prepare the next batch.
     pub overlap: bool,
+    /// A batch of fewer rows may be filled up to so many with guessed tokens.
+    pub thin_batch: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,12 +109,12 @@ impl<'a> Engine<'a> {
         limits: Limits,
         threads: &'a ThreadPool,
     ) -> Self {
-        let Limits { batch_tokens, kv_tokens, states, .. } = limits;
+        let Limits { batch_tokens, kv_tokens, states, thin_batch, .. } = limits;
         let state = State {
             model,
             threads,
             limits,
-            scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens, states }),
+            scheduler: Scheduler::new(Budget { batch_tokens, kv_tokens, states, thin_batch }),
             untokenized: Vec::new(),
             untokenized_estimate: 0,
             turns: HashMap::new(),

@@ -8,6 +8,7 @@ use corvid_tasks::Sampling;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::batch::ScheduledBatch;
+use super::guess::guess;
 use super::sequence::{Goal, Sequence};
 use super::states::{Claim, Claimant, States};
 use super::tree::{Node, NodeId, NotFinite, Path, Tree};
@@ -19,6 +20,8 @@ pub struct Budget {
     pub kv_tokens: usize,
     /// The number of recurrent states that can be kept, if the model has any.
     pub states: Option<usize>,
+    /// A batch of fewer rows may be filled up to so many with guessed tokens.
+    pub thin_batch: usize,
 }
 
 /// A sequence that has reached its goal. Its tokens stay in the tree while `trail` is kept.
@@ -49,6 +52,8 @@ pub struct Scheduler<Id> {
     next: Selection,
     /// There is one for each logits request of the batch that is under way.
     pending_logits: Vec<PendingLogits>,
+    /// The guesses of the batch that is under way, each pinned at its end.
+    guesses: Vec<Path>,
     tokens_computed: u64,
 }
 
@@ -67,6 +72,20 @@ struct Selection {
     members: FxHashSet<NodeId>,
 }
 
+impl Selection {
+    /// Gives the node a slot if it has none, and tells whether it is new to the batch.
+    fn add(&mut self, node: NodeId, tree: &mut Tree, kv_tokens: usize) -> bool {
+        let is_new = self.members.insert(node);
+        if is_new {
+            if tree[node].slot.is_none() {
+                tree.give_slot(node, kv_tokens);
+            }
+            self.nodes.push(node);
+        }
+        is_new
+    }
+}
+
 impl<Id: Ord + Copy> Scheduler<Id> {
     pub fn new(budget: Budget) -> Self {
         Self {
@@ -77,6 +96,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             running: Vec::new(),
             next: Selection::default(),
             pending_logits: Vec::new(),
+            guesses: Vec::new(),
             tokens_computed: 0,
         }
     }
@@ -106,6 +126,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
             start: None,
             turn_ends: Vec::new(),
             drawn: None,
+            generated: 0,
             scheduled: false,
         };
         if self.states.is_some() {
@@ -122,6 +143,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
     /// Completes the next batch, which must be postprocessed before another is scheduled.
     pub fn schedule(&mut self) -> ScheduledBatch {
         self.select(self.budget.batch_tokens);
+        self.add_guesses();
         let mut samplers = FxHashMap::<NodeId, Vec<(usize, Sampling)>>::default();
         for (index, (_, sequence)) in self.running.iter_mut().enumerate() {
             sequence.scheduled = false;
@@ -147,6 +169,34 @@ impl<Id: Ord + Copy> Scheduler<Id> {
         self.tokens_computed += rows.len() as u64;
         let states = self.link_states(&nodes);
         ScheduledBatch { rows, logits_requests, parents: self.tree.slot_parents(), states }
+    }
+
+    /// Puts guessed tokens after long greedy answers, while the batch is thin. They only fill in the
+    /// best tokens of more nodes, which [`Self::extend`] then follows as far as they were right.
+    fn add_guesses(&mut self) {
+        let Self { budget, tree, running, next, guesses, .. } = self;
+        // A wrong guess would cost a recurrent model a state, or a replay.
+        if budget.states.is_some() {
+            return;
+        }
+        let rows = budget.thin_batch.min(budget.batch_tokens);
+        for (_, sequence) in running.iter().filter(|(_, own)| own.is_long_and_greedy()) {
+            let (end, free) =
+                (sequence.path.end(), budget.kv_tokens.saturating_sub(tree.pinned_count()));
+            let most = rows.saturating_sub(next.nodes.len()).min(sequence.growth()).min(free);
+            if most == 0 || !next.members.contains(&end) {
+                continue;
+            }
+            let tokens = guess(tree.tokens(end), most);
+            let path = tree.insert(Some(end), &tokens);
+            tree.pin(path.end());
+            let nodes = Vec::from_iter(tree.ancestry(path.end()).take(tokens.len()));
+            for &node in nodes.iter().rev() {
+                tree.await_best(node);
+                next.add(node, tree, budget.kv_tokens);
+            }
+            guesses.push(path);
+        }
     }
 
     fn link_states(&mut self, rows: &[NodeId]) -> Vec<StateLink> {
@@ -200,6 +250,10 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 self.running.push((id, sequence));
             }
         }
+        for guess in self.guesses.drain(..) {
+            self.tree.unpin(guess.end());
+            self.tree.release(guess);
+        }
         finished
     }
 
@@ -242,11 +296,9 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 {
                     return;
                 }
-                if self.next.nodes.len() < room && self.next.members.insert(node) {
-                    if self.tree[node].slot.is_none() {
-                        self.tree.give_slot(node, self.budget.kv_tokens);
-                    }
-                    self.next.nodes.push(node);
+                if self.next.nodes.len() < room
+                    && self.next.add(node, &mut self.tree, self.budget.kv_tokens)
+                {
                     self.running[index].1.scheduled = true;
                 }
             }
@@ -283,6 +335,7 @@ impl<Id: Ord + Copy> Scheduler<Id> {
                 Err(error) => return Some(Err(error)),
             };
             *tokens -= 1;
+            sequence.generated += 1;
             if on_token(token).is_break() || *tokens == 0 {
                 break;
             }

@@ -13,6 +13,9 @@ pub enum Goal {
     Generate { tokens: usize, sampling: Option<Sampling> },
 }
 
+/// An answer that has come to so many tokens counts as long.
+const LONG_ANSWER: usize = 16;
+
 pub struct Sequence {
     pub path: Path,
     pub goal: Goal,
@@ -21,6 +24,8 @@ pub struct Sequence {
     pub turn_ends: Vec<Claim>,
     /// Its next token, if it samples. Unlike the best one, that is no property of a node.
     pub drawn: Option<Result<u32, NotFinite>>,
+    /// The number of tokens that it has generated.
+    pub generated: usize,
     /// It has nodes in the next batch, which rely on its pin.
     pub scheduled: bool,
 }
@@ -35,6 +40,10 @@ impl Sequence {
 
     pub fn generates(&self) -> bool {
         matches!(self.goal, Goal::Generate { .. })
+    }
+
+    pub fn is_long_and_greedy(&self) -> bool {
+        self.generated >= LONG_ANSWER && self.sampling().is_none()
     }
 
     /// Claims the deepest state that it could start from, and the one where the next turn forks.

@@ -11,8 +11,14 @@ use corvid_tasks::{Context, Generation, Message, Sampling};
 use super::*;
 use crate::backends::device;
 
-const LIMITS: Limits =
-    Limits { batch_tokens: 16, kv_tokens: 1000, kv_is_strict: false, states: None, overlap: false };
+const LIMITS: Limits = Limits {
+    batch_tokens: 16,
+    kv_tokens: 1000,
+    kv_is_strict: false,
+    states: None,
+    overlap: false,
+    thin_batch: 0,
+};
 
 /// After the token at position `p`, predicts `script[p + 1]`, and fails past its end.
 struct ScriptedModel(Vec<u32>);
@@ -92,6 +98,59 @@ fn a_sampled_reply_depends_only_on_the_request_and_its_seed() {
     }
     for temperature in [-1.0, f32::NAN, f32::INFINITY] {
         assert!(replies(Kernels::Portable, 16, &[request(Some((temperature, 0)))])[0].is_err());
+    }
+}
+
+#[test]
+fn guesses_change_no_reply_of_a_real_decoder() {
+    let folder = tempfile::tempdir().unwrap();
+    fixtures::write_llama(folder.path(), 0, serde_json::json!({})).unwrap();
+    let model = Model::open(folder.path().to_str().unwrap(), &Default::default()).unwrap();
+    for (isa, precision) in itertools::iproduct!(Isa::available(), ["f32", "bf16", "q8_0"]) {
+        let placement = Placement::cpu(Kernels::Tuned { isa, threads: 2 });
+        let mut loaded = model.load(precision.parse().unwrap(), &placement).unwrap();
+        let [plain, guessed] = [0, 4].map(|thin_batch| {
+            let limits = Limits { thin_batch, ..LIMITS };
+            let mut engine = new_engine(&model, &mut *loaded.decoder, limits);
+            let replies = ["[1 2] [", "a b a b", "Q", "1 1 1 1"].map(|prompt| {
+                let (context, stop) = (Context::Text(prompt.into()), Vec::new());
+                let request = Request::Generate { context, stop, max_tokens: 200, sampling: None };
+                ask(&mut engine, vec![request]).remove(0).unwrap()
+            });
+            (replies, engine.usage())
+        });
+        assert_eq!(guessed.0, plain.0);
+        assert_eq!(guessed.1.tokens_requested, plain.1.tokens_requested);
+        assert!(guessed.1.tokens_computed > plain.1.tokens_computed, "no guess was wrong");
+    }
+}
+
+#[test]
+fn a_guess_ends_at_a_stop_an_end_token_or_the_limit() {
+    let model = model();
+    let [cycle, last] = ["abc", "d"].map(|text| model.tokenizer.encode(text).unwrap());
+    let (prompt, stop) = (model.tokenizer.prompt("Q").unwrap(), "abc".repeat(9) + "a");
+    for (length, more, stop) in itertools::iproduct!(24..32, [1, last[0]], ["cd", &stop]) {
+        // The script has no logits beyond its end, where only guesses reach.
+        let script = [&prompt, &cycle.repeat(11)[..length], &[more]].concat();
+        for max_tokens in length - 2..length + 3 {
+            let [plain, guessed] = [0, 4].map(|thin_batch| {
+                let (mut scripted, context) =
+                    (ScriptedModel(script.clone()), Context::Text("Q".into()));
+                let request = Request::Generate {
+                    context,
+                    stop: vec![stop.into()],
+                    max_tokens,
+                    sampling: None,
+                };
+                let mut engine = new_engine(&model, &mut scripted, Limits { thin_batch, ..LIMITS });
+                engine.submit(vec![(0, vec![request])]);
+                let steps = std::iter::repeat_with(|| engine.step().unwrap().pop()).enumerate();
+                steps.filter_map(|(step, turn)| Some((turn?.1, step))).next().unwrap()
+            });
+            assert_eq!(guessed.0, plain.0);
+            assert!(guessed.1 < plain.1);
+        }
     }
 }
 

@@ -110,7 +110,14 @@ impl Tree {
         std::iter::successors(Some(node), |&node| self[node].parent)
     }
 
-    /// Adds `tokens`, of which there must be at least one, below `parent`.
+    /// Returns the tokens from the root down to the node.
+    pub fn tokens(&self, node: NodeId) -> Vec<u32> {
+        let mut tokens = Vec::from_iter(self.ancestry(node).map(|node| self[node].token));
+        tokens.reverse();
+        tokens
+    }
+
+    /// Adds `tokens` below `parent`. Without a parent, there must be at least one.
     pub fn insert(&mut self, parent: Option<NodeId>, tokens: &[u32]) -> Path {
         let end = match parent {
             Some(_) => tokens.iter().fold(parent, |parent, &token| Some(self.child(parent, token))),

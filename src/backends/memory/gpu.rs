@@ -76,7 +76,14 @@ impl GpuBudget {
             let space = HumanBytes((most * token_bytes) as u64);
             refuse!("beside the weights there is only {space} for keys and values; {fix}");
         }
-        Ok(Limits { batch_tokens, kv_tokens, kv_is_strict: true, states, overlap: true })
+        Ok(Limits {
+            batch_tokens,
+            kv_tokens,
+            kv_is_strict: true,
+            states,
+            overlap: true,
+            thin_batch: 0,
+        })
     }
 
     /// Returns how many recurrent states to keep, if the model has any.

@@ -104,6 +104,7 @@ mod tests {
             kv_is_strict: false,
             states: None,
             overlap: false,
+            thin_batch: 0,
         };
         let run = |test: Test| {
             let mut log = Log(Vec::new());

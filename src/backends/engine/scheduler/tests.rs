@@ -22,6 +22,15 @@ fn hash(history: &[u32]) -> u32 {
     hasher.finish() as u32
 }
 
+/// The best token mostly follows from the last two, so that a guess is often right. It seldom stops.
+fn best(history: &[u32]) -> u32 {
+    match hash(history) % 64 {
+        0 => STOP,
+        surprise @ 1..8 => 1 + surprise % (VOCABULARY - 1),
+        _ => 1 + hash(&history[history.len().saturating_sub(2)..]) % (VOCABULARY - 1),
+    }
+}
+
 fn logprob(history: &[u32], next: u32) -> f32 {
     -((hash(&[history, &[next]].concat()) % 9973) as f32)
 }
@@ -36,7 +45,9 @@ fn drawn(history: &[u32], draw: &Draw) -> u32 {
 #[derive(Default)]
 struct HashModel {
     slots: Vec<u32>,
+    batches: usize,
     largest_batch: usize,
+    rows: u64,
     /// With more rows it runs out of memory, having spoiled their slots.
     capacity: usize,
     is_recurrent: bool,
@@ -81,6 +92,8 @@ impl HashModel {
 
 impl Forward for HashModel {
     fn forward(&mut self, batch: &Batch) -> Result<Vec<Prediction>> {
+        self.batches += 1;
+        self.rows += batch.rows.len() as u64;
         self.largest_batch = self.largest_batch.max(batch.rows.len());
         self.slots.resize(batch.parents.len(), u32::MAX);
         let fits = batch.rows.len() <= self.capacity;
@@ -97,7 +110,7 @@ impl Forward for HashModel {
         let predict = |request: &LogitsRequest| {
             let history = self.history(batch, batch.rows[request.row]);
             Prediction {
-                best: hash(&history) % VOCABULARY,
+                best: best(&history),
                 logprobs: request.targets.iter().map(|&next| logprob(&history, next)).collect(),
                 drawn: request.draws.iter().map(|draw| drawn(&history, draw)).collect(),
                 finite: true,
@@ -123,7 +136,7 @@ fn alone((tokens, goal): &Case) -> Results {
             while generated.len() < limit && generated.last() != Some(&STOP) {
                 let history = [&tokens[..], &generated].concat();
                 generated.push(match sampling {
-                    None => hash(&history) % VOCABULARY,
+                    None => best(&history),
                     Some(Sampling { temperature, seed }) => {
                         drawn(&history, &Draw::new(temperature, seed, history.len() as u32 - 1))
                     }
@@ -217,6 +230,7 @@ fn sharing_changes_no_result_and_keeps_within_every_budget() {
             batch_tokens: random.random_range(1..50),
             kv_tokens: random.random_range(1..120),
             states: (seed >= 3000).then(|| random.random_range(2..[3, 6, 40][seed as usize % 3])),
+            thin_batch: 0,
         };
         let scenario = Scenario {
             arrivals: random.random_range(1..if seed % 4 < 2 { 70 } else { 5 }),
@@ -238,6 +252,56 @@ fn sharing_changes_no_result_and_keeps_within_every_budget() {
     }
 }
 
+/// Adds long answers, and other cases whose prompts run along those answers and so meet the guesses.
+fn long_cases(random: &mut ChaCha8Rng) -> Vec<Case> {
+    let mut cases = random_cases(random);
+    cases.truncate(3);
+    for index in 0..cases.len() {
+        let long = Goal::Generate { tokens: random.random_range(16..50), sampling: None };
+        let case = (cases[index].0.clone(), long);
+        let mut along = [case.0.clone(), alone(&case).1].concat();
+        along.truncate(random.random_range(case.0.len()..=along.len()));
+        let goal = match cases[index].1 {
+            Goal::Generate { sampling, .. } => Goal::Generate { tokens: 30, sampling },
+            score => score,
+        };
+        cases.push(case);
+        cases.extend(random.random_bool(0.7).then_some((along, goal)));
+    }
+    cases
+}
+
+#[test]
+fn guessing_changes_no_result_and_saves_batches() {
+    let (mut plain_batches, mut batches) = (0, 0);
+    for seed in 0..1500 {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let cases = long_cases(&mut random);
+        let budget = Budget {
+            batch_tokens: random.random_range(1..30),
+            kv_tokens: random.random_range(1..250),
+            states: (seed % 10 == 0).then_some(9),
+            thin_batch: random.random_range(2..12),
+        };
+        let scenario = Scenario {
+            arrivals: random.random_range(1..9),
+            overlap: seed % 2 == 1,
+            capacity: if seed % 3 == 0 { random.random_range(1..9) } else { usize::MAX },
+        };
+        let (results, computed, model) = together(&cases, budget, scenario);
+        assert_eq!(results, Vec::from_iter(cases.iter().map(alone)), "seed {seed}");
+        assert!(model.largest_batch <= budget.batch_tokens, "seed {seed}");
+        let (_, _, plain) = together(&cases, Budget { thin_batch: 0, ..budget }, scenario);
+        assert!(model.slots.len() <= plain.slots.len().max(budget.kv_tokens), "seed {seed}");
+        if scenario.capacity == usize::MAX {
+            assert_eq!(computed, model.rows, "seed {seed}");
+            assert!(budget.states.is_none() || model.rows == plain.rows, "seed {seed}");
+            (plain_batches, batches) = (plain_batches + plain.batches, batches + model.batches);
+        }
+    }
+    assert!(batches * 10 < plain_batches * 9, "{batches} batches for {plain_batches}");
+}
+
 #[test]
 fn scoring_computes_each_distinct_token_once() {
     for seed in 0..300 {
@@ -246,8 +310,12 @@ fn scoring_computes_each_distinct_token_once() {
         cases.retain(|(_, goal)| matches!(goal, Goal::Score { .. }));
         let prefixes =
             cases.iter().flat_map(|(tokens, _)| (1..tokens.len()).map(|length| &tokens[..length]));
-        let budget =
-            Budget { batch_tokens: random.random_range(1..50), kv_tokens: 9999, states: None };
+        let budget = Budget {
+            batch_tokens: random.random_range(1..50),
+            kv_tokens: 9999,
+            states: None,
+            thin_batch: 0,
+        };
         let scenario = Scenario { arrivals: cases.len(), overlap: seed % 2 == 1, capacity: 20 };
         let (_, computed, _) = together(&cases, budget, scenario);
         assert_eq!(computed as usize, HashSet::<&[u32]>::from_iter(prefixes).len(), "seed {seed}");
@@ -269,7 +337,7 @@ fn a_few_states_compute_each_shared_prefix_once() {
         cases.push((tokens, Goal::Score { tokens: 9 }));
     }
     for (batch_tokens, overlap) in itertools::iproduct!([7, 50, 192, 9999], [false, true]) {
-        let budget = Budget { batch_tokens, kv_tokens: 9999, states: Some(4) };
+        let budget = Budget { batch_tokens, kv_tokens: 9999, states: Some(4), thin_batch: 0 };
         let ([recurrent, dense], _) = costs(&cases, budget, overlap);
         // A fork just below a cut keeps no state, and small batches have many such.
         assert!(recurrent * 100 <= dense * 110, "{recurrent} for {dense} in {batch_tokens}");
@@ -281,11 +349,12 @@ fn generations_replay_nothing_and_leave_no_trail_of_states() {
     let goal = Goal::Generate { tokens: 30, sampling: None };
     let cases = Vec::from_iter((0..40).map(|item| (vec![10 + item; 20], goal)));
     for (states, overlap) in itertools::iproduct!([2, 5, 16], [false, true]) {
-        let budget = Budget { batch_tokens: 64, kv_tokens: 9999, states: Some(states) };
+        let budget =
+            Budget { batch_tokens: 64, kv_tokens: 9999, states: Some(states), thin_batch: 0 };
         let ([recurrent, dense], _) = costs(&cases, budget, overlap);
         assert_eq!(recurrent, dense, "with {states} states");
     }
-    let budget = Budget { batch_tokens: 64, kv_tokens: 9999, states: Some(99) };
+    let budget = Budget { batch_tokens: 64, kv_tokens: 9999, states: Some(99), thin_batch: 0 };
     let longest = cases.iter().max_by_key(|case| alone(case).1.len()).unwrap();
     let (_, model) = costs(std::slice::from_ref(longest), budget, false);
     assert!(model.states_written > 8 && model.states.len() <= 3);
@@ -293,7 +362,8 @@ fn generations_replay_nothing_and_leave_no_trail_of_states() {
 
 #[test]
 fn a_token_that_does_not_fit_alone_is_an_error() {
-    let mut scheduler = Scheduler::new(Budget { batch_tokens: 9, kv_tokens: 9, states: None });
+    let mut scheduler =
+        Scheduler::new(Budget { batch_tokens: 9, kv_tokens: 9, states: None, thin_batch: 0 });
     scheduler.add(0, &[1, 2, 3, 1], Goal::Score { tokens: 1 }, 0);
     let error =
         scheduler.schedule().run(&mut HashModel::default(), &Monitor::default()).unwrap_err();
