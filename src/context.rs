@@ -1,5 +1,6 @@
 //! What a front supplies to a job beside its spec.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -44,12 +45,20 @@ impl JobContext {
 pub struct Launcher {
     /// A program that hands its arguments to [`crate::main`].
     pub program: PathBuf,
+    /// The words that start a child in place of the program, if there are any. A program that is a
+    /// script may not find its interpreter's libraries in the sandbox's empty environment.
+    pub child_command: Vec<OsString>,
 }
 
 impl Launcher {
+    pub fn new(program: PathBuf) -> Self {
+        Self { program, child_command: Vec::new() }
+    }
+
     pub fn command(&self, subcommand: &str) -> Command {
-        let mut command = Command::new(&self.program);
-        command.arg(subcommand);
+        let mut words = self.child_command.iter();
+        let mut command = Command::new(words.next().map_or(self.program.as_os_str(), |own| own));
+        command.args(words).arg(subcommand);
         command
     }
 }

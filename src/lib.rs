@@ -30,8 +30,8 @@ mod table;
 mod terminal;
 mod text;
 
-pub use cli::main;
+pub use cli::{main, main_with};
 pub use library::{
     Bench, Change, Compare, Comparison, Error, Event, Item, Model, Options, Progress, Prompt,
-    Reply, Request, Score, Scores, Speed, Task, Verdict,
+    Reply, Request, Run, Score, Scores, Speed, Task, Verdict,
 };

@@ -29,6 +29,7 @@ mod thinking;
 mod tokenize;
 mod worker;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -113,28 +114,42 @@ fn program() -> clap::Command {
 /// The status is 0 on success, 2 for a wrong call or bad input, 3 for a comparison that does not
 /// pass `--fail-on`, and 1 for any other failure.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::from_arg_matches(&program().get_matches());
-    let Err(error) = execute(arguments.unwrap_or_else(|error| error.exit()).command) else {
-        return ExitCode::SUCCESS;
+    let launcher = std::env::current_exe().ok().map(Launcher::new);
+    ExitCode::from(status_of(std::env::args_os().collect(), launcher))
+}
+
+/// Runs the `corvid` program inside an interpreter, and returns its status. It may end the process.
+///
+/// The first of the `arguments` is the path of the installed command. The `worker_command` is as
+/// for [`Options::worker_command`](crate::Options::worker_command).
+pub fn main_with(arguments: Vec<OsString>, worker_command: Vec<OsString>) -> u8 {
+    let program = arguments.first().and_then(|own| std::path::absolute(own).ok());
+    status_of(arguments, program.map(|program| Launcher { program, child_command: worker_command }))
+}
+
+fn status_of(arguments: Vec<OsString>, launcher: Option<Launcher>) -> u8 {
+    let arguments = Arguments::from_arg_matches(&program().get_matches_from(arguments));
+    let Err(error) = execute(arguments.unwrap_or_else(|error| error.exit()).command, launcher)
+    else {
+        return 0;
     };
     // A reader such as `head` has all that it wants.
     if is_closed_pipe(&error) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     terminal::print_line(format!("error: {error:#}"));
-    ExitCode::from(match error {
+    match error {
         _ if error.is::<BadInput>() => 2,
         _ if error.is::<GateFailed>() => 3,
         _ => 1,
-    })
+    }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(command: Command, launcher: Option<Launcher>) -> Result<()> {
     // These two change the whole process, which is this front's to change.
     crate::backends::memory::spare_address_space();
     corvid_models::silence_caught_panics();
 
-    let launcher = std::env::current_exe().ok().map(|program| Launcher { program });
     let context = &JobContext::new(terminal::monitor(), launcher.clone());
     // These can go on for long, so they stop when their reader does.
     let is_stream = matches!(command, Command::Score(_) | Command::Tasks(_) | Command::Sandbox);

@@ -36,7 +36,7 @@ pub fn run(spec: &RunSpec, context: &JobContext) -> Result<FinishedRun> {
     // A second copy of a running job stops before it loads a second copy of the model.
     spec.out.iter().try_for_each(|path| storage::check_unlocked(path))?;
     let mut model = spec.model.open(context)?;
-    let path = spec.out.clone().unwrap_or_else(|| default_folder(spec, &model));
+    let path = spec.out.clone().unwrap_or_else(|| default_folder(&model, &spec.items, spec.shard));
     let seed = spec.items.options.seed;
     let manifest = Manifest { shard: spec.shard, ..manifest_for(&model, &tasks, seed)? };
     let answered = run_into(&mut model, &path, tasks, manifest, context)?;
@@ -164,7 +164,7 @@ fn launch_beginning_now(model: &ModelHandle) -> Launch {
 }
 
 /// Two specs that could not share a folder get different names.
-fn default_folder(spec: &RunSpec, model: &ModelHandle) -> PathBuf {
+pub fn default_folder(model: &ModelHandle, items: &ItemSpec, shard: Shard) -> PathBuf {
     let thinking = Thinking::suffix(model.thinking());
     let mut parts = match model {
         ModelHandle::Local(local) => {
@@ -181,9 +181,9 @@ fn default_folder(spec: &RunSpec, model: &ModelHandle) -> PathBuf {
         }
         ModelHandle::Served(server) => vec![server.model.clone(), format!("served{thinking}")],
     };
-    parts.extend(folder_name::item_parts(&spec.items));
-    if !spec.shard.is_whole() {
-        parts.push(format!("shard{}", spec.shard).replace('/', "of"));
+    parts.extend(folder_name::item_parts(items));
+    if !shard.is_whole() {
+        parts.push(format!("shard{shard}").replace('/', "of"));
     }
     folder_name::under_runs(&parts)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use corvid_diagnostics::BadInput;
 
@@ -52,6 +53,21 @@ impl Bench {
         Self(BenchSpec { generate: vec![tokens], ..self.0 })
     }
 
+    /// Times each test after each of these numbers of tokens. The default is 0.
+    pub fn depths(self, tokens: &[usize]) -> Self {
+        Self(BenchSpec { depths: tokens.into(), ..self.0 })
+    }
+
+    /// Times decoding with each of these numbers of sequences at once. The default is 1.
+    pub fn streams(self, counts: &[NonZeroUsize]) -> Self {
+        Self(BenchSpec { streams: counts.into(), ..self.0 })
+    }
+
+    /// Keeps the result as a speed record, which `corvid compare` and `corvid report` take.
+    pub fn out(self, file: impl Into<PathBuf>) -> Self {
+        Self(BenchSpec { out: Some(file.into()), ..self.0 })
+    }
+
     /// Sets the number of episodes that scoring is timed on. The default is 32.
     pub fn limit(self, episodes: usize) -> Self {
         Self(BenchSpec { limit: episodes, ..self.0 })
@@ -62,14 +78,20 @@ impl Bench {
         Self(BenchSpec { repeats: NonZeroUsize::new(repeats).unwrap_or(DEFAULT_REPEATS), ..self.0 })
     }
 
-    /// Loads the model and times it.
+    /// Loads the model and times it, or times the server at the [endpoint](Options::endpoint).
     pub fn run(&self, options: &Options) -> Result<Speed, Error> {
         if options.thinking.is_some() {
             let cause = "a benchmark times fixed work; leave out thinking";
             return Err(Error(BadInput(cause.into()).into()));
         }
+        let server = options.server(&self.0.model).map_err(Error)?;
         let spec = BenchSpec {
-            precisions: options.precisions().map_err(Error)?,
+            precisions: if server.is_some() {
+                Vec::new()
+            } else {
+                options.precisions().map_err(Error)?
+            },
+            server,
             kv_precisions: options.kv_precisions().map_err(Error)?,
             threads: Vec::from_iter(options.runtime.threads),
             load: options.load.clone(),

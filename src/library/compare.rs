@@ -20,6 +20,8 @@ pub struct Compare {
     text: Option<PathBuf>,
     text_window: usize,
     until_decided: bool,
+    kl_tokens: Option<usize>,
+    timing_rounds: Option<usize>,
 }
 
 enum Inputs {
@@ -45,6 +47,8 @@ impl Compare {
             text: None,
             text_window: TextSpec::DEFAULT_WINDOW,
             until_decided: false,
+            kl_tokens: None,
+            timing_rounds: None,
         }
     }
 
@@ -68,22 +72,41 @@ impl Compare {
         Self { until_decided: true, ..self }
     }
 
+    /// Measures the models' KL on about so many tokens of each task. The default is 10,000.
+    pub fn kl_tokens(self, tokens: usize) -> Self {
+        Self { kl_tokens: Some(tokens), ..self }
+    }
+
+    /// Times the models alternately so often. With 0, the speed is that of their runs.
+    pub fn timing_rounds(self, rounds: usize) -> Self {
+        Self { timing_rounds: Some(rounds), ..self }
+    }
+
     /// Makes the comparison and its report in a folder. The same call again resumes it.
     pub fn run(&self, folder: impl AsRef<Path>, options: &Options) -> Result<Comparison, Error> {
-        let (margin, out) = (self.margin, Some(folder.as_ref().into()));
+        self.run_in(Some(folder.as_ref()), options)
+    }
+
+    /// Does the same. Without a folder, it takes the one under `runs/` that `corvid compare` would.
+    pub fn run_in(&self, folder: Option<&Path>, options: &Options) -> Result<Comparison, Error> {
+        let (margin, out) = (self.margin, folder.map(PathBuf::from));
         let spec = CompareSpec {
             pair_by_id: false,
             sides: self.sides(options).map_err(Error)?,
             margin,
             out,
         };
-        Ok(Comparison(compare(&spec, &options.context()).map_err(Error)?.comparison))
+        let finished = compare(&spec, &options.context()).map_err(Error)?;
+        Ok(Comparison(finished.comparison, finished.folder))
     }
 
     fn sides(&self, options: &Options) -> Result<Sides> {
         Ok(match &self.inputs {
             Inputs::Runs(_) if self.text.is_some() || self.until_decided => {
                 refuse!("finished runs cannot answer more; leave out text and until_decided")
+            }
+            Inputs::Runs(_) if self.kl_tokens.or(self.timing_rounds).is_some() => {
+                refuse!("finished runs have no model to ask; leave out kl_tokens and timing_rounds")
             }
             Inputs::Runs(folders) => Sides::Runs(folders.clone()),
             Inputs::Models(models, task) => Sides::Models(Box::new(ModelSides {
@@ -97,9 +120,9 @@ impl Compare {
                 until_decided: self.until_decided,
                 budget: None,
                 text: self.text.clone().map(|path| TextSpec { path, window: self.text_window }),
-                kl_tokens: ModelSides::DEFAULT_KL_TOKENS,
+                kl_tokens: self.kl_tokens.unwrap_or(ModelSides::DEFAULT_KL_TOKENS),
                 noise_floor: false,
-                timing_rounds: ModelSides::DEFAULT_TIMING_ROUNDS,
+                timing_rounds: self.timing_rounds.unwrap_or(ModelSides::DEFAULT_TIMING_ROUNDS),
             })),
         })
     }
@@ -107,7 +130,7 @@ impl Compare {
 
 /// What a comparison found. It displays as the table that `corvid compare` prints.
 #[derive(Debug, Clone)]
-pub struct Comparison(record::Comparison);
+pub struct Comparison(record::Comparison, PathBuf);
 
 /// The change in one measure of one task, from the base to another side.
 #[derive(Debug, Clone, Copy)]
@@ -157,6 +180,11 @@ impl Comparison {
                 record::Verdict::Inconclusive => Verdict::Inconclusive,
             },
         })
+    }
+
+    /// Returns the folder that holds it and its report.
+    pub fn folder(&self) -> &Path {
+        &self.1
     }
 
     /// Returns all of it, as `corvid compare --json` prints it.

@@ -10,6 +10,7 @@ mod event;
 mod model;
 mod options;
 mod request;
+mod run;
 mod scores;
 mod task;
 
@@ -20,5 +21,6 @@ pub use self::event::{Event, Progress};
 pub use self::model::Model;
 pub use self::options::Options;
 pub use self::request::{Prompt, Reply, Request};
+pub use self::run::Run;
 pub use self::scores::{Score, Scores};
 pub use self::task::{Item, Task};

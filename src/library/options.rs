@@ -1,5 +1,6 @@
 //! The options that every call of the library takes.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::panic::AssertUnwindSafe;
@@ -66,6 +67,18 @@ impl Options {
         self
     }
 
+    /// Uses a Jinja file, `vicuna`, `transcript` or one of the model's named templates for chats.
+    pub fn chat_template(mut self, template: &str) -> Self {
+        self.load.chat_template = Some(template.into());
+        self
+    }
+
+    /// Sets the memory for the KV cache, in MiB. The default, which 0 also gives, suits the model.
+    pub fn kv_memory(mut self, mib: usize) -> Self {
+        self.load.kv_memory_mib = NonZeroUsize::new(mib);
+        self
+    }
+
     /// Sets devices such as `cpu` or `cuda:0,cuda:1`. The default is a GPU if there is one.
     pub fn device(mut self, device: &str) -> Self {
         self.load.device = device.into();
@@ -105,7 +118,14 @@ impl Options {
     /// With it, each side of a comparison or a benchmark has its own process and so its own peak
     /// memory, a chat template is first checked for runaway loops, and a model's Python can run.
     pub fn worker_program(self, program: impl Into<PathBuf>) -> Self {
-        Self { launcher: Some(Launcher { program: program.into() }), ..self }
+        Self { launcher: Some(Launcher::new(program.into())), ..self }
+    }
+
+    /// Does the same for a program that needs `arguments` first, as an interpreter does.
+    pub fn worker_command(self, program: impl Into<PathBuf>, arguments: &[OsString]) -> Self {
+        let program: PathBuf = program.into();
+        let child_command = [&[program.clone().into()], arguments].concat();
+        Self { launcher: Some(Launcher { program, child_command }), ..self }
     }
 
     pub(super) fn context(&self) -> JobContext {
@@ -128,34 +148,39 @@ impl Options {
     }
 
     pub(super) fn model(&self, name: &str) -> Result<ModelSpec> {
-        let thinking = self.thinking;
-        let Some(endpoint) = self.endpoint.clone() else {
-            let (&[precision], &[kv]) = (&self.precisions()?[..], &self.kv_precisions()?[..])
-            else {
-                refuse!(
-                    "a model is loaded at one precision, with one type of KV cache; name only one"
-                );
-            };
-            let local = LocalSpec::new(name, precision, &self.load.with_kv(kv), self.runtime);
-            return Ok(ModelSpec::Local(LocalSpec { thinking, ..local }));
+        if let Some(server) = self.server(name)? {
+            return Ok(ModelSpec::Served(server));
+        }
+        let (&[precision], &[kv]) = (&self.precisions()?[..], &self.kv_precisions()?[..]) else {
+            refuse!("a model is loaded at one precision, with one type of KV cache; name only one");
         };
+        let local = LocalSpec::new(name, precision, &self.load.with_kv(kv), self.runtime);
+        Ok(ModelSpec::Local(LocalSpec { thinking: self.thinking, ..local }))
+    }
+
+    /// Returns the served model, if there is an endpoint.
+    pub(super) fn server(&self, name: &str) -> Result<Option<ServedSpec>> {
+        let Some(endpoint) = self.endpoint.clone() else { return Ok(None) };
         if self.precision.is_some()
             || self.kv_precision.is_some()
             || self.load != LoadOptions::default()
         {
-            refuse!("a server chooses its own precision, adapter and device; leave them out");
+            refuse!(
+                "a server chooses its own precision, adapter, template and device; leave them out"
+            );
         }
-        let (key_variable, options) = (Some(KEY_VARIABLE.into()), ServerOptions::DEFAULT);
-        Ok(ModelSpec::Served(ServedSpec {
+        Ok(Some(ServedSpec {
             name: name.into(),
             endpoint,
-            key_variable,
-            options,
-            thinking,
+            key_variable: Some(KEY_VARIABLE.into()),
+            options: ServerOptions::DEFAULT,
+            thinking: self.thinking,
         }))
     }
 }
 
 fn parse_list<T: FromStr<Err = String>>(names: Option<&str>) -> Result<Vec<T>> {
-    names.unwrap_or("auto").split(',').map(|name| name.parse().or_refuse(|cause| cause)).collect()
+    let parse =
+        |name: &str| name.parse().or_refuse(|fix| format!("'{name}' is no precision; {fix}"));
+    names.unwrap_or("auto").split(',').map(parse).collect()
 }

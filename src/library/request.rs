@@ -1,6 +1,6 @@
 //! Requests and their replies.
 
-use corvid_tasks::{self as tasks, Answer, ChoiceScore, Context, Finish, Message, Trace};
+use corvid_tasks::{self as tasks, Answer, ChoiceScore, Context, Finish, Message, Sampling, Trace};
 
 /// What a model is to continue: plain text, which any string converts to, or a chat.
 #[derive(Debug, Clone)]
@@ -29,7 +29,10 @@ impl From<&str> for Prompt {
 
 /// One thing to ask a model.
 #[derive(Debug, Clone)]
-pub struct Request(pub(super) tasks::Request);
+pub struct Request {
+    pub(super) inner: tasks::Request,
+    pub(super) may_truncate: bool,
+}
 
 impl Request {
     /// Asks for the log-probability of each choice, which is joined to the prompt exactly as given.
@@ -37,13 +40,49 @@ impl Request {
         prompt: impl Into<Prompt>,
         choices: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
-        Self(tasks::Request::Score { context: prompt.into().0, choices: strings(choices) })
+        Self::of(tasks::Request::Score { context: prompt.into().0, choices: strings(choices) })
     }
 
     /// Asks for the greedy continuation, up to the first of the stop strings or `max_tokens`.
     pub fn generate(prompt: impl Into<Prompt>, stop: &[&str], max_tokens: usize) -> Self {
         let (context, stop) = (prompt.into().0, strings(stop.iter().copied()));
-        Self(tasks::Request::Generate { context, stop, max_tokens, sampling: None })
+        Self::of(tasks::Request::Generate { context, stop, max_tokens, sampling: None })
+    }
+
+    /// Scores as lm-evaluation-harness does. White space that ends the context goes with each
+    /// continuation, and the joined text's tokens are cut at the context's own count.
+    pub fn loglikelihood(
+        context: &str,
+        continuations: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        let (mut context, mut choices) = (Context::Text(context.into()), strings(continuations));
+        tasks::Request::move_trailing_spaces(&mut context, &mut choices);
+        Self::of(tasks::Request::Loglikelihood { context, choices })
+    }
+
+    /// Asks for the log-probability of a text of any length, in the harness's windows of the model's
+    /// context. The reply has a score for each window.
+    pub fn rolling(text: &str) -> Self {
+        Self::of(tasks::Request::Perplexity { text: Context::Text(text.into()) })
+    }
+
+    /// Makes a generation draw each token from the whole vocabulary. A temperature of 0 is greedy.
+    #[must_use]
+    pub fn sampled(mut self, temperature: f32, seed: u64) -> Self {
+        if temperature != 0.0 {
+            self.inner.sample(Sampling { temperature, seed }.for_part("", ""));
+        }
+        self
+    }
+
+    /// Lets the prompt lose its start, with a warning, if it does not fit the model's context.
+    #[must_use]
+    pub fn truncated_to_fit(self) -> Self {
+        Self { may_truncate: true, ..self }
+    }
+
+    fn of(inner: tasks::Request) -> Self {
+        Self { inner, may_truncate: false }
     }
 }
 
@@ -60,6 +99,12 @@ impl Reply {
     pub fn logprobs(&self) -> Option<Vec<f64>> {
         let Ok(tasks::Reply::Scores(scores)) = &self.0 else { return None };
         Some(scores.iter().map(ChoiceScore::sum).collect())
+    }
+
+    /// Tells of each choice whether greedy decoding would give it. A server may not say.
+    pub fn is_greedy(&self) -> Option<Vec<bool>> {
+        let Ok(tasks::Reply::Scores(scores)) = &self.0 else { return None };
+        scores.iter().map(|score| score.is_greedy).collect()
     }
 
     /// Returns the index of the likeliest choice; the first wins a tie.

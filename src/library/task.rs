@@ -69,7 +69,13 @@ impl Task {
 
     /// Takes a name that `corvid tasks` lists, or the path of a task file.
     pub fn named(name: &str) -> Self {
-        let spec = ItemSpec { tasks: vec![name.into()], ..ItemSpec::default() };
+        Self::several([name])
+    }
+
+    /// Takes any number of such names, for [`Model::run_all`](crate::Model::run_all) or a comparison.
+    /// With none, it is the short suite.
+    pub fn several(names: impl IntoIterator<Item: Into<String>>) -> Self {
+        let spec = ItemSpec { tasks: strings(names), ..ItemSpec::default() };
         Self { spec, source: None, items: None, grader: None }
     }
 
@@ -102,6 +108,12 @@ impl Task {
         self
     }
 
+    /// Cuts the start of a benchmark's prompt that does not fit the model's context.
+    pub fn truncate(mut self) -> Self {
+        self.spec.options.truncate = true;
+        self
+    }
+
     /// Reads data sets from `folder/org/name`, and not from the hub.
     pub fn datasets(mut self, folder: impl Into<PathBuf>) -> Self {
         self.spec.options.datasets = Some(folder.into());
@@ -127,10 +139,6 @@ impl Task {
         Self { grader: Some((version, Arc::new(is_right))), ..self }
     }
 
-    pub(super) fn seed_of_items(&self) -> u64 {
-        self.spec.options.seed
-    }
-
     /// Returns the spec of a named task, which a worker can be given.
     pub(super) fn spec(&self) -> Result<ItemSpec> {
         if self.items.is_some() {
@@ -141,24 +149,19 @@ impl Task {
         self.spec_with_source()
     }
 
-    pub(super) fn select(&self, context: &JobContext) -> Result<SelectedTask> {
+    pub(super) fn select(&self, context: &JobContext) -> Result<Vec<SelectedTask>> {
+        let Some(items) = &self.items else { return self.spec()?.select(context) };
         let (name, (version, grader)) = (&self.spec.tasks[0], self.grader.clone().unzip());
-        let selected = match &self.items {
-            None => self.spec()?.select(context)?,
-            Some(items) => {
-                let items = items.iter().map(|item| item.0.clone()).collect();
-                let task = OwnTask::from_items(name, items, grader).map_err(task_error)?;
-                self.spec_with_source()?.select_from(vec![Box::new(task)], |_| None, context)?
-            }
-        };
-        let Ok([mut task]) = <[_; 1]>::try_from(selected) else {
-            refuse!("'{name}' is several tasks; run each of them by its own name");
-        };
-        task.record.version = version.unwrap_or(task.record.version);
-        Ok(task)
+        let items = items.iter().map(|item| item.0.clone()).collect();
+        let task = Box::new(OwnTask::from_items(name, items, grader).map_err(task_error)?);
+        let mut selected = self.spec_with_source()?.select_from(vec![task], |_| None, context)?;
+        for task in &mut selected {
+            task.record.version = version.unwrap_or(task.record.version);
+        }
+        Ok(selected)
     }
 
-    fn spec_with_source(&self) -> Result<ItemSpec> {
+    pub(super) fn spec_with_source(&self) -> Result<ItemSpec> {
         let source = self.source.as_deref().map(|name| serde_json::from_value(name.into()));
         let mut spec = self.spec.clone();
         spec.options.source =

@@ -20,6 +20,7 @@ impl Request {
     pub fn doubts(&self) -> Vec<&'static str> {
         match self {
             Self::Perplexity { .. }
+            | Self::Loglikelihood { .. }
             | Self::Truncated(_)
             | Self::Think { .. }
             | Self::After { .. } => Vec::new(),

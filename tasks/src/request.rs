@@ -58,6 +58,9 @@ impl Context {
 pub enum Request {
     /// Asks for the log-probability of each choice as the continuation of the context.
     Score { context: Context, choices: Vec<String> },
+    /// Asks the same by lm-evaluation-harness's rule: the context keeps the tokens that it has alone,
+    /// and a choice has those of the joined text beyond that count.
+    Loglikelihood { context: Context, choices: Vec<String> },
     /// Asks for the continuation, up to the first of the stop strings. It is greedy, unless it has
     /// `sampling`.
     Generate { context: Context, stop: Vec<String>, max_tokens: usize, sampling: Option<Sampling> },
@@ -81,9 +84,18 @@ pub struct Sampling {
 }
 
 impl Request {
+    /// Moves the white space that ends a context to each of its choices, as the harness does.
+    pub fn move_trailing_spaces(context: &mut Context, choices: &mut [String]) {
+        if let Context::Text(text) = context {
+            let spaces = text.split_off(text.trim_end().len());
+            choices.iter_mut().for_each(|choice| choice.insert_str(0, &spaces));
+        }
+    }
+
     pub fn context(&self) -> &Context {
         match self {
             Self::Score { context, .. }
+            | Self::Loglikelihood { context, .. }
             | Self::Generate { context, .. }
             | Self::Perplexity { text: context } => context,
             Self::Truncated(request)
@@ -95,7 +107,9 @@ impl Request {
     /// Returns its choices, or its stop strings.
     pub fn endings(&self) -> &[String] {
         match self {
-            Self::Score { choices: texts, .. } | Self::Generate { stop: texts, .. } => texts,
+            Self::Score { choices: texts, .. }
+            | Self::Loglikelihood { choices: texts, .. }
+            | Self::Generate { stop: texts, .. } => texts,
             Self::Perplexity { .. } => &[],
             Self::Truncated(request)
             | Self::Think { request, .. }
@@ -107,7 +121,7 @@ impl Request {
     pub fn is_generation(&self) -> bool {
         match self {
             Self::Generate { .. } => true,
-            Self::Score { .. } | Self::Perplexity { .. } => false,
+            Self::Score { .. } | Self::Loglikelihood { .. } | Self::Perplexity { .. } => false,
             Self::Truncated(request)
             | Self::Think { request, .. }
             | Self::After { request, .. } => request.is_generation(),

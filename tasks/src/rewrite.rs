@@ -56,7 +56,9 @@ impl Episode for Rewritten {
 impl Rewritten {
     fn apply_to_request(&self, request: &mut Request) {
         match request {
-            Request::Score { context, choices } => self.apply(context, choices),
+            Request::Score { context, choices } | Request::Loglikelihood { context, choices } => {
+                self.apply(context, choices)
+            }
             Request::Generate { context, .. } => self.apply(context, []),
             Request::Truncated(request)
             | Request::Think { request, .. }

@@ -93,11 +93,13 @@ pub fn say(request: &Request, text: &str) -> Answer {
         Request::Truncated(request)
         | Request::Think { request, .. }
         | Request::After { request, .. } => return say(request, text),
-        Request::Score { choices, .. } => Reply::Scores(Vec::from_iter(
-            choices
-                .iter()
-                .map(|choice| ChoiceScore::new(vec![if choice == text { -1.0 } else { -2.0 }])),
-        )),
+        Request::Score { choices, .. } | Request::Loglikelihood { choices, .. } => {
+            Reply::Scores(Vec::from_iter(
+                choices
+                    .iter()
+                    .map(|choice| ChoiceScore::new(vec![if choice == text { -1.0 } else { -2.0 }])),
+            ))
+        }
     })
 }
 

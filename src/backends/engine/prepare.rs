@@ -1,7 +1,7 @@
 //! Turns requests into sequences of token ids, and checks them against the model's limits.
 
 use anyhow::{Result, bail, ensure};
-use corvid_models::{Model, Prompt};
+use corvid_models::{Continuation, Model, Prompt};
 use corvid_tasks::{Context, Failure, Message, Request, Sampling, Sequel};
 
 use super::detokenizer::{Detokenizer, Kind};
@@ -205,6 +205,9 @@ fn sequences(model: &Model, request: &Request, prompt: Prompt, longest: usize) -
                 }
             }
         }
+        Request::Loglikelihood { choices, .. } => {
+            prepared.sequences = cut_at_the_contexts_count(model, &prompt, choices)?;
+        }
         Request::Generate { context, stop, max_tokens, sampling } => {
             let goal = generation(*max_tokens, *sampling)?;
             ensure!(!stop.contains(&String::new()), "a stop string is empty; remove it");
@@ -217,6 +220,29 @@ fn sequences(model: &Model, request: &Request, prompt: Prompt, longest: usize) -
         }
     }
     Ok(prepared)
+}
+
+fn cut_at_the_contexts_count(
+    model: &Model,
+    prompt: &Prompt,
+    choices: &[String],
+) -> Result<Vec<(Vec<u32>, Goal)>> {
+    ensure!(!choices.is_empty(), "there is no continuation; give at least one");
+    let context = prompt.tokens(&model.tokenizer)?;
+    let cut = |(joined, choice): (Result<Continuation>, &String)| {
+        let joined = joined?.tokens;
+        let mut own = joined.get(context.len()..).unwrap_or_default();
+        if prompt.text.is_empty() {
+            // A choice that spells the start token itself is conditioned on that one.
+            own = own.strip_prefix(&context[..]).unwrap_or(own);
+        }
+        ensure!(
+            !own.is_empty(),
+            "the continuation {choice:?} adds no token to its context; put a space before it"
+        );
+        Ok(([&context, own].concat(), Goal::Score { tokens: own.len() }))
+    };
+    prompt.continuations(&model.tokenizer, choices)?.zip(choices).map(cut).collect()
 }
 
 fn generation(tokens: usize, sampling: Option<Sampling>) -> Result<Goal> {
@@ -250,7 +276,9 @@ fn prompt_for(model: &Model, request: &Request) -> Result<Prompt> {
             Ok(model.chat.trace_format()?.close(ids, rest, thought.trace.cut_off))
         }
         Request::Generate { context, .. } => render(model, context).map(Prompt::for_generation),
-        Request::Score { .. } | Request::Perplexity { .. } => render(model, request.context()),
+        Request::Score { .. } | Request::Loglikelihood { .. } | Request::Perplexity { .. } => {
+            render(model, request.context())
+        }
     }
 }
 

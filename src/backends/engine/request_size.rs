@@ -12,7 +12,9 @@ const BYTES_PER_CHOICE: usize = 256;
 /// `prompt` is the request's context as the model sees it, and `context` the model's, in tokens.
 pub fn check(request: &Request, prompt: &str, context: usize) -> Result<(), Failure> {
     let (choices, context) = match request {
-        Request::Score { choices, .. } => (&choices[..], context),
+        Request::Score { choices, .. } | Request::Loglikelihood { choices, .. } => {
+            (&choices[..], context)
+        }
         Request::Generate { .. } => (&[][..], context),
         Request::Think { request, .. } | Request::After { request, .. } => {
             return check(request, prompt, context);

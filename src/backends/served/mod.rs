@@ -167,8 +167,8 @@ impl Server {
                 self.think(request, *budget, *sampling)?.map(Reply::Thought)
             }
             Request::After { thought, request } => self.answer_after(thought, request)?,
-            // Both need the model's token ids, which a server does not give.
-            Request::Perplexity { .. } => Err(Failure::NoLogprobs),
+            // These need the model's token ids, which a server does not give.
+            Request::Perplexity { .. } | Request::Loglikelihood { .. } => Err(Failure::NoLogprobs),
             Request::Truncated(_) => Err(Failure::TooLong(
                 "a server's prompts cannot be cut to its context; run the model locally".into(),
             )),

@@ -229,12 +229,8 @@ impl Question {
     }
 }
 
-/// White space that ends a context is scored with each choice, as the harness has it.
 fn score(mut context: Context, mut choices: Vec<String>) -> Request {
-    if let Context::Text(text) = &mut context {
-        let spaces = text.split_off(text.trim_end().len());
-        choices.iter_mut().for_each(|choice| choice.insert_str(0, &spaces));
-    }
+    Request::move_trailing_spaces(&mut context, &mut choices);
     Request::Score { context, choices }
 }
 
