@@ -2,7 +2,7 @@
 
 >>> import corvid
 >>> model = corvid.Model("HuggingFaceTB/SmolLM2-135M", precision="q8_0")
->>> corvid.score(model, [("Hot is to cold as up is to", [" down", " warm"])])
+>>> corvid.score(model, [("The capital of France is", [" Paris", " Rome"])])
 >>> corvid.run(model, "digit-matrices", limit=64).to_pandas()
 
 `corvid.harness` has the backend for lm-evaluation-harness.

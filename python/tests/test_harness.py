@@ -63,7 +63,8 @@ def test_scores_follow_the_harnesss_rules_at_every_boundary(both: tuple[CorvidLM
         (long, " The"),
         (long, " A cat"),
     )
-    found, expected = ours.loglikelihood(asked), theirs.loglikelihood(asked)
+    # Asked together, the harness gives a wrong score to one of two cuts of the same tokens.
+    found, expected = ours.loglikelihood(asked), [theirs.loglikelihood([own])[0] for own in asked]
     assert [own[0] for own in found] == pytest.approx([own[0] for own in expected], abs=1e-3)
     assert [own[1] for own in found] == [own[1] for own in expected]
     assert {own[1] for own in expected} == {False, True}

@@ -228,10 +228,12 @@ fn cut_at_the_contexts_count(
     choices: &[String],
 ) -> Result<Vec<(Vec<u32>, Goal)>> {
     ensure!(!choices.is_empty(), "there is no continuation; give at least one");
-    let context = prompt.tokens(&model.tokenizer)?;
+    let (context, start) = (prompt.tokens(&model.tokenizer)?, model.tokenizer.start_token().ok());
     let cut = |(joined, choice): (Result<Continuation>, &String)| {
         let joined = joined?.tokens;
-        let mut own = joined.get(context.len()..).unwrap_or_default();
+        // A first token that spans the join is given a start token, which the harness does not count.
+        let added = usize::from(start == Some(joined[0]) && joined[0] != context[0]);
+        let mut own = joined.get(added + context.len()..).unwrap_or_default();
         if prompt.text.is_empty() {
             // A choice that spells the start token itself is conditioned on that one.
             own = own.strip_prefix(&context[..]).unwrap_or(own);
