@@ -100,3 +100,13 @@ fn a_served_run_reports_the_tokens_requested_a_second() {
     assert!(printed.contains(&speed), "{printed}");
     assert!(sandbox.read("a/report.html").contains("</b> tokens requested a second"));
 }
+
+#[test]
+fn the_library_times_a_server_too() {
+    let server = Server::start(counting);
+    let options = corvid::Options::default().endpoint(&server.url);
+    let bench = corvid::Bench::new("m").prompt(110).generate(0).repeats(1);
+    assert!(bench.run(&options).unwrap().prefill().is_some());
+    assert_eq!(server.calls().last().unwrap().prompt().split(' ').count(), 50);
+    assert!(bench.run(&options.precision("q8_0")).is_err_and(|error| error.is_bad_input()));
+}

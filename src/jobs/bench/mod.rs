@@ -110,6 +110,9 @@ fn bench_local(spec: &BenchSpec, context: &JobContext) -> Result<SpeedRecord> {
     };
     let mut measurements = vec![Vec::new(); setups.len()];
     for (round, (index, setup)) in iproduct!(0..rounds, setups.iter().enumerate()) {
+        if rounds > 1 && index == 0 {
+            context.monitor.info(format!("round {} of {rounds}", round + 1));
+        }
         let (model, items, tests) = (setup.clone(), items.clone(), tests.clone());
         let worker = BenchWorker { model, items, tests, repeats, measures_limits: round == 0 };
         measurements[index].push(delegate(&worker, context)?);
