@@ -3,8 +3,8 @@
 import json
 import os
 import random
-from collections.abc import Iterable, Sequence
-from typing import Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Unpack
 
 from corvid import _native
 from corvid._events import Listener, OnEvent
@@ -12,7 +12,14 @@ from corvid._model import Model
 from corvid._native import BadInput, Request
 from corvid._program import WORKER
 from corvid._results import Comparison, Generated, Replies, Run, Scored, Speed
-from corvid._settings import BenchSettings, CompareSettings, PathName, Prompt, TaskSettings
+from corvid._settings import (
+    BenchSettings,
+    CompareSettings,
+    ModelSettings,
+    PathName,
+    Prompt,
+    RunSettings,
+)
 
 
 def _loaded(model: Model | PathName, on_event: OnEvent | None) -> Model:
@@ -20,7 +27,9 @@ def _loaded(model: Model | PathName, on_event: OnEvent | None) -> Model:
 
 
 def _names(names: PathName | Iterable[PathName]) -> list[str]:
-    several = [names] if isinstance(names, str | os.PathLike) else names
+    several = [names] if isinstance(names, str | os.PathLike | Model) else list(names)
+    if any(isinstance(name, Model) for name in several):
+        raise BadInput("this call loads each model in a process of its own; pass the name")
     return [os.fspath(name) for name in several]
 
 
@@ -63,7 +72,9 @@ def generate(
     A draw depends on the `seed` and the prompt's place, so equal prompts give several samples.
     """
     listed = [prompts] if isinstance(prompts, str) else list(prompts)
-    stops, seeds = _names(stop), random.Random(seed)
+    if any(isinstance(prompt, Mapping) for prompt in listed):
+        raise BadInput("a chat is one prompt; pass [messages]")
+    stops, seeds = [stop] if isinstance(stop, str) else list(stop), random.Random(seed)
     asked = [
         Request.generate(prompt, stops, max_tokens, temperature, seeds.getrandbits(64))
         for prompt in listed
@@ -81,16 +92,20 @@ def run(
     *,
     out: PathName | None = None,
     on_event: OnEvent | None = None,
-    **settings: Unpack[TaskSettings],
+    **settings: Unpack[RunSettings],
 ) -> Run:
     """Run tasks or task files, or else the short suite. The same call again resumes.
 
     It takes `limit`, `seed`, `source`, `shots`, `datasets`, `chat`, `truncate`, and a task's own
-    `options`, such as `{"n": [1, 2], "forced-choice": True}`. For another precision or device,
-    pass a `Model`.
+    `options`, such as `{"n": [1, 2], "forced-choice": True}`. With a model's name, it also
+    takes what `Model` does.
     """
-    with _loaded(model, on_event)._call(on_event) as (native, listener):
-        folder, text, figures = native.run(_names(tasks), out, settings, listener)
+    rest: dict[str, Any] = dict(settings)
+    if not isinstance(model, Model):
+        own = {name: rest.pop(name) for name in ModelSettings.__annotations__ if name in rest}
+        model = Model(model, on_event=on_event, **own)
+    with model._call(on_event) as (native, listener):
+        folder, text, figures = native.run(_names(tasks), out, rest, listener)
     return Run(text, json.loads(figures), folder.absolute())
 
 
@@ -129,5 +144,5 @@ def bench(
     and `out`. A length or a limit of 0 leaves its test out.
     """
     with Listener(on_event) as listener:
-        text, figures = _native.bench(os.fspath(model), settings, WORKER, listener)
+        text, figures = _native.bench(_names([model])[0], settings, WORKER, listener)
     return Speed(text, json.loads(figures))

@@ -33,7 +33,11 @@ class TaskSettings(TypedDict, total=False):
     options: Mapping[str, object]
 
 
-class CompareSettings(ModelSettings, TaskSettings, total=False):
+class RunSettings(ModelSettings, TaskSettings):
+    pass
+
+
+class CompareSettings(RunSettings, total=False):
     margin: float
     text: PathName
     text_window: int

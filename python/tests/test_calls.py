@@ -81,11 +81,14 @@ def test_a_comparison_is_the_commands_with_a_worker_for_each_side(
 
 
 def test_runs_can_be_compared(model: corvid.Model, tiny: str) -> None:
-    sides = [model, corvid.Model(tiny, precision="q4_0")]
-    runs = [corvid.run(own, "digit-matrices", limit=4) for own in sides]
+    runs = [
+        corvid.run(model, "digit-matrices", limit=4),
+        corvid.run(tiny, "digit-matrices", limit=4, precision="q4_0"),
+    ]
     [base, other] = [own.json["digit-matrices"]["metrics"]["accuracy"]["value"] for own in runs]
     [row, _] = corvid.compare(runs=runs).rows()
     assert (row["base_value"], row["other_value"], row["n"]) == (base, other, 4)
+    assert "q4_0" in row["side"] and row["kl"] > 0
 
 
 def test_a_benchmark_keeps_its_record(tiny: str) -> None:
@@ -113,6 +116,8 @@ def test_a_benchmark_keeps_its_record(tiny: str) -> None:
         (lambda model, _: corvid.generate(model, ["a", "b" * 9000]), "index 1.*context"),
         (lambda _, __: corvid.compare(runs=["a", "b"], precision="f32"), "precision"),
         (lambda _, __: corvid.compare(), "model"),
+        (lambda model, _: corvid.compare(model), "pass the name"),
+        (lambda model, _: corvid.generate(model, CHAT), "one prompt"),
     ],
 )
 def test_bad_input_is_an_exception_that_names_it(
