@@ -112,6 +112,8 @@ pub struct Attention<V> {
     pub query_scaling: Option<QueryScaling>,
     /// The rows hold only queries, since an earlier layer has put their keys and values in the cache.
     pub reuses_kv: bool,
+    /// Only the results of rows that need logits are read, so a backend may leave the others zero.
+    pub only_logits_rows: bool,
     /// A quantized cache takes so many of RoPE's pairs side by side, where llama.cpp keeps a head in
     /// that order. It decides which elements share a block.
     pub interleaved_pairs: usize,
@@ -137,6 +139,7 @@ impl<V> Attention<V> {
             value_norm: None,
             query_scaling: None,
             reuses_kv: false,
+            only_logits_rows: false,
             interleaved_pairs: 0,
             window: None,
             soft_cap: None,

@@ -2,15 +2,17 @@
 //!
 //! A page holds 128 slots. Within it lie the key heads and then the value heads, each with its
 //! slots side by side, and each entry padded with zeros to whole vectors. A quantized entry is a
-//! few of llama.cpp's blocks, which are expanded to f32 as they are read.
+//! few of llama.cpp's blocks, which are expanded to f32 as they are read. Where attention multiplies in
+//! 16-bit integers, those take the place of f16, and each entry has a scale.
 
-use std::ops::Range;
-
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, zeroed_slice_box};
 use half::f16;
 
+#[cfg(target_arch = "x86_64")]
+use super::attention::shorts::ShortBlock;
 use super::memory::Disjoint;
 use super::simd::{LANES, Line, Simd, lanes};
+use super::tile::STRIP;
 use crate::kv::KV_BLOCK;
 use crate::{Heads, KvType, Slot};
 
@@ -21,12 +23,16 @@ pub enum Cache {
     F16(Pages<Line<f16>>),
     Q8_0(Pages<Q8Block>),
     Q4_0(Pages<Q4Block>),
+    #[cfg(target_arch = "x86_64")]
+    Shorts(Pages<ShortBlock>),
 }
 
 impl Cache {
     pub(super) fn new(heads: Heads, kv: KvType) -> Self {
         match kv {
             KvType::F32 => Self::F32(Pages::new(heads)),
+            #[cfg(target_arch = "x86_64")]
+            KvType::F16 if heads.size.is_multiple_of(2 * LANES) => Self::Shorts(Pages::new(heads)),
             KvType::F16 => Self::F16(Pages::new(heads)),
             KvType::Q8_0 => Self::Q8_0(Pages::new(heads)),
             KvType::Q4_0 => Self::Q4_0(Pages::new(heads)),
@@ -34,17 +40,37 @@ impl Cache {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Entry {
+    Key,
+    Value,
+}
+
 /// The piece of an entry that is written at once: one vector of floats, or a quantized block of two.
 pub trait Block: Pod + Send + Sync {
     const TYPE: KvType;
     /// The largest magnitude that it holds.
     const MAX: f32;
+    /// The number of vectors that it is written from.
     const LINES: usize = if Self::TYPE.is_quantized() { KV_BLOCK / LANES } else { 1 };
+    /// Whether an entry's blocks share a scale.
+    const IS_SCALED: bool = false;
+
+    /// Returns one of an entry's vectors, in the form that attention multiplies.
+    #[inline(always)]
+    fn line<S: Simd>(entry: &[Self], simd: S, line: usize) -> S::F32 {
+        entry[line / Self::LINES].load(simd, line % Self::LINES)
+    }
 
     fn load<S: Simd>(&self, simd: S, line: usize) -> S::F32;
 
     #[inline(always)]
-    fn store<S: Simd>(&mut self, _: S, lines: &[Line]) {
+    fn scale(_: Entry, _values: &[f32]) -> f32 {
+        1.0
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(&mut self, _: S, lines: &[Line], _scale: f32) {
         Self::TYPE.quantize(lines.as_flattened(), bytemuck::bytes_of_mut(self));
     }
 }
@@ -59,7 +85,7 @@ impl Block for Line {
     }
 
     #[inline(always)]
-    fn store<S: Simd>(&mut self, _: S, lines: &[Line]) {
+    fn store<S: Simd>(&mut self, _: S, lines: &[Line], _: f32) {
         *self = lines[0];
     }
 }
@@ -74,7 +100,7 @@ impl Block for Line<f16> {
     }
 
     #[inline(always)]
-    fn store<S: Simd>(&mut self, simd: S, lines: &[Line]) {
+    fn store<S: Simd>(&mut self, simd: S, lines: &[Line], _: f32) {
         *self = simd.store_f16(simd.load(&lines[0]));
     }
 }
@@ -122,49 +148,85 @@ fn scaled<S: Simd>(simd: S, levels: Line<i8>, scale: f16) -> S::F32 {
 }
 
 pub struct Pages<T> {
-    pages: Vec<Box<[T]>>,
-    /// The number of key heads and value heads together.
-    heads: usize,
+    pages: Vec<Page<T>>,
+    kv_heads: usize,
     /// The number of blocks in one entry.
     blocks: usize,
 }
 
+struct Page<T> {
+    blocks: Box<[T]>,
+    /// Each entry's scale, if the type has one.
+    scales: Box<[f32]>,
+}
+
+/// Returns an entry's page, and its index there. Value heads are numbered after the key heads.
 #[inline(always)]
-fn locate(slot: Slot, head: usize, blocks: usize) -> (usize, Range<usize>) {
-    let start = (head * PAGE_SLOTS + slot.index() % PAGE_SLOTS) * blocks;
-    (slot.index() / PAGE_SLOTS, start..start + blocks)
+fn locate(slot: Slot, head: usize) -> (usize, usize) {
+    (slot.index() / PAGE_SLOTS, head * PAGE_SLOTS + slot.index() % PAGE_SLOTS)
 }
 
 impl<T: Block> Pages<T> {
     fn new(heads: Heads) -> Self {
         Self {
             pages: Vec::new(),
-            heads: 2 * heads.kv,
+            kv_heads: heads.kv,
             blocks: heads.size.div_ceil(T::LINES * LANES),
         }
     }
 
-    /// Returns one head of one slot. Value heads are numbered after the key heads.
+    /// Copies one head of some slots: each of its lines to a row of `out`, and its scale to `scales`.
     #[inline(always)]
-    pub(super) fn entry(&self, slot: Slot, head: usize) -> &[T] {
-        let (page, blocks) = locate(slot, head, self.blocks);
-        &self.pages[page][blocks]
+    pub(super) fn read<S: Simd>(
+        &self,
+        simd: S,
+        slots: &[Slot],
+        (kind, head): (Entry, usize),
+        out: &mut [[Line; STRIP]],
+        scales: &mut [f32],
+    ) {
+        let mut first = 0;
+        // A sequence's slots mostly follow one another, and such a run is one slice of a page.
+        for run in slots.chunk_by(|a, b| a.0 + 1 == b.0 && !b.index().is_multiple_of(PAGE_SLOTS)) {
+            let (page, index) = locate(run[0], kind as usize * self.kv_heads + head);
+            let (page, keys) = (&self.pages[page], first..first + run.len());
+            let entries = &page.blocks[index * self.blocks..][..run.len() * self.blocks];
+            for (key, entry) in keys.clone().zip(entries.chunks_exact(self.blocks)) {
+                for (line, out) in out.iter_mut().enumerate() {
+                    out[key] = simd.store(T::line(entry, simd, line));
+                }
+            }
+            if T::IS_SCALED {
+                scales[keys.clone()].copy_from_slice(&page.scales[index..][..run.len()]);
+            }
+            first = keys.end;
+        }
     }
 
     /// Grows to hold `slots`, and returns a writer that several threads can share.
     pub(super) fn writer(&mut self, slots: usize) -> Writer<'_, T> {
+        let entries = 2 * self.kv_heads * PAGE_SLOTS;
         while self.pages.len() * PAGE_SLOTS < slots {
-            self.pages.push(bytemuck::zeroed_slice_box(self.heads * PAGE_SLOTS * self.blocks));
+            self.pages.push(Page {
+                blocks: zeroed_slice_box(entries * self.blocks),
+                scales: zeroed_slice_box(if T::IS_SCALED { entries } else { 0 }),
+            });
         }
+        let pages = self.pages.iter_mut();
         Writer {
-            pages: self.pages.iter_mut().map(|page| Disjoint::new(page)).collect(),
+            pages: Vec::from_iter(
+                pages
+                    .map(|page| (Disjoint::new(&mut page.blocks), Disjoint::new(&mut page.scales))),
+            ),
+            kv_heads: self.kv_heads,
             blocks: self.blocks,
         }
     }
 }
 
 pub(super) struct Writer<'a, T> {
-    pages: Vec<Disjoint<'a, T>>,
+    pages: Vec<(Disjoint<'a, T>, Disjoint<'a, f32>)>,
+    kv_heads: usize,
     blocks: usize,
 }
 
@@ -173,18 +235,24 @@ impl<T: Block> Writer<'_, T> {
     /// No other thread may be writing to `slot`.
     #[inline(always)]
     pub unsafe fn write<S: Simd>(&self, simd: S, slot: Slot, head: usize, values: &[f32]) {
-        let (page, blocks) = locate(slot, head, self.blocks);
+        let (page, index) = locate(slot, head);
+        let (blocks, scales) = &self.pages[page];
+        let scale = T::scale(if head < self.kv_heads { Entry::Key } else { Entry::Value }, values);
+        if T::IS_SCALED {
+            // SAFETY: each slot has scales of its own.
+            unsafe { scales.part(index..index + 1)[0] = scale };
+        }
         // SAFETY: entries of different slots do not overlap.
-        let entry = unsafe { self.pages[page].part(blocks) };
+        let entry = unsafe { blocks.part(index * self.blocks..(index + 1) * self.blocks) };
         let (whole, tail) = values.as_chunks();
         for (block, lines) in entry.iter_mut().zip(whole.chunks_exact(T::LINES)) {
-            block.store(simd, lines);
+            block.store(simd, lines, scale);
         }
         // Only floats can end in part of a vector.
         if !tail.is_empty() {
             let mut padded = [0.0; LANES];
             padded[..tail.len()].copy_from_slice(tail);
-            entry[whole.len()].store(simd, &[padded]);
+            entry[whole.len()].store(simd, &[padded], scale);
         }
     }
 }

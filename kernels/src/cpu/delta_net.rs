@@ -7,10 +7,10 @@
 use anyhow::{Context, Result, ensure};
 
 use super::Cpu;
-use super::attention::Plan;
 use super::isa::vectorized;
 use super::math;
 use super::memory::{Buffer, Disjoint};
+use super::plan::Plan;
 use super::rows::{DisjointRows, Rows};
 use super::simd::Simd;
 use super::tile::{PANELS, STRIP, Sums};

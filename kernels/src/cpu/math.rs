@@ -3,6 +3,8 @@
 //! Each is inlined into a caller that has the instruction set enabled. The compiler may not
 //! reorder float arithmetic, so a vector body and its scalar tail give the same bits.
 
+use std::f32::consts::LN_2;
+
 use super::simd::{LANES, Line, lanes};
 use crate::{Activation, Norm, NormKind};
 
@@ -27,6 +29,24 @@ pub fn exp(x: f32) -> f32 {
     }
     let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
     if x < -69.0 { 0.0 } else { series * power }
+}
+
+/// Computes `2ˣ` for `x` up to zero, to about two parts in 10⁷. It is exactly one at zero, zero below
+/// -100, and NaN for NaN.
+#[inline(always)]
+pub fn exp2(x: f32) -> f32 {
+    const MINIMAX: [f32; 5] = [0.001_330_061_8, 0.009_669_696, 0.055_505_585, 0.240_222_81, LN_2];
+    // The low bits of a sum with this are a float's biased exponent.
+    const BIASED: f32 = ROUNDER + 127.0;
+
+    let rounded = x + BIASED;
+    let rest = x - (rounded - BIASED);
+    let mut series = MINIMAX[0];
+    for index in 1..MINIMAX.len() {
+        series = series.mul_add(rest, MINIMAX[index]);
+    }
+    let power = f32::from_bits(rounded.to_bits() << 23);
+    if x < -100.0 { 0.0 } else { series.mul_add(rest, 1.0) * power }
 }
 
 /// Replaces each `x` by `cap · tanh(x / cap)`.
@@ -227,5 +247,15 @@ mod tests {
         }
         assert_eq!([exp(0.0), exp(-70.0), exp(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
         assert!(exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn exp2_matches_the_standard_library() {
+        for x in (-100_000..=0).map(|step| step as f32 / 1000.0) {
+            let error = f64::from(exp2(x)) / f64::from(x).exp2() - 1.0;
+            assert!(error.abs() < 2.5e-7, "exp2({x}) is off by {error}");
+        }
+        assert_eq!([exp2(0.0), exp2(-101.0), exp2(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
+        assert!(exp2(f32::NAN).is_nan());
     }
 }

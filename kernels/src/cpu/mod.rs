@@ -3,7 +3,7 @@
 //!
 //! A matrix product starts in `fused.rs`, or in `head.rs` for the LM head. `matmul/mod.rs` picks
 //! the kernel for the weight type and the instruction set, `matmul/driver.rs` shares the work among
-//! the threads, and `tile.rs` runs the kernel's inner loop on a few rows at a time. `attention.rs`
+//! the threads, and `tile.rs` runs the kernel's inner loop on a few rows at a time. `attention/`
 //! builds its two products from the same tiles.
 
 // Indices into small arrays unroll into registers more reliably than zipped iterators do.
@@ -22,6 +22,7 @@ mod math;
 mod matmul;
 mod memory;
 mod peak;
+mod plan;
 mod rows;
 mod simd;
 mod thread_pool;
@@ -32,7 +33,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 
 use self::arena::Arena;
-use self::attention::{Plan, attend};
+use self::attention::attend;
 use self::cache::Cache;
 use self::delta_net::States;
 pub use self::divergence::divergence;
@@ -41,6 +42,7 @@ use self::isa::vectorized;
 use self::matmul::Matrix;
 pub(crate) use self::matmul::{Interleaved, Levels, Tuned};
 use self::memory::Buffer;
+use self::plan::Plan;
 use self::rows::Rows;
 pub(crate) use self::simd::{LANES, Line, Simd, lanes};
 use self::thread_pool::ThreadPool;
@@ -178,12 +180,7 @@ impl Backend for Cpu {
         cache: &mut Cache,
         plan: &Plan,
     ) -> Result<Rows> {
-        Ok(match cache {
-            Cache::F32(pages) => attend(self, qkv, attention, pages, plan),
-            Cache::F16(pages) => attend(self, qkv, attention, pages, plan),
-            Cache::Q8_0(pages) => attend(self, qkv, attention, pages, plan),
-            Cache::Q4_0(pages) => attend(self, qkv, attention, pages, plan),
-        })
+        Ok(attend(self, qkv, attention, cache, plan))
     }
 
     fn recurrence(

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::Cpu;
 use super::isa::{Isa, vectorized, with_dot, with_simd};
+use super::matmul::multiplies_in_integers;
 use super::simd::dot::IntegerDot;
 use super::simd::{LANES, Simd};
 use crate::WeightType;
@@ -50,9 +51,9 @@ fn products_per_lane(isa: Isa, dtype: WeightType) -> usize {
     if let (WeightType::BF16, Some(dot)) = (dtype, isa.pair_dot) {
         return 2 * pairs(dot);
     }
-    match dtype.block_size() {
-        1 => with_simd!(isa, simd => floats(simd)),
-        _ => 4 * with_dot!(isa, dot => integers(dot)),
+    match multiplies_in_integers(dtype) {
+        false => with_simd!(isa, simd => floats(simd)),
+        true => 4 * with_dot!(isa, dot => integers(dot)),
     }
 }
 
@@ -89,8 +90,21 @@ fn pairs<D: super::simd::PairDot>(dot: D) -> usize {
     })
 }
 
-/// The sum is an operand too, or else the product would be hoisted out of the loop.
+/// The sum is an operand too, or else the product would be hoisted out of the loop. Narrow levels
+/// are the fastest, so no type can pass this peak.
 fn integers<D: IntegerDot>(dot: D) -> usize {
     spin!(dot, D::Simd, dot.broadcast(0), ones = dot.broadcast(0x0101_0101), |sum| dot
-        .add(sum, sum, ones, 8))
+        .add(sum, sum, ones, 4))
+}
+
+#[test]
+fn a_type_that_is_expanded_to_floats_has_the_peak_of_floats() {
+    for isa in Isa::available().into_iter().take(1) {
+        let repacked = WeightType::all().find(|own| matches!(own, WeightType::Repacked(..)));
+        let floats = products_per_lane(isa, WeightType::F32);
+        for dtype in [WeightType::Nvfp4, WeightType::Q8K, repacked.unwrap()] {
+            assert_eq!(products_per_lane(isa, dtype), floats, "{dtype:?}");
+        }
+        assert!(products_per_lane(isa, WeightType::Q4K) > floats);
+    }
 }

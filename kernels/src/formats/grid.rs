@@ -18,6 +18,16 @@ const SPREAD_BITS: [u64; 256] = {
     spread
 };
 
+/// The same for seven bits, and an eighth that makes the number of set bits even.
+const EVEN_SIGNS: [u64; 128] = {
+    let (mut signs, mut index) = ([0; 128], 0usize);
+    while index < 128 {
+        signs[index] = SPREAD_BITS[index | (index.count_ones() as usize & 1) << 7];
+        index += 1;
+    }
+    signs
+};
+
 /// Eight levels, one in each byte.
 #[derive(Clone, Copy)]
 pub struct Octet(u64);
@@ -37,18 +47,22 @@ impl Octet {
         Self(low | high << 32)
     }
 
-    /// Negates the levels whose bit is set. None is zero, so nothing carries.
+    /// Negates the levels whose byte is 255. None is zero, so nothing carries.
+    #[inline(always)]
+    fn negated(self, negative: u64) -> Self {
+        Self((self.0 ^ negative) + (negative & ONES))
+    }
+
+    /// Negates the levels whose bit is set.
     #[inline(always)]
     pub fn signed(self, signs: u8) -> Self {
-        let negative = SPREAD_BITS[usize::from(signs)];
-        Self((self.0 ^ negative) + (negative & ONES))
+        self.negated(SPREAD_BITS[usize::from(signs)])
     }
 
     /// Takes seven signs from the lowest bits. The eighth makes the number of negative levels even.
     #[inline(always)]
     pub fn evenly_signed(self, signs: u32) -> Self {
-        let seven = signs & 127;
-        self.signed((seven | (seven.count_ones() & 1) << 7) as u8)
+        self.negated(EVEN_SIGNS[signs as usize & 127])
     }
 
     /// Moves levels from -1 to 1 by an eighth, and returns them in eighths.

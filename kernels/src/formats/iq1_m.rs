@@ -25,6 +25,7 @@ impl Quantized for Iq1M {
     fn parts(block: &[u8]) -> impl Fn(usize) -> Part {
         let nibbles = (0..4).map(|index| short(block, SCALES + 2 * index) >> 12 << (4 * index));
         let factor = f16::from_bits(nibbles.sum::<usize>() as u16).to_f32_const();
+        #[inline(always)]
         move |part| {
             let scale = short(block, SCALES + part / 4 * 2) >> (part % 4 * 3) & 7;
             part_of_octets(part, factor * (1 + 2 * scale) as f32 / 8.0, |octet| {

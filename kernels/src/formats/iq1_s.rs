@@ -15,12 +15,12 @@ impl Quantized for Iq1S {
     const NAME: &str = "iq1_s";
     const WEIGHTS: usize = 256;
     const BYTES: usize = 50;
-    const GROUP: usize = 32;
     const TABLE: &[u8] = include_bytes!("grids/iq1_s.bin");
 
     #[inline(always)]
     fn parts(block: &[u8]) -> impl Fn(usize) -> Part {
         let factor = half(block, 0);
+        #[inline(always)]
         move |part| {
             let group = short(block, GROUPS + part / 2 * 2);
             part_of_octets(part, factor * (1 + 2 * (group >> 12 & 7)) as f32 / 8.0, |octet| {

@@ -22,14 +22,15 @@ impl Quantized for Iq2S {
     #[inline(always)]
     fn parts(block: &[u8]) -> impl Fn(usize) -> Part {
         let factor = half(block, 0);
+        #[inline(always)]
         move |part| {
             part_of_octets(
                 part,
                 factor * (0.5 + f32::from(SCALES.get(block, part))) * 0.25,
                 |octet| {
-                    let index =
-                        u16::from_le_bytes([block[INDICES + octet], HIGH_BITS.get(block, octet)]);
-                    Octet::at(Self::TABLE, index.into()).signed(block[SIGNS + octet])
+                    let index = usize::from(block[INDICES + octet])
+                        | usize::from(HIGH_BITS.get(block, octet)) << 8;
+                    Octet::at(Self::TABLE, index).signed(block[SIGNS + octet])
                 },
             )
         }

@@ -19,6 +19,7 @@ impl Quantized for Iq2Xs {
     #[inline(always)]
     fn parts(block: &[u8]) -> impl Fn(usize) -> Part {
         let factor = half(block, 0);
+        #[inline(always)]
         move |part| {
             part_of_octets(
                 part,

@@ -12,12 +12,12 @@ impl Quantized for Iq2Xxs {
     const NAME: &str = "iq2_xxs";
     const WEIGHTS: usize = 256;
     const BYTES: usize = 66;
-    const GROUP: usize = 32;
     const TABLE: &[u8] = include_bytes!("grids/iq2_xxs.bin");
 
     #[inline(always)]
     fn parts(block: &[u8]) -> impl Fn(usize) -> Part {
         let factor = half(block, 0);
+        #[inline(always)]
         move |part| {
             let (indices, signs) = (word(block, 2 + part / 2 * 8), word(block, 6 + part / 2 * 8));
             part_of_octets(part, factor * (0.5 + (signs >> 28) as f32) * 0.25, |octet| {

@@ -17,15 +17,15 @@ impl Quantized for Iq3S {
     const NAME: &str = "iq3_s";
     const WEIGHTS: usize = 256;
     const BYTES: usize = 110;
-    const GROUP: usize = 32;
     const TABLE: &[u8] = include_bytes!("grids/iq3_s.bin");
 
     #[inline(always)]
     fn parts(block: &[u8]) -> impl Fn(usize) -> Part {
         let factor = half(block, 0);
+        #[inline(always)]
         move |part| {
             let index = |run| {
-                usize::from(u16::from_le_bytes([block[INDICES + run], HIGH_BITS.get(block, run)]))
+                usize::from(block[INDICES + run]) | usize::from(HIGH_BITS.get(block, run)) << 8
             };
             part_of_octets(part, factor * f32::from(1 + 2 * SCALES.get(block, part / 2)), |octet| {
                 Octet::at_two(Self::TABLE, [index(2 * octet), index(2 * octet + 1)])

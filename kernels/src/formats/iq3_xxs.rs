@@ -15,12 +15,12 @@ impl Quantized for Iq3Xxs {
     const NAME: &str = "iq3_xxs";
     const WEIGHTS: usize = 256;
     const BYTES: usize = 98;
-    const GROUP: usize = 32;
     const TABLE: &[u8] = include_bytes!("grids/iq3_xxs.bin");
 
     #[inline(always)]
     fn parts(block: &[u8]) -> impl Fn(usize) -> Part {
         let factor = half(block, 0);
+        #[inline(always)]
         move |part| {
             let signs = word(block, SIGNS + part / 2 * 4);
             part_of_octets(part, factor * (0.5 + (signs >> 28) as f32) * 0.5, |octet| {

@@ -37,26 +37,20 @@ impl Quantized for Q3K {
     }
 }
 
-/// A level times its scale, negated, fits a signed byte. So a whole step can have one scale in floats.
 impl Tuned for Q3K {
     type Block = Interleaved<1, { FACTOR / 4 }, { FACTOR / 4 }>;
-    type Coding = Levels<8, 128>;
+    type Coding = Levels<3, 4, 2>;
 
     #[inline(always)]
     fn levels<S: Simd>(block: &Self::Block, _: S, step: usize, quad: usize) -> Line<u32> {
-        let (levels, part) = (block.split_quad(LEVELS, step, quad), 2 * step + quad / 4);
-        let (low, high) = (block.value(SCALES.low, part), block.value(SCALES.high, part));
-        // Each byte of the result is in range, so what one borrows from the next is paid back.
-        lanes!(lane => {
-            let scale = (low[lane] | high[lane] << 4).wrapping_sub(32);
-            0x0404_0404u32.wrapping_sub(levels[lane]).wrapping_mul(scale).wrapping_add(0x8080_8080)
-        })
+        block.split_quad(LEVELS, step, quad)
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: &Self::Block, simd: S, _: usize, _: usize) -> Line {
-        let factor = block.half(simd, 0);
-        lanes!(lane => -factor[lane])
+    fn scale<S: Simd>(block: &Self::Block, simd: S, step: usize, half: usize) -> Line {
+        let (factor, part) = (block.half(simd, 0), 2 * step + half);
+        let (low, high) = (block.value(SCALES.low, part), block.value(SCALES.high, part));
+        lanes!(lane => factor[lane] * ((low[lane] | high[lane] << 4) as i32 - 32) as f32)
     }
 }
 

@@ -36,8 +36,6 @@ pub trait Quantized: Copy + 'static {
     /// The number of weights in a block.
     const WEIGHTS: usize;
     const BYTES: usize;
-    /// The number of weights that share a scale, for the types that are not tuned.
-    const GROUP: usize = PART;
     const TABLE: &[u8] = &[];
     /// Writes one block, with the bytes that `llama-quantize` writes when it has no importance matrix.
     const QUANTIZE: Option<Quantize> = None;

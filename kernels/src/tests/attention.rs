@@ -29,7 +29,8 @@ impl Forest {
     pub const SEEDS: usize = 10;
 
     pub fn new(seed: usize) -> Self {
-        let (query, kv, size) = [(3, 1, 64), (2, 2, 24), (8, 2, 16), (1, 1, 80)][seed % 4];
+        let (query, kv, size) =
+            [(3, 1, 64), (2, 2, 24), (8, 2, 16), (1, 1, 80), (7, 1, 96)][seed % 5];
         Self::with_heads(seed, Heads { query, kv, size })
     }
 
@@ -80,6 +81,7 @@ impl Forest {
             value_norm: norm(2).filter(|_| !reuses_kv),
             query_scaling: self.query_scaling,
             reuses_kv,
+            only_logits_rows: false,
             interleaved_pairs: self.interleaved_pairs,
             window: self.window,
             soft_cap: self.soft_cap,

@@ -25,6 +25,7 @@ mod delta_net;
 mod experts;
 mod formats;
 mod head;
+mod long_contexts;
 mod products;
 mod quantized;
 mod quantized_cache;

@@ -70,6 +70,25 @@ fn every_type_stays_close_on_real_valued_inputs_beside_other_types() {
 }
 
 #[test]
+fn activations_are_rounded_more_closely_than_by_their_largest_alone() {
+    let x = random(4, 64 * 1024, -1.0..1.0);
+    let plainly_rounded = Vec::from_iter(x.chunks(32).flat_map(|step| {
+        let scale = step.iter().fold(0.0, |largest, value| value.abs().max(largest)) / 127.0;
+        step.iter().map(move |value| (value / scale).round() * scale)
+    }));
+    let matrix = || weights(WeightType::Q4_0, [64, 1024]);
+    let expanded = matrix().to_f32().unwrap();
+    let exact = plain_product(&x, &expanded, 1024);
+    let squares = |got: Vec<f64>| got.iter().zip(&exact).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+    let plain = squares(plain_product(&plainly_rounded, &expanded, 1024));
+    for isa in Isa::available() {
+        let got = product(&Cpu::new(isa, 1).unwrap(), &x, vec![matrix()]);
+        let share = squares(got.into_iter().map(f64::from).collect()) / plain;
+        assert!(share < 0.9, "{} leaves {share} of the squared error", isa.name());
+    }
+}
+
+#[test]
 fn quantizing_activations_hides_no_overflow() {
     with_each_type(|cpu, dtype| {
         for bad in [f32::NAN, f32::INFINITY] {

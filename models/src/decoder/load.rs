@@ -44,7 +44,10 @@ impl<B: Backend> Decoder<B> {
             loader.add_layers(count)?;
         }
         let final_norm = loader.final_norm()?;
-        let Loader { devices, layers, .. } = loader;
+        let Loader { devices, mut layers, .. } = loader;
+        if let Some(Layer { mixer: Mixer::Attention { attention, .. }, .. }) = layers.last_mut() {
+            attention.only_logits_rows = true;
+        }
         Ok(Self {
             devices,
             architecture: architecture.clone(),
@@ -187,6 +190,7 @@ impl<'a, 'b, B: Backend> Loader<'a, 'b, B> {
             value_norm: value_norm.transpose()?,
             query_scaling: config.query_scaling,
             reuses_kv: config.reuses_kv(),
+            only_logits_rows: false,
             interleaved_pairs: self.architecture.pairs_interleaved_in_gguf(),
             window: config.sliding_window,
             soft_cap: config.soft_cap,

@@ -30,10 +30,13 @@ pub trait Kernel: Sync {
     /// One step of one row of activations.
     type Input: Pod + Send + Sync;
 
+    /// Whether each job unpacks its weights before it multiplies, which makes larger jobs pay.
+    const UNPACKS: bool = false;
+
     fn features(&self) -> Self::Features;
 
-    /// Packs one step of one row into the form that the kernel reads.
-    fn input(&self, values: &[f32; STEP]) -> Self::Input;
+    /// Packs one row into the form that the kernel reads, and writes its steps `stride` apart.
+    fn pack(&self, row: &[[f32; STEP]], out: &mut [Self::Input], stride: usize);
 
     /// Leaves the product of the tiles and the strip in their sums.
     fn accumulate(
@@ -51,6 +54,15 @@ pub struct RowTile<'a, I> {
 }
 
 impl<'a, I> RowTile<'a, I> {
+    pub fn rows(&self) -> usize {
+        self.sums.len()
+    }
+
+    /// Returns the size of the inputs, over all steps.
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.inputs)
+    }
+
     /// Returns the inputs for `steps`, and the sums of the earlier steps. The sums are zeroed only
     /// now, which keeps them in L1.
     #[inline(always)]
@@ -120,7 +132,7 @@ pub fn multiply<K: Kernel>(
     let tile_ranges = wanted_jobs
         .div_ceil(leading_strips)
         .min(tile_count)
-        .max(tile_count.div_ceil(MAX_TILES_PER_JOB));
+        .max(tile_count.div_ceil(MAX_TILES_PER_JOB * if K::UNPACKS { 2 } else { 1 }));
     // With few rows the product waits for memory, which is fastest over long ranges.
     let strip_ranges =
         if tile_ranges > 1 { leading_strips } else { leading_strips.min(wanted_jobs) };
@@ -179,11 +191,7 @@ fn tile_inputs<K: Kernel>(kernel: &K, pool: &ThreadPool, x: InputRows) -> Buffer
             (x.write_row)(row, &mut values.as_flattened_mut()[..x.width]);
             kernel.features().enable(
                 #[inline(always)]
-                || {
-                    for (step, values) in values.iter().enumerate() {
-                        tile[step * rows.len() + offset] = kernel.input(values);
-                    }
-                },
+                || kernel.pack(&values, &mut tile[offset..], rows.len()),
             );
         }
     });

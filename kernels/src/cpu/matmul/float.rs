@@ -14,7 +14,7 @@ use half::{bf16, f16};
 use super::Block;
 use super::driver::{Kernel, RowTile, STEP, passes};
 use super::prefetch::{Prefetcher, WeightStream};
-use crate::cpu::simd::{Features, LANES, Line, Simd, prefetch_all};
+use crate::cpu::simd::{Features, INPUTS_AHEAD, LANES, Line, Simd, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile, add_tile};
 
 pub trait FloatBlock: Block {
@@ -203,8 +203,10 @@ impl<S: Simd, B: FloatBlock> Kernel for FloatKernel<S, B> {
     }
 
     #[inline(always)]
-    fn input(&self, values: &[f32; STEP]) -> [f32; STEP] {
-        *values
+    fn pack(&self, row: &[[f32; STEP]], out: &mut [Self::Input], stride: usize) {
+        for (step, values) in row.iter().enumerate() {
+            out[step * stride] = *values;
+        }
     }
 
     #[inline(always)]
@@ -231,7 +233,7 @@ impl<S: Simd, B: FloatBlock> Tile for Operands<'_, FloatKernel<S, B>> {
         let (steps, panels) = self.shaped::<ROWS, WIDTH>(first);
         let mut registers = Registers::<S, ROWS, WIDTH>::load(simd, sums, first);
         for (step, inputs) in steps.iter().enumerate() {
-            prefetch_all(inputs);
+            prefetch_all(inputs, INPUTS_AHEAD);
             let fetch = self.prefetcher.at::<WIDTH>(step, first);
             for place in 0..B::PER_LINE {
                 for line in 0..STEP / B::PER_LINE {

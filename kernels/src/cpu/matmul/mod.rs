@@ -1,9 +1,10 @@
 //! Weight matrices, packed at load for the products that use them.
 //!
 //! `driver.rs` defines the layout's words (panel, strip, tile, step) and runs the loops.
-//! `Matrix::new` gives each weight type its kernel, from `float.rs`, `pairs.rs`, `integer.rs` or
-//! `runs.rs`.
+//! `segment` gives each weight type its kernel, from `float.rs`, `pairs.rs`, `integer.rs` or
+//! `runs.rs`. The last two share the rounding in `activations.rs` and the inner loop in `steps.rs`.
 
+mod activations;
 mod driver;
 mod float;
 mod integer;
@@ -13,6 +14,7 @@ mod pairs;
 mod prefetch;
 mod reordered;
 mod runs;
+mod steps;
 
 use anyhow::Result;
 
@@ -61,11 +63,11 @@ trait Segment: Send + Sync {
 /// The product of one weight type, which picks its kernel for the instruction set.
 type Multiply<S> = fn(&S, &[Strip], &Cpu, InputRows, Sink);
 
-fn segment(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
-    let pack = match parts[0].dtype() {
-        WeightType::F32 => floats::<F32Block>,
-        WeightType::F16 => floats::<F16Block>,
-        WeightType::BF16 => bfloats,
+type Pack = fn(&[Weights], &Cpu) -> Result<Box<dyn Segment>>;
+
+/// Returns what packs a type for a product in integers, if it has one.
+fn in_integers(dtype: WeightType) -> Option<Pack> {
+    Some(match dtype {
         WeightType::Q8_0 => integers::<formats::Q8_0>,
         WeightType::Q4_0 => integers::<formats::Q4_0>,
         WeightType::Q4_1 => integers::<formats::Q4_1>,
@@ -79,14 +81,27 @@ fn segment(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
         WeightType::Iq4Nl => integers::<formats::Iq4Nl>,
         WeightType::Iq4Xs => integers::<formats::Iq4Xs>,
         WeightType::Mxfp4 => integers::<formats::Mxfp4>,
-        WeightType::Iq1S => Runs::for_integers::<formats::Iq1S>,
-        WeightType::Iq1M => Runs::for_integers::<formats::Iq1M>,
-        WeightType::Iq2Xxs => Runs::for_integers::<formats::Iq2Xxs>,
-        WeightType::Iq2Xs => Runs::for_integers::<formats::Iq2Xs>,
-        WeightType::Iq2S => Runs::for_integers::<formats::Iq2S>,
-        WeightType::Iq3Xxs => Runs::for_integers::<formats::Iq3Xxs>,
-        WeightType::Iq3S => Runs::for_integers::<formats::Iq3S>,
-        _ => Runs::for_floats,
+        WeightType::Iq1S => Runs::for_integers::<formats::Iq1S, Levels<5, 16>>,
+        WeightType::Iq1M => Runs::for_integers::<formats::Iq1M, Levels<5, 16, 2>>,
+        WeightType::Iq2Xxs => Runs::for_integers::<formats::Iq2Xxs, Levels<7, 64>>,
+        WeightType::Iq2Xs => Runs::for_integers::<formats::Iq2Xs, Levels<7, 64, 2>>,
+        WeightType::Iq2S => Runs::for_integers::<formats::Iq2S, Levels<7, 64, 2>>,
+        WeightType::Iq3Xxs => Runs::for_integers::<formats::Iq3Xxs, Levels<7, 64>>,
+        WeightType::Iq3S => Runs::for_integers::<formats::Iq3S, Levels<5, 16>>,
+        _ => return None,
+    })
+}
+
+pub fn multiplies_in_integers(dtype: WeightType) -> bool {
+    in_integers(dtype).is_some()
+}
+
+fn segment(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
+    let pack = match parts[0].dtype() {
+        WeightType::F32 => floats::<F32Block>,
+        WeightType::F16 => floats::<F16Block>,
+        WeightType::BF16 => bfloats,
+        other => in_integers(other).unwrap_or(Runs::for_floats),
     };
     Ok(match (pack(parts, cpu)?, parts[0].column_order(0)) {
         (segment, Some(order)) => Box::new(Reordered(segment, order.clone())),

@@ -6,7 +6,7 @@ use half::bf16;
 use super::driver::{Kernel, RowTile, STEP};
 use super::float::{Bf16Block, Operands, accumulate};
 use super::prefetch::WeightStream;
-use crate::cpu::simd::{Features, Line, PairDot, Simd, prefetch_all};
+use crate::cpu::simd::{Features, INPUTS_AHEAD, Line, PairDot, Simd, prefetch_all};
 use crate::cpu::tile::{PANELS, Registers, Sums, Tile};
 
 pub struct Bf16Kernel<D>(pub D);
@@ -21,8 +21,10 @@ impl<D: PairDot> Kernel for Bf16Kernel<D> {
     }
 
     #[inline(always)]
-    fn input(&self, values: &[f32; STEP]) -> Self::Input {
-        self.0.round(values)
+    fn pack(&self, row: &[[f32; STEP]], out: &mut [Self::Input], stride: usize) {
+        for (step, values) in row.iter().enumerate() {
+            out[step * stride] = self.0.round(values);
+        }
     }
 
     #[inline(always)]
@@ -49,7 +51,7 @@ impl<D: PairDot> Tile for Operands<'_, Bf16Kernel<D>> {
         let (steps, panels) = self.shaped::<ROWS, WIDTH>(first);
         let mut registers = Registers::<_, ROWS, WIDTH>::load(dot.simd(), sums, first);
         for (step, inputs) in steps.iter().enumerate() {
-            prefetch_all(inputs);
+            prefetch_all(inputs, INPUTS_AHEAD);
             let fetch = self.prefetcher.at::<WIDTH>(step, first);
             for pair in 0..STEP / 2 {
                 fetch.part(pair, STEP / 2);

@@ -10,7 +10,7 @@ use crate::cpu::simd::{CACHE_LINE, prefetch};
 use crate::cpu::tile::PANELS;
 
 /// This many tiles wait for memory in any case, so the first prefetches only what lies just ahead.
-const FEW_TILES: usize = 2;
+pub const FEW_TILES: usize = 2;
 const JUST_AHEAD: usize = 3072;
 
 /// The weights of one strip and the one after it. Sizes are in bytes.
@@ -90,6 +90,14 @@ impl<const WIDTH: usize> StepPrefetch<WIDTH> {
     #[inline(always)]
     pub fn part(&self, index: usize, parts: usize) {
         self.line(index * (self.bytes / parts));
+    }
+
+    /// Prefetches the `bytes` that follow `index` times as many. With a constant size, there is no loop.
+    #[inline(always)]
+    pub fn share(&self, index: usize, bytes: usize) {
+        for line in 0..bytes.div_ceil(CACHE_LINE) {
+            self.line(index * bytes + line * CACHE_LINE);
+        }
     }
 
     #[inline(always)]

@@ -11,18 +11,19 @@ use anyhow::Result;
 use bytemuck::{cast, cast_slice_mut};
 use rayon::prelude::*;
 
+use super::activations::{self, Input, QUADS};
 use super::driver::{InputRows, Kernel, RowTile, STEP, Sink, Strip, multiply};
 use super::float::{F32Block, FloatKernel, add_pass};
-use super::integer::{Input, QUADS, STEPS_AT_ONCE, Unpacked, add_unpacked, round_input};
-use super::interleaved::{Coding, Levels};
+use super::interleaved::Coding;
 use super::prefetch::WeightStream;
+use super::steps::{STEPS_AT_ONCE, Unpacked, add_unpacked};
 use super::{Multiply, Segment, panel_starts};
 use crate::cpu::Cpu;
 use crate::cpu::arena::ArenaSlice;
 use crate::cpu::isa::{with_dot, with_simd};
 use crate::cpu::memory::Buffer;
 use crate::cpu::simd::dot::IntegerDot;
-use crate::cpu::simd::{LANES, Line, Simd, lanes};
+use crate::cpu::simd::{LANES, Line, Simd, unrolled};
 use crate::cpu::tile::PANELS;
 use crate::formats::{Format, PART, Quantized};
 use crate::{WeightType, Weights};
@@ -42,16 +43,16 @@ fn run_bytes(format: Format) -> usize {
 }
 
 impl Runs {
-    /// Packs a type whose block is a whole run and has no offsets, for products in integers.
-    pub fn for_integers<Q: Quantized>(parts: &[Weights], cpu: &Cpu) -> Result<Box<dyn Segment>> {
-        const { assert!(Q::WEIGHTS == RUN) };
+    /// Packs a type whose block is a whole run, for products in integers. Its levels and scales must fit
+    /// the coding, which has no offsets.
+    pub fn for_integers<Q: Quantized, C: Coding>(
+        parts: &[Weights],
+        cpu: &Cpu,
+    ) -> Result<Box<dyn Segment>> {
+        const { assert!(Q::WEIGHTS == RUN && C::OFFSETS == 0) };
         Self::pack(parts, cpu, |own, strips, cpu, x, sink| {
-            with_dot!(cpu.isa, dot => if const { Q::GROUP == PART } {
-                let kernel = ToIntegers::<_, Q, Levels<8, 128, 2>>(dot, PhantomData);
-                multiply(kernel, &own.bytes, strips, &cpu.pool, x, sink)
-            } else {
-                let kernel = ToIntegers::<_, Q, Levels<8, 128>>(dot, PhantomData);
-                multiply(kernel, &own.bytes, strips, &cpu.pool, x, sink)
+            with_dot!(cpu.isa, dot => {
+                multiply(ToIntegers::<_, Q, C>(dot, PhantomData), &own.bytes, strips, &cpu.pool, x, sink)
             })
         })
     }
@@ -120,13 +121,15 @@ impl<D: IntegerDot, Q: Quantized, C: Coding> Kernel for ToIntegers<D, Q, C> {
     type Block = u8;
     type Input = Input;
 
+    const UNPACKS: bool = true;
+
     fn features(&self) -> D {
         self.0
     }
 
     #[inline(always)]
-    fn input(&self, values: &[f32; STEP]) -> Input {
-        round_input::<D, C>(self.0, values)
+    fn pack(&self, row: &[[f32; STEP]], out: &mut [Input], stride: usize) {
+        activations::round::<D, C>(self.0, row, out, stride);
     }
 
     #[inline(always)]
@@ -152,11 +155,14 @@ impl<D: IntegerDot, Q: Quantized, C: Coding> ToIntegers<D, Q, C> {
         let (simd, mut levels) = (self.0.simd(), [[[0i8; PART]; RUN / PART]; LANES]);
         for lane in 0..LANES {
             let part = Q::parts(&runs[lane * Q::BYTES..][..Q::BYTES]);
-            for index in 0..RUN / PART {
+            // Unrolled, every place in the block is a constant.
+            unrolled!(index in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
                 let part = part(index);
                 levels[lane][index] = part.levels;
-                out[index / 2].scales[index % 2][lane] = part.scale;
-            }
+                if index % 2 < C::SCALES {
+                    out[index / 2].scales[index % 2][lane] = part.scale;
+                }
+            });
         }
         // A line of an output holds the quads of two steps.
         let lines: &[[Line; STEPS_AT_ONCE / 2]; LANES] = &cast(levels);
@@ -166,9 +172,12 @@ impl<D: IntegerDot, Q: Quantized, C: Coding> ToIntegers<D, Q, C> {
                 square[lane] = simd.load(&lines[lane][pair]);
             }
             for (quad, vector) in simd.transpose(square).into_iter().enumerate() {
-                let signed: Line<u32> = cast(simd.store(vector));
+                let mut unsigned: [u8; 4 * LANES] = cast(simd.store(vector));
+                for level in &mut unsigned {
+                    *level = level.wrapping_add(C::ZERO as u8);
+                }
                 out[2 * pair + quad / QUADS].quads[quad % QUADS] =
-                    D::levels(lanes!(lane => signed[lane] ^ 0x8080_8080));
+                    D::levels(cast(simd.in_registers(unsigned)));
             }
         }
     }
@@ -181,13 +190,15 @@ impl<S: Simd> Kernel for ToFloats<S> {
     type Block = u8;
     type Input = [f32; STEP];
 
+    const UNPACKS: bool = true;
+
     fn features(&self) -> S {
         self.0
     }
 
     #[inline(always)]
-    fn input(&self, values: &[f32; STEP]) -> [f32; STEP] {
-        *values
+    fn pack(&self, row: &[[f32; STEP]], out: &mut [Self::Input], stride: usize) {
+        FloatKernel::<S, F32Block>::new(self.0).pack(row, out, stride);
     }
 
     #[inline(always)]

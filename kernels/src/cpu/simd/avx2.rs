@@ -1,11 +1,12 @@
 //! AVX2: a vector is two registers.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::dot::{IntegerDot, pair_sums};
+use super::dot::{IntegerDot, ShortDot};
 use super::{LANES, Line, Simd, features, intrinsics};
 
 features!(Avx2, is_x86_feature_detected, "avx2", "fma", "f16c");
@@ -16,6 +17,10 @@ impl Simd for Avx2 {
     const ACCUMULATORS: usize = 6;
 
     intrinsics! {
+        fn opaque(self, vector: Self::F32) -> Self::F32 {
+            [opaque(vector[0]), opaque(vector[1])]
+        }
+
         fn splat(self, value: f32) -> Self::F32 {
             [_mm256_set1_ps(value); 2]
         }
@@ -53,16 +58,6 @@ impl Simd for Avx2 {
 
         fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
             [_mm256_fmadd_ps(a[0], b[0], c[0]), _mm256_fmadd_ps(a[1], b[1], c[1])]
-        }
-
-        fn low_bytes(self, vector: Self::F32) -> Line<i8> {
-            let mask = _mm256_set1_epi32(0xff);
-            let (low, high) = (_mm256_and_si256(cast(vector[0]), mask), _mm256_and_si256(cast(vector[1]), mask));
-            // Packing works within each half of a register, so the words come out interleaved.
-            let shorts = _mm256_packus_epi32(low, high);
-            let bytes = _mm256_packus_epi16(shorts, shorts);
-            let order = cast([0, 4, 1, 5, 0, 0, 0, 0i32]);
-            cast(_mm256_castsi256_si128(_mm256_permutevar8x32_epi32(bytes, order)))
         }
 
         fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32> {
@@ -115,12 +110,66 @@ impl Avx2 {
     }
 }
 
-/// `vpmaddubsw` sums pairs of products in 16 bits, and saturates. It cannot saturate while a pair
-/// of activations sums to at most 128. Levels of under 8 bits then keep their whole sum in 16 bits.
-/// Those of 4 bits, and those of 5 or 6 that are centred on a zero, keep it there with any activations.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut register: __m256) -> __m256 {
+    // SAFETY: there is no instruction.
+    unsafe {
+        asm!("/* {} */", inout(ymm_reg) register, options(pure, nomem, nostack, preserves_flags))
+    };
+    register
+}
+
+/// Levels of up to so many bits keep their sum in 16 bits.
+const NARROW: u32 = 6;
+
+/// This is assembly, which the compiler keeps in the order written. With intrinsics it takes all of a
+/// step's products before it adds any, and spills them.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_bytes(mut totals: __m256i, levels: __m256i, input: __m256i, bits: u32) -> __m256i {
+    // A tile leaves no register for these.
+    #[repr(align(32))]
+    struct Aligned(#[expect(dead_code, reason = "the assembly reads it")] [i16; 16]);
+    static ONES: Aligned = Aligned([1; 16]);
+    // SAFETY: the instructions are enabled. They touch only these registers, and read only `ONES`.
+    unsafe {
+        if bits > NARROW {
+            asm!(
+                "vpmaddubsw {pairs}, {levels}, {input}",
+                "vpmaddwd {pairs}, {pairs}, [{ones}]",
+                "vpaddd {totals}, {totals}, {pairs}",
+                totals = inout(ymm_reg) totals,
+                levels = in(ymm_reg) levels,
+                input = in(ymm_reg) input,
+                pairs = lateout(ymm_reg) _,
+                ones = in(reg) &raw const ONES,
+                options(readonly, nostack, preserves_flags),
+            );
+        } else {
+            asm!(
+                "vpmaddubsw {pairs}, {levels}, {input}",
+                "vpaddw {totals}, {totals}, {pairs}",
+                totals = inout(ymm_reg) totals,
+                levels = in(ymm_reg) levels,
+                input = in(ymm_reg) input,
+                pairs = lateout(ymm_reg) _,
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+    }
+    totals
+}
+
+/// `vpmaddubsw` sums pairs of products in 16 bits, and saturates. With levels of 8 bits, it cannot saturate
+/// while a pair of activations sums to at most 128. Those of 5 bits that are not centred on a zero need
+/// the same limit to keep their whole sum in 16 bits. All others take any activations.
 impl IntegerDot for Avx2 {
     type Simd = Self;
     type Vector = [__m256i; 2];
+
+    /// This gives three rows one panel at a time. With two, their operands would not fit.
+    const TOTALS: usize = 4;
 
     #[inline(always)]
     fn limits_pairs(bits: u32, zero: i32) -> bool {
@@ -128,10 +177,9 @@ impl IntegerDot for Avx2 {
     }
 
     #[inline(always)]
-    fn start(activations: &[i8], zero: i32, bits: u32) -> u32 {
-        let [low, high] = pair_sums(activations);
-        let (low, high) = (low * -zero, high * -zero);
-        if bits == 8 { (low + high) as u32 } else { cast([low as i16, high as i16]) }
+    fn start([first, last]: [i32; 2], zero: i32, bits: u32) -> u32 {
+        let (low, high) = (first.wrapping_mul(-zero) as u32, last.wrapping_mul(-zero) as u32);
+        if bits > NARROW { low.wrapping_add(high) } else { low & 0xffff | high << 16 }
     }
 
     intrinsics! {
@@ -147,21 +195,31 @@ impl IntegerDot for Avx2 {
             [_mm256_set1_epi32(word as i32); 2]
         }
 
-        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector, bits: u32) -> Self::Vector {
-            let mut totals = totals;
-            for half in 0..2 {
-                let pairs = _mm256_maddubs_epi16(levels[half], input[half]);
-                totals[half] = match bits {
-                    8 => _mm256_add_epi32(totals[half], self.widen(pairs)),
-                    _ => _mm256_add_epi16(totals[half], pairs),
-                };
+        fn multiply(self, levels: Self::Vector, input: Self::Vector, bits: u32) -> Self::Vector {
+            match bits {
+                ..=NARROW => [_mm256_maddubs_epi16(levels[0], input[0]), _mm256_maddubs_epi16(levels[1], input[1])],
+                _ => self.add(self.broadcast(0), levels, input, bits),
             }
-            totals
+        }
+
+        fn add(self, totals: Self::Vector, levels: Self::Vector, input: Self::Vector, bits: u32) -> Self::Vector {
+            [add_bytes(totals[0], levels[0], input[0], bits), add_bytes(totals[1], levels[1], input[1], bits)]
         }
 
         fn to_f32(self, totals: Self::Vector, bits: u32) -> [__m256; 2] {
-            let [low, high] = if bits == 8 { totals } else { [self.widen(totals[0]), self.widen(totals[1])] };
+            let [low, high] = if bits > NARROW { totals } else { [self.widen(totals[0]), self.widen(totals[1])] };
             [_mm256_cvtepi32_ps(low), _mm256_cvtepi32_ps(high)]
+        }
+    }
+}
+
+impl ShortDot for Avx2 {
+    intrinsics! {
+        fn add_shorts(self, totals: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+            [
+                _mm256_add_epi32(totals[0], _mm256_madd_epi16(a[0], b[0])),
+                _mm256_add_epi32(totals[1], _mm256_madd_epi16(a[1], b[1])),
+            ]
         }
     }
 }

@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::dot::IntegerDot;
+use super::dot::{IntegerDot, ShortDot};
 #[cfg(feature = "emulate-avx512")]
 use super::emulated::{features, *};
 #[cfg(not(feature = "emulate-avx512"))]
@@ -29,6 +29,10 @@ impl Simd for Avx512 {
     const ACCUMULATORS: usize = 24;
 
     intrinsics! {
+        fn opaque(self, vector: __m512) -> __m512 {
+            opaque(vector)
+        }
+
         fn splat(self, value: f32) -> __m512 {
             _mm512_set1_ps(value)
         }
@@ -61,10 +65,6 @@ impl Simd for Avx512 {
             _mm512_fmadd_ps(a, b, c)
         }
 
-        fn low_bytes(self, vector: __m512) -> Line<i8> {
-            cast(_mm512_cvtepi32_epi8(cast(vector)))
-        }
-
         fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32> {
             cast(_mm512_shuffle_epi8(cast([table; 4]), cast(indices)))
         }
@@ -84,6 +84,17 @@ impl Simd for Avx512 {
             rows
         }
     }
+}
+
+#[cfg(not(feature = "emulate-avx512"))]
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque(mut register: __m512) -> __m512 {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(zmm_reg) register, options(pure, nomem, nostack, preserves_flags))
+    };
+    register
 }
 
 impl PairDot for Avx512Bf16 {
@@ -114,24 +125,31 @@ impl PairDot for Avx512Bf16 {
     }
 }
 
-/// Replaces the intrinsic with assembly, which the compiler keeps in the order written. With the
-/// intrinsic it finishes one total at a time, and spills the rest.
-#[cfg(not(feature = "emulate-avx512"))]
-#[inline]
-#[target_feature(enable = "avx512f,avx512vnni")]
-fn _mm512_dpbusd_epi32(mut totals: __m512i, levels: __m512i, input: __m512i) -> __m512i {
-    // SAFETY: the instruction is enabled, and touches only these registers.
-    unsafe {
-        std::arch::asm!(
-            "vpdpbusd {}, {}, {}",
-            inout(zmm_reg) totals,
-            in(zmm_reg) levels,
-            in(zmm_reg) input,
-            options(nomem, nostack, preserves_flags),
-        );
-    }
-    totals
+/// Replaces an intrinsic with assembly, which the compiler keeps whole and in the order written. With
+/// the intrinsic it finishes one total at a time, and spills the rest.
+macro_rules! in_order {
+    ($intrinsic:ident, $instruction:literal) => {
+        #[cfg(not(feature = "emulate-avx512"))]
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512vnni")]
+        fn $intrinsic(mut totals: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            // SAFETY: the instruction is enabled, and touches only these registers.
+            unsafe {
+                std::arch::asm!(
+                    concat!($instruction, " {}, {}, {}"),
+                    inout(zmm_reg) totals,
+                    in(zmm_reg) a,
+                    in(zmm_reg) b,
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
+            totals
+        }
+    };
 }
+
+in_order!(_mm512_dpbusd_epi32, "vpdpbusd");
+in_order!(_mm512_dpwssd_epi32, "vpdpwssd");
 
 impl IntegerDot for Avx512Vnni {
     type Simd = Avx512;
@@ -160,6 +178,14 @@ impl IntegerDot for Avx512Vnni {
 
         fn to_f32(self, totals: __m512i, _bits: u32) -> __m512 {
             _mm512_cvtepi32_ps(totals)
+        }
+    }
+}
+
+impl ShortDot for Avx512Vnni {
+    intrinsics! {
+        fn add_shorts(self, totals: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            _mm512_dpwssd_epi32(totals, a, b)
         }
     }
 }

@@ -30,10 +30,21 @@ pub trait IntegerDot: Features {
     }
 
     /// Returns the word to start a sum from, so that it comes out as if `zero` were taken from each
-    /// level.
+    /// level. It takes the sum of the first two activations of each quad, and that of the last two.
     #[inline(always)]
-    fn start(activations: &[i8], zero: i32, _bits: u32) -> u32 {
-        sum(activations).wrapping_mul(-zero) as u32
+    fn start([first, last]: [i32; 2], zero: i32, _bits: u32) -> u32 {
+        first.wrapping_add(last).wrapping_mul(-zero) as u32
+    }
+
+    #[inline(always)]
+    fn starts_at_zero(zero: i32) -> bool {
+        Self::start([1, 1], zero, 8) == 0
+    }
+
+    /// Does what [`Self::add`] does to totals of zero.
+    #[inline(always)]
+    fn multiply(self, levels: Self::Vector, activations: Self::Vector, bits: u32) -> Self::Vector {
+        self.add(self.broadcast(0), levels, activations, bits)
     }
 
     fn load_levels(self, levels: &Line<u32>) -> Self::Vector;
@@ -48,22 +59,8 @@ pub trait IntegerDot: Features {
     fn to_f32(self, totals: Self::Vector, bits: u32) -> <Self::Simd as Simd>::F32;
 }
 
-#[inline(always)]
-pub fn sum(values: &[i8]) -> i32 {
-    let [first, second] = pair_sums(values);
-    first + second
-}
-
-/// Returns two sums over all quads: that of their first two values, and that of their last two. It
-/// adds eight bytes at a time, where the compiler would pull each out of its vector.
-#[inline(always)]
-pub fn pair_sums(values: &[i8]) -> [i32; 2] {
-    const EVEN_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
-    let mut shorts = 0;
-    for &eight in values.as_chunks::<8>().0 {
-        let unsigned = u64::from_le_bytes(bytemuck::cast(eight)) ^ 0x8080_8080_8080_8080;
-        shorts += (unsigned & EVEN_BYTES) + (unsigned >> 8 & EVEN_BYTES);
-    }
-    let (both, bias) = (shorts + (shorts >> 32), 64 * values.len() as i32);
-    [i32::from(both as u16) - bias, i32::from((both >> 16) as u16) - bias]
+/// A dot product of two 16-bit integers in each lane, at twice the rate of f32.
+#[cfg(target_arch = "x86_64")]
+pub trait ShortDot: IntegerDot {
+    fn add_shorts(self, totals: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 }

@@ -4,7 +4,7 @@
 //! can be tested on a CPU that has only AVX2.
 
 pub use std::arch::x86_64::{
-    __m128i, __m256i, __m512, __m512bh, __m512i, _MM_FROUND_NO_EXC, _MM_FROUND_TO_NEAREST_INT,
+    __m256i, __m512, __m512bh, __m512i, _MM_FROUND_NO_EXC, _MM_FROUND_TO_NEAREST_INT,
 };
 use std::array::from_fn;
 
@@ -38,6 +38,11 @@ fn words(vector: __m512i) -> Line<i32> {
 #[inline(always)]
 fn flush(value: f32) -> f32 {
     if value.is_subnormal() { 0.0f32.copysign(value) } else { value }
+}
+
+#[inline(always)]
+pub fn opaque(vector: __m512) -> __m512 {
+    vector
 }
 
 #[inline(always)]
@@ -114,10 +119,12 @@ pub fn _mm512_dpbusd_epi32(sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
 }
 
 #[inline(always)]
-pub fn _mm512_cvtepi32_ps(a: __m512i) -> __m512 {
-    lanes(|i| words(a)[i] as f32)
+pub fn _mm512_dpwssd_epi32(sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    let (a, b): (Line<[i16; 2]>, Line<[i16; 2]>) = (cast(a), cast(b));
+    lanes(|i| words(sums)[i] + (0..2).map(|j| i32::from(a[i][j]) * i32::from(b[i][j])).sum::<i32>())
 }
 
-pub fn _mm512_cvtepi32_epi8(a: __m512i) -> __m128i {
-    cast(words(a).map(|word| word as i8))
+#[inline(always)]
+pub fn _mm512_cvtepi32_ps(a: __m512i) -> __m512 {
+    lanes(|i| words(a)[i] as f32)
 }

@@ -15,6 +15,7 @@ mod emulated;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 
+use bytemuck::{Pod, cast};
 use half::{bf16, f16};
 
 pub const LANES: usize = 16;
@@ -35,6 +36,34 @@ macro_rules! lanes {
 }
 pub(crate) use lanes;
 
+/// Does what [`lanes`] does, and has the result in vector registers. Where such steps are chained or
+/// summed in a loop, the compiler would otherwise take some of their lanes one by one.
+macro_rules! vector {
+    ($simd:expr, $lane:ident => $value:expr) => {
+        $simd.in_registers($crate::cpu::lanes!($lane => $value))
+    };
+}
+pub(super) use vector;
+
+/// A loop that is certain to be unrolled.
+macro_rules! unrolled {
+    ($name:ident in [$($value:literal),+] $body:block) => {$(
+        let $name: usize = $value;
+        $body
+    )+};
+    ($name:ident in [$($value:literal),+] below $end:expr => $body:block) => {$(
+        if const { $value < $end } {
+            let $name: usize = $value;
+            $body
+        }
+    )+};
+    ($name:ident in ..$end:expr => $body:block) => {
+        const { assert!($end <= 8) };
+        unrolled!($name in [0, 1, 2, 3, 4, 5, 6, 7] below $end => $body);
+    };
+}
+pub(super) use unrolled;
+
 /// A proof that the CPU has some instructions.
 pub trait Features: Copy + Send + Sync {
     /// Compiles `body` with them enabled, as a function of its own. All that it calls must be
@@ -48,6 +77,15 @@ pub trait Simd: Features {
     /// The number of vectors of sums that fit in registers beside the operands.
     const ACCUMULATORS: usize;
 
+    /// Returns the vector as it is, through an empty piece of assembly.
+    fn opaque(self, vector: Self::F32) -> Self::F32;
+
+    /// Passes a vector's worth of any lanes through [`Self::opaque`].
+    #[inline(always)]
+    fn in_registers<T: Pod>(self, lanes: T) -> T {
+        cast(self.store(self.opaque(self.load(&cast(lanes)))))
+    }
+
     fn splat(self, value: f32) -> Self::F32;
     fn load(self, line: &Line) -> Self::F32;
     fn store(self, vector: Self::F32) -> Line;
@@ -57,8 +95,6 @@ pub trait Simd: Features {
     fn load_bf16(self, pairs: &Line<[bf16; 2]>, half: usize) -> Self::F32;
     /// Computes `a · b + c`, rounded once.
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
-    /// Returns the lowest byte of each lane's bits.
-    fn low_bytes(self, vector: Self::F32) -> Line<i8>;
     fn transpose(self, square: [Self::F32; LANES]) -> [Self::F32; LANES];
     /// Replaces each byte, which must be below 16, with that entry of the table.
     fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32>;
@@ -88,13 +124,15 @@ pub fn prefetch(address: *const u8) {
     prefetch_into::<2>(address);
 }
 
-/// Prefetches activations into L1: as many bytes as `from` has, a fixed distance after it.
+/// Activations that are read in one long run are prefetched from so many bytes away.
+pub const INPUTS_AHEAD: usize = 2048;
+
+/// Prefetches activations into L1: as many bytes as `from` has, `ahead` bytes after it.
 #[inline(always)]
-pub fn prefetch_all<T>(from: &T) {
-    const AHEAD: usize = 2048;
+pub fn prefetch_all<T>(from: &T, ahead: usize) {
     for line in 0..size_of::<T>().div_ceil(CACHE_LINE) {
         let address = std::ptr::from_ref(from).cast::<u8>();
-        prefetch_into::<3>(address.wrapping_add(AHEAD + CACHE_LINE * line));
+        prefetch_into::<3>(address.wrapping_add(ahead + CACHE_LINE * line));
     }
 }
 

@@ -6,7 +6,7 @@ use std::arch::asm;
 use bytemuck::cast;
 use half::{bf16, f16};
 
-use super::dot::{IntegerDot, sum};
+use super::dot::IntegerDot;
 use super::{Features, LANES, Line, Simd, features, intrinsics, lanes};
 
 features!(Neon, is_aarch64_feature_detected, "neon");
@@ -42,6 +42,14 @@ impl Simd for Neon {
     const ACCUMULATORS: usize = 6;
 
     intrinsics! {
+        fn opaque(self, vector: Self::F32) -> Self::F32 {
+            quarters!(i => {
+                let mut register = vector[i];
+                asm!("/* {0:v} */", inout(vreg) register, options(pure, nomem, nostack, preserves_flags));
+                register
+            })
+        }
+
         fn splat(self, value: f32) -> Self::F32 {
             [vdupq_n_f32(value); 4]
         }
@@ -84,11 +92,6 @@ impl Simd for Neon {
 
         fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
             quarters!(i => vfmaq_f32(c[i], a[i], b[i]))
-        }
-
-        fn low_bytes(self, vector: Self::F32) -> Line<i8> {
-            let [a, b, c, d]: [int16x8_t; 4] = cast(vector);
-            cast(vuzp1q_s8(cast(vuzp1q_s16(a, b)), cast(vuzp1q_s16(c, d))))
         }
 
         fn look_up(self, table: [u8; 16], indices: Line<u32>) -> Line<u32> {
@@ -161,8 +164,8 @@ impl<D: SignedDot> IntegerDot for D {
     }
 
     #[inline(always)]
-    fn start(activations: &[i8], zero: i32, _bits: u32) -> u32 {
-        sum(activations).wrapping_mul(128 - zero) as u32
+    fn start([first, last]: [i32; 2], zero: i32, _bits: u32) -> u32 {
+        first.wrapping_add(last).wrapping_mul(128 - zero) as u32
     }
 
     intrinsics! {
