@@ -24,8 +24,8 @@ from rivals import BENCHES, output_of
 RECORDER = BENCHES.parent / "tests/reference/harness.py"
 SUBJECTS = ["mmlu_abstract_algebra", "mmlu_global_facts", "mmlu_medical_genetics"]
 WORK = {
-    "5-shot MMLU, three whole subjects": (SUBJECTS, ["--shots", "5"], 6),
-    "HellaSwag, 300 items": (["hellaswag"], ["--limit", "300"], 2.5),
+    "5-shot MMLU, three whole subjects": (SUBJECTS, ["--shots", "5"]),
+    "HellaSwag, 300 items": (["hellaswag"], ["--limit", "300"]),
 }
 
 
@@ -73,11 +73,11 @@ def time_backends(args: argparse.Namespace) -> list[tuple[float, float]]:
         return [(seconds(ours), seconds(theirs)) for _ in range(args.rounds)]
 
 
-def print_row(name: str, pairs: list[tuple[float, float]], target: float) -> None:
+def print_row(name: str, pairs: list[tuple[float, float]]) -> None:
     ratios = [theirs / ours for ours, theirs in pairs]
     ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
     ratio, span = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"| {name} | {ours:.1f} | {theirs:.1f} | {ratio:.2f}x | {span} | {target}x |", flush=True)
+    print(f"| {name} | {ours:.1f} | {theirs:.1f} | {ratio:.2f}x | {span} |", flush=True)
 
 
 def main() -> None:
@@ -89,17 +89,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--backend", choices=["f32", "bf16"], help="the precision of both backends")
     args = parser.parse_args()
-    print("| Work | Corvid, s | Harness, s | Ratio | Range | Target |")
-    print("| --- | --: | --: | --: | --: | --: |")
+    print("| Work | Corvid, s | Harness, s | Ratio | Range |")
+    print("| --- | --: | --: | --: | --: |")
     if args.backend:
-        print_row(f"5-shot {SUBJECTS[0]} at {args.backend}, by backend", time_backends(args), 5)
+        print_row(f"5-shot {SUBJECTS[0]} at {args.backend}, by backend", time_backends(args))
         return
-    for name, (tasks, flags, target) in WORK.items():
+    for name, (tasks, flags) in WORK.items():
         pairs = [
             (time_corvid(args, tasks, flags), time_harness(args, tasks, flags))
             for _ in range(args.rounds)
         ]
-        print_row(name, pairs, target)
+        print_row(name, pairs)
 
 
 if __name__ == "__main__":
