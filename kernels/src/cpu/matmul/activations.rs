@@ -1,7 +1,7 @@
 //! Rounding activations to 8 bits, with one scale for each step of 32.
 //!
 //! Sixteen steps are transposed and rounded together, one in each lane. A step takes the best of a few
-//! scales, which leaves a fifth less squared error than the finest one does.
+//! scales, which leaves about a sixth less squared error than the finest one does.
 
 use bytemuck::{Pod, Zeroable, cast, cast_slice};
 

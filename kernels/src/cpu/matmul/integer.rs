@@ -47,7 +47,7 @@ impl<D: IntegerDot, T: Tuned> Kernel for IntegerKernel<D, T> {
         if const { T::STEPS > 1 } && rows == 1 {
             self.add_one_row(strip, stream, &mut tiles[0]);
         } else if const { !Self::UNPACKS }
-            || const { T::STEPS == 1 || D::UNPACKS_FOR_FREE } && tiles.len() <= FEW_TILES
+            || const { Self::UNPACKS_IN_REGISTERS } && tiles.len() <= FEW_TILES
         {
             for blocks in passes(strip[0]) {
                 let steps = blocks.start * T::STEPS..blocks.end * T::STEPS;
@@ -73,6 +73,9 @@ impl<D: IntegerDot, T: Tuned> Kernel for IntegerKernel<D, T> {
 }
 
 impl<D: IntegerDot, T: Tuned> IntegerKernel<D, T> {
+    /// Whether a few tiles had better each unpack for themselves. Long blocks take more instructions.
+    const UNPACKS_IN_REGISTERS: bool = T::STEPS == 1 || D::UNPACKS_FOR_FREE;
+
     pub fn new(dot: D) -> Self {
         Self(dot, PhantomData)
     }
@@ -104,14 +107,17 @@ impl<D: IntegerDot, T: Tuned> IntegerKernel<D, T> {
     ) {
         let (dot, simd, steps) = (self.0, self.0.simd(), 0..strip[0].len() * T::STEPS);
         let (prefetcher, (inputs, sums)) = (stream.prefetcher(&steps, 0), tile.over(steps));
+        // Each step prefetches a share of all four panels, since memory serves four streams fastest.
+        let share = size_of::<T::Block>().div_ceil(PANELS * T::STEPS);
         for (index, inputs) in inputs.chunks_exact(T::STEPS).enumerate() {
             let ahead = prefetcher.at::<PANELS>(index * T::STEPS, 0);
             for (panel, sum) in sums[0].iter_mut().enumerate() {
                 let block = [PackedPanel::<T>(std::slice::from_ref(&strip[panel][index]))];
                 let mut registers = Registers([[simd.load(sum)]]);
                 unrolled!(step in ..T::STEPS => {
-                    ahead.share(panel * T::STEPS + step, size_of::<T::Block>().div_ceil(PANELS * T::STEPS));
-                    add_step::<D, T::Coding, _, 1, 1>(dot, block, step, std::array::from_ref(&inputs[step]), &mut registers);
+                    ahead.share(panel * T::STEPS + step, share);
+                    let input = std::array::from_ref(&inputs[step]);
+                    add_step::<D, T::Coding, _, 1, 1>(dot, block, step, input, &mut registers);
                 });
                 *sum = simd.store(registers.0[0][0]);
             }
