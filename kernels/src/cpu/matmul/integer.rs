@@ -110,12 +110,13 @@ impl<D: IntegerDot, T: Tuned> IntegerKernel<D, T> {
         // Each step prefetches a share of all four panels, since memory serves four streams fastest.
         let share = size_of::<T::Block>().div_ceil(PANELS * T::STEPS);
         for (index, inputs) in inputs.chunks_exact(T::STEPS).enumerate() {
-            let ahead = prefetcher.at::<PANELS>(index * T::STEPS, 0);
             for (panel, sum) in sums[0].iter_mut().enumerate() {
+                let ahead =
+                    prefetcher.at::<PANELS>((index * PANELS + panel) * T::STEPS / PANELS, 0);
                 let block = [PackedPanel::<T>(std::slice::from_ref(&strip[panel][index]))];
                 let mut registers = Registers([[simd.load(sum)]]);
                 unrolled!(step in ..T::STEPS => {
-                    ahead.share(panel * T::STEPS + step, share);
+                    ahead.share(step, share);
                     let input = std::array::from_ref(&inputs[step]);
                     add_step::<D, T::Coding, _, 1, 1>(dot, block, step, input, &mut registers);
                 });
