@@ -3,12 +3,13 @@
 //! The rows are grouped by expert, so each expert's weights are read once, in a dense product. A
 //! row's results are then summed from its likeliest expert down, whatever the batch holds.
 
-use super::fused::project;
+use super::fused::project_rows;
 use super::isa::vectorized;
-use super::rows::Rows;
+use super::matmul::{InputRows, Patch, SharedRow};
+use super::rows::{DisjointRows, Rows};
 use super::{Cpu, math};
 use crate::experts::Assignment;
-use crate::{Epilogue, Experts};
+use crate::{Epilogue, Experts, Linear};
 
 /// An expert with more rows is several jobs, which evens out the threads' work.
 const MAX_JOB_ROWS: usize = 192;
@@ -23,18 +24,16 @@ pub fn mix(cpu: &Cpu, x: &Rows, logits: &Rows, experts: &Experts<Cpu>) -> Rows {
 
     let mut terms = Rows::for_overwrite(x.count(), active * width);
     let cells = terms.disjoint();
+    let shared = Vec::from_iter((0..x.count()).map(|_| SharedRow::default()));
     let run_job = |index: usize| {
         let (expert, rows) = jobs[index];
-        let outputs = run_expert(cpu, x, rows, experts, expert);
-        vectorized!(cpu.isa, {
-            for (index, &Assignment { row, rank, weight }) in rows.iter().enumerate() {
-                // SAFETY: each rank of each row belongs to one expert, and so to one job.
-                let term = unsafe { cells.part(row, rank * width..(rank + 1) * width) };
-                for (term, output) in term.iter_mut().zip(outputs.row(index)) {
-                    *term = output * weight;
-                }
-            }
-        });
+        let write_row =
+            &|index: usize, out: &mut [f32]| out.copy_from_slice(x.row(rows[index].row));
+        let shared = &Vec::from_iter(rows.iter().map(|own| &shared[own.row]));
+        let inputs = InputRows { shared, ..InputRows::new(rows.len(), width, write_row) };
+        let activate = Epilogue::Activate { activation: experts.activation, gated: true };
+        let hidden = project_rows(cpu, inputs, &experts.gate_up[expert], activate);
+        write_terms(cpu, &hidden, &experts.down[expert], rows, &cells);
     };
     // A thread that has an expert to itself waits for no other. With too few, all share each.
     if jobs.len() >= cpu.pool.threads() {
@@ -54,16 +53,29 @@ pub fn mix(cpu: &Cpu, x: &Rows, logits: &Rows, experts: &Experts<Cpu>) -> Rows {
     })
 }
 
-fn run_expert(
+/// Writes an expert's weighted output for each of its rows, in the place of its rank.
+fn write_terms(
     cpu: &Cpu,
-    x: &Rows,
-    rows: &[Assignment],
-    experts: &Experts<Cpu>,
-    expert: usize,
-) -> Rows {
-    let inputs = Rows::for_overwrite(rows.len(), x.width())
-        .update(&cpu.pool, |index, input| input.copy_from_slice(x.row(rows[index].row)));
-    let activate = Epilogue::Activate { activation: experts.activation, gated: true };
-    let hidden = project(cpu, &inputs, None, &experts.gate_up[expert], activate);
-    project(cpu, &hidden, None, &experts.down[expert], Epilogue::Nothing)
+    hidden: &Rows,
+    Linear { matrix, bias }: &Linear<Cpu>,
+    assignments: &[Assignment],
+    terms: &DisjointRows,
+) {
+    let write_row = &|row, out: &mut [f32]| out.copy_from_slice(hidden.row(row));
+    let inputs = InputRows::new(hidden.count(), hidden.width(), write_row);
+    matrix.multiply(cpu, inputs, &|Patch { rows, outputs, sums, .. }: Patch| {
+        vectorized!(cpu.isa, {
+            for (&Assignment { row, rank, weight }, sums) in assignments[rows].iter().zip(sums) {
+                if let Some(bias) = bias {
+                    math::add(sums, &bias[outputs.clone()]);
+                }
+                let start = rank * matrix.outputs() + outputs.start;
+                // SAFETY: each rank of each row belongs to one expert, whose patches do not overlap.
+                let term = unsafe { terms.part(row, start..start + outputs.len()) };
+                for (term, sum) in term.iter_mut().zip(sums) {
+                    *term = *sum * weight;
+                }
+            }
+        })
+    });
 }

@@ -13,12 +13,27 @@ pub fn project(
     cpu: &Cpu,
     x: &Rows,
     norm: Option<&Norm<Vec<f32>>>,
+    linear: &Linear<Cpu>,
+    epilogue: Epilogue<Rows>,
+) -> Rows {
+    let write_row = &|row, values: &mut [f32]| {
+        values.copy_from_slice(x.row(row));
+        if let Some(norm) = norm {
+            vectorized!(cpu.isa, math::normalize(values, norm));
+        }
+    };
+    project_rows(cpu, InputRows::new(x.count(), x.width(), write_row), linear, epilogue)
+}
+
+pub fn project_rows(
+    cpu: &Cpu,
+    x: InputRows,
     Linear { matrix, bias }: &Linear<Cpu>,
     epilogue: Epilogue<Rows>,
 ) -> Rows {
     let gated = matches!(epilogue, Epilogue::Activate { gated: true, .. });
     let width = if gated { matrix.outputs() / 2 } else { matrix.outputs() };
-    let fresh = || Rows::for_overwrite(x.count(), width);
+    let fresh = || Rows::for_overwrite(x.count, width);
     let (mut out, epilogue) = match epilogue {
         Epilogue::Nothing => (fresh(), Epilogue::Nothing),
         Epilogue::AddTo(rows) => (rows, Epilogue::AddTo(())),
@@ -26,15 +41,8 @@ pub fn project(
             (fresh(), Epilogue::Activate { activation, gated })
         }
     };
-    let write_row = &|row, values: &mut [f32]| {
-        values.copy_from_slice(x.row(row));
-        if let Some(norm) = norm {
-            vectorized!(cpu.isa, math::normalize(values, norm));
-        }
-    };
-    let (source, cells) =
-        (InputRows { count: x.count(), width: x.width(), write_row, gated }, out.disjoint());
-    matrix.multiply(cpu, source, &|Patch { rows, outputs, sums, .. }: Patch| {
+    let cells = out.disjoint();
+    matrix.multiply(cpu, InputRows { gated, ..x }, &|Patch { rows, outputs, sums, .. }: Patch| {
         let start = outputs.start % width;
         vectorized!(cpu.isa, {
             for (row, sums) in rows.zip(sums) {

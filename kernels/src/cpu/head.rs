@@ -51,37 +51,33 @@ pub fn predict(
     let target_cells =
         Vec::from_iter(predictions.iter_mut().map(|p| Disjoint::new(&mut p.logprobs)));
     let write_row = &|row, out: &mut [f32]| out.copy_from_slice(x.row(row));
-    matrix.multiply(
-        cpu,
-        InputRows { count: x.count(), width: x.width(), write_row, gated: false },
-        &|patch: Patch| {
-            vectorized!(cpu.isa, {
-                for (row, logits) in patch.rows.zip(patch.sums) {
-                    if let Some(cap) = soft_cap {
-                        math::soft_cap(logits, cap);
-                    }
-                    logits[patch.outputs.len()..].fill(f32::NEG_INFINITY);
-                    for (index, &target) in requests[row].targets.iter().enumerate() {
-                        if patch.outputs.contains(&(target as usize)) {
-                            // SAFETY: one patch holds this row's logit for the target.
-                            let cell = unsafe { target_cells[row].part(index..index + 1) };
-                            cell[0] = logits[target as usize - patch.outputs.start];
-                        }
-                    }
-                    for (index, draw) in requests[row].draws.iter().enumerate() {
-                        let index = index * strips + patch.strip;
-                        // SAFETY: one patch holds this strip of this row.
-                        let cell = unsafe { draw_cells[row].part(index..index + 1) };
-                        cell[0] = sample_in_strip(logits, patch.outputs.start as u32, draw);
-                    }
-                    let index = row * strips + patch.strip;
-                    // SAFETY: one patch holds this strip of this row.
-                    let cell = unsafe { summary_cells.part(index..index + 1) };
-                    cell[0] = summarize(logits, patch.outputs.start as u32);
+    matrix.multiply(cpu, InputRows::new(x.count(), x.width(), write_row), &|patch: Patch| {
+        vectorized!(cpu.isa, {
+            for (row, logits) in patch.rows.zip(patch.sums) {
+                if let Some(cap) = soft_cap {
+                    math::soft_cap(logits, cap);
                 }
-            })
-        },
-    );
+                logits[patch.outputs.len()..].fill(f32::NEG_INFINITY);
+                for (index, &target) in requests[row].targets.iter().enumerate() {
+                    if patch.outputs.contains(&(target as usize)) {
+                        // SAFETY: one patch holds this row's logit for the target.
+                        let cell = unsafe { target_cells[row].part(index..index + 1) };
+                        cell[0] = logits[target as usize - patch.outputs.start];
+                    }
+                }
+                for (index, draw) in requests[row].draws.iter().enumerate() {
+                    let index = index * strips + patch.strip;
+                    // SAFETY: one patch holds this strip of this row.
+                    let cell = unsafe { draw_cells[row].part(index..index + 1) };
+                    cell[0] = sample_in_strip(logits, patch.outputs.start as u32, draw);
+                }
+                let index = row * strips + patch.strip;
+                // SAFETY: one patch holds this strip of this row.
+                let cell = unsafe { summary_cells.part(index..index + 1) };
+                cell[0] = summarize(logits, patch.outputs.start as u32);
+            }
+        })
+    });
 
     let (summaries, cells) = (&*summaries, Disjoint::new(&mut predictions));
     cpu.pool.run(requests.len(), |row| {

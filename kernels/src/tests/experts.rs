@@ -4,7 +4,8 @@ use super::*;
 
 /// Random experts, with random rows and router logits.
 pub struct Mixture {
-    dtype: WeightType,
+    /// Those of the gate, the up and the down projection.
+    dtypes: [WeightType; 3],
     routing: Routing,
     activation: Activation,
     has_biases: bool,
@@ -26,7 +27,7 @@ impl Mixture {
             (row[1], row[4], row[5]) = (2.5, -9.0, row[2]);
         }
         Self {
-            dtype,
+            dtypes: [dtype; 3],
             routing: Routing {
                 active: 1 + seed % 3,
                 renormalize: seed.is_multiple_of(2),
@@ -49,7 +50,7 @@ impl Mixture {
         let bias = random(part, shape[0], -0.3..0.3);
         let bias =
             Vec::from_iter(bias.iter().map(|&bias| if self.has_biases { bias } else { 0.0 }));
-        (Weights::from_f32(shape, &values).unwrap().convert(self.dtype).unwrap(), bias)
+        (Weights::from_f32(shape, &values).unwrap().convert(self.dtypes[part]).unwrap(), bias)
     }
 
     pub fn run<B: Backend>(&self, backend: &B, batch_size: usize) -> Vec<f32> {
@@ -126,6 +127,19 @@ fn experts_match_each_row_taken_alone() {
         }
     }
     on_every_backend!(check);
+}
+
+#[test]
+fn a_gate_and_an_up_projection_of_two_types_each_round_in_their_own_way() {
+    for isa in Isa::available() {
+        for up in [WeightType::F32, WeightType::Q4_1] {
+            let mut mixture = Mixture::new(2, WeightType::Q8_0);
+            mixture.dtypes[1] = up;
+            let (found, expected) = (mixture.run(&Cpu::new(isa, 2).unwrap(), 50), mixture.plain());
+            let largest = expected.iter().copied().fold(0.0, f64::max);
+            assert_close(&found, &expected, 3e-2 * largest, &format!("{} {up:?}", isa.name()));
+        }
+    }
 }
 
 #[test]

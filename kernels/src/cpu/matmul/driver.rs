@@ -8,8 +8,9 @@
 //! between threads.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::prefetch::WeightStream;
 use crate::cpu::memory::{Buffer, Disjoint};
@@ -102,15 +103,42 @@ pub fn passes<B>(panel: &[B]) -> impl Iterator<Item = Range<usize>> {
     (0..count).map(move |pass| even_part(blocks, count, pass))
 }
 
+type WriteRow<'a> = &'a (dyn Fn(usize, &mut [f32]) + Sync);
+
 /// The activations of a product. A row is written when it is needed, and so stays in L1.
 #[derive(Clone, Copy)]
 pub struct InputRows<'a> {
     pub count: usize,
     pub width: usize,
-    pub write_row: &'a (dyn Fn(usize, &mut [f32]) + Sync),
+    pub write_row: WriteRow<'a>,
     /// Whether the matrix is a gate and an up projection. If so, each patch of the gate must be
     /// done before the matching patch of the up projection.
     pub gated: bool,
+    /// There is one for each row, or none.
+    pub shared: &'a [&'a SharedRow],
+}
+
+impl<'a> InputRows<'a> {
+    pub fn new(count: usize, width: usize, write_row: WriteRow<'a>) -> Self {
+        Self { count, width, write_row, gated: false, shared: &[] }
+    }
+}
+
+/// A row that goes into several matrices of one weight type. The first to pack it leaves it here.
+#[derive(Default)]
+pub struct SharedRow(OnceLock<Vec<u8>>);
+
+impl SharedRow {
+    fn steps<I: Pod>(&self) -> Option<impl Iterator<Item = I>> {
+        Some(self.0.get()?.chunks_exact(size_of::<I>()).map(pod_read_unaligned))
+    }
+
+    fn keep<'a, I: Pod>(&self, steps: impl ExactSizeIterator<Item = &'a I>) {
+        let mut bytes = Vec::with_capacity(steps.len() * size_of::<I>());
+        steps.for_each(|step| bytes.extend_from_slice(bytes_of(step)));
+        // A thread that came first left the same bytes. Waiting for it would cost more than packing.
+        let _ = self.0.set(bytes);
+    }
 }
 
 /// Packs `x` into tiles, multiplies them by every strip, and hands each patch to `sink`.
@@ -188,11 +216,19 @@ fn tile_inputs<K: Kernel>(kernel: &K, pool: &ThreadPool, x: InputRows) -> Buffer
         let mut values = Buffer::<[f32; STEP]>::for_overwrite(steps);
         values[steps - 1] = [0.0; STEP];
         for (offset, row) in rows.clone().enumerate() {
+            let (out, stride, shared) = (&mut tile[offset..], rows.len(), x.shared.get(row));
+            if let Some(steps) = shared.and_then(|shared| shared.steps()) {
+                out.iter_mut().step_by(stride).zip(steps).for_each(|(out, step)| *out = step);
+                continue;
+            }
             (x.write_row)(row, &mut values.as_flattened_mut()[..x.width]);
             kernel.features().enable(
                 #[inline(always)]
-                || kernel.pack(&values, &mut tile[offset..], rows.len()),
+                || kernel.pack(&values, out, stride),
             );
+            if let Some(shared) = shared {
+                shared.keep(out.iter().step_by(stride));
+            }
         }
     });
     inputs

@@ -18,7 +18,7 @@ mod steps;
 
 use anyhow::Result;
 
-pub use self::driver::{InputRows, Patch};
+pub use self::driver::{InputRows, Patch, SharedRow};
 use self::driver::{Sink, Strip, multiply};
 use self::float::{Bf16Block, F16Block, F32Block, FloatBlock, FloatKernel};
 use self::integer::IntegerKernel;
@@ -153,8 +153,12 @@ impl Matrix {
     pub(super) fn multiply(&self, cpu: &Cpu, x: InputRows, sink: Sink) {
         assert_eq!(x.width, self.depth);
         // Parts of two types are two products, so the gate already ends before the up projection
-        // starts.
-        let x = InputRows { gated: x.gated && self.segments.len() == 1, ..x };
+        // starts. Each packs the rows in its own way.
+        let x = if self.segments.len() == 1 {
+            x
+        } else {
+            InputRows::new(x.count, x.width, x.write_row)
+        };
         assert!(!x.gated || self.parts == 2);
         for (segment, strips) in &self.segments {
             segment.multiply(strips, cpu, x, sink);

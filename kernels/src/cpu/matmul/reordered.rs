@@ -16,7 +16,8 @@ impl Segment for Reordered {
             (x.write_row)(row, &mut values);
             out.iter_mut().zip(&*self.1).for_each(|(out, &column)| *out = values[column as usize]);
         };
-        self.0.multiply(strips, cpu, InputRows { write_row, ..x }, sink);
+        // Another matrix may have another order.
+        self.0.multiply(strips, cpu, InputRows { write_row, shared: &[], ..x }, sink);
     }
 
     fn row(&self, row: usize) -> Vec<f32> {
